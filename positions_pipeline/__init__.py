@@ -1,0 +1,1 @@
+"""Daily holdings and benchmark files in, audited attribution input out."""

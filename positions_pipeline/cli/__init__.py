@@ -1,0 +1,67 @@
+"""The `positions` command. Each command imports what is heavy only when it runs."""
+
+import traceback
+from typing import Any
+
+import click
+
+from positions_pipeline.cli import deciding, demo, looking, operating, running
+from positions_pipeline.errors import Exit, PipelineError
+from positions_pipeline.redaction import redact
+
+_EPILOG = """\b
+POSITIONS_CONFIG names the configuration; without it, the built-in demo runs.
+Exit codes: 0 all is well, 1 code or infrastructure failed, 2 wrong usage or
+configuration, 3 data refused, missing or not finished."""
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except PipelineError as error:
+            message, code = str(error), error.exit
+        except Exception as error:
+            message, code = _unexpected(error), Exit.FAILED
+        click.echo(redact(message), err=True)
+        raise click.exceptions.Exit(code)
+
+
+def _unexpected(error: Exception) -> str:
+    cause = getattr(error, "orig", error)
+    library = type(cause).__module__.partition(".")[0]
+    said = f"{type(cause).__name__}: {str(cause).strip()}"
+    if library in ("sqlalchemy", "sqlite3", "psycopg2"):
+        return f"The history or Dagster's database cannot be used. {said}"
+    if isinstance(error, OSError) or library in ("botocore", "aiobotocore", "redis", "kombu"):
+        return f"The store, a file or a service cannot be used. {said}"
+    return f"{''.join(traceback.format_exception(error))}The code failed, not the data. {said}"
+
+
+@click.group(
+    cls=_Commands, epilog=_EPILOG, context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(package_name="positions-pipeline")
+def main() -> None:
+    """Holdings and benchmark files in, audited attribution input out."""
+
+
+for _command in (
+    running.run,
+    looking.status,
+    looking.show,
+    looking.sql,
+    looking.export,
+    looking.inspect,
+    deciding.accept,
+    deciding.skip,
+    deciding.suppress,
+    operating.ui,
+    operating.watchdog,
+    operating.report,
+    operating.prune,
+    demo.demo,
+):
+    main.add_command(_command)

@@ -1,0 +1,106 @@
+"""The commands that put a person's decision on the record: `accept`, `skip` and `suppress`."""
+
+import datetime as dt
+
+import click
+
+from positions_pipeline.cli.arguments import DATE, open_pipeline, reason_option, trading_days
+from positions_pipeline.core.datasets import Stage
+from positions_pipeline.core.decisions import Ruling
+from positions_pipeline.errors import UsageError
+from positions_pipeline.settings import EVERY_OTHER
+
+
+@click.command()
+@click.argument("date", type=DATE)
+@click.argument("check")
+@reason_option
+@click.option("--portfolio", help="Accept it for this portfolio or benchmark alone.")
+def accept(date: dt.date, check: str, reason: str, portfolio: str | None) -> None:
+    """Let exactly the rows that CHECK refused past it, at every stage, on the next run."""
+    from positions_pipeline.store import attempts
+
+    pipeline = open_pipeline()
+    trading_days(pipeline, date)
+    settings = pipeline.settings
+    if portfolio and not {*settings.portfolios, *settings.benchmarks} & {portfolio, EVERY_OTHER}:
+        raise UsageError(f"{portfolio!r} is not one of {', '.join(settings.portfolios)}.")
+    latest = {row.id: row for row in attempts.latest_attempts(pipeline.database, [date]).values()}
+    failed = attempts.failed_checks(pipeline.database, latest, date)
+    refused = [latest[result.attempt_id] for result in failed if result.check_name == check]
+    if not refused:
+        others = ", ".join(sorted({result.check_name for result in failed})) or "none"
+        raise UsageError(
+            f"{check} has not failed on {date}, so there is nothing to accept. Failed: {others}."
+        )
+    origins = {key: rows for attempt in refused for key, rows in (attempt.origins or {}).items()}
+    if not origins:
+        raise UsageError(
+            f"The delivery could not be read, so it has no rows to accept. {refused[0].message}"
+        )
+    pipeline.decide(
+        Ruling.ACCEPT, date, reason, check_name=check, portfolio_id=portfolio, origins=origins
+    )
+    click.echo(f"Accepted {check} for these rows of {date}. Now: positions run {date}")
+
+
+@click.command()
+@click.argument("date", type=DATE)
+@reason_option
+@click.option("--portfolio", help="Give up this portfolio alone, so that the others can go on.")
+@click.option("--undo", is_flag=True, help="Take an earlier skip back.")
+def skip(date: dt.date, reason: str, portfolio: str | None, undo: bool) -> None:
+    """Give a day up, on the record. It is no longer expected."""
+    from positions_pipeline.store import versions
+
+    pipeline = open_pipeline()
+    trading_days(pipeline, date)
+    if portfolio and (
+        portfolio == EVERY_OTHER or not pipeline.settings.benchmark_of(portfolio, date)
+    ):
+        raise UsageError(f"{portfolio!r} is not a portfolio on {date}.")
+    if undo and portfolio not in pipeline.decisions().skips(date):
+        raise UsageError(f"There is no such skip on {date}.")
+    with pipeline.publishing():
+        if not (portfolio or undo) and (date, Stage.ATTRIBUTION_INPUT) in versions.current(
+            pipeline.database, [date]
+        ):
+            raise UsageError(
+                f"{date} is published, so it cannot be given up. To correct it: positions run {date}"
+            )
+        pipeline.decide(
+            Ruling.RESUME if undo else Ruling.SKIP, date, reason, portfolio_id=portfolio
+        )
+    what = f"{portfolio} on {date}" if portfolio else str(date)
+    click.echo(f"{what} is {'expected again' if undo else 'given up'}.")
+    if portfolio or undo:
+        click.echo(f"Now: positions run {date}")
+    elif pipeline.settings.needs_opening:
+        click.echo(f"If the next day is waiting: positions run {pipeline.calendar.shift(date, 1)}")
+
+
+@click.command()
+@click.argument("incident")
+@reason_option
+@click.option("--until", type=DATE, required=True, help="The last day on which it is silent.")
+def suppress(incident: str, reason: str, until: dt.date) -> None:
+    """Silence an incident's alerts for a time. It stays on the status board.
+
+    INCIDENT is a key that `positions watchdog` prints, such as 2024-03-08 or daemon, or a
+    pattern such as '2024-03-*'.
+    """
+    from positions_pipeline.pipeline import current_user
+    from positions_pipeline.store.schema import suppressions
+
+    pipeline, now = open_pipeline(), dt.datetime.now(dt.UTC)
+    if until < pipeline.calendar.today(now):
+        raise UsageError(f"--until {until} has passed.")
+    row = {
+        "key": incident,
+        "until": until,
+        "reason": reason,
+        "decided_by": current_user(),
+        "decided_at": now,
+    }
+    pipeline.database.write(suppressions.insert().values(row))
+    click.echo(f"{incident} is silent until the end of {until}.")

@@ -1,0 +1,159 @@
+"""Reads the configuration file: environment, presets, relative paths and plain errors."""
+
+import datetime as dt
+import glob
+import os
+import re
+import tomllib
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+from pydantic import ValidationError
+
+from positions_pipeline.demo import built_in_configuration
+from positions_pipeline.errors import UsageError
+from positions_pipeline.redaction import keep_secret
+from positions_pipeline.settings import COLUMNS, Feed, Settings
+
+CONFIG_VARIABLE = "POSITIONS_CONFIG"
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+# A variable under one of these keys is a secret whatever it holds; under others, inside a URL.
+_SECRET_KEYS = {"headers", "alerts", "ping_url", "query"}
+
+
+def load_settings(file: str | Path | None = None) -> Settings:
+    """The settings in `file`, else in the file that POSITIONS_CONFIG names, else the demo's."""
+    file = file or os.environ.get(CONFIG_VARIABLE)
+    if not file:
+        return built_in_settings()
+    path = Path(file).expanduser().absolute()
+    try:
+        return _validate(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}. Check {CONFIG_VARIABLE}.") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, UsageError) as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def built_in_settings() -> Settings:
+    return _validate(built_in_configuration(dt.datetime.now(dt.UTC).date()), None)
+
+
+def build_feed(name: str, keys: dict[str, Any]) -> Feed:
+    try:
+        return Feed.model_validate(_with_preset(name, keys))
+    except ValidationError as error:
+        raise UsageError(_explain(error)) from None
+
+
+@cache
+def presets() -> dict[str, dict[str, Any]]:
+    return tomllib.loads(files(__package__).joinpath("presets.toml").read_text(encoding="utf-8"))
+
+
+def _validate(raw: dict[str, Any], file: Path | None) -> Settings:
+    folder = file.parent if file else Path.cwd()
+    keys = _expand(raw, ())
+    _refuse_reserved(keys, ["file"], "")
+    keys["store"] = store = _locate(str(keys.get("store", "store")), folder)
+    if "facts" not in keys and "://" in store:
+        raise UsageError("a remote `store` needs `facts`, the URL of a database for the history")
+    keys["facts"] = _database_url(str(keys.get("facts", f"sqlite:///{store}/history.db")), folder)
+    for name in COLUMNS:
+        if isinstance(keys.get(name), dict):
+            keys[name] = _locate_source(_with_preset(name, keys[name]), folder)
+    try:
+        settings = Settings.model_validate({**keys, "file": file})
+    except ValidationError as error:
+        raise UsageError(_explain(error)) from None
+    if settings.checks:
+        # Imported late: the checks bring pandas, which `status` can otherwise do without.
+        from positions_pipeline.core.checks import validate_limits
+
+        validate_limits(settings.checks)
+    return settings
+
+
+def _expand(value: Any, place: tuple[str, ...]) -> Any:
+    if isinstance(value, dict):
+        return {key: _expand(inner, (*place, key)) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_expand(inner, place) for inner in value]
+    if not isinstance(value, str):
+        return value
+    names = _VARIABLE.findall(value)
+    for name in names:
+        if not os.environ.get(name):
+            raise UsageError(f"{'.'.join(place)}: set the environment variable {name}")
+    text = _VARIABLE.sub(lambda found: os.environ[found[1]], value)
+    if _SECRET_KEYS & set(place) or ("://" in text and place != ("store",)):
+        for name in names:
+            keep_secret(os.environ[name], f"${{{name}}}")
+    _keep_credentials_secret(text, place)
+    return text
+
+
+def _keep_credentials_secret(text: str, place: tuple[str, ...]) -> None:
+    """A server may echo a credential without the header or URL that it came in."""
+    sensitive = re.compile("auth|token|key|secret|sig|pass|cookie", re.I)
+    if "headers" in place and sensitive.search(place[-1]) and text.strip():
+        keep_secret(text.split()[-1])
+    if password := re.search(r"://[^/:]*:([^/]*)@", text):
+        keep_secret(unquote(password[1]))
+    if "://" in text:
+        for name, value in parse_qsl(text.partition("?")[2]):
+            if sensitive.search(name):
+                keep_secret(value)
+
+
+def _with_preset(name: str, keys: dict[str, Any]) -> dict[str, Any]:
+    _refuse_reserved(keys, ["name", "preset_columns"], f"{name}.")
+    if "preset" not in keys:
+        return {**keys, "name": name}
+    preset = presets().get(str(keys["preset"]).lower())
+    if preset is None:
+        raise UsageError(f"{name}.preset: {keys['preset']!r} is not one of {', '.join(presets())}")
+    merged = {**preset, "columns": {}, **keys}
+    return {**merged, "preset_columns": preset["columns"], "name": name}
+
+
+def _refuse_reserved(keys: dict[str, Any], reserved: list[str], prefix: str) -> None:
+    for key in reserved:
+        if key in keys:
+            raise UsageError(f"{prefix}{key}: unknown key")
+
+
+def _locate(location: str, folder: Path) -> str:
+    location = location.removeprefix("file://")
+    return location.rstrip("/") if "://" in location else str(folder / Path(location).expanduser())
+
+
+def _locate_source(feed: dict[str, Any], folder: Path) -> dict[str, Any]:
+    source = feed.get("source")
+    if not isinstance(source, str):
+        return feed
+    if feed.get("query"):
+        return {**feed, "source": _database_url(source, folder)}
+    if "://" in source:
+        return feed
+    return {**feed, "source": _locate(source, Path(glob.escape(str(folder))))}
+
+
+def _database_url(url: str, folder: Path) -> str:
+    if url.startswith("sqlite:///"):
+        return f"sqlite:///{folder / url.removeprefix('sqlite:///')}"
+    # SQLAlchemy 2.1 defaults to psycopg 3, and dagster-postgres installs psycopg2.
+    return re.sub(r"^postgres(ql)?://", "postgresql+psycopg2://", url)
+
+
+def _explain(error: ValidationError) -> str:
+    wording = {"extra_forbidden": "unknown key", "missing": "this key is required"}
+    lines = []
+    for fault in error.errors():
+        place = ".".join(str(part) for part in fault["loc"])
+        said = wording.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+        lines.append(f"{place}: {said}" if place else said)
+    return "; ".join(lines)

@@ -1,0 +1,1 @@
+"""Pure functions over tables. Nothing here reads a source, the store or Dagster."""

@@ -1,0 +1,199 @@
+"""The checks on a delivery. They run in the fetch, so a bad file replaces nothing at any stage."""
+
+import numpy as np
+import pandas as pd
+
+from positions_pipeline.core.checks.audit import Candidate, Finding, Verdict, check
+from positions_pipeline.core.checks.volume import departed, latest, median, row_counts
+from positions_pipeline.core.columns import Groups, codes_of, rows_of, stack, totals
+from positions_pipeline.core.datasets import FETCHES, Stage
+from positions_pipeline.core.hashing import row_hashes
+from positions_pipeline.core.results import Severity
+from positions_pipeline.core.universe import Reason, sizes
+from positions_pipeline.settings import EVERY_OTHER
+
+# Weights of a book that nets to less than this share of its gross are mostly rounding.
+_SMALLEST_NET = 1e-3
+# A price made from a value in cents wobbles this much when only the quantity changes.
+_SAME_PRICE = 1e-6
+# Fewer repeated rows than this can be round lots, unless they are the whole book.
+_FEWEST_REPEATS = 5
+
+
+@check(*FETCHES, rank=1, advice="Ask for the day's own file, and check `source` and `lag`.")
+def not_stale(
+    candidate: Candidate, *, max_unchanged: float = 0.98, min_securities: float = 5
+) -> Verdict:
+    """The delivery is dated for this day, and its prices are not an earlier day's."""
+    findings = _wrong_dates(candidate)
+    sample = candidate.tables.sides["prices"]
+    counts = totals(sample["book"])
+    judged = counts.index[
+        (counts >= min_securities) & counts.index.isin(row_counts(candidate).index)
+    ]
+
+    # Below 2**24 each, so that their sum is exact as a float and in JSON.
+    parts = row_hashes(sample, ["key", "price", "return"]) >> np.uint64(40)
+    fingerprints = totals(sample["book"], parts)[judged]
+    days, past = candidate.history("not_stale", judged)
+    repeats = {
+        judged[book]: (days[day], 1.0) for day, book in np.argwhere(past == fingerprints.values)
+    }
+    unchanged = _unchanged_share(sample, candidate.previous_prices(), min_securities)
+    unchanged = unchanged[unchanged.index.isin(judged)]
+    for book, share in unchanged[unchanged > max_unchanged].items():
+        repeats[book] = (candidate.past[0].day, share)
+    for book, (day, share) in repeats.items():
+        said = f"{book} repeats {share:.0%} of the prices of {day} under a new date."
+        findings.append(Finding(said, book, share, (None, max_unchanged)))
+    if unchanged.empty:
+        return Verdict(
+            "No other date, and no earlier prices to compare with.", findings, remember=fingerprints
+        )
+    most = unchanged.max()
+    summary = (
+        f"No other date; at most {most:.0%} of a {candidate.feed.book}'s prices are unchanged."
+    )
+    return Verdict(summary, findings, most, (None, max_unchanged), fingerprints)
+
+
+@check(
+    *FETCHES,
+    Stage.ATTRIBUTION_INPUT,
+    rank=2,
+    advice="Ask for the right file, or give one account up with `positions skip --portfolio`.",
+)
+def all_present(candidate: Candidate) -> Verdict:
+    """Every configured portfolio or benchmark is there, and no file holds another one."""
+    if not candidate.is_delivery:
+        left_out = candidate.tables.sides["left_out"].itertuples(index=False)
+        findings = [
+            Finding(f"{p} is left out: {why}.", p, severity=Severity.WARN) for p, why in left_out
+        ]
+        return Verdict("No portfolio is left out.", findings, len(findings), (None, 0))
+
+    feed, rows = candidate.feed, candidate.rows
+    if rows.empty and feed.may_be_empty:
+        return Verdict("No rows, which `may_be_empty` allows.", measured=0)
+    foreign = rows_of(rows, candidate.reasons == Reason.IN_THE_WRONG_FILE)
+    pairs = foreign[["file", "requested_for", feed.book_column]].drop_duplicates()
+    findings = [
+        Finding(f"{file} was fetched for {wanted} and holds {found}.", wanted)
+        for file, wanted, found in pairs.itertuples(index=False)
+    ]
+    held = totals(candidate.books, candidate.reasons == Reason.KEPT)
+    present = set(held.index[held > 0])
+    required = candidate.day.required_books(feed) - {EVERY_OTHER}
+    delivered = ", ".join(held.index[:5]) or "nothing"
+    for book in sorted(required - present):
+        if book in held or not (feed.may_be_empty and feed.book in feed.placeholders):
+            findings.append(Finding(f"{book} has no holdings; the delivery has {delivered}.", book))
+
+    counts = row_counts(candidate)
+    changes = dict.fromkeys(departed(candidate, counts), "has gone")
+    if candidate.past and candidate.stage == Stage.FETCH_POSITIONS:
+        before = candidate.past[0].measures.get("volume_band", {})
+        changes |= dict.fromkeys(sorted(present - required - set(before)), "is new")
+    findings += [
+        Finding(f"{book} {what}.", book, severity=Severity.WARN) for book, what in changes.items()
+    ]
+    return Verdict(f"{len(present):,} present.", findings, len(present), (len(required), None))
+
+
+@check(*FETCHES, rank=3, advice="Ask for a delivery that holds each row once.")
+def no_duplicates(candidate: Candidate, *, max_share: float = 0.25) -> Verdict:
+    """The delivery was not appended twice. Tax lots pass; a benchmark has none."""
+    kept, copy = candidate.reasons == Reason.KEPT, candidate.rows["copy"].to_numpy()
+    different = totals(candidate.books, kept & (copy == 0))
+    repeated = totals(candidate.books, kept & (copy == 1))
+    share = (repeated / different).fillna(0)
+    if candidate.feed.book == "benchmark":
+        max_share, doubled = 0, repeated > 0
+    else:
+        doubled = ((share == 1) & (repeated > 1)) | (
+            (share > max_share) & (repeated >= _FEWEST_REPEATS)
+        )
+    findings = [
+        Finding(
+            f"{book} repeats {repeated[book]:,.0f} of its {different[book]:,.0f} different rows.",
+            book,
+            share[book],
+            (None, max_share),
+        )
+        for book in share.index[doubled]
+    ]
+    summary = f"{repeated.sum():,.0f} rows are repeated exactly."
+    return Verdict(summary, findings, max(share, default=0), (None, max_share))
+
+
+@check(*FETCHES, rank=5, advice="Check `weight_unit` and `decimal`, or ask for the whole file.")
+def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: float = 3) -> Verdict:
+    """Delivered weights come to 100% before scaling, and the total value has not leapt."""
+    rows, books = candidate.rows, candidate.books
+    kept, delivered = candidate.reasons == Reason.KEPT, candidate.reasons < Reason.ANOTHER_DAY
+    weight, limits = rows["weight"].to_numpy(), (1 - tolerance, 1 + tolerance)
+    findings, sums = [], pd.Series(dtype=float)
+    if (weighed := delivered & ~np.isnan(weight)).any():
+        sums = totals(books, np.where(weighed, weight, 0))[totals(books, weighed) > 0]
+        after = totals(books, np.where(weighed & kept, weight, 0))[sums.index]
+        # What `keep` leaves may be the whole book, in a file that also lists its parts.
+        for book in sums.index[
+            ((sums - 1).abs() > tolerance + 1e-12) & ((after - 1).abs() > tolerance)
+        ]:
+            said = f"{book}'s weights come to {sums[book]:,.2%}, not 100% ± {tolerance:.1%}."
+            findings.append(Finding(said, book, sums[book], limits))
+
+    size = np.where(kept, sizes(rows, codes_of(books)), 0)
+    net, gross = totals(books, size), totals(books, np.abs(size))
+    is_held = totals(books, kept) > 0
+    for book in net.index[is_held & (net <= _SMALLEST_NET * gross)]:
+        said = f"{book} nets to {net[book]:,.2f}, so it has no weights."
+        findings.append(Finding(said, book, net[book], (0, None), final=True))
+
+    has_values = totals(books, kept & ~np.isnan(rows["market_value"].to_numpy())) > 0
+    value = net[has_values & (net > 0)]
+    jump = value / median(latest(candidate.history("weights_sum", value.index)[1], 1))
+    for book in jump.index[(jump > max_jump) | (jump * max_jump < 1)]:
+        said = f"{book}'s total value, {value[book]:,.0f}, is {jump[book]:.3g} times the last one."
+        findings.append(Finding(said, book, jump[book], (1 / max(max_jump, 1), max_jump)))
+    if sums.empty:
+        return Verdict(
+            "No weights are delivered, and no total value has leapt.", findings, remember=value
+        )
+    furthest = sums[(sums - 1).abs().idxmax()]
+    return Verdict(f"Delivered weights come to {furthest:.2%}.", findings, furthest, limits, value)
+
+
+def _wrong_dates(candidate: Candidate) -> list[Finding]:
+    expected = candidate.day.file_date(candidate.feed)
+    dates = candidate.rows["as_of"].to_numpy()
+    dated = ~np.isnat(dates) & (candidate.reasons <= Reason.ANOTHER_DAY)
+    right = dates == np.datetime64(expected, "s")
+    if not (dated & ~right).any():
+        return []
+    on_time = totals(candidate.books, dated & right)
+    wrong = rows_of(candidate.rows, dated & ~right).groupby(
+        candidate.feed.book_column, observed=True
+    )
+    return [
+        Finding(f"{book} is dated {date:%Y-%m-%d}, not {expected}.", book)
+        for book, date in wrong["as_of"].max().items()
+        if not on_time[book]
+    ]
+
+
+def _unchanged_share(today: pd.DataFrame, before: pd.DataFrame | None, fewest: float) -> pd.Series:
+    if before is None:
+        return pd.Series(dtype=float)
+    both = stack([today, before])
+    groups = Groups.by(codes_of(both["book"]), pd.factorize(both["key"].values)[0])
+    earlier = np.full(groups.count, -1)
+    earlier[groups.of_row[len(today) :]] = np.arange(len(before))
+    match = earlier[groups.of_row[: len(today)]]
+    today, before = rows_of(today, match >= 0), rows_of(before, match[match >= 0])
+    same = [
+        np.isclose(today[name].values, before[name].values, _SAME_PRICE, 0, equal_nan=True)
+        for name in ("price", "return")
+    ]
+    compared = totals(today["book"])
+    return (totals(today["book"], same[0] & same[1]) / compared)[compared >= fewest]

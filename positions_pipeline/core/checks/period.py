@@ -1,0 +1,139 @@
+"""The checks on what is made from both feeds: matches, returns and sectors."""
+
+import numpy as np
+import pandas as pd
+
+from positions_pipeline.core.checks.audit import Candidate, Finding, Verdict, check
+from positions_pipeline.core.checks.volume import latest, median
+from positions_pipeline.core.columns import Mask, rows_of, totals, where_text
+from positions_pipeline.core.contracts import UNCLASSIFIED
+from positions_pipeline.core.datasets import Stage
+from positions_pipeline.core.results import Severity
+
+# No ordinary book's typical holding moves this much; returns in percent, read as fractions, do.
+_IMPOSSIBLE_TYPICAL_MOVE, _FEWEST_TO_BE_TYPICAL = 0.5, 5
+
+
+@check(Stage.JOINED, advice="Compare the two feeds' identifiers with `positions show --unmatched`.")
+def match_rate(candidate: Candidate, *, max_fall: float = 0.5, min_points: float = 0.05) -> Verdict:
+    """The weight that is found in the benchmark has not collapsed against its own history."""
+    rows = candidate.rows
+    weight = np.abs(rows["portfolio_weight"].to_numpy())
+    matched = where_text(rows["held_by"], lambda side: side == "both")
+    rate = totals(candidate.books, weight * matched) / totals(candidate.books, weight)
+    rate = rate[totals(candidate.books, rows["benchmark_weight"].to_numpy()) > 0]
+    usual = pd.Series(median(latest(candidate.history("match_rate", rate.index)[1])), rate.index)
+    floor = usual - np.maximum(max_fall * usual, min_points)
+    findings = [
+        Finding(
+            f"{rate[book]:.1%} of {book} is in its benchmark; {usual[book]:.1%} is usual.",
+            book,
+            rate[book],
+            (floor[book], None),
+        )
+        for book in rate.index[rate < floor]
+    ]
+    findings += [
+        Finding(f"Nothing in {book} matches its benchmark.", book, 0, severity=Severity.WARN)
+        for book in rate.index[(rate == 0) & ~(rate < floor)]
+    ]
+    lowest = min(rate, default=1)
+    summary = f"At least {lowest:.1%} of each portfolio is in its benchmark."
+    if usual.isna().all():
+        summary += " No history to compare with yet."
+    return Verdict(summary, findings, lowest, remember=rate)
+
+
+@check(
+    Stage.ATTRIBUTION_INPUT,
+    severity=Severity.WARN,
+    advice="These count as 0. Map `return`, or `quantity` and `market_value`, or `price`.",
+)
+def priced(candidate: Candidate, *, max_weight: float = 0.001) -> Verdict:
+    """Next to no weight, on either side, lacks a return."""
+    index = candidate.tables.sides["benchmark_returns"]
+    sides = [
+        (candidate.books, candidate.rows["portfolio_weight"], candidate.rows["return_source"]),
+        (index["benchmark_id"], index["weight"], index["return_source"]),
+    ]
+    shares = [
+        _share(books, weight, where_text(source, "none".__eq__)) for books, weight, source in sides
+    ]
+    return _weight_without("return", pd.concat(shares), max_weight)
+
+
+@check(
+    Stage.ATTRIBUTION_INPUT,
+    severity=Severity.WARN,
+    advice="Map `sector`, or list these securities in a [securities] file.",
+)
+def classified(candidate: Candidate, *, max_weight: float = 0.01) -> Verdict:
+    """Next to no weight, on either side, lacks a sector."""
+    lacking = where_text(candidate.rows["sector"], UNCLASSIFIED.__eq__)
+    ours, theirs = (
+        _share(candidate.books, candidate.rows[side], lacking)
+        for side in ("portfolio_weight", "benchmark_weight")
+    )
+    return _weight_without("sector", np.maximum(ours, theirs), max_weight)
+
+
+@check(
+    Stage.ATTRIBUTION_INPUT,
+    severity=Severity.WARN,
+    advice="List a split in the corporate-actions file, [corporate_actions]; 1 marks a real move.",
+)
+def plausible_returns(candidate: Candidate, *, max_fall: float = 0.3) -> Verdict:
+    """No price move looks like an unadjusted split, and no feed gives percents as fractions."""
+    sides = candidate.tables.sides
+    names = {"portfolio_id": "book", "benchmark_id": "book", "portfolio_return": "return"}
+    ours = candidate.rows[["portfolio_id", "security_id", "portfolio_return", "return_source"]]
+    settled = set(sides["actions"].dropna(subset="split")["security_id"])
+    findings = []
+    for side in (ours.rename(columns=names), sides["benchmark_returns"].rename(columns=names)):
+        growth = side["return"].to_numpy() + 1
+        large = (growth < 1 - max_fall) | (growth * (1 - max_fall) > 1)
+        if not large.any():
+            continue
+        large &= where_text(side["return_source"], "price".__eq__)
+        large &= ~where_text(side["security_id"], settled.__contains__)
+        moves = rows_of(side[["book", "security_id", "return"]], large)
+        for book, security, move in moves.drop_duplicates("security_id").itertuples(index=False):
+            said = (
+                f"{_known_as(security, candidate.rows)} in {book} moved {move:+.1%}, like a split."
+            )
+            findings.append(Finding(said, book, move, (-max_fall, None)))
+        findings += _percents_as_fractions(side)
+    return Verdict("No unexplained move is that large.", findings, len(findings), (None, 0))
+
+
+def _percents_as_fractions(side: pd.DataFrame) -> list[Finding]:
+    own = where_text(side["return_source"], "feed".__eq__)
+    given = totals(side["book"], own)
+    huge = totals(
+        side["book"], own & (np.abs(side["return"].to_numpy()) > _IMPOSSIBLE_TYPICAL_MOVE)
+    )
+    said = f"exceed {_IMPOSSIBLE_TYPICAL_MOVE:.0%}; if they are percents, set `return_unit`."
+    return [
+        Finding(f"Most of {book}'s returns {said}", book, severity=Severity.BLOCK)
+        for book in given.index[(given >= _FEWEST_TO_BE_TYPICAL) & (huge > given / 2)]
+    ]
+
+
+def _known_as(security: str, rows: pd.DataFrame) -> str:
+    ticker = rows["ticker"][rows["security_id"] == security].dropna()
+    return (
+        security if ticker.empty or ticker.iloc[0] == security else f"{ticker.iloc[0]} ({security})"
+    )
+
+
+def _share(books: pd.Series, weight: pd.Series, lacking: Mask) -> pd.Series:
+    return totals(books, np.abs(weight.to_numpy()) * lacking)
+
+
+def _weight_without(what: str, shares: pd.Series, limit: float) -> Verdict:
+    findings = [
+        Finding(f"{share:.2%} of {book} has no {what}.", book, share, (None, limit))
+        for book, share in shares[shares > limit].items()
+    ]
+    most = max(shares, default=0)
+    return Verdict(f"At most {most:.2%} of a book has no {what}.", findings, most, (None, limit))

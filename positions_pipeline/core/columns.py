@@ -1,0 +1,161 @@
+"""Whole-column operations. Text is categorical, so work on it is done once per distinct value."""
+
+import datetime as dt
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Codes = NDArray[np.integer[Any]]
+Numbers = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+ABSENT = -1
+
+
+def text(values: Sequence[str | None], codes: Codes | None = None) -> pd.Categorical:
+    """`values[codes]`, with sorted categories, so that equal content gives equal codes."""
+    names = sorted({value for value in values if value is not None})
+    code_of = {name: code for code, name in enumerate(names)}
+    width = np.min_scalar_type(-len(names) - 2)
+    recoded = np.array([*(ABSENT if v is None else code_of[v] for v in values), ABSENT], width)
+    return pd.Categorical.from_codes(
+        recoded[:-1] if codes is None else recoded[codes],
+        categories=pd.Index(names, dtype=object),
+        validate=False,
+    )
+
+
+def same_text(value: str | None, rows: int) -> pd.Categorical:
+    return text([value], np.zeros(rows, np.int8))
+
+
+def same_date(day: dt.date | None, rows: int) -> NDArray[np.datetime64]:
+    return np.broadcast_to(np.datetime64(day, "s"), rows)
+
+
+def codes_of(column: Any) -> Codes:
+    codes: Codes = getattr(column, "array", column).codes
+    return codes
+
+
+def names_of(column: Any) -> list[str]:
+    return list(column.dtype.categories.tolist())
+
+
+def values_of(column: Any) -> list[str | None]:
+    names: list[str | None] = [*names_of(column), None]
+    return [names[code] for code in codes_of(column).tolist()]
+
+
+def map_text(column: Any, change: Callable[[str], str | None]) -> pd.Categorical:
+    return text([change(name) for name in names_of(column)], codes_of(column))
+
+
+def where_text(column: Any, holds: Callable[[str], bool]) -> Mask:
+    """The rows whose text `holds`. Absent text never does."""
+    return np.array([*map(holds, names_of(column)), False], bool)[codes_of(column)]
+
+
+def distinct(column: pa.ChunkedArray) -> tuple[list[Any], Codes]:
+    """An Arrow column's distinct values, and each row's index among them."""
+    encoded = column.dictionary_encode().unify_dictionaries().combine_chunks()
+    return encoded.dictionary.to_pylist(), encoded.indices.fill_null(ABSENT).to_numpy()
+
+
+def pick(values: Any, rows: Codes, absent: Any = np.nan) -> NDArray[Any]:
+    """`values[rows]`, with `absent` where the row is ABSENT."""
+    values = np.asarray(values)
+    return np.append(values, np.array([absent], values.dtype))[rows]
+
+
+def frame(columns: dict[str, Any]) -> pd.DataFrame:
+    return pd.DataFrame(columns, copy=False)
+
+
+def rows_of(table: pd.DataFrame, rows: Mask | Codes) -> pd.DataFrame:
+    if rows.dtype == bool and rows.all():
+        return table
+    index = np.flatnonzero(rows) if rows.dtype == bool else rows
+    return frame({name: _take(column, index) for name, column in table.items()})
+
+
+def _take(column: pd.Series, index: Codes) -> Any:
+    values = column.values
+    if isinstance(values, np.ndarray) and values.strides == (0,):
+        return np.broadcast_to(values[:1], len(index)) if len(values) else values
+    return values[index]
+
+
+def stack(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    if len(tables) == 1:
+        return tables[0]
+    columns = {}
+    for name, first in tables[0].items():
+        parts = [table[name].values for table in tables]
+        if isinstance(first.dtype, pd.CategoricalDtype):
+            columns[name] = map_text(pd.api.types.union_categoricals(parts), str)
+        else:
+            columns[name] = np.concatenate(parts)
+    return frame(columns)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Rows with equal keys, numbered in the keys' order."""
+
+    of_row: Codes
+    count: int
+
+    @classmethod
+    def by(cls, *keys: Codes) -> "Groups":
+        combined, size = np.zeros(len(keys[0]), np.int64), 1
+        for key in keys:
+            low, high = (int(key.min()), int(key.max())) if len(key) else (0, 0)
+            if low == high:
+                continue
+            if size * (high - low + 1) >= 2**62:
+                groups = cls._number(combined, size)
+                combined, size = groups.of_row, groups.count
+            combined *= high - low + 1
+            combined += key
+            combined -= low
+            size *= high - low + 1
+        return cls._number(combined, size)
+
+    @classmethod
+    def _number(cls, keys: Codes, size: int) -> "Groups":
+        if size > 4 * len(keys):
+            of_row, seen = pd.factorize(keys, sort=True)
+            return cls(of_row, len(seen))
+        # Dense keys are ranked by counting, several times faster than by hashing.
+        present = np.zeros(size, bool)
+        present[keys] = True
+        rank = np.cumsum(present)
+        rank -= 1
+        return cls(rank[keys], int(rank[-1]) + 1)
+
+    def sample(self) -> Codes:
+        """One row of each group."""
+        rows = np.empty(self.count, np.int64)
+        rows[self.of_row] = np.arange(len(self.of_row))
+        return rows
+
+    def sum(self, values: Any) -> Numbers:
+        return np.bincount(self.of_row, values, self.count).astype(np.float64, copy=False)
+
+    def max(self, values: NDArray[Any], absent: Any = np.nan) -> NDArray[Any]:
+        highest = np.full(self.count, absent, values.dtype)
+        np.fmax.at(highest, self.of_row, values)
+        return highest
+
+
+def totals(books: Any, values: Any = None) -> pd.Series:
+    """The sum of `values`, or the row count, for each book that has rows."""
+    codes, names = codes_of(books).astype(np.intp) + 1, books.dtype.categories
+    counts = np.bincount(codes, minlength=len(names) + 1)[1:]
+    sums = counts if values is None else np.bincount(codes, values, len(names) + 1)[1:]
+    return pd.Series(sums[counts > 0], names[counts > 0], dtype=np.float64)

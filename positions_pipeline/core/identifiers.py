@@ -1,0 +1,76 @@
+"""One spelling for each identifier. Which of them name the same security is `identity`'s job."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+from stdnum import cusip
+
+_ABSENT = {"", "-", "--", "---", "–", "—", "n/a", "#n/a", "n.a.", "null", "\\n"}
+_CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff]")
+# Bloomberg's suffixes. Other second words, as in "NOVO B", are part of the ticker.
+_US_MARKETS = set("US UN UW UQ UR UA UP UF UV".split())  # noqa: SIM905
+_MARKETS = _US_MARKETS | set(
+    "AB AT AU AV BB BS BZ C1 C2 CG CH CI CN CS CT CV DC FH FP GA GR GY HB HK IB ID IJ IM IN IS IT "  # noqa: SIM905
+    "JP JT KP KQ KS LI LN MK MM NA NO NZ PL PM PW SE SJ SM SP SQ SS SW TB TI TT UH VX".split()
+)
+_remembered = lru_cache(maxsize=1 << 18)
+
+
+@_remembered
+def tidy(value: str) -> str | None:
+    """Text as it is stored: single spaces, no control characters, and placeholders absent."""
+    value = " ".join(_CONTROL.sub("", unicodedata.normalize("NFC", value)).split())
+    return None if value.casefold() in _ABSENT else value
+
+
+@_remembered
+def fold(value: str) -> str:
+    """Text as it is compared: without regard to case, width or spacing."""
+    return "".join(unicodedata.normalize("NFKC", value).casefold().replace("_", " ").split())
+
+
+def sector_name(value: str | None) -> str | None:
+    return None if not value or fold(value) in ("unassigned", "unclassified", "na") else value
+
+
+@_remembered
+def code(value: str | None) -> str | None:
+    """An ISIN, CUSIP or SEDOL. Words, zeros, nines and a spreadsheet's 3.78E+07 name nothing."""
+    value = fold(value or "").upper().removeprefix("'").removesuffix(".0").replace("-", "")
+    is_code = re.fullmatch(r"[A-Z0-9*@#]+", value) and re.search("[1-9]", value)
+    return value if is_code and set(value) != {"9"} else None
+
+
+def sedol(value: str | None) -> str | None:
+    found = code(value)
+    return found.zfill(7) if found else None
+
+
+@_remembered
+def cusip_readings(value: str | None) -> tuple[str, ...]:
+    """What a CUSIP may stand for, likeliest first: a short one lost zeros or its check digit."""
+    found = code(value)
+    if not found or len(found) >= 9:
+        return (found,) if found else ()
+    padded, stem = found.zfill(9), found.zfill(8)
+    completed = stem + cusip.calc_check_digit(stem)
+    if not cusip.is_valid(padded):
+        return (completed,)
+    # Spreadsheets drop zeros only from what looks like a number.
+    return (padded, completed) if found.isdigit() or len(found) < 8 else (completed, padded)
+
+
+def cusip_inside(isin: str | None) -> str | None:
+    return isin[2:11] if isin and len(isin) == 12 and isin.startswith(("US", "CA")) else None
+
+
+@_remembered
+def ticker_and_market(value: str | None) -> tuple[str | None, str | None]:
+    words = unicodedata.normalize("NFKC", value or "").upper().split()
+    market = None
+    if len(words) > 1 and words[-1] == "EQUITY":
+        words.pop()
+    if len(words) > 1 and words[-1] in _MARKETS:
+        market = "US" if (suffix := words.pop()) in _US_MARKETS else suffix
+    return re.sub(r"[./\-]", "", "".join(words)) or None, market

@@ -1,0 +1,250 @@
+"""Decides which listings are the same security: within a feed, across feeds and across days.
+
+The loops here run over distinct listings, never over rows.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
+
+from positions_pipeline.core import identifiers
+
+# Lots of one security are priced alike, but for rounding and the odd second pricing source.
+SAME_FEED_PRICE_RATIO = 1.05
+# Two vendors may differ in currency or by a day, so only a gross difference separates them.
+_OTHER_FEED_PRICE_RATIO = 2.0
+_AGREEING_PRICE_RATIO = 1.01
+_SECURITY_ID, _ISIN, _CUSIP, _SEDOL, _TICKER, _NAME = range(6)
+
+
+class Listing(NamedTuple):
+    """One way in which one source describes a security."""
+
+    security_id: str | None
+    isin: str | None
+    cusip: str | None
+    sedol: str | None
+    ticker: str | None
+    exchange: str | None
+    name: str | None
+    sector: str | None
+    asset_class: str | None
+    unit_value: float = math.nan
+    quote: float = math.nan
+    source: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class _Security:
+    members: list[int]
+    keys: list[frozenset[str]]
+    sources: set[str]
+    exchange: str | None
+    market: str | None
+    name: str | None
+    unit_value: float
+    quote: float
+
+
+def resolve(listings: Sequence[Listing], *, one_per_source: bool = False) -> list[list[int]]:
+    """The listings' indexes, grouped by security, in order of first appearance.
+
+    `one_per_source` links two days: each day's securities are already distinct, and a price
+    that differs is a return rather than a sign of another company.
+    """
+    return _Resolver(listings, one_per_source).run()
+
+
+def merge(listings: Sequence[Listing]) -> Listing:
+    """One description, each field from the first listing that has it."""
+    if len(listings) == 1:
+        return listings[0]
+    merged = Listing._make(
+        next((value for value in values if value is not None and value == value), values[0])
+        for values in zip(*listings, strict=True)
+    )
+    cusips = [listing.cusip for listing in listings if identifiers.code(listing.cusip)]
+    return merged._replace(cusip=max(cusips, key=lambda c: len(c or ""), default=merged.cusip))
+
+
+def labels(securities: Sequence[Listing]) -> list[str]:
+    """Each security's strongest identifier, made unique by its exchange, its name or a number."""
+    found = [_label(security) for security in securities]
+    for detail in ("exchange", "name"):
+        counts = Counter(found)
+        found = [
+            f"{label} ({extra})" if counts[label] > 1 and (extra := getattr(s, detail)) else label
+            for label, s in zip(found, securities, strict=True)
+        ]
+    taken: set[str] = set()
+    for index, stem in enumerate(found):
+        number = 1
+        while found[index] in taken:
+            number += 1
+            found[index] = f"{stem} #{number}"
+        taken.add(found[index])
+    return found
+
+
+def _label(security: Listing) -> str:
+    return (
+        security.security_id
+        or identifiers.code(security.isin)
+        or _cusip_label(security.cusip)
+        or identifiers.sedol(security.sedol)
+        or security.ticker
+        or security.name
+        or "Unidentified"
+    )
+
+
+def _cusip_label(cusip: str | None) -> str | None:
+    readings = identifiers.cusip_readings(cusip)
+    return readings[0] if readings else None
+
+
+def _price_ratio(one: _Security, other: _Security) -> float:
+    """How far apart two prices of the same kind are, from 1 up; NaN if there are no two."""
+    for a, b in ((one.unit_value, other.unit_value), (one.quote, other.quote)):
+        if a > 0 and b > 0:
+            return max(a / b, b / a)
+    return math.nan
+
+
+class _Resolver:
+    def __init__(self, listings: Sequence[Listing], one_per_source: bool) -> None:
+        self._one_per_source = one_per_source
+        self._certain_cusips = {
+            identifiers.cusip_inside(identifiers.code(x.isin)) for x in listings
+        }
+        for listing in listings:
+            if len(readings := identifiers.cusip_readings(listing.cusip)) == 1:
+                self._certain_cusips.add(readings[0])
+        self._keys = [self._keys_of(listing) for listing in listings]
+        self._owner = [self._alone(index, listing) for index, listing in enumerate(listings)]
+        self._exchange_users = defaultdict(set)
+        for security in self._owner:
+            self._exchange_users[security.exchange] |= security.sources
+
+    def run(self) -> list[list[int]]:
+        for level in range(_NAME + 1):
+            sharing = defaultdict(list)
+            for index, keys in enumerate(self._keys):
+                if keys[level]:
+                    sharing[keys[level]].append(index)
+            for indexes in sharing.values():
+                if len(indexes) > 1:
+                    self._join(list(dict.fromkeys(self._owner[i] for i in indexes)), level)
+        return [sorted(security.members) for security in dict.fromkeys(self._owner)]
+
+    def _keys_of(self, listing: Listing) -> list[str | None]:
+        isin = identifiers.code(listing.isin)
+        readings = identifiers.cusip_readings(listing.cusip)
+        held = [reading for reading in readings if reading in self._certain_cusips]
+        keys = [
+            listing.security_id,
+            isin,
+            identifiers.cusip_inside(isin) or next(iter(held or readings), None),
+            identifiers.sedol(listing.sedol),
+            identifiers.ticker_and_market(listing.ticker)[0],
+        ]
+        return [*keys, None if any(keys) else identifiers.fold(listing.name or "")]
+
+    def _alone(self, index: int, listing: Listing) -> _Security:
+        return _Security(
+            [index],
+            [frozenset((key,) if key else ()) for key in self._keys[index]],
+            {listing.source},
+            listing.exchange and identifiers.fold(listing.exchange),
+            identifiers.ticker_and_market(listing.ticker)[1],
+            listing.name and identifiers.fold(listing.name),
+            listing.unit_value,
+            listing.quote,
+        )
+
+    def _join(self, candidates: list[_Security], level: int) -> None:
+        """Merge those that share a key at `level`, closest first, but never on a coin toss."""
+        if len(candidates) < 2:
+            return
+        stronger = [[c.keys[above] for c in candidates] for above in range(level)]
+        if any(
+            all(keys) and len(frozenset().union(*keys)) >= sum(map(len, keys)) for keys in stronger
+        ):
+            return
+        if (
+            level < _TICKER
+            and not self._one_per_source
+            and all(len(frozenset().union(*keys)) <= 1 for keys in stronger)
+        ):
+            for other in candidates[1:]:
+                self._absorb(candidates[0], other)
+            return
+        pairs = [
+            (self._distance(one, other), one, other)
+            for one, other in combinations(candidates, 2)
+            if self._may_be_same(one, other, level)
+        ]
+        pairs.sort(key=lambda pair: pair[0])
+        for _, one, other in pairs:
+            one, other = self._owner[one.members[0]], self._owner[other.members[0]]
+            if one is other or not self._may_be_same(one, other, level):
+                continue
+            if len(candidates) == 2 or not self._has_rival(one, other, candidates, level):
+                self._absorb(one, other)
+
+    def _has_rival(
+        self, one: _Security, other: _Security, among: list[_Security], level: int
+    ) -> bool:
+        """Whether a third fits one of the two as well, while it differs from the other."""
+        rivals = {self._owner[candidate.members[0]] for candidate in among} - {one, other}
+        return any(
+            self._may_be_same(a, rival, level)
+            and not self._may_be_same(b, rival, level)
+            and self._distance(a, rival) <= self._distance(a, b)
+            for a, b in ((one, other), (other, one))
+            for rival in rivals
+        )
+
+    def _may_be_same(self, one: _Security, other: _Security, level: int) -> bool:
+        same_source = not one.sources.isdisjoint(other.sources)
+        if same_source and self._one_per_source:
+            return False
+        for a, b in zip(one.keys[:level], other.keys[:level], strict=True):
+            if a and b and a.isdisjoint(b):
+                return False
+        if level != _TICKER:
+            return True
+        if one.market and other.market and one.market != other.market:
+            return False
+        ratio = _price_ratio(one, other)
+        a, b = one.exchange, other.exchange
+        if a and b and a not in b and b not in a:
+            # Two vendors may each have a name of their own for one exchange; the price tells.
+            own_names = len(self._exchange_users[a]) == len(self._exchange_users[b]) == 1
+            return own_names and not same_source and ratio <= _AGREEING_PRICE_RATIO
+        limit = SAME_FEED_PRICE_RATIO if same_source else _OTHER_FEED_PRICE_RATIO
+        return self._one_per_source or not ratio > limit
+
+    @staticmethod
+    def _distance(one: _Security, other: _Security) -> tuple[bool, bool, float]:
+        ratio = _price_ratio(one, other)
+        return (
+            not (one.exchange and one.exchange == other.exchange),
+            not (one.name and one.name == other.name),
+            math.inf if math.isnan(ratio) else ratio,
+        )
+
+    def _absorb(self, into: _Security, other: _Security) -> None:
+        into.members += other.members
+        into.keys = [a | b for a, b in zip(into.keys, other.keys, strict=True)]
+        into.sources |= other.sources
+        into.exchange = into.exchange or other.exchange
+        into.market = into.market or other.market
+        into.name = into.name or other.name
+        into.unit_value = into.unit_value if into.unit_value > 0 else other.unit_value
+        into.quote = into.quote if into.quote > 0 else other.quote
+        for index in other.members:
+            self._owner[index] = into

@@ -1,0 +1,126 @@
+"""The steps of `joined`: one identity and one sector for both sides, weights, and the join."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from positions_pipeline.core import identifiers, identity
+from positions_pipeline.core.columns import (
+    Codes,
+    Groups,
+    codes_of,
+    frame,
+    map_text,
+    pick,
+    rows_of,
+    same_date,
+    text,
+    where_text,
+)
+from positions_pipeline.core.contracts import SCHEMAS, UNCLASSIFIED
+from positions_pipeline.core.datasets import Stage
+from positions_pipeline.core.day import Day
+from positions_pipeline.core.identity import Listing
+from positions_pipeline.core.lots import combine
+from positions_pipeline.core.pairing import outer_join, shared_columns
+from positions_pipeline.core.securities import describe, listings_of, prices, security_numbers
+from positions_pipeline.core.tables import conform
+from positions_pipeline.core.universe import sizes
+from positions_pipeline.settings import DESCRIPTIONS, Feed
+
+_SECTOR_PRECEDENCE = ("constituents", "securities", "positions")
+
+
+@dataclass(frozen=True)
+class Sides:
+    """Both sides of one day, each row pointing by its `security` number into `securities`."""
+
+    holdings: pd.DataFrame
+    members: pd.DataFrame
+    securities: list[Listing]
+
+
+def identify_and_weigh(
+    positions: pd.DataFrame, constituents: pd.DataFrame, reference: pd.DataFrame | None, day: Day
+) -> Sides:
+    theirs, member_listing = listings_of(constituents, "constituents")
+    ours, holding_listing = listings_of(positions, "positions")
+    listings = (
+        theirs + ours + ([] if reference is None else listings_of(reference, "securities")[0])
+    )
+    held = [group for group in identity.resolve(listings) if group[0] < len(theirs) + len(ours)]
+    number = security_numbers(held, len(listings))
+
+    spelling = _sector_spellings(listings)
+    members = _weigh(constituents, day.settings.constituents, number[member_listing])
+    return Sides(
+        _weigh(positions, day.settings.positions, number[len(theirs) :][holding_listing]),
+        members.assign(
+            sector=map_text(members["sector"], lambda s: spelling.get(identifiers.fold(s)))
+        ),
+        [_classify([listings[index] for index in group], spelling) for group in held],
+    )
+
+
+def join_sides(sides: Sides, day: Day) -> pd.DataFrame:
+    pairs = outer_join(sides.holdings, sides.members, day)
+    side = (pairs.holding >= 0).view(np.int8) + 2 * (pairs.member >= 0).view(np.int8) - 1
+    columns = {
+        **shared_columns(pairs, sides.holdings, sides.members, sides.securities, day),
+        "as_of": same_date(day.date, len(side)),
+        "held_by": text(["portfolio", "benchmark", "both"], side),
+        "portfolio_price": pick(sides.holdings["price"], pairs.holding),
+        "portfolio_return": pick(sides.holdings["return"], pairs.holding),
+    }
+    return conform(columns, SCHEMAS[Stage.JOINED])
+
+
+def unmatched(joined: pd.DataFrame) -> pd.DataFrame:
+    keys = joined.drop(columns=["as_of", "portfolio_price", "portfolio_return"])
+    return rows_of(keys, where_text(joined["held_by"], lambda side: side != "both"))
+
+
+def kept_for_attribution(sides: Sides) -> dict[str, pd.DataFrame]:
+    """Each security's identifiers and each benchmark's prices, stored once, not per portfolio."""
+    labels = identity.labels(sides.securities)
+    described = describe(sides.securities, DESCRIPTIONS)
+    securities = {
+        **described,
+        "security_id": text(labels),
+        "mapped_id": described["security_id"],
+        "unit_value": np.array([security.unit_value for security in sides.securities], float),
+        "quote": np.array([security.quote for security in sides.securities], float),
+    }
+    ids = text(labels, sides.members["security"].to_numpy())
+    benchmarks = sides.members.drop(columns="security").assign(security_id=ids)
+    return {"securities": frame(securities), "benchmarks": benchmarks}
+
+
+def _weigh(rows: pd.DataFrame, feed: Feed, security: Codes) -> pd.DataFrame:
+    # Combined again: the other side or an alias may show that two rows are one security.
+    side = combine(rows, feed, security)
+    books = codes_of(side[feed.book_column])
+    size, groups = sizes(side, books), Groups.by(books)
+    weight = size / groups.sum(size)[groups.of_row]
+    return side.assign(weight=weight, price=prices(side)).drop(columns="market_value")
+
+
+def _sector_spellings(listings: list[Listing]) -> dict[str, str]:
+    """One spelling for sectors that differ only in case or spacing: the benchmark's."""
+    spelling: dict[str, str] = {}
+    for listing in _by_precedence(listings):
+        if listing.sector:
+            spelling.setdefault(identifiers.fold(listing.sector), listing.sector)
+    return spelling
+
+
+def _classify(listings: list[Listing], spelling: dict[str, str]) -> Listing:
+    sector = next((x.sector for x in _by_precedence(listings) if x.sector), "")
+    return identity.merge(listings)._replace(
+        sector=spelling.get(identifiers.fold(sector), UNCLASSIFIED)
+    )
+
+
+def _by_precedence(listings: list[Listing]) -> list[Listing]:
+    return sorted(listings, key=lambda listing: _SECTOR_PRECEDENCE.index(listing.source))

@@ -1,0 +1,60 @@
+"""Which days trade, and when each one's work starts and is due."""
+
+import datetime as dt
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo
+
+from positions_pipeline.errors import UsageError
+from positions_pipeline.settings import Deadline, Settings
+
+ONE_DAY = dt.timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """The exchange's trading days, from before the configured start to well past today."""
+
+    settings: Settings
+    days: list[dt.date]
+    zone: ZoneInfo
+
+    def between(self, first: dt.date = dt.date.min, last: dt.date = dt.date.max) -> list[dt.date]:
+        """The pipeline's days in this span, both ends included."""
+        first, last = max(first, self.settings.start), min(last, self.settings.end)
+        return self.days[bisect_left(self.days, first) : bisect_right(self.days, last)]
+
+    def shift(self, day: dt.date, trading_days: int) -> dt.date:
+        index = bisect_left(self.days, day) + trading_days
+        if not 0 <= index < len(self.days):
+            raise UsageError(
+                f"The calendar {self.settings.calendar} does not reach past {day}. "
+                "Upgrade exchange_calendars."
+            )
+        return self.days[index]
+
+    def today(self, now: dt.datetime) -> dt.date:
+        return now.astimezone(self.zone).date()
+
+    def run_at(self, day: dt.date) -> dt.datetime:
+        return self._moment(day, self.settings.run_at)
+
+    def due_at(self, day: dt.date) -> dt.datetime:
+        return self._moment(day, self.settings.due)
+
+    def runnable(self, now: dt.datetime) -> list[dt.date]:
+        """The days whose scheduled time has come."""
+        days = self.between(last=self.today(now))
+        while days and self.run_at(days[-1]) > now:
+            days.pop()
+        return days
+
+    def is_due(self, day: dt.date, now: dt.datetime) -> bool:
+        """The one definition of "due", for the sensors, the watchdog and `status`."""
+        return day <= self.today(now) and self.due_at(day) <= now
+
+    def _moment(self, day: dt.date, deadline: Deadline) -> dt.datetime:
+        local = dt.datetime.combine(
+            self.shift(day, deadline.trading_days), deadline.time, self.zone
+        )
+        return local.astimezone(dt.UTC)

@@ -1,0 +1,140 @@
+"""Which delivered rows are holdings of the day, and why each of the others is not."""
+
+from enum import IntEnum
+
+import numpy as np
+import pandas as pd
+
+from positions_pipeline.core.columns import (
+    Codes,
+    Groups,
+    Mask,
+    Numbers,
+    codes_of,
+    names_of,
+    pick,
+    rows_of,
+    text,
+    where_text,
+)
+from positions_pipeline.core.day import Day
+from positions_pipeline.core.identifiers import fold
+from positions_pipeline.errors import DeliveryError
+from positions_pipeline.settings import Feed
+
+
+class Reason(IntEnum):
+    """Why a row is dropped. Where several apply, the last one here is given."""
+
+    KEPT = 0
+    ZERO_HOLDING = 1
+    NO_AMOUNTS = 2
+    EXCLUDED_BY_KEEP_OR_DROP = 3
+    ANOTHER_DAY = 4
+    SKIPPED_PORTFOLIO = 5
+    NOT_CONFIGURED = 6
+    IN_THE_WRONG_FILE = 7
+
+
+def reasons(rows: pd.DataFrame, day: Day, feed: Feed) -> Codes:
+    books, requested = rows[feed.book_column], rows["requested_for"]
+    amounts = [rows[name].to_numpy() for name in ("quantity", "market_value", "weight")]
+    skipped = day.skipped_portfolios if feed.book == "portfolio" else set()
+    own_code = {name: code for code, name in enumerate(names_of(books))}
+    file_book = pick(
+        [own_code.get(name, -2) for name in names_of(requested)], codes_of(requested), -1
+    )
+    tests = {
+        Reason.ZERO_HOLDING: ~np.any([np.abs(amount) > 0 for amount in amounts], axis=0),
+        Reason.NO_AMOUNTS: np.all([np.isnan(amount) for amount in amounts], axis=0),
+        Reason.EXCLUDED_BY_KEEP_OR_DROP: excluded(rows, feed),
+        Reason.ANOTHER_DAY: _of_another_day(rows, day, feed),
+        Reason.SKIPPED_PORTFOLIO: where_text(books, skipped.__contains__),
+        Reason.NOT_CONFIGURED: ~_is_configured(books, day, feed),
+        Reason.IN_THE_WRONG_FILE: (file_book != -1) & (file_book != codes_of(books)),
+    }
+    found = np.zeros(len(rows), np.int8)
+    for reason, applies in tests.items():
+        found[applies] = reason
+    return found
+
+
+def excluded(rows: pd.DataFrame, feed: Feed) -> Mask:
+    dropped = np.zeros(len(rows), bool)
+    for name, values in feed.keep.items():
+        dropped |= ~_is_among(rows[name], values)
+    for name, values in feed.drop.items():
+        dropped |= _is_among(rows[name], values)
+    return dropped
+
+
+def select_holdings(rows: pd.DataFrame, day: Day, feed: Feed) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The day's holdings, and every other row with its reason."""
+    why = reasons(rows, day, feed)
+    kept = why == Reason.KEPT
+    require_values(rows, kept, feed)
+    wording = [reason.name.lower().replace("_", " ") for reason in Reason]
+    rejected = rows_of(rows, ~kept).assign(reason=text(wording, why[~kept]))
+    return rows_of(rows.drop(columns=["file", "row", "copy", "as_of"]), kept), rejected
+
+
+def sizes(rows: pd.DataFrame, books: Codes) -> Numbers:
+    """What weights are made from: market value in a book that has it, else delivered weight."""
+    values: Numbers = rows["market_value"].to_numpy()
+    absent = np.isnan(values)
+    if not absent.any():
+        return values
+    groups = Groups.by(books)
+    has_values = (groups.sum(~absent) > 0)[groups.of_row]
+    return np.where(has_values, values, rows["weight"].to_numpy())
+
+
+def require_values(rows: pd.DataFrame, kept: Mask, feed: Feed) -> None:
+    unvalued = kept & np.isnan(sizes(rows, codes_of(rows[feed.book_column])))
+    if unvalued.any():
+        row = rows.iloc[int(unvalued.argmax())]
+        column = "weight" if rows["market_value"].isna().all() else "market_value"
+        raise DeliveryError(
+            f"{feed.name}: {row['file']}, row {row['row']}, column {column}: a holding has no "
+            f"value ({int(unvalued.sum())} in all). Ask for a corrected file, or exclude such "
+            f"rows with `drop` under [{feed.name}]."
+        )
+
+
+def dropped_weight(held: pd.DataFrame, rejected: pd.DataFrame) -> dict[str, float]:
+    """What `keep` and `drop` took out, in the delivery's own amounts."""
+    dropped = rows_of(rejected, where_text(rejected["reason"], lambda why: "keep" in why))
+    notes = {}
+    for name in ("weight", "market_value"):
+        if len(dropped) and held[name].notna().any():
+            after, lost = float(held[name].sum()), float(dropped[name].sum())
+            notes |= {
+                f"{name}_before": after + lost,
+                f"{name}_dropped": lost,
+                f"{name}_after": after,
+            }
+    return notes
+
+
+def _is_among(column: pd.Series, values: list[str]) -> Mask:
+    wanted = {fold(value) for value in values}
+    blank_too = bool(wanted & {"", "-"})
+    return where_text(column, lambda v: fold(v) in wanted) | (blank_too & (codes_of(column) < 0))
+
+
+def _is_configured(books: pd.Series, day: Day, feed: Feed) -> Mask:
+    if feed.book == "portfolio":
+        return where_text(books, lambda book: day.benchmark_of(book) is not None)
+    return where_text(books, (day.required_books(feed) | day.optional_books(feed)).__contains__)
+
+
+def _of_another_day(rows: pd.DataFrame, day: Day, feed: Feed) -> Mask:
+    """In a book with several dates, the rows not of this day. One wrong date is `not_stale`'s."""
+    dates = rows["as_of"].to_numpy()
+    other: Mask = (dates != np.datetime64(day.file_date(feed), "s")) & ~np.isnat(dates)
+    if not other.any():
+        return other
+    books = Groups.by(codes_of(rows[feed.book_column]))
+    seconds = np.where(np.isnat(dates), np.nan, dates.astype(np.int64))
+    has_several = books.max(seconds) > -books.max(-seconds)
+    return other & has_several[books.of_row]

@@ -1,0 +1,1 @@
+"""Everything that touches Dagster. Start with `assets`."""

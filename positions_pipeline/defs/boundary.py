@@ -1,0 +1,76 @@
+"""Declares a stage to Dagster: its inputs, partitions, columns and checks. `step` runs it."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import dagster as dg
+
+from positions_pipeline.core.checks import checks_on, severity_of
+from positions_pipeline.core.contracts import SCHEMAS
+from positions_pipeline.core.datasets import DATASETS, Stage
+from positions_pipeline.core.results import ARRIVED, Severity
+from positions_pipeline.defs.io_manager import StoredDays, table_schema
+from positions_pipeline.defs.step import Step
+from positions_pipeline.runner.building import Compute
+from positions_pipeline.settings import Settings
+
+AssetBuilder = Callable[[Settings, dg.PartitionsDefinition[str]], dg.AssetsDefinition]
+
+
+def boundary(compute: Compute) -> AssetBuilder:
+    """Make an asset of a function that is named after a stage."""
+    stage = Stage(compute.__name__)
+    dataset = DATASETS[stage]
+
+    def build(settings: Settings, days: dg.PartitionsDefinition[str]) -> dg.AssetsDefinition:
+        reads_opening = stage == Stage.ATTRIBUTION_INPUT and settings.needs_opening
+        with_day_before = dg.TimeWindowPartitionMapping(
+            start_offset=-1, allow_nonexistent_upstream_partitions=True
+        )
+        mapping = with_day_before if reads_opening else None
+
+        @dg.asset(
+            name=stage.value,
+            description=inspect.getdoc(compute),
+            group_name="positions",
+            kinds={"parquet"},
+            tags={"tier": dataset.tier.name.lower()},
+            metadata={"dagster/column_schema": table_schema(SCHEMAS[stage])},
+            ins={
+                name.value: dg.AssetIn(
+                    name.value, partition_mapping=mapping, dagster_type=StoredDays
+                )
+                for name in dataset.upstream
+            },
+            partitions_def=days,
+            backfill_policy=dg.BackfillPolicy.single_run(),
+            check_specs=_check_specs(stage, settings, days),
+            pool=dataset.feed and f"{dataset.feed}_source",
+            io_manager_key="store",
+            required_resource_keys={"pipeline", "options"},
+            output_required=False,
+        )
+        def asset(context: dg.AssetExecutionContext, **upstream: StoredDays) -> Iterator[Any]:
+            yield from Step(context, stage, compute, upstream).events()
+
+        return asset
+
+    return build
+
+
+def _check_specs(
+    stage: Stage, settings: Settings, days: dg.PartitionsDefinition[str]
+) -> list[dg.AssetCheckSpec]:
+    checks = [
+        (c.name, c.description, severity_of(c, settings) == Severity.BLOCK)
+        for c in checks_on(stage)
+    ]
+    checks.append((ARRIVED, "The day was materialised by the time that it was due.", False))
+    # A status per day, `partitions_def`, is in preview. This is its only use.
+    return [
+        dg.AssetCheckSpec(
+            name, asset=stage.value, description=about, blocking=blocks, partitions_def=days
+        )
+        for name, about, blocks in checks
+    ]

@@ -1,0 +1,75 @@
+"""Writes the `arrived` check. It takes a run: Dagster refuses a second runless result for a day."""
+
+import datetime as dt
+from collections.abc import Collection, Mapping, Sequence
+
+import dagster as dg
+
+from positions_pipeline.core.datasets import Stage
+from positions_pipeline.defs import ranges
+from positions_pipeline.defs.evaluations import arrival
+from positions_pipeline.monitor.states import Status, statuses
+from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.store.attempts import record_results
+from positions_pipeline.store.database import utc_now
+
+_DAYS_PER_RUN = 100
+
+
+class FlagConfig(dg.Config):
+    days: list[str]
+
+
+def flags_to_raise(
+    days: Sequence[Status],
+    in_flight: Collection[dt.date],
+    flagged: Mapping[str, int],
+    now: dt.datetime,
+) -> tuple[list[str], dict[str, int]]:
+    """The days to flag or unflag now, and the new record of which attempt each flag followed.
+
+    A run resets its checks in the UI, so a day is flagged again after each run that leaves it short.
+    """
+    changes, standing = [], {}
+    for status in reversed(days):
+        key, observed = str(status.date), status.observed
+        is_late = observed.unbuilt and observed.day.calendar.is_due(status.date, now)
+        wanted = max((row.id for row in observed.attempts.values()), default=0) if is_late else None
+        mark = flagged.get(key)
+        if wanted != mark and status.date not in in_flight and len(changes) < _DAYS_PER_RUN:
+            mark = wanted
+            if is_late or len(observed.versions) < len(Stage):
+                changes.append(key)
+        if mark is not None:
+            standing[key] = mark
+    return changes, standing
+
+
+@dg.op(required_resource_keys={"pipeline"})
+def flag_days(context: dg.OpExecutionContext, config: FlagConfig) -> None:
+    pipeline: Pipeline = context.resources.pipeline
+    # Looked up again, since the day may have landed while this run was queued.
+    for status in statuses(
+        pipeline, [dt.date.fromisoformat(day) for day in config.days], utc_now()
+    ):
+        for stage in (stage for stage in Stage if stage not in status.observed.versions):
+            is_expected = stage in status.observed.unbuilt
+            said = (
+                f"Due, and not materialised: the day is {status.state}."
+                if is_expected
+                else "Not expected."
+            )
+            result = arrival(
+                stage, f"{said} {status.message or ''}".strip(), passed=not is_expected
+            )
+            with pipeline.database.engine.begin() as connection:
+                record_results(connection, [result], context.run.run_id, stage, status.date)
+            for evaluation in ranges.evaluations(context.instance, stage, status.date, [result]):
+                context.log_event(evaluation)
+
+
+@dg.job(
+    executor_def=dg.in_process_executor, description="Marks overdue days in the `arrived` check."
+)
+def flag_overdue() -> None:
+    flag_days()

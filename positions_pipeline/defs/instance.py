@@ -1,0 +1,90 @@
+"""The Dagster instance as the `positions` command uses it: to run days, and to prune old runs."""
+
+import datetime as dt
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+import dagster as dg
+
+from positions_pipeline.config import load_settings
+from positions_pipeline.core.datasets import Stage
+from positions_pipeline.defs import runs
+from positions_pipeline.defs.flags import flag_overdue
+from positions_pipeline.defs.project import build_definitions
+from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.store.dagster_home import dagster_home
+from positions_pipeline.store.database import utc_now
+
+
+@contextmanager
+def open_instance(pipeline: Pipeline) -> Iterator[dg.DagsterInstance]:
+    # Dagster creates its SQLite files on first use, and is not safe against a twin doing the same.
+    with pipeline.database.locks.hold("instance"):
+        instance = dg.DagsterInstance.from_config(str(dagster_home(pipeline.settings)))
+    with instance:
+        yield instance
+
+
+def materialize(
+    pipeline: Pipeline, days: Sequence[dt.date], stages: Sequence[Stage], *, stored: bool
+) -> tuple[str, list[str]]:
+    """Run the days as one Dagster run. Returns its id, and any failure that is not a day's own."""
+    settings = pipeline.settings
+    selection = [dg.AssetKey(stage.value) for stage in stages]
+    span = dict(zip(runs.RANGE_TAGS, (str(days[0]), str(days[-1])), strict=True))
+    tags = span if len(days) > 1 else {runs.PARTITION_TAG: str(days[0])}
+    config = {
+        "resources": {"options": {"config": {"stored": stored}}},
+        "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
+    }
+    job = build_definitions(settings).resolve_job_def(runs.JOB_NAME)
+    with open_instance(pipeline) as instance:
+        runs.live_runs(instance, pipeline, utc_now())
+        if settings.executor == "in_process":
+            result = job.execute_in_process(
+                config, instance, raise_on_error=False, asset_selection=selection, tags=tags
+            )
+            return result.run_id, _faults(result.all_events)
+        portable = dg.build_reconstructable_job(
+            __name__, job_from.__name__, (settings.file and str(settings.file),)
+        )
+        with dg.execute_job(portable, instance, config, tags, asset_selection=selection) as remote:
+            return remote.run_id, _faults(remote.all_events)
+
+
+def job_from(file: str | None) -> dg.JobDefinition:
+    """How another process builds the same job."""
+    return build_definitions(load_settings(file)).resolve_job_def(runs.JOB_NAME)
+
+
+def prune_runs(
+    pipeline: Pipeline, before: dt.datetime, keep: Collection[str], *, dry_run: bool
+) -> int:
+    """Delete our finished runs and their logs, but for those in `keep`, and count them."""
+    with open_instance(pipeline) as instance:
+        old = [
+            run.run_id
+            for run in instance.get_runs(dg.RunsFilter(updated_before=before))
+            if run.is_finished
+            and run.run_id not in keep
+            and (runs.is_ours(run) or run.job_name == flag_overdue.name)
+        ]
+        for run_id in () if dry_run else old:
+            instance.compute_log_manager.delete_logs(prefix=[run_id])
+            instance.delete_run(run_id)
+    return len(old)
+
+
+def _faults(events: Sequence[dg.DagsterEvent]) -> list[str]:
+    faults = []
+    for event in events:
+        data = event.event_specific_data
+        error = getattr(data, "error", None)
+        if (
+            error
+            and (event.is_failure or event.is_resource_init_failure)
+            and not getattr(data, "user_failure_data", None)
+        ):
+            cause = error.cause or error
+            faults.append(cause.message.strip().splitlines()[0])
+    return list(dict.fromkeys(faults))

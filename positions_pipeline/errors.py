@@ -1,0 +1,113 @@
+"""How work can end, and the errors that say so. Any other exception is a bug."""
+
+from enum import IntEnum, StrEnum
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    USAGE = 2
+    UNFINISHED = 3
+
+
+class Outcome(StrEnum):
+    """How one attempt at one stage and day ended."""
+
+    PUBLISHED = "published"
+    BLOCKED = "blocked"
+    MISSING = "missing"
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
+    WAITING = "waiting"
+    UNREADY = "unready"
+    SKIPPED = "skipped"
+    SUPERSEDED = "superseded"
+
+    @property
+    def exit(self) -> Exit:
+        if self in (Outcome.PUBLISHED, Outcome.SKIPPED, Outcome.SUPERSEDED):
+            return Exit.OK
+        return Exit.FAILED if self in (Outcome.FAILED, Outcome.INTERRUPTED) else Exit.UNFINISHED
+
+
+class FailureKind(StrEnum):
+    CODE = "code"
+    DATA = "data"
+    SOURCE = "source"
+
+
+class PipelineError(Exception):
+    """An expected fault, whose message is complete without a traceback."""
+
+    outcome = Outcome.FAILED
+    kind: FailureKind | None = FailureKind.CODE
+    check: str | None = None
+
+    @property
+    def exit(self) -> Exit:
+        return self.outcome.exit
+
+
+class UsageError(PipelineError):
+    """The command or the configuration is wrong."""
+
+    @property
+    def exit(self) -> Exit:
+        return Exit.USAGE
+
+
+class StoreError(PipelineError):
+    """The store or the history holds something that cannot be used."""
+
+
+class DeliveryError(PipelineError):
+    """What was delivered is refused."""
+
+    outcome = Outcome.BLOCKED
+    kind = FailureKind.DATA
+
+    def __init__(self, message: str, check: str | None = None) -> None:
+        super().__init__(message)
+        self.check = check
+
+
+class NotDeliveredError(PipelineError):
+    """The source has nothing for the day."""
+
+    outcome = Outcome.MISSING
+    kind = FailureKind.SOURCE
+
+
+class SourceDownError(NotDeliveredError):
+    """The source did not answer properly. This is the only fault that is retried."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class SourceRefusedError(PipelineError):
+    """The source turned our request down: a credential, an address or a query is wrong."""
+
+    kind = FailureKind.SOURCE
+
+
+class WaitingError(PipelineError):
+    """The day before is needed and is not published."""
+
+    outcome = Outcome.WAITING
+    kind = None
+
+
+class NotPublishedError(PipelineError):
+    """What was asked for has not been published."""
+
+    outcome = Outcome.UNREADY
+    kind = None
+
+
+class NotExpectedError(PipelineError):
+    """There is nothing to build: the day was given up, or it opens a closing feed."""
+
+    outcome = Outcome.SKIPPED
+    kind = None

@@ -1,0 +1,1 @@
+"""Expected against observed: day states, what to run, whom to tell. No Dagster here."""

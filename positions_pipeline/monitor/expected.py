@@ -1,0 +1,51 @@
+"""Keeps `expected_runs` in step with the calendar, for those who query the history directly."""
+
+import datetime as dt
+
+import sqlalchemy as sa
+
+from positions_pipeline.core.datasets import Stage
+from positions_pipeline.core.day import Day
+from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.store.schema import expected_runs
+
+_MARK = "expected"
+
+
+def refresh_expected_runs(pipeline: Pipeline, now: dt.datetime) -> None:
+    """One row per stage and day whose scheduled time has come. It writes only after a change."""
+    database, calendar, decisions = pipeline.database, pipeline.calendar, pipeline.decisions()
+    days, settings = calendar.runnable(now), pipeline.settings
+    given_up = [day for day in decisions.days if decisions.given_up(day)]
+    basis = repr(
+        (
+            settings.calendar,
+            days[:1],
+            days[-1:],
+            len(days),
+            settings.due,
+            settings.needs_opening,
+            given_up,
+            list(Stage),
+        )
+    )
+    if (mark := database.mark(_MARK)) and mark.value == basis:
+        return
+    wanted = {
+        (str(stage), date, calendar.due_at(date))
+        for date in days
+        for stage in Day(date, calendar, decisions).expected_stages
+    }
+    with database.locks.hold(_MARK):
+        present = {tuple(row) for row in database.rows(expected_runs.select())}
+        with database.engine.begin() as connection:
+            if gone := [{"t": task, "d": date} for task, date, _ in present - wanted]:
+                same = (expected_runs.c.task == sa.bindparam("t")) & (
+                    expected_runs.c.logical_period == sa.bindparam("d")
+                )
+                connection.execute(expected_runs.delete().where(same), gone)
+            if new := [
+                dict(zip(expected_runs.c.keys(), row, strict=True)) for row in wanted - present
+            ]:
+                connection.execute(expected_runs.insert(), new)
+        database.set_mark(_MARK, basis, now)

@@ -1,0 +1,122 @@
+"""Decides which days are worth running again, and from which stage."""
+
+import datetime as dt
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from positions_pipeline.core.datasets import DATASETS, Stage, with_downstream
+from positions_pipeline.errors import FailureKind, Outcome
+from positions_pipeline.monitor.states import Observed, statuses, unsettled_days
+from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.sources.fetching import Fetcher
+from positions_pipeline.store import attempts
+
+_PER_TICK = 5
+# Each costs a listing at the source, and a tick has a minute.
+_TROUBLED_DAYS_PROBED = 60
+# The schedule gets this long to start a day before the sensor does it instead.
+_SCHEDULES_TURN = dt.timedelta(minutes=5)
+_LONGEST_PAUSE_MINUTES = 60
+
+
+class Launched(NamedTuple):
+    """How often the sensor has launched a day, and when it last did, as a timestamp."""
+
+    times: int = 0
+    at: float = 0
+
+
+@dataclass(frozen=True)
+class Launch:
+    date: dt.date
+    stages: list[Stage]
+
+
+def plan_launches(
+    pipeline: Pipeline,
+    now: dt.datetime,
+    in_flight: Collection[dt.date],
+    launched: Mapping[dt.date, Launched],
+) -> tuple[list[Launch], set[dt.date]]:
+    """What to launch now, oldest first, and the days that are still being watched."""
+    monitor, runnable = pipeline.settings.monitor, pipeline.calendar.runnable(now)
+    runnable = [day for day in runnable if day >= monitor.watch_from]
+    recent = set(runnable[::-1][: monitor.catch_up_days])
+    correctable = set(runnable[::-1][: monitor.correction_days])
+    watched = correctable | set(unsettled_days(pipeline, now)).intersection(runnable)
+    days = [status.observed for status in statuses(pipeline, watched, now)]
+    troubled = [
+        observed.day.date for observed in days if observed.trouble and observed.day.expected_stages
+    ]
+    probed = correctable | set(troubled[-_TROUBLED_DAYS_PROBED:])
+
+    launches = []
+    for observed in days:
+        date, before = observed.day.date, launched.get(observed.day.date, Launched())
+        if (
+            date in in_flight
+            or observed.day.opening in in_flight
+            or before.times >= monitor.max_launches
+        ):
+            continue
+        latest = max((row.started_at.timestamp() for row in observed.attempts.values()), default=0)
+        pause = 60 * min(2 ** max(before.times - 1, 0), _LONGEST_PAUSE_MINUTES)
+        has_paused = now.timestamp() >= max(latest, before.at) + pause
+        if before.at > latest and not has_paused:
+            continue  # the last launch left no trace, so the next may fare no better
+        may_start = date in recent and now >= pipeline.calendar.run_at(date) + _SCHEDULES_TURN
+        moment = _Moment(may_start, has_paused and date in recent, date in probed)
+        needed = [
+            stage for stage in observed.day.expected_stages if _needs_run(observed, stage, moment)
+        ]
+        if stages := _buildable(observed, with_downstream(*needed)):
+            launches.append(Launch(date, stages))
+        if len(launches) == _PER_TICK:
+            break
+    return launches, watched
+
+
+class _Moment(NamedTuple):
+    may_start: bool
+    may_poll: bool
+    may_probe: bool
+
+
+def _needs_run(observed: Observed, stage: Stage, moment: _Moment) -> bool:
+    last, day = observed.attempts.get(stage), observed.day
+    if last is None:
+        return moment.may_start
+    if last.status == attempts.RUNNING:
+        return False
+    if last.outcome == Outcome.WAITING:
+        return observed.opening is not None
+    dataset, failed = DATASETS[stage], last.status == attempts.FAILED
+    feed = getattr(day.settings, dataset.feed or dataset.reference or "", None)
+    # A securities file describes today; a change in it is no reason to restate last week.
+    if feed and moment.may_probe and (failed or feed.name != "securities"):
+        stamp = Fetcher(feed, day).stamp()
+        if stamp and stamp != last.source_stamp:
+            return True
+    if not failed:
+        return stage in observed.stale
+
+    inputs = [observed.versions.get(upstream) for upstream in dataset.upstream]
+    inputs += [observed.opening] if stage == Stage.ATTRIBUTION_INPUT else []
+    changes = [version.published_at for version in inputs if version]
+    changes += [decision.decided_at for decision in day.decisions.on(day.date)]
+    if any(change > last.started_at for change in changes):
+        return True
+    # What cannot be watched is polled: a remote source, an outage, a killed process.
+    is_remote = feed and not feed.is_files and last.failure_kind != FailureKind.CODE
+    was_down = last.outcome == Outcome.MISSING and last.source_stamp is not None
+    return moment.may_poll and bool(is_remote or was_down or last.outcome == Outcome.INTERRUPTED)
+
+
+def _buildable(observed: Observed, stages: list[Stage]) -> list[Stage]:
+    """Without those whose other input is neither published nor about to be."""
+    chosen: list[Stage] = []
+    for stage in stages:
+        if all(u in chosen or u in observed.versions for u in DATASETS[stage].upstream):
+            chosen.append(stage)
+    return chosen

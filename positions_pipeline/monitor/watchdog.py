@@ -1,0 +1,86 @@
+"""One round of the watchdog. It shares no process with Dagster, so it outlives it."""
+
+import datetime as dt
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from positions_pipeline.errors import Exit
+from positions_pipeline.monitor import outbox
+from positions_pipeline.monitor.expected import refresh_expected_runs
+from positions_pipeline.monitor.findings import Audience, Finding, Level, survey
+from positions_pipeline.monitor.incidents import raise_incidents, suppressed
+from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.redaction import redact
+from positions_pipeline.settings import Settings
+from positions_pipeline.store.database import Row
+
+
+@dataclass(frozen=True)
+class Patrol:
+    findings: list[Finding]
+    suppressed: dict[str, Row]
+    faults: list[str]
+    """What kept the watchdog from doing its own job."""
+    is_blind: bool = False
+
+    @property
+    def exit(self) -> Exit:
+        if self.is_blind:
+            return Exit.FAILED
+        if any(finding.key not in self.suppressed for finding in self.findings):
+            return Exit.UNFINISHED
+        return Exit.FAILED if self.faults else Exit.OK
+
+
+def patrol(settings: Settings, now: dt.datetime, ping_url: str | None = None) -> Patrol:
+    try:
+        with Pipeline(settings) as pipeline:
+            now = now if now.tzinfo else now.replace(tzinfo=pipeline.calendar.zone)
+            store_faults = _reconcile(pipeline)
+            refresh_expected_runs(pipeline, now)
+            findings = [*store_faults, *survey(pipeline, now)[0]]
+            raise_incidents(pipeline, findings, now)
+            unsent = outbox.send_pending(pipeline, now)
+            findings = [finding for finding in findings if finding.level != Level.NONE]
+            muted = suppressed(pipeline, findings, now)
+    except sa.exc.DBAPIError as error:
+        # With no history there is no outbox, and no memory of having said this before.
+        said = redact(
+            f"The watchdog cannot read the history, so it sees nothing: {error.orig}".strip()
+        )
+        for url in outbox.addresses(settings, f"{Audience.ENGINEERING}/{Level.PAGE}"):
+            outbox.send(url, "The run history is out of reach", f"{said}\nRun: positions status")
+        return Patrol([], {}, [said], is_blind=True)
+    if unsent:
+        # No ping either: the dead-man's switch is the one way left to reach a person.
+        return Patrol(
+            findings, muted, [f"{unsent} alerts could not be sent. They are kept, and tried again."]
+        )
+    return Patrol(findings, muted, _ping(ping_url or settings.monitor.ping_url))
+
+
+def _reconcile(pipeline: Pipeline) -> list[Finding]:
+    try:
+        pipeline.folder.require_known_format()
+        pipeline.reconcile()
+    except sa.exc.DBAPIError:
+        raise
+    except Exception as error:  # each fsspec back end has exceptions of its own
+        said = redact(
+            f"{type(error).__name__}: {error}\nNo day can be published.\nRun: positions status"
+        )
+        return [Finding("store", "The store is out of reach", said, Level.PAGE)]
+    return []
+
+
+def _ping(url: str | None) -> list[str]:
+    if not url:
+        return []
+    import requests
+
+    try:
+        requests.get(url, timeout=10).raise_for_status()
+    except requests.RequestException as error:
+        return [f"The dead-man's switch could not be pinged ({type(error).__name__})."]
+    return []

@@ -1,0 +1,1 @@
+"""Takes one stage through one day: record, read, compute, audit, publish. No Dagster here."""

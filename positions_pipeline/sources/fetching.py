@@ -1,0 +1,80 @@
+"""Chooses the kind of source, and asks it for each portfolio or benchmark of a day."""
+
+import hashlib
+from collections.abc import Callable
+
+from positions_pipeline.core.day import Day
+from positions_pipeline.core.delivery import Part
+from positions_pipeline.errors import NotDeliveredError, PipelineError, SourceDownError
+from positions_pipeline.settings import EVERY_OTHER, Feed
+from positions_pipeline.sources import files
+from positions_pipeline.sources.request import Request, require_within
+
+Throttle = Callable[[], None]
+"""Called before each request; returns when the feed's rate limit allows one."""
+
+
+class Fetcher:
+    """One feed on one day. A second `fetch` asks only for what the first did not get."""
+
+    def __init__(self, feed: Feed, day: Day, throttle: Throttle = lambda: None) -> None:
+        self._feed, self._day, self._throttle = feed, day, throttle
+        self._fetched: dict[str | None, list[Part]] = {}
+
+    def fetch(self) -> list[Part]:
+        for request, optional in self._requests():
+            if request.book in self._fetched:
+                continue
+            try:
+                self._fetched[request.book] = self._ask(request)
+            except NotDeliveredError as error:
+                if not optional or isinstance(error, SourceDownError):
+                    raise
+            size = sum(len(part.content) for parts in self._fetched.values() for part in parts)
+            require_within(self._feed, "max_bytes", size, "the whole delivery")
+        return [part for parts in self._fetched.values() for part in parts]
+
+    def stamp(self) -> str | None:
+        """Changes when the files do, without reading them. None unless all of them are there."""
+        if not self._feed.is_files:
+            return None
+        found = []
+        for request, optional in self._requests():
+            try:
+                found += [match.stamp for match in files.locate(request, self._named())]
+            except PipelineError:  # the fetch itself reports what is wrong
+                if not optional:
+                    return None
+        return hashlib.sha256(repr(found).encode()).hexdigest()[:16]
+
+    def _named(self) -> set[str]:
+        return self._day.named_books(self._feed) | self._day.skipped_portfolios
+
+    def _requests(self) -> list[tuple[Request, bool]]:
+        feed, date = self._feed, self._day.file_date(self._feed)
+        if feed.book not in feed.placeholders:
+            return [(Request(feed, date), False)]
+        required, optional = self._day.required_books(feed), self._day.optional_books(feed)
+        if len(required) > 1 and EVERY_OTHER in required:
+            optional |= {EVERY_OTHER}
+        return [
+            (Request(feed, date, book), book in optional) for book in sorted(required | optional)
+        ]
+
+    def _ask(self, request: Request) -> list[Part]:
+        # Imported late, since most feeds need neither library.
+        if self._feed.is_http:
+            from positions_pipeline.sources.http import download
+
+            return download(request, self._throttle)
+        self._throttle()
+        if self._feed.query:
+            from positions_pipeline.sources.sql import run_query
+
+            return [run_query(request)]
+        if self._feed.is_files:
+            return files.read(request, self._named())
+        from positions_pipeline.demo.feeds import made_up_file
+
+        name = f"demo {self._feed.name} {request.date}"
+        return [Part(name, made_up_file(self._feed.name, request.date))]

@@ -1,0 +1,101 @@
+"""Opens the history's database, SQLite or PostgreSQL, and brings it to the current revision."""
+
+import datetime as dt
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from positions_pipeline.errors import StoreError, UsageError
+from positions_pipeline.store import schema
+from positions_pipeline.store.locks import WAIT_SECONDS, FileLocks, Locks, PostgresLocks
+
+# Not Alembic's default name: Dagster uses that, perhaps in the same database.
+VERSION_TABLE = "positions_schema_version"
+Row = sa.Row[Any]
+
+
+def utc_now() -> dt.datetime:
+    return dt.datetime.now(dt.UTC)
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self.locks: Locks
+        if url.startswith("sqlite:///"):
+            file = Path(url.removeprefix("sqlite:///"))
+            file.parent.mkdir(parents=True, exist_ok=True)
+            address = sa.URL.create("sqlite", database=str(file))
+            self.engine = sa.create_engine(address, connect_args={"timeout": 60})
+            self.locks = FileLocks(file.with_name(f"{file.name}.locks"))
+        elif url.startswith("postgresql"):
+            # The keepalive frees the locks of a machine that vanished without closing them.
+            own = f"-c lock_timeout={WAIT_SECONDS}s -c tcp_keepalives_idle=60"
+            options = f"{own} {sa.make_url(url).query.get('options', '')}"
+            arguments = {"connect_timeout": 10, "options": options}
+            self.engine = sa.create_engine(url, pool_pre_ping=True, connect_args=arguments)
+            self.locks = PostgresLocks(self.engine)
+        else:
+            raise UsageError("facts: write a sqlite:/// or a postgresql:// URL")
+        if self._revision() != schema.REVISION:
+            self._migrate()
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def rows(self, query: sa.Executable) -> Sequence[Row]:
+        with self.engine.connect() as connection:
+            return connection.execute(query).all()
+
+    def column(self, query: sa.Executable) -> list[Any]:
+        return [row[0] for row in self.rows(query)]
+
+    def write(self, *statements: sa.Executable) -> None:
+        with self.engine.begin() as connection:
+            for statement in statements:
+                connection.execute(statement)
+
+    def mark(self, name: str) -> Row | None:
+        return next(iter(self.rows(schema.marks.select().where(schema.marks.c.name == name))), None)
+
+    def set_mark(self, name: str, value: Any, now: dt.datetime) -> None:
+        """The caller holds a lock, or is the only one to set this name."""
+        self.write(
+            schema.marks.delete().where(schema.marks.c.name == name),
+            schema.marks.insert().values(name=name, value=value, marked_at=now),
+        )
+
+    def _revision(self) -> str | None:
+        with self.engine.connect() as connection:
+            if not sa.inspect(connection).has_table(VERSION_TABLE):
+                return None
+            revision: str | None = connection.scalar(
+                sa.text(f"select version_num from {VERSION_TABLE}")
+            )
+            return revision
+
+    def _migrate(self) -> None:
+        from alembic import command
+        from alembic.config import Config
+        from alembic.script import ScriptDirectory
+
+        config = Config()
+        scripts = str(Path(__file__).with_name("migrations"))
+        config.set_main_option("script_location", scripts.replace("%", "%%"))
+        with self.locks.hold("migration"):
+            known = [
+                script.revision for script in ScriptDirectory.from_config(config).walk_revisions()
+            ]
+            if (found := self._revision()) not in (None, *known):
+                raise StoreError(
+                    f"The history has revision {found}, from a newer release; this one reads up "
+                    f"to {schema.REVISION}. Upgrade positions_pipeline."
+                )
+            with self.engine.begin() as connection:
+                if self.engine.name == "sqlite":
+                    connection.exec_driver_sql("pragma journal_mode=wal")
+                    # The driver would commit each CREATE alone, and a crash leave half a schema.
+                    connection.exec_driver_sql("begin immediate")
+                config.attributes["connection"] = connection
+                command.upgrade(config, "head")

@@ -1,0 +1,90 @@
+"""Every delivery, byte for byte, so that any day can be rebuilt with its sources gone."""
+
+import datetime as dt
+import hashlib
+import re
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from positions_pipeline.core.delivery import Part
+from positions_pipeline.errors import NotDeliveredError, StoreError
+from positions_pipeline.store.folder import Folder
+
+DELIVERIES = "deliveries"
+
+
+class _Entry(BaseModel):
+    name: str
+    book: str | None
+    stored_as: str
+    sha256: str
+
+
+class _Manifest(BaseModel):
+    asked_at: dt.datetime
+    parts: list[_Entry]
+
+
+class Deliveries:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+
+    def keep(self, feed: str, day: dt.date, parts: Sequence[Part], asked_at: dt.datetime) -> str:
+        """Store the parts under their hash, which is returned. The manifest is written last."""
+        entries = [
+            _Entry(
+                name=part.name,
+                book=part.book,
+                stored_as=f"{number:04}{_extension(part.name)}",
+                sha256=hashlib.sha256(part.content).hexdigest(),
+            )
+            for number, part in enumerate(parts, 1)
+        ]
+        digests = "".join(entry.sha256 for entry in entries)
+        digest = digests if len(entries) == 1 else hashlib.sha256(digests.encode()).hexdigest()
+        manifest = _Manifest(asked_at=asked_at, parts=entries).model_dump_json(indent=1).encode()
+        contents = {e.stored_as: part.content for e, part in zip(entries, parts, strict=True)}
+        for name, content in {**contents, "manifest.json": manifest}.items():
+            self._folder.write(f"{folder_of(feed, day, digest)}/{name}", lambda f: f.write(content))  # noqa: B023
+        return digest
+
+    def latest(self, feed: str, day: dt.date) -> str:
+        found = self._folder.find(f"{DELIVERIES}/{feed}/date={day}")
+        digests = [path.split("/")[-2] for path in found if path.endswith("/manifest.json")]
+        if not digests:
+            raise NotDeliveredError(
+                f"{feed}: no delivery is stored for {day}. Run: positions run {day}"
+            )
+        return max(digests, key=lambda digest: self._manifest(feed, day, digest).asked_at)
+
+    def load(self, feed: str, day: dt.date, digest: str) -> list[Part]:
+        parts = []
+        for entry in self._manifest(feed, day, digest).parts:
+            path = f"{folder_of(feed, day, digest)}/{entry.stored_as}"
+            content = self._folder.read(path) if self._folder.size(path) is not None else None
+            if content is None or hashlib.sha256(content).hexdigest() != entry.sha256:
+                raise self._damaged(path, day)
+            parts.append(Part(entry.name, content, entry.book))
+        return parts
+
+    def _manifest(self, feed: str, day: dt.date, digest: str) -> _Manifest:
+        path = f"{folder_of(feed, day, digest)}/manifest.json"
+        try:
+            return _Manifest.model_validate_json(self._folder.read(path))
+        except (FileNotFoundError, ValueError):
+            raise self._damaged(path, day) from None
+
+    def _damaged(self, path: str, day: dt.date) -> StoreError:
+        return StoreError(
+            f"{self._folder.locate(path)} is damaged. Fetch it again: positions run {day}"
+        )
+
+
+def folder_of(feed: str, day: dt.date | str, digest: str) -> str:
+    return f"{DELIVERIES}/{feed}/date={day}/{digest}"
+
+
+def _extension(name: str) -> str:
+    found = re.search(r"\.[A-Za-z]{2,7}$", name)
+    return found[0].lower() if found else ""

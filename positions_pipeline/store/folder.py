@@ -1,0 +1,135 @@
+"""The store's root, local or remote, and the few operations that must be atomic in it."""
+
+import datetime as dt
+import json
+import os
+import uuid
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+import fsspec
+
+from positions_pipeline.errors import StoreError
+
+FORMAT_VERSION = 1
+# botocore's defaults wait for minutes on a server that has gone.
+_S3 = {"config_kwargs": {"connect_timeout": 10, "read_timeout": 60, "retries": {"max_attempts": 2}}}
+
+
+class Folder:
+    """Paths are relative to the root, and made of our own names and dates only."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.is_local = "://" not in url
+        options = _S3 if url.startswith("s3://") else {}
+        try:
+            # Another machine may have written since, so no listing is remembered.
+            self._files, self._root = fsspec.core.url_to_fs(
+                url, use_listings_cache=False, **options
+            )
+        except (ImportError, ValueError) as error:
+            raise StoreError(f"The store {url} cannot be opened: {error}") from None
+
+    def locate(self, path: str) -> str:
+        return f"{self.url}/{path}"
+
+    def filesystem(self) -> tuple[Any, str]:
+        """The fsspec filesystem and the root in it, for a reader that opens files itself."""
+        return (None if self.is_local else self._files), self._root
+
+    def published(self, stage: str, day: dt.date) -> str:
+        return f"published/{stage}/date={day}/data.parquet"
+
+    def require_known_format(self) -> None:
+        if self._format is not None:
+            require_known_format(self._format, f"The store {self.url}")
+
+    def read(self, path: str) -> bytes:
+        return bytes(self._files.cat_file(self._full(path)))
+
+    def open(self, path: str) -> IO[bytes]:
+        file: IO[bytes] = self._files.open(self._full(path), "rb", cache_type="none")
+        return file
+
+    def size(self, path: str) -> int | None:
+        try:
+            return int(self._files.size(self._full(path)))
+        except FileNotFoundError:
+            return None
+
+    def find(self, path: str) -> dict[str, dict[str, Any]]:
+        """Every file below `path`, with its size and times."""
+        found = self._files.find(self._full(path), detail=True)
+        return {name.removeprefix(f"{self._root}/"): info for name, info in found.items()}
+
+    def write(self, path: str, fill: Callable[[IO[bytes]], object]) -> None:
+        """The file appears whole or not at all."""
+        if self._format is None:
+            self._write("format.json", lambda f: f.write(b'{"format": %d}\n' % FORMAT_VERSION))
+            self._format = FORMAT_VERSION
+        self._write(path, fill)
+
+    def copy(self, source: str, target: str) -> None:
+        if self.is_local:
+            Path(self._full(target)).parent.mkdir(parents=True, exist_ok=True)
+        self._files.cp_file(self._full(source), self._full(target))
+
+    def replace(self, source: str, target: str) -> None:
+        """A reader of `target` gets the whole old file or the whole new one."""
+        if not self.is_local:
+            self._files.cp_file(self._full(source), self._full(target))
+            self._files.rm_file(self._full(source))
+            return
+        destination = Path(self._full(target))
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        Path(self._full(source)).replace(destination)
+        if os.name == "posix":
+            folder = os.open(destination.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+    def remove(self, path: str) -> None:
+        if self._files.exists(self._full(path)):
+            self._files.rm(self._full(path), recursive=True)
+
+    @cached_property
+    def _format(self) -> int | None:
+        try:
+            return int(json.loads(self.read("format.json"))["format"])
+        except FileNotFoundError:
+            return None
+        except (ValueError, KeyError, TypeError):
+            raise StoreError(f"{self.locate('format.json')} is damaged. Restore it.") from None
+
+    def _write(self, path: str, fill: Callable[[IO[bytes]], object]) -> None:
+        if not self.is_local:
+            with self._files.open(self._full(path), "wb", autocommit=False) as upload:
+                fill(upload)
+            upload.commit()
+            return
+        partial = Path(self._full(f"{path}.{uuid.uuid4().hex[:8]}.partial"))
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                fill(file)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self._full(path))
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _full(self, path: str) -> str:
+        return f"{self._root}/{path}"
+
+
+def require_known_format(found: int, what: str) -> None:
+    if found > FORMAT_VERSION:
+        raise StoreError(
+            f"{what} has format {found}, from a newer release; this one reads up to "
+            f"{FORMAT_VERSION}. Upgrade positions_pipeline."
+        )

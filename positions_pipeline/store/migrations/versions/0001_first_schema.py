@@ -1,0 +1,155 @@
+"""The first schema."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "pipeline_run_facts",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("dag", sa.Text, nullable=False),
+        sa.Column("task", sa.Text, nullable=False),
+        sa.Column("logical_period", sa.Date, nullable=False),
+        sa.Column("attempt", sa.Integer, nullable=False),
+        sa.Column("started_at", sa.DateTime, nullable=False),
+        sa.Column("ended_at", sa.DateTime),
+        sa.Column("status", sa.Text, nullable=False),
+        sa.Column("rows_read", sa.BigInteger),
+        sa.Column("rows_written", sa.BigInteger),
+        sa.Column("partitions_written", sa.Integer),
+        sa.Column("watermark_to", sa.Date),
+        sa.Column("run_id", sa.Text),
+        sa.Column("trigger", sa.Text),
+        sa.Column("failure_kind", sa.Text),
+        sa.Column("message", sa.Text),
+        sa.Column("queued_at", sa.DateTime),
+        sa.Column("schedule", sa.Text),
+        sa.Column("attempt_kind", sa.Text),
+        sa.Column("outcome", sa.Text),
+        sa.Column("failed_check", sa.Text),
+        sa.Column("backfill_id", sa.Text),
+        sa.Column("source_stamp", sa.Text),
+        sa.Column("worker", sa.Text),
+        sa.Column("origins", sa.JSON),
+        sa.Index("facts_by_backfill", "backfill_id"),
+        sa.Index("facts_by_day", "logical_period", "task", "id"),
+        sa.Index("facts_by_run", "run_id"),
+        sa.Index("facts_by_status", "status"),
+        sa.Index("facts_by_task", "task", "id"),
+    )
+    op.create_table(
+        "check_results",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("attempt_id", sa.Integer),
+        sa.Column("run_id", sa.Text, nullable=False),
+        sa.Column("task", sa.Text, nullable=False),
+        sa.Column("logical_period", sa.Date, nullable=False),
+        sa.Column("check_name", sa.Text, nullable=False),
+        sa.Column("passed", sa.Boolean, nullable=False),
+        sa.Column("severity", sa.Text, nullable=False),
+        sa.Column("accepted", sa.Boolean, nullable=False),
+        sa.Column("measured", sa.Double),
+        sa.Column("lower_limit", sa.Double),
+        sa.Column("upper_limit", sa.Double),
+        sa.Column("feed", sa.Text, nullable=False),
+        sa.Column("message", sa.Text, nullable=False),
+        sa.Column("next_step", sa.Text, nullable=False),
+        sa.Column("evaluated_at", sa.DateTime, nullable=False),
+        sa.Index("checks_by_day", "logical_period", "task"),
+    )
+    op.create_table(
+        "expected_runs",
+        sa.Column("task", sa.Text, primary_key=True),
+        sa.Column("logical_period", sa.Date, primary_key=True),
+        sa.Column("due_at", sa.DateTime, nullable=False),
+    )
+    op.create_table(
+        "versions",
+        sa.Column("version", sa.Text, primary_key=True),
+        sa.Column("attempt_id", sa.Integer, nullable=False),
+        sa.Column("run_id", sa.Text, nullable=False),
+        sa.Column("task", sa.Text, nullable=False),
+        sa.Column("logical_period", sa.Date, nullable=False),
+        sa.Column("is_current", sa.Boolean, nullable=False),
+        sa.Column("published_at", sa.DateTime),
+        sa.Column("content_hash", sa.Text, nullable=False),
+        sa.Column("row_count", sa.BigInteger, nullable=False),
+        sa.Column("byte_count", sa.BigInteger, nullable=False),
+        sa.Column("delivery", sa.Text),
+        sa.Column("opening", sa.Date),
+        sa.Column("notice", sa.Text),
+        sa.Column("skipped_portfolios", sa.JSON, nullable=False),
+        sa.Column("restarts", sa.JSON, nullable=False),
+        sa.Column("measures", sa.JSON, nullable=False),
+        sa.Index("current_versions", "is_current", "task", "logical_period", "content_hash"),
+    )
+    op.create_table(
+        "version_inputs",
+        sa.Column("task", sa.Text, primary_key=True),
+        sa.Column("logical_period", sa.Date, primary_key=True),
+        sa.Column("input_task", sa.Text, primary_key=True),
+        sa.Column("input_period", sa.Date, primary_key=True),
+        sa.Column("input_hash", sa.Text, nullable=False),
+        sa.Column("has_changed", sa.Boolean, nullable=False),
+        sa.Index("inputs_by_change", "has_changed"),
+        sa.Index("inputs_by_source", "input_task", "input_period"),
+    )
+    op.create_table(
+        "decisions",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("logical_period", sa.Date, nullable=False),
+        sa.Column("portfolio_id", sa.Text),
+        sa.Column("check_name", sa.Text),
+        sa.Column("origins", sa.JSON, nullable=False),
+        sa.Column("reason", sa.Text, nullable=False),
+        sa.Column("decided_by", sa.Text, nullable=False),
+        sa.Column("decided_at", sa.DateTime, nullable=False),
+    )
+    op.create_table(
+        "incidents",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("key", sa.Text, nullable=False),
+        sa.Column("title", sa.Text, nullable=False),
+        sa.Column("body", sa.Text, nullable=False),
+        sa.Column("audience", sa.Text, nullable=False),
+        sa.Column("level", sa.Text, nullable=False),
+        sa.Column("opened_at", sa.DateTime, nullable=False),
+        sa.Column("told", sa.JSON, nullable=False),
+        sa.Column("told_at", sa.DateTime),
+        sa.Column("cleared_at", sa.DateTime),
+        sa.Index("incidents_by_clearing", "cleared_at"),
+        sa.Index("incidents_by_key", "key"),
+    )
+    op.create_table(
+        "alerts",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("route", sa.Text, nullable=False),
+        sa.Column("title", sa.Text, nullable=False),
+        sa.Column("body", sa.Text, nullable=False),
+        sa.Column("is_all_clear", sa.Boolean, nullable=False),
+        sa.Column("created_at", sa.DateTime, nullable=False),
+        sa.Column("tries", sa.Integer, nullable=False),
+        sa.Column("reached", sa.JSON, nullable=False),
+        sa.Column("sent_at", sa.DateTime),
+        sa.Index("alerts_by_sending", "sent_at"),
+    )
+    op.create_table(
+        "suppressions",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("key", sa.Text, nullable=False),
+        sa.Column("until", sa.Date, nullable=False),
+        sa.Column("reason", sa.Text, nullable=False),
+        sa.Column("decided_by", sa.Text, nullable=False),
+        sa.Column("decided_at", sa.DateTime, nullable=False),
+    )
+    op.create_table(
+        "marks",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("value", sa.JSON, nullable=False),
+        sa.Column("marked_at", sa.DateTime, nullable=False),
+    )
