@@ -1,4 +1,4 @@
-"""A check's result in Dagster's terms."""
+"""Check results and failures, in Dagster's terms."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import dagster as dg
 
 from positions_pipeline.core.datasets import Stage, feeds_of
 from positions_pipeline.core.results import ARRIVED, CheckResult, Severity
+from positions_pipeline.runner.building import Stopped
 
 _SEVERITIES = {
     Severity.BLOCK: dg.AssetCheckSeverity.ERROR,
@@ -32,3 +33,10 @@ def fields_of(result: CheckResult) -> dict[str, Any]:
             name: value for name in shown if (value := getattr(result, name)) not in (None, "")
         },
     }
+
+
+def failure(stopped: Stopped) -> dg.Failure:
+    metadata: dict[str, Any] = {"outcome": stopped.outcome.value}
+    if stopped.traceback:
+        metadata["traceback"] = dg.MetadataValue.text(stopped.traceback)
+    return dg.Failure(stopped.message, metadata, allow_retries=False)

@@ -1,6 +1,7 @@
 """The Dagster instance as the `positions` command uses it: to run days, and to prune old runs."""
 
 import datetime as dt
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ import dagster as dg
 from positions_pipeline.config import load_settings
 from positions_pipeline.core.datasets import Stage
 from positions_pipeline.defs import runs
+from positions_pipeline.defs.event_log import OpenEventLog
 from positions_pipeline.defs.flags import flag_overdue
 from positions_pipeline.defs.project import build_definitions
 from positions_pipeline.pipeline import Pipeline
@@ -18,9 +20,18 @@ from positions_pipeline.store.database import utc_now
 
 @contextmanager
 def open_instance(pipeline: Pipeline) -> Iterator[dg.DagsterInstance]:
-    # Dagster creates its SQLite files on first use, and is not safe against a twin doing the same.
+    home = dagster_home(pipeline.settings)
+    file, overrides = home / "dagster.yaml", {}
+    if not (file.exists() and re.search(r"^(event_log_)?storage:", file.read_text(), re.M)):
+        config = {"base_dir": str(home / "history" / "runs")}
+        overrides["event_log_storage"] = {
+            "module": OpenEventLog.__module__,
+            "class": OpenEventLog.__name__,
+            "config": config,
+        }
+    # Dagster creates its tables on first use, and is not safe against a twin doing the same.
     with pipeline.database.locks.hold("instance"):
-        instance = dg.DagsterInstance.from_config(str(dagster_home(pipeline.settings)))
+        instance = dg.DagsterInstance.local_temp(str(home), overrides)
     with instance:
         yield instance
 
@@ -76,15 +87,13 @@ def prune_runs(
 
 
 def _faults(events: Sequence[dg.DagsterEvent]) -> list[str]:
+    """The wrapper's own failures are in the history. These are the ones that happened around it."""
+    failures = [e for e in events if e.is_step_failure or e.is_resource_init_failure]
     faults = []
-    for event in events:
-        data = event.event_specific_data
-        error = getattr(data, "error", None)
-        if (
-            error
-            and (event.is_failure or event.is_resource_init_failure)
-            and not getattr(data, "user_failure_data", None)
-        ):
-            cause = error.cause or error
-            faults.append(cause.message.strip().splitlines()[0])
+    for event in failures or [event for event in events if event.is_job_failure]:
+        if getattr(event.event_specific_data, "user_failure_data", None):
+            continue
+        error = getattr(event.event_specific_data, "error", None)
+        said = (error.cause or error).message if error else event.message
+        faults.append(str(said).strip().splitlines()[0])
     return list(dict.fromkeys(faults))

@@ -12,9 +12,10 @@ import pyarrow as pa
 from positions_pipeline.core.contracts import SCHEMAS
 from positions_pipeline.core.datasets import Stage
 from positions_pipeline.core.tables import Tables
+from positions_pipeline.defs.evaluations import failure
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.runner.building import Audited
-from positions_pipeline.runner.publishing import publish
+from positions_pipeline.runner.publishing import PublishingError, publish
 from positions_pipeline.store.parquet import Stored
 
 _PREVIEW_ROWS = 5
@@ -40,7 +41,10 @@ class ParquetIOManager(dg.IOManager):
         self._handed_on: dict[tuple[Stage, dt.date], Stored] = {}
 
     def handle_output(self, context: dg.OutputContext, obj: Audited) -> None:
-        context.add_output_metadata(self.publish(obj, context.log))
+        try:
+            context.add_output_metadata(self.publish(obj, context.log))
+        except PublishingError as error:
+            raise failure(error.stopped) from None
 
     def load_input(self, context: dg.InputContext) -> StoredDays | pd.DataFrame:
         """Our own assets ask for `StoredDays`. Any other gets its partitions as one DataFrame."""

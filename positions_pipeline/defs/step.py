@@ -9,7 +9,7 @@ import dagster as dg
 from positions_pipeline.core.datasets import DATASETS, FETCHES, Stage, with_downstream
 from positions_pipeline.core.results import CheckResult
 from positions_pipeline.defs import ranges
-from positions_pipeline.defs.evaluations import arrival, as_check_result
+from positions_pipeline.defs.evaluations import arrival, as_check_result, failure
 from positions_pipeline.defs.io_manager import ParquetIOManager, StoredDays
 from positions_pipeline.defs.runs import describe_run
 from positions_pipeline.errors import Exit, Outcome
@@ -64,7 +64,7 @@ class Step:
             )
         elif built.outcome.exit != Exit.OK:
             yield from results
-            raise _failure(built)
+            raise failure(built)
         else:
             yield from self._without_results()
 
@@ -134,10 +134,3 @@ class Step:
         if isinstance(built, Stopped) and built.outcome.exit == Exit.OK:
             self._context.log.info(built.message)
         return built
-
-
-def _failure(stopped: Stopped) -> dg.Failure:
-    metadata: dict[str, Any] = {"outcome": stopped.outcome.value}
-    if stopped.traceback:
-        metadata["traceback"] = dg.MetadataValue.text(stopped.traceback)
-    return dg.Failure(stopped.message, metadata, allow_retries=False)
