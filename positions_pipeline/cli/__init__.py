@@ -1,5 +1,6 @@
 """The `positions` command. Each command imports what is heavy only when it runs."""
 
+import gc
 import traceback
 from typing import Any
 
@@ -65,3 +66,16 @@ for _command in (
     demo.demo,
 ):
     main.add_command(_command)
+
+
+def console() -> None:
+    """The installed command.
+
+    Importing Dagster makes a million objects that live to the end. Searching them for garbage,
+    on the way and again at exit, would take a fifth of an ordinary day's time.
+    """
+    gc.set_threshold(500_000, 50, 100)
+    try:
+        main()
+    finally:
+        gc.freeze()

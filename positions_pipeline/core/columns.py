@@ -22,15 +22,15 @@ def text(values: Sequence[str | None], codes: Codes | None = None) -> pd.Categor
     code_of = {name: code for code, name in enumerate(names)}
     width = np.min_scalar_type(-len(names) - 2)
     recoded = np.array([*(ABSENT if v is None else code_of[v] for v in values), ABSENT], width)
-    return pd.Categorical.from_codes(
-        recoded[:-1] if codes is None else recoded[codes],
-        categories=pd.Index(names, dtype=object),
-        validate=False,
-    )
+    if codes is None:
+        codes = recoded[:-1]
+    else:
+        codes = recoded[codes] if names else np.broadcast_to(recoded[-1], len(codes))
+    return pd.Categorical.from_codes(codes, pd.Index(names, dtype=object), validate=False)
 
 
 def same_text(value: str | None, rows: int) -> pd.Categorical:
-    return text([value], np.zeros(rows, np.int8))
+    return _take(text([value]), np.broadcast_to(0, rows))
 
 
 def same_date(day: dt.date | None, rows: int) -> NDArray[np.datetime64]:
@@ -57,7 +57,10 @@ def map_text(column: Any, change: Callable[[str], str | None]) -> pd.Categorical
 
 def where_text(column: Any, holds: Callable[[str], bool]) -> Mask:
     """The rows whose text `holds`. Absent text never does."""
-    return np.array([*map(holds, names_of(column)), False], bool)[codes_of(column)]
+    answers, codes = np.array([*map(holds, names_of(column)), False], bool), codes_of(column)
+    if not answers.any():
+        return np.zeros(len(codes), bool)
+    return codes >= 0 if answers[:-1].all() else answers[codes]
 
 
 def distinct(column: pa.ChunkedArray) -> tuple[list[Any], Codes]:
@@ -69,6 +72,8 @@ def distinct(column: pa.ChunkedArray) -> tuple[list[Any], Codes]:
 def pick(values: Any, rows: Codes, absent: Any = np.nan) -> NDArray[Any]:
     """`values[rows]`, with `absent` where the row is ABSENT."""
     values = np.asarray(values)
+    if values.dtype == float and is_constant(values) and np.isnan([values[0], absent]).all():
+        return np.broadcast_to(np.nan, len(rows))
     return np.append(values, np.array([absent], values.dtype))[rows]
 
 
@@ -80,14 +85,20 @@ def rows_of(table: pd.DataFrame, rows: Mask | Codes) -> pd.DataFrame:
     if rows.dtype == bool and rows.all():
         return table
     index = np.flatnonzero(rows) if rows.dtype == bool else rows
-    return frame({name: _take(column, index) for name, column in table.items()})
+    return frame({name: _take(column.values, index) for name, column in table.items()})
 
 
-def _take(column: pd.Series, index: Codes) -> Any:
-    values = column.values
-    if isinstance(values, np.ndarray) and values.strides == (0,):
-        return np.broadcast_to(values[:1], len(index)) if len(values) else values
-    return values[index]
+def is_constant(values: NDArray[Any]) -> bool:
+    """A column that a feed lacks, or a day's date, is one value that takes no room per row."""
+    return len(values) == 1 or (len(values) > 1 and values.strides == (0,))
+
+
+def _take(values: Any, index: Codes) -> Any:
+    if isinstance(values, pd.Categorical):
+        return pd.Categorical.from_codes(
+            _take(values.codes, index), dtype=values.dtype, validate=False
+        )
+    return np.broadcast_to(values[:1], len(index)) if is_constant(values) else values.take(index)
 
 
 def stack(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -114,9 +125,9 @@ class Groups:
     def by(cls, *keys: Codes) -> "Groups":
         combined, size = np.zeros(len(keys[0]), np.int64), 1
         for key in keys:
-            low, high = (int(key.min()), int(key.max())) if len(key) else (0, 0)
-            if low == high:
+            if not len(key) or is_constant(key):
                 continue
+            low, high = int(key.min()), int(key.max())
             if size * (high - low + 1) >= 2**62:
                 groups = cls._number(combined, size)
                 combined, size = groups.of_row, groups.count
@@ -134,9 +145,12 @@ class Groups:
         # Dense keys are ranked by counting, several times faster than by hashing.
         present = np.zeros(size, bool)
         present[keys] = True
-        rank = np.cumsum(present)
-        rank -= 1
-        return cls(rank[keys], int(rank[-1]) + 1)
+        seen = np.flatnonzero(present)
+        if len(seen) == size:
+            return cls(keys, size)
+        rank = np.empty(size, np.int64)
+        rank[seen] = np.arange(len(seen))
+        return cls(rank.take(keys, out=keys, mode="clip"), len(seen))
 
     def sample(self) -> Codes:
         """One row of each group."""
@@ -148,6 +162,8 @@ class Groups:
         return np.bincount(self.of_row, values, self.count).astype(np.float64, copy=False)
 
     def max(self, values: NDArray[Any], absent: Any = np.nan) -> NDArray[Any]:
+        if is_constant(values):
+            return np.full(self.count, values[0])
         highest = np.full(self.count, absent, values.dtype)
         np.fmax.at(highest, self.of_row, values)
         return highest
@@ -155,7 +171,17 @@ class Groups:
 
 def totals(books: Any, values: Any = None) -> pd.Series:
     """The sum of `values`, or the row count, for each book that has rows."""
-    codes, names = codes_of(books).astype(np.intp) + 1, books.dtype.categories
-    counts = np.bincount(codes, minlength=len(names) + 1)[1:]
-    sums = counts if values is None else np.bincount(codes, values, len(names) + 1)[1:]
-    return pd.Series(sums[counts > 0], names[counts > 0], dtype=np.float64)
+    codes, names = codes_of(books), books.dtype.categories
+    if not len(codes):
+        return pd.Series([], names[:0], dtype=np.float64)
+    # A book's rows mostly lie together, so they are first summed a stretch at a time.
+    starts = np.append(0, np.flatnonzero(codes[1:] != codes[:-1]) + 1)
+    stretches = (
+        np.diff(starts, append=len(codes))
+        if values is None
+        else np.add.reduceat(values, starts, dtype=float)
+    )
+    owners = codes[starts].astype(np.intp) + 1
+    present = np.bincount(owners, minlength=len(names) + 1)[1:] > 0
+    sums = np.bincount(owners, stretches, len(names) + 1)[1:]
+    return pd.Series(sums[present], names[present], dtype=np.float64)

@@ -1,14 +1,15 @@
 """Hashes of what a table holds, whatever the order of its rows or the library that wrote it."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from positions_pipeline.core.columns import codes_of, names_of
+from positions_pipeline.core.columns import codes_of, is_constant, names_of
 
 Hashes = NDArray[np.uint64]
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -17,20 +18,21 @@ _CHUNK = 1 << 15
 
 
 def row_hashes(table: pd.DataFrame, columns: Iterable[str]) -> Hashes:
-    """One number per row. A column that is wholly absent changes nothing."""
-    encoded = [(_of_text(name), *_encode(table[name])) for name in columns]
     hashes = np.zeros(len(table), np.uint64)
+    varying = []
+    shared = np.zeros(1, np.uint64)
+    for name in columns:
+        values, mix = _mixer(name, table[name])
+        if is_constant(values):
+            shared += mix(values[:1])
+        else:
+            varying.append((values, mix))
     for start in range(0, len(table), _CHUNK):
         chunk = hashes[start : start + _CHUNK]
-        for salt, values, lookup in encoded:
-            if values is None:
-                continue
-            part = values[start : start + _CHUNK]
-            chunk += salt
-            chunk ^= _bits(part) if lookup is None else lookup[part]
-            for _ in range(2):
-                chunk ^= chunk >> np.uint64(32)
-                chunk *= _ODD
+        chunk += shared
+        for values, mix in varying:
+            chunk += mix(values[start : start + _CHUNK])
+        _scramble(chunk)
     return hashes
 
 
@@ -42,21 +44,31 @@ def content_hash(tables: Iterable[pd.DataFrame], ignoring: Iterable[str] = ()) -
     return digest.hexdigest()
 
 
-def _of_text(value: str) -> np.uint64:
-    return np.uint64(int.from_bytes(hashlib.blake2b(value.encode(), digest_size=8).digest()))
+@lru_cache(maxsize=1 << 17)
+def _of_text(value: str) -> int:
+    return int.from_bytes(hashlib.blake2b(value.encode(), digest_size=8).digest())
 
 
-def _encode(column: pd.Series) -> tuple[NDArray[Any] | None, Hashes | None]:
+def _mixer(name: str, column: pd.Series) -> tuple[NDArray[Any], Callable[[Any], Hashes]]:
+    """A column's values, and what turns some of them into their share of the row's hash."""
+    salt = np.uint64(_of_text(name))
     if isinstance(column.dtype, pd.CategoricalDtype):
-        codes = codes_of(column)
-        lookup = np.array([*map(_of_text, names_of(column)), 0], np.uint64)
-        return (codes if codes.max(initial=-1) >= 0 else None), lookup
-    values = column.to_numpy()
-    return (None if pd.isna(values[:1]).all() and pd.isna(values).all() else values), None
+        known = np.array([*map(_of_text, names_of(column)), 0], np.uint64)
+        return codes_of(column), _scramble(known ^ salt).take
+    return column.to_numpy(), lambda values: _scramble(_bits(values) ^ salt)
 
 
 def _bits(values: NDArray[Any]) -> Hashes:
-    if values.dtype.kind == "f":
-        # One bit pattern for every NaN, and one for both zeros.
-        return np.where(np.isnan(values), np.nan, values + 0.0).view(np.uint64)
-    return values.astype(np.int64).view(np.uint64)
+    if values.dtype.kind != "f":
+        return values.astype(np.int64).view(np.uint64)
+    # One bit pattern for every NaN, and one for both zeros.
+    values = values + 0.0
+    values[np.isnan(values)] = np.nan
+    return values.view(np.uint64)
+
+
+def _scramble(bits: Hashes) -> Hashes:
+    for _ in range(2):
+        bits ^= bits >> np.uint64(32)
+        bits *= _ODD
+    return bits

@@ -16,7 +16,7 @@ from positions_pipeline.sources.request import refusal
 
 _SEPARATORS = ",;\t|"
 _HEAD_BYTES = 1 << 17
-_BLOCK_BYTES = 1 << 23
+_BLOCK_BYTES = 1 << 21
 
 
 def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
@@ -35,9 +35,11 @@ def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
         if not score:
             return Grid(header, [], np.arange(0))
         start = sum(len(line.encode()) for line in lines[: top[index][1]])
-        _require_closed_quotes(part, feed, separator)
+        has_quotes = content.find(b'"', start) >= 0
+        if has_quotes:
+            _require_closed_quotes(part, feed, separator)
         body = pa.py_buffer(content)[start:]
-        table, ragged = _read_body(body, separator, len(header), finder.repeats(header))
+        table, ragged = _read_body(body, separator, len(header), finder.repeats(header), has_quotes)
     except (csv.Error, pa.ArrowInvalid) as error:
         raise refusal(
             feed, part.name, f"it is not readable as CSV ({error}). Ask for it again."
@@ -75,7 +77,7 @@ def _require_closed_quotes(part: Part, feed: Feed, separator: str) -> None:
 
 
 def _read_body(
-    body: pa.Buffer, separator: str, width: int, repeating: set[int]
+    body: pa.Buffer, separator: str, width: int, repeating: set[int], has_quotes: bool
 ) -> tuple[pa.Table, dict[int, list[str]]]:
     kinds = [
         pa.dictionary(pa.int32(), pa.string()) if n in repeating else pa.string()
@@ -95,7 +97,7 @@ def _read_body(
             ),
             arrow_csv.ParseOptions(
                 delimiter=separator,
-                newlines_in_values=True,
+                newlines_in_values=has_quotes,  # allowing for them halves the speed
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),

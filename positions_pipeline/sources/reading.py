@@ -183,6 +183,9 @@ class _Reader:
         for name in texts.keys() & set(_DATES):
             codes = codes_of(texts[name])
             parsed = self._parse_dates(names_of(texts[name]), f"column {name}")
+            if len(parsed) == 1 and parsed[0] and name == "as_of":
+                found[name] = same_date(parsed[0], len(codes))
+                continue
             found[name] = pick(np.array(parsed, "datetime64[s]"), codes, None)
             absent = np.isnat(found[name])
             # One undated row, often cash, belongs to a file of one day; among several it is lost.

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from positions_pipeline.core.columns import Groups, codes_of, frame, rows_of
+from positions_pipeline.core.columns import Groups, codes_of, frame, names_of, rows_of
 from positions_pipeline.core.hashing import row_hashes
 from positions_pipeline.core.securities import prices
 from positions_pipeline.core.tables import Tables
@@ -26,7 +26,7 @@ def _sample_prices(rows: pd.DataFrame, feed: Feed) -> pd.DataFrame:
     A large book is sampled by the hash of its identifiers, so both days choose the same ones.
     """
     books = codes_of(rows[feed.book_column]).astype(np.intp) + 1
-    named = [name for name in IDENTIFIERS if codes_of(rows[name]).max(initial=-1) >= 0]
+    named = [name for name in IDENTIFIERS if names_of(rows[name])]
     key = (row_hashes(rows, named or ["name"]) >> np.uint64(11)).view(np.int64)
     counts = np.bincount(books, minlength=1)
     share = max(_FEWEST_PER_BOOK, _SAMPLED_ROWS / len(counts)) / np.maximum(counts, 1)
