@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from positions_pipeline.pipeline import Pipeline
 
 
-class _Date(click.ParamType):
+class _Date(click.ParamType[dt.date]):
     name = "date"
 
     def convert(

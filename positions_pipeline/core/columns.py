@@ -84,7 +84,7 @@ def frame(columns: dict[str, Any]) -> pd.DataFrame:
 def rows_of(table: pd.DataFrame, rows: Mask | Codes) -> pd.DataFrame:
     if rows.dtype == bool and rows.all():
         return table
-    index = np.flatnonzero(rows) if rows.dtype == bool else rows
+    index: Any = np.flatnonzero(rows) if rows.dtype == bool else rows
     return frame({name: _take(column.values, index) for name, column in table.items()})
 
 
@@ -123,7 +123,8 @@ class Groups:
 
     @classmethod
     def by(cls, *keys: Codes) -> "Groups":
-        combined, size = np.zeros(len(keys[0]), np.int64), 1
+        combined: Codes = np.zeros(len(keys[0]), np.int64)
+        size = 1
         for key in keys:
             if not len(key) or is_constant(key):
                 continue

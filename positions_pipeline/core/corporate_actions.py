@@ -34,7 +34,8 @@ class Actions:
     def total_return(self, security: Codes, opening: Numbers, closing: Numbers) -> Numbers:
         priced = (opening > 0) & (closing >= 0)
         value = closing * self.split[security] + self.dividend[security]
-        return np.divide(value, opening, np.full(len(value), np.nan), where=priced) - 1
+        growth: Numbers = np.divide(value, opening, np.full(len(value), np.nan), where=priced)
+        return growth - 1
 
 
 def infer_splits(benchmark: Codes, quantity_ratio: Numbers, price_ratio: Numbers) -> Numbers:

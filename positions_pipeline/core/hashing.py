@@ -62,9 +62,9 @@ def _bits(values: NDArray[Any]) -> Hashes:
     if values.dtype.kind != "f":
         return values.astype(np.int64).view(np.uint64)
     # One bit pattern for every NaN, and one for both zeros.
-    values = values + 0.0
-    values[np.isnan(values)] = np.nan
-    return values.view(np.uint64)
+    plain: NDArray[Any] = values + 0.0
+    plain[np.isnan(plain)] = np.nan
+    return plain.view(np.uint64)
 
 
 def _scramble(bits: Hashes) -> Hashes:

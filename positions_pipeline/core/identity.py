@@ -125,7 +125,7 @@ class _Resolver:
                 self._certain_cusips.add(readings[0])
         self._keys = [self._keys_of(listing) for listing in listings]
         self._owner = [self._alone(index, listing) for index, listing in enumerate(listings)]
-        self._exchange_users = defaultdict(set)
+        self._exchange_users: dict[str | None, set[str]] = defaultdict(set)
         for security in self._owner:
             self._exchange_users[security.exchange] |= security.sources
 
@@ -212,8 +212,8 @@ class _Resolver:
         same_source = not one.sources.isdisjoint(other.sources)
         if same_source and self._one_per_source:
             return False
-        for a, b in zip(one.keys[:level], other.keys[:level], strict=True):
-            if a and b and a.isdisjoint(b):
+        for ours, theirs in zip(one.keys[:level], other.keys[:level], strict=True):
+            if ours and theirs and ours.isdisjoint(theirs):
                 return False
         if level != _TICKER:
             return True

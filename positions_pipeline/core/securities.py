@@ -26,7 +26,8 @@ _SMALLEST_PRICED_VALUE = 1.0
 def unit_values(rows: pd.DataFrame) -> Numbers:
     quantity = rows["quantity"].to_numpy()
     values = np.full(len(rows), np.nan)
-    return np.divide(rows["market_value"].to_numpy(), quantity, values, where=quantity != 0)
+    np.divide(rows["market_value"].to_numpy(), quantity, values, where=quantity != 0)
+    return values
 
 
 def prices(rows: pd.DataFrame) -> Numbers:

@@ -104,7 +104,7 @@ def require_values(rows: pd.DataFrame, kept: Mask, feed: Feed) -> None:
 def dropped_weight(held: pd.DataFrame, rejected: pd.DataFrame) -> dict[str, float]:
     """What `keep` and `drop` took out, in the delivery's own amounts."""
     dropped = rows_of(rejected, where_text(rejected["reason"], lambda why: "keep" in why))
-    notes = {}
+    notes: dict[str, float] = {}
     for name in ("weight", "market_value"):
         if len(dropped) and held[name].notna().any():
             after, lost = float(held[name].sum()), float(dropped[name].sum())

@@ -30,7 +30,8 @@ def flags_to_raise(
 
     A run resets its checks in the UI, so a day is flagged again after each run that leaves it short.
     """
-    changes, standing = [], {}
+    changes: list[str] = []
+    standing = {}
     for status in reversed(days):
         key, observed = str(status.date), status.observed
         is_late = observed.unbuilt and observed.day.calendar.is_due(status.date, now)
@@ -65,7 +66,7 @@ def flag_days(context: dg.OpExecutionContext, config: FlagConfig) -> None:
             with pipeline.database.engine.begin() as connection:
                 record_results(connection, [result], context.run.run_id, stage, status.date)
             for evaluation in ranges.evaluations(context.instance, stage, status.date, [result]):
-                context.log_event(evaluation)
+                context.log_event(evaluation)  # type: ignore[arg-type]  # accepted, though not listed
 
 
 @dg.job(

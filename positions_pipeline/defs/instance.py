@@ -2,7 +2,10 @@
 
 import datetime as dt
 import re
-from collections.abc import Collection, Iterator, Sequence
+import threading
+import uuid
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 
 import dagster as dg
@@ -16,6 +19,10 @@ from positions_pipeline.defs.project import build_definitions
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store.dagster_home import dagster_home
 from positions_pipeline.store.database import utc_now
+
+Result = tuple[str, list[str]]
+"""A run's id, and any failure in it that is not a day's own."""
+_COMMAND_TAG, _POLL_SECONDS = "positions/command", 3
 
 
 @contextmanager
@@ -38,8 +45,8 @@ def open_instance(pipeline: Pipeline) -> Iterator[dg.DagsterInstance]:
 
 def materialize(
     pipeline: Pipeline, days: Sequence[dt.date], stages: Sequence[Stage], *, stored: bool
-) -> tuple[str, list[str]]:
-    """Run the days as one Dagster run. Returns its id, and any failure that is not a day's own."""
+) -> Result:
+    """Run the days as one Dagster run."""
     settings = pipeline.settings
     selection = [dg.AssetKey(stage.value) for stage in stages]
     span = dict(zip(runs.RANGE_TAGS, (str(days[0]), str(days[-1])), strict=True))
@@ -59,8 +66,42 @@ def materialize(
         portable = dg.build_reconstructable_job(
             __name__, job_from.__name__, (settings.file and str(settings.file),)
         )
-        with dg.execute_job(portable, instance, config, tags, asset_selection=selection) as remote:
-            return remote.run_id, _faults(remote.all_events)
+
+        def execute() -> Result:
+            with dg.execute_job(
+                portable, instance, config, tags, asset_selection=selection
+            ) as remote:
+                return remote.run_id, _faults(remote.all_events)
+
+        if settings.executor == "multiprocess":
+            return execute()
+        tags[_COMMAND_TAG] = uuid.uuid4().hex
+        return _outliving_workers(execute, instance, pipeline, tags)
+
+
+def _outliving_workers(
+    execute: Callable[[], Result],
+    instance: dg.DagsterInstance,
+    pipeline: Pipeline,
+    tags: dict[str, str],
+) -> Result:
+    """Celery waits for ever on a worker that was killed. The history knows, so it is asked."""
+    future: Future[Result] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(execute())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    ours = dg.RunsFilter(tags=tags, statuses=[dg.DagsterRunStatus.FAILURE])
+    while not wait([future], _POLL_SECONDS).done:
+        failed = instance.get_runs(ours)
+        if failed and not wait([future], _POLL_SECONDS).done:
+            return failed[0].run_id, ["A worker has gone."]
+        runs.live_runs(instance, pipeline, utc_now())
+    return future.result()
 
 
 def job_from(file: str | None) -> dg.JobDefinition:

@@ -12,7 +12,7 @@ from positions_pipeline.settings import Settings
 
 class Options(dg.ConfigurableResource):  # type: ignore[type-arg]
     stored: bool = Field(
-        False, description="Read the stored deliveries, and leave the vendors alone."
+        default=False, description="Read the stored deliveries, and leave the vendors alone."
     )
 
 

@@ -16,8 +16,8 @@ class _Months(parser.parserinfo):
     """English, German, French, Spanish, Italian and Dutch month names."""
 
     JUMP = [*parser.parserinfo.JUMP, "de"]  # noqa: RUF012
-    MONTHS = [  # type: ignore[assignment]  # noqa: RUF012
-        tuple(names.split())
+    MONTHS = [  # noqa: RUF012
+        tuple(names.split())  # type: ignore[misc]
         for names in (
             "jan january januar jän janv janvier ene enero gen gennaio januari",
             "feb february februar févr février febrero febbraio februari",

@@ -142,7 +142,7 @@ def _origin(url: str) -> tuple[str, str]:
 def _with_page(url: str, feed: Feed, page: str) -> str:
     address = urlsplit(url)
     query = [pair for pair in parse_qsl(address.query, True) if pair[0] != feed.page_parameter]
-    return address._replace(query=urlencode([*query, (feed.page_parameter, page)])).geturl()
+    return address._replace(query=urlencode([*query, (str(feed.page_parameter), page)])).geturl()
 
 
 def _is_empty(part: Part, feed: Feed) -> bool:

@@ -6,6 +6,7 @@ Anything else that is not a whole row is an error. Only the few doubtful rows ar
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -72,7 +73,9 @@ class Layout:
         header = [fold(cell) for cell in self.grid.header]
         for name, column in texts.items():
             heading = header[self.columns[name]]
-            for index in np.flatnonzero(body & where_text(column, lambda v: fold(v) == heading)):  # noqa: B023
+            for index in np.flatnonzero(
+                body & where_text(column, partial(_is_headed, heading))
+            ).tolist():
                 if [fold(cell) for cell in self.grid.row(index)] == header:
                     error = self.refuse(
                         index,
@@ -102,7 +105,7 @@ class Layout:
         found = np.zeros(len(body), bool)
         if not nameless.any():
             return found
-        rows = {int(index): self.grid.row(index) for index in np.flatnonzero(nameless)}
+        rows = {index: self.grid.row(index) for index in np.flatnonzero(nameless).tolist()}
         labelled = {n for n, cells in rows.items() if any(map(_MENTIONS_TOTAL.fullmatch, cells))}
         last = int(np.flatnonzero(body)[-1])
         doubtful = sorted(labelled | ({last} & rows.keys()))
@@ -154,6 +157,10 @@ class Layout:
         )
         names_security = any(" " not in held.get(name, " ") for name in IDENTIFIERS)
         return is_sentence and (stands_in_code or (is_ragged and not names_security))
+
+
+def _is_headed(heading: str, cell: str) -> bool:
+    return fold(cell) == heading
 
 
 def _is_blank(cells: pa.ChunkedArray) -> Mask:

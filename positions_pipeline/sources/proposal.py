@@ -20,6 +20,7 @@ from positions_pipeline.sources import dates, numbers
 from positions_pipeline.sources.formats import read_grid
 from positions_pipeline.sources.grid import Grid, cell_text
 from positions_pipeline.sources.reading import Reading, read_part
+from positions_pipeline.sources.request import refusal
 
 _HEADINGS: dict[str, list[str]] = tomllib.loads(
     files(__package__).joinpath("headings.toml").read_text(encoding="utf-8")
@@ -74,9 +75,9 @@ def propose(part: Part, feed: Feed) -> Proposal:
         found.setdefault(_kind_of_identifier(_values(grid, position)), position)
     if (position := found.pop("book", None)) is not None:
         books = [book for book in _values(grid, position) if len(book) < 40]
-        if len(books) > 1:
+        if 1 < len(books) <= len(grid) / 2:
             found[feed.book_column] = position
-        elif books:
+        elif len(books) == 1:
             doubts.append(
                 f"The file calls its {feed.book} {books[0]!r}. If you do too, add "
                 f'{feed.book_column} = "{grid.header[position].strip()}": a wrong file is then refused.'
@@ -96,15 +97,13 @@ def propose(part: Part, feed: Feed) -> Proposal:
     elif label := _date_label(grid.titles):
         keys["as_of_label"] = label
         written = [dates.after_label(grid.titles, [label])]
-    try:
-        either = dates.parse_all(written, None)
-        # Said now, since the same vendor's 03/04 would be refused.
-        for day_first in (True, False):
-            if dates.parse_all(written, not day_first) != either:
-                keys["day_first"] = day_first
-    except dates.AmbiguousDateError as error:
-        keys["day_first"] = keys.get("decimal") == "," or "." in str(error)
-        doubts.append(f"{str(error)!r} can be read two ways: check `day_first`.")
+    # Settled now even if this file's date is plain, since the same vendor's 03/04 would not be.
+    if numeric := [cell for cell in written if cell and re.match(r"\d\d?[-/.]\d\d?[-/.]", cell)]:
+        orders = [first for first in (True, False) if all(dates.parse_all(numeric, first))]
+        is_continental = keys.get("decimal") == "," or "." in numeric[0]
+        keys["day_first"] = orders[0] if len(orders) == 1 else is_continental
+        if len(orders) != 1:
+            doubts.append(f"{numeric[0]!r} does not show the order: check `day_first`.")
 
     columns = {ours: " ".join(grid.header[position].split()) for ours, position in found.items()}
 
@@ -118,7 +117,11 @@ def propose(part: Part, feed: Feed) -> Proposal:
             keys["return_unit"] = "percent"
         doubts.append("Check `return_unit`, and `timing` if these are opening weights.")
     rows = read().rows
-    books_and_days = max(len(rows[[feed.book_column, "as_of"]].drop_duplicates()), 1)
+    if rows.empty:
+        raise refusal(
+            feed, part.name, "it has a header and no holdings. Inspect a file that has some."
+        )
+    books_and_days = len(rows[[feed.book_column, "as_of"]].drop_duplicates())
     if rows["weight"].sum() / books_and_days > 10:
         keys["weight_unit"] = "percent"
     return Proposal(keys, columns, doubts, grid, read())
@@ -163,7 +166,7 @@ def as_toml(proposal: Proposal, feed: Feed, keys: dict[str, str]) -> str:
         ),
         *(f"dated {date:%Y-%m-%d}" for date in rows["as_of"].dropna().unique()[:3]),
         "",
-        *shown.to_string(index=False, na_rep="", float_format="{:.12g}".format).splitlines(),
+        *shown.to_string(index=False, na_rep="", float_format="{:.15g}".format).splitlines(),
         "",
         *proposal.doubts,
         "In `source`, write {date:%Y%m%d} or the like where the name holds the date.",

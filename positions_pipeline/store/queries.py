@@ -37,7 +37,7 @@ def run_sql(query: str, store: ParquetStore, database: Database) -> pa.Table:
             connection.register(name, _history(table, database))
     try:
         connection.execute("set TimeZone = 'UTC'; set enable_external_access = false")
-        return pa.table(connection.execute(query).arrow())
+        return pa.table(connection.sql(query))
     except duckdb.Error as error:
         for stage in filter(named.__contains__, Stage):
             _name_damaged_file(stage, store)

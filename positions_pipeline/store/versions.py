@@ -44,8 +44,8 @@ def current_runs(database: Database) -> set[str]:
 def with_changed_inputs(database: Database) -> set[tuple[dt.date, str]]:
     changed = sa.select(version_inputs.c.logical_period, version_inputs.c.task)
     return {
-        (day, task)
-        for day, task in database.rows(changed.where(version_inputs.c.has_changed == sa.true()))
+        (row.logical_period, row.task)
+        for row in database.rows(changed.where(version_inputs.c.has_changed == sa.true()))
     }
 
 

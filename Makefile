@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+EXTRAS ?= test
+BIN := $(abspath $(VENV))/bin
+READY := $(VENV)/.installed-$(EXTRAS)
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test lint bench
+
+demo: $(READY)
+	@echo 'To use the commands that follow: source $(VENV)/bin/activate'
+	$(BIN)/positions demo
+
+# ALL=1 adds the tests that start servers, daemons and a browser.
+test: $(READY)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(if $(ALL),--all)
+
+lint:
+	$(MAKE) --no-print-directory $(VENV)/.installed-dev EXTRAS=dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python benchmarks/run.py
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]'
+	touch $@

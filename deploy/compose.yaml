@@ -1,0 +1,66 @@
+# docs/deployment.md leads through this. Secrets live in .env beside it, which git ignores.
+x-pipeline: &pipeline
+  image: positions-pipeline
+  build:
+    context: ..
+    dockerfile: deploy/Dockerfile
+  restart: unless-stopped
+  init: true
+  env_file: .env
+  environment:
+    DAGSTER_POSTGRES_URL: postgresql+psycopg2://positions:${POSTGRES_PASSWORD:?set it in .env}@postgres/positions
+    POSITIONS_FACTS: postgresql+psycopg2://positions:${POSTGRES_PASSWORD}@postgres/positions
+    POSITIONS_BROKER: redis://redis:6379/0
+    POSITIONS_STORE: ${POSITIONS_STORE:-/data/store}
+    # Inside its container only: the port below is published on loopback.
+    DAGSTER_WEBSERVER_HOST: 0.0.0.0
+  volumes:
+    - ./config:/config:ro
+    - store:/data
+  depends_on:
+    postgres:
+      condition: service_healthy
+    redis:
+      condition: service_started
+
+services:
+  postgres:
+    image: postgres:16
+    user: postgres
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: positions
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD}
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, positions]
+      interval: 5s
+      retries: 12
+
+  redis:
+    image: redis:7
+    user: redis
+    restart: unless-stopped
+
+  webserver:
+    <<: *pipeline
+    command: [dagster-webserver, --workspace, workspace.yaml]
+    ports:
+      - 127.0.0.1:3000:3000
+
+  daemon:
+    <<: *pipeline
+    command: [dagster-daemon, run, --workspace, workspace.yaml]
+
+  worker:
+    <<: *pipeline
+    command: [dagster-celery, worker, start, -A, dagster_celery.app, -y, celery.yaml]
+
+  watchdog:
+    <<: *pipeline
+    command: [sh, -c, "while true; do positions watchdog; sleep 300; done"]
+
+volumes:
+  postgres:
+  store:
