@@ -17,6 +17,8 @@ SAME_FEED_PRICE_RATIO = 1.05
 # Two vendors may differ in currency or by a day, so only a gross difference separates them.
 _OTHER_FEED_PRICE_RATIO = 2.0
 _AGREEING_PRICE_RATIO = 1.01
+# Vendors shorten names in their own ways, and seldom within this many letters.
+_NAME_STEM = 6
 _SECURITY_ID, _ISIN, _CUSIP, _SEDOL, _TICKER, _NAME = range(6)
 
 
@@ -225,8 +227,11 @@ class _Resolver:
             # Two vendors may each have a name of their own for one exchange; the price tells.
             own_names = len(self._exchange_users[a]) == len(self._exchange_users[b]) == 1
             return own_names and not same_source and ratio <= _AGREEING_PRICE_RATIO
-        limit = SAME_FEED_PRICE_RATIO if same_source else _OTHER_FEED_PRICE_RATIO
-        return self._one_per_source or not ratio > limit
+        if same_source:
+            return not ratio > SAME_FEED_PRICE_RATIO
+        # On the day of a split, one vendor may have adjusted the price and the other not yet.
+        named_alike = one.name and other.name and one.name[:_NAME_STEM] == other.name[:_NAME_STEM]
+        return self._one_per_source or bool(named_alike) or not ratio > _OTHER_FEED_PRICE_RATIO
 
     @staticmethod
     def _distance(one: _Security, other: _Security) -> tuple[bool, bool, float]:

@@ -1,7 +1,8 @@
 """Declares a stage to Dagster: its inputs, partitions, columns and checks. `step` runs it."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import dagster as dg
@@ -15,24 +16,25 @@ from positions_pipeline.defs.step import Step
 from positions_pipeline.runner.building import Compute
 from positions_pipeline.settings import Settings
 
-AssetBuilder = Callable[[Settings, dg.PartitionsDefinition[str]], dg.AssetsDefinition]
 
+@dataclass(frozen=True)
+class Boundary:
+    stage: Stage
+    compute: Compute
 
-def boundary(compute: Compute) -> AssetBuilder:
-    """Make an asset of a function that is named after a stage."""
-    stage = Stage(compute.__name__)
-    dataset = DATASETS[stage]
-
-    def build(settings: Settings, days: dg.PartitionsDefinition[str]) -> dg.AssetsDefinition:
-        reads_opening = stage == Stage.ATTRIBUTION_INPUT and settings.needs_opening
-        with_day_before = dg.TimeWindowPartitionMapping(
-            start_offset=-1, allow_nonexistent_upstream_partitions=True
-        )
-        mapping = with_day_before if reads_opening else None
+    def as_asset(
+        self, settings: Settings, days: dg.PartitionsDefinition[str]
+    ) -> dg.AssetsDefinition:
+        stage, dataset = self.stage, DATASETS[self.stage]
+        mapping = None
+        if stage == Stage.ATTRIBUTION_INPUT and settings.needs_opening:
+            mapping = dg.TimeWindowPartitionMapping(
+                start_offset=-1, allow_nonexistent_upstream_partitions=True
+            )
 
         @dg.asset(
             name=stage.value,
-            description=inspect.getdoc(compute),
+            description=inspect.getdoc(self.compute),
             group_name="positions",
             kinds={"parquet"},
             tags={"tier": dataset.tier.name.lower()},
@@ -52,11 +54,14 @@ def boundary(compute: Compute) -> AssetBuilder:
             output_required=False,
         )
         def asset(context: dg.AssetExecutionContext, **upstream: StoredDays) -> Iterator[Any]:
-            yield from Step(context, stage, compute, upstream).events()
+            yield from Step(context, stage, self.compute, upstream).events()
 
         return asset
 
-    return build
+
+def boundary(compute: Compute) -> Boundary:
+    """Marks a function, named after its stage, as one whose output is audited and published."""
+    return Boundary(Stage(compute.__name__), compute)
 
 
 def _check_specs(

@@ -21,7 +21,7 @@ def build_definitions(settings: Settings) -> dg.Definitions:
         warnings.filterwarnings("ignore", category=notice)
     calendar = load_calendar(settings)
     days = trading_day_partitions(calendar)
-    assets = [build(settings, days) for build in BOUNDARIES]
+    assets = [boundary.as_asset(settings, days) for boundary in BOUNDARIES]
     job = dg.define_asset_job(
         JOB_NAME, assets, description="All five stages, for a day or a range."
     )

@@ -2,12 +2,12 @@
 
 import datetime as dt
 import random
-import time
 import traceback
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
+from time import sleep
 
 import pandas as pd
 
@@ -80,7 +80,7 @@ def build(
                 isinstance(error, SourceDownError) and inputs.feed and tries < inputs.feed.retries
             ):
                 return stopped
-            time.sleep(_pause(inputs.feed, tries, error.retry_after))
+            sleep(_pause(inputs.feed, tries, error.retry_after))
     raise AssertionError("unreachable")
 
 

@@ -1,9 +1,9 @@
 """What a stage may read. Everything that it does read ends up in its lineage."""
 
 import datetime as dt
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from time import sleep
 from typing import Any
 
 import pandas as pd
@@ -194,4 +194,4 @@ class Inputs:
             gap = dt.timedelta(minutes=1 / self.feed.requests_per_minute)
             turn = max(utc_now(), last.marked_at + gap) if last else utc_now()
             database.set_mark(name, {}, turn)
-        time.sleep(max((turn - utc_now()).total_seconds(), 0))
+        sleep(max((turn - utc_now()).total_seconds(), 0))

@@ -95,8 +95,8 @@ def attribute(period: Period, actions: Actions, day: Day) -> Tables:
     source = pick(own_source, pairs.holding, _NONE)
     follows_benchmark = (source != _FEED) & ~np.isnan(benchmark_return)
     source[follows_benchmark] = _BENCHMARK
-    np.copyto(returns, benchmark_return, where=follows_benchmark)
-    np.copyto(benchmark_return, returns, where=pairs.member == ABSENT)
+    returns = np.where(follows_benchmark, benchmark_return, returns)
+    benchmark_return = np.where(pairs.member == ABSENT, returns, benchmark_return)
 
     columns = {
         **shared_columns(pairs, holdings, members, period.securities, day),

@@ -1,0 +1,150 @@
+import datetime as dt
+
+import pytest
+
+from positions_pipeline.core.checks import audit
+from positions_pipeline.core.checks.audit import Candidate
+from positions_pipeline.core.datasets import Stage
+from positions_pipeline_tests.support.project import book
+from positions_pipeline_tests.support.stages import a_day, build
+
+
+def audit_days(files, stage=Stage.FETCH_POSITIONS, index=None, **configuration):
+    """The last file's results, after the others were accepted on the trading days before."""
+    dates = a_day().calendar.between(dt.date(2024, 3, 4))
+    past, prices = [], None
+    for number, file in enumerate(files):
+        day = a_day(str(dates[number]), timing="open", **configuration)
+        tables = build(day, file, index or book(30))[stage]
+        results, profile = audit(
+            Candidate(stage, day, tables, {}, past, lambda sample=prices: sample)
+        )
+        past, prices = [profile, *past], tables.sides.get("prices")
+    return {result.check_name: result for result in results}
+
+
+def failing(results):
+    return {name: result.severity for name, result in results.items() if not result.passed}
+
+
+def accounts(names, day=0):
+    rows = [f"P{p},S{n},10,{1000 + n + day}" for p in names for n in range(20)]
+    return " / ".join(["portfolio_id,ticker,quantity,market_value", *rows])
+
+
+def test_with_no_history_the_band_passes_and_says_so():
+    result = audit_days([book()])["volume_band"]
+    assert result.passed
+    assert "No history" in result.message
+
+
+@pytest.mark.parametrize(("usual", "low", "high"), [(10, 7, 13), (40, 32, 48), (400, 380, 420)])
+def test_the_band_is_the_widest_of_its_three_widths(usual, low, high):
+    for rows in (low - 1, low, high, high + 1):
+        result = audit_days([book(usual), book(rows, day=1)])["volume_band"]
+        assert (result.measured, result.lower_limit, result.upper_limit) == (rows, low, high)
+        assert result.passed == (low <= rows <= high)
+
+
+def test_a_weekday_is_held_to_its_own_history_once_it_has_three():
+    weeks = [book(60 if day % 5 == 0 else 20, day) for day in range(15)]
+    assert audit_days([*weeks, book(60, 15)])["volume_band"].passed
+    assert "Mondays have 52 to 68" in audit_days([*weeks, book(20, 15)])["volume_band"].message
+
+
+def test_one_account_may_go_with_a_warning_but_half_of_them_may_not():
+    def after_ten(names):
+        return failing(
+            audit_days([accounts(range(10)), accounts(names, 1)], portfolios={"*": "INDEX"})
+        )
+
+    assert after_ten(range(9)) == after_ten(range(15)) == {"all_present": "warn"}
+    assert after_ten(range(5))["volume_band"] == "block"
+
+
+def test_a_missing_portfolio_is_named():
+    result = audit_days([accounts([1])], portfolios={"P1": "INDEX", "P2": "INDEX"})["all_present"]
+    assert result.blocks
+    assert "P2 has no holdings" in result.message
+
+
+@pytest.mark.parametrize(
+    ("file", "passes"),
+    [
+        ("ticker,weight / A,60% / B,37%", False),
+        ("ticker,weight / A,60% / B,37% / C,3%", True),
+        ("ticker,weight / A,60% / B,38.5%", True),
+        ("ticker,weight / A,60 / B,40", False),
+        ("ticker,weight / A,9999.9999", False),
+        ("ticker,weight,market_value / A,0.6,6 / B,0.2,2", False),
+    ],
+)
+def test_delivered_weights_are_judged_before_scaling(file, passes):
+    assert audit_days([file])["weights_sum"].passed == passes
+
+
+@pytest.mark.parametrize(("scale", "passes"), [(2, True), (1000, False), (0.01, False)])
+def test_a_total_value_that_jumps_severalfold_is_refused(scale, passes):
+    assert audit_days([book(), book(day=1, scale=scale)])["weights_sum"].passed == passes
+
+
+def test_yesterdays_prices_are_stale_even_after_trading():
+    traded = book().replace("S0,Tech,10,1000", "S0,Tech,30,3000")
+    assert failing(audit_days([book(), traded])) == {"not_stale": "block"}
+
+
+def test_an_undated_file_from_two_weeks_ago_is_stale():
+    result = audit_days([*(book(day=n) for n in range(10)), book()])["not_stale"]
+    assert "prices of 2024-03-04" in result.message
+
+
+def test_cash_and_very_small_books_may_stand_still():
+    cash = " / ".join(["name,quantity,market_value", *(f"Cash {n},{n},{n}" for n in range(1, 9))])
+    assert not failing(audit_days([cash, cash]))
+    assert not failing(audit_days([book(3), book(3)]))
+
+
+def test_a_file_dated_another_day_is_stale():
+    result = audit_days(["as_of,ticker,weight / 2024-02-20,A,1"])["not_stale"]
+    assert "dated 2024-02-20, not 2024-03-04" in result.message
+
+
+def test_a_file_of_several_days_gives_this_days_rows():
+    file = "as_of,ticker,weight / 2024-03-01,A,1 / 2024-03-04,B,1"
+    assert not failing(audit_days([file]))
+    assert build(a_day(), file, file)[Stage.FILTERED].rows["ticker"].tolist() == ["B"]
+
+
+@pytest.mark.parametrize(
+    ("file", "passes"),
+    [
+        ("ticker,market_value / A,60 / B,40 / A,60 / B,40", False),
+        ("ticker,market_value / A,50 / A,50 / B,100", True),
+        ("lot,ticker,market_value / 1,A,60 / 2,B,40 / 3,A,60 / 4,B,40", True),
+        ("lot,ticker,market_value / 1,A,60 / 2,B,40 / 1,A,60 / 2,B,40", False),
+    ],
+)
+def test_a_doubled_delivery_is_refused_and_honest_lots_pass(file, passes):
+    assert audit_days([file])["no_duplicates"].passed == passes
+
+
+def test_one_repeated_constituent_is_refused():
+    results = audit_days([book()], Stage.FETCH_CONSTITUENTS, book() + " / S0,Tech,10,1000")
+    assert failing(results) == {"no_duplicates": "block"}
+
+
+def test_matched_weight_that_collapses_blocks_and_none_at_all_warns():
+    assert failing(audit_days([book(), book(first=28)], Stage.JOINED)) == {"match_rate": "block"}
+    assert failing(audit_days([book(first=100)], Stage.JOINED)) == {"match_rate": "warn"}
+
+
+def test_weight_without_a_return_or_a_sector_warns():
+    results = audit_days(["ticker,weight / Z,1"], Stage.ATTRIBUTION_INPUT)
+    assert failing(results) == {"priced": "warn", "classified": "warn"}
+
+
+def test_percents_given_as_fractions_block():
+    file = " / ".join(["ticker,sector,weight,return", *(f"S{n},Tech,0.2,1.{n}" for n in range(5))])
+    result = audit_days([file], Stage.ATTRIBUTION_INPUT)["plausible_returns"]
+    assert result.blocks
+    assert "return_unit" in result.message

@@ -1,0 +1,57 @@
+import json
+import tomllib
+
+import pytest
+
+from positions_pipeline.config import build_feed
+from positions_pipeline.core.delivery import Part
+from positions_pipeline.sources.reading import read_part
+
+HOLDINGS = {
+    "ishares-us-ivv.csv": "ishares",
+    "ishares-de-exsa.csv": "ishares",
+    "invesco-us-qqq.csv": "invesco",
+    "spdr-us-spy.xlsx": "spdr",
+    "vanguard-voo-api.json": "vanguard",
+    "degiro-portfolio-anonymised.csv": None,
+}
+
+
+@pytest.mark.parametrize("name", HOLDINGS)
+def test_inspect_and_the_preset_each_give_the_published_totals(project, shared, name):
+    file = shared / "vendor-files" / name
+    (case,) = (
+        c for c in json.loads(file.with_name("cases.json").read_bytes()) if c["file"] == name
+    )
+    blocks = [tomllib.loads(project("inspect", file).stdout)["positions"]]
+    blocks += [{"source": name, "preset": HOLDINGS[name]}] if HOLDINGS[name] else []
+    for block in blocks:
+        rows = read_part(Part(name, file.read_bytes()), build_feed("positions", block), None).rows
+        assert len(rows) == case["rows"]
+        assert rows["market_value"].sum() == pytest.approx(case["market_value"] or 0)
+        if HOLDINGS[name]:
+            assert rows["weight"].sum() == pytest.approx(1, abs=0.001)
+            assert set(rows["as_of"].dt.strftime("%F")) == {case["day"]}
+
+
+def test_the_ark_preset_reads_a_day(shared):
+    file = shared / "market/ark/ARKK/2023-03-03.csv"
+    rows = read_part(
+        Part("ark", file.read_bytes()),
+        build_feed("positions", {"source": "x", "preset": "ark"}),
+        None,
+    ).rows
+    assert set(rows["portfolio_id"]) == {"ARKK"}
+    assert rows["weight"].sum() == pytest.approx(1, abs=0.001)
+
+
+def test_the_proposed_block_can_be_pasted_and_run(project):
+    project.write(
+        "depot.csv",
+        "Bestand per;04.03.2024 /  / Wertpapier;ISIN;Stück;Kurswert;Anteil % / Alpha;DE0007164600;10;1.200,50;100,0",
+    )
+    proposal = project("inspect", project.folder / "depot.csv").stdout
+    assert "market_value comes to 1,200.50" in proposal
+    block = tomllib.loads(proposal)["positions"]
+    project.configure(positions=block, constituents=block)("run", "2024-03-04")
+    assert project.show("filtered", "2024-03-04").weight.tolist() == [1]

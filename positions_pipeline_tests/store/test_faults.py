@@ -1,0 +1,204 @@
+"""Whatever dies in the middle, nothing is lost, torn or left green."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from positions_pipeline.core.datasets import Stage
+from positions_pipeline_tests.support.project import (
+    INDEX,
+    MON,
+    ROOT,
+    TUE,
+    Project,
+    book,
+    eventually,
+    lines,
+)
+
+CRASH = ROOT / "positions_pipeline_tests/support/crash.py"
+WRITES_IN_A_RERUN = 50
+
+
+def held(names):
+    """A book whose one rejected row tells which delivery it came from."""
+    return f"{book(names)} / ZERO{names},Tech,0,0"
+
+
+def assert_whole(project):
+    """Each stage's table, side tables and history row are of one version."""
+    assert not project.sql("select 1 from pipeline_run_facts where status = 'running'")
+    rejected = project.show("filtered", MON, "--rejected").ticker.tolist()
+    assert rejected == [f"ZERO{len(project.show('filtered', MON))}"]
+    recorded = {
+        row["task"]: row["version"]
+        for row in project.sql("select * from versions where is_current")
+    }
+    with project.open() as pipeline:
+        stored = {stage: pipeline.store.read(stage, pipeline.settings.start) for stage in Stage}
+        assert all(side is not None for s in stored.values() for side in s.tables.sides.values())
+    assert recorded == {stage: s.lineage.version for stage, s in stored.items()}
+
+
+def names_published(project):
+    return (project.period(MON).portfolio_weight > 0).sum()
+
+
+def published_once(project):
+    project.configure(timing="open").deliver(MON, held(20), book(30))
+    project("run", MON)
+    project.deliver(MON, held(21))
+    return project
+
+
+def kill_at(project, point):
+    process = project.start(sys.executable, CRASH, point, "run", MON)
+    output, _ = process.communicate()
+    assert process.returncode == -signal.SIGKILL, output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("point", sorted(random.Random(7).sample(range(2, WRITES_IN_A_RERUN), 8)))
+def test_kill_9_at_any_point_leaves_the_old_day_or_the_new(project, point):
+    kill_at(published_once(project), point)
+    assert_whole(project)
+    status = project.status(MON)
+    is_old = names_published(project) == 20
+    assert not is_old or status["state"] == "outdated" or status["message"]
+    project("run", MON)
+    assert names_published(project) == 21
+
+
+@pytest.mark.slow
+def test_kill_9_while_the_history_is_first_created_needs_no_cleaning_up(project):
+    project.configure(timing="open").deliver(MON, held(20), book(30))
+    kill_at(project, 1)
+    project("run", MON)
+    assert_whole(project)
+
+
+def test_a_crash_between_publishing_and_recording_is_reconciled(either):
+    kill_at(published_once(either), "published")
+    assert either.status(MON) == {
+        "date": MON,
+        "state": "published",
+        "stage": None,
+        "check": None,
+        "message": None,
+    }
+    assert names_published(either) == 21
+    assert_whole(either)
+
+
+@pytest.mark.slow
+def test_four_racing_first_runs_publish_one_whole_day(either, server):
+    sizes = iter(range(20, 24))
+    server.answer = lambda request: (200, lines(held(next(sizes))))
+    either.configure(timing="open", positions={"source": server.url}).deliver(
+        MON, constituents=book(30)
+    )
+    for racer in [either.start("positions", "run", MON) for _ in range(4)]:
+        output, _ = racer.communicate()
+        assert racer.returncode == 0, output
+    assert_whole(either)
+    assert either.status(MON)["state"] == "published"
+    assert names_published(either) == len(either.show("fetch_positions", MON)) - 1
+    attempts = either.sql("select attempt from pipeline_run_facts where task = 'joined' order by 1")
+    assert [row["attempt"] for row in attempts] == [1, 2, 3, 4]
+
+
+def test_an_older_run_cannot_overwrite_a_newer_one(either, server):
+    released = threading.Event()
+
+    def answer(request):
+        is_older = len(server.requests) == 1
+        return 200, lines(held(20 if is_older and released.wait(120) else 21))
+
+    server.answer = answer
+    either.configure(timing="open", positions={"source": server.url}).deliver(
+        MON, constituents=book(30)
+    )
+    older = either.start("positions", "run", MON)
+    eventually(lambda: server.requests)
+    assert either.status(MON)["state"] == "running"
+    either("run", MON)
+    released.set()
+    assert "published first" in older.communicate()[0]
+    assert names_published(either) == 21
+    assert_whole(either)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("line", ["database_line", "store_line"])
+def test_a_service_that_goes_away_in_mid_run_fails_it_loudly(production, server, line):
+    published_once(production).configure(positions={"source": server.url})
+    server.answer = lambda request: getattr(production, line).cut() or (200, lines(held(21)))
+    assert "correct-horse" not in production("run", MON, expect=1).output
+    production("status", MON, expect=1)
+    getattr(production, line).mend()
+    assert names_published(production) == 20
+    assert_whole(production)
+    assert production.status(MON)["stage"]
+    server.answer_in_turn((200, lines(held(21))))
+    production("run", MON)
+    assert names_published(production) == 21
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("history", ["sqlite:///history.db", "sqlite:///disk/history.db"])
+def test_a_full_disk_fails_the_run_and_loses_nothing(tmp_path, monkeypatch, history):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk], capture_output=True
+    ).returncode:
+        pytest.skip("mounting a small disk needs root")
+    try:
+        (tmp_path / "home").mkdir()
+        monkeypatch.setenv("DAGSTER_HOME", str(tmp_path / "home"))
+        project = published_once(Project(tmp_path, store="disk/store", facts=history))
+        space = os.statvfs(disk)
+        (disk / "filler").write_bytes(bytes(space.f_bavail * space.f_frsize - 40_000))
+        project("run", MON, expect=1)
+        (disk / "filler").unlink()
+        assert names_published(project) == 20
+        assert_whole(project)
+        project("run", MON)
+        assert names_published(project) == 21
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.mark.parametrize("stage", ["fetch_positions", "attribution_input"])
+def test_a_damaged_file_is_named_and_rebuilt_from_its_own_delivery(project, stage):
+    published_once(project).deliver(MON, "")
+    project("run", MON, expect=3)
+    if stage == "attribution_input":
+        project.deliver(MON, held(20))
+        project("run", MON, "--only", "fetch_positions")
+    file = project.store / f"published/{stage}/date={MON}/data.parquet"
+    content = file.read_bytes()
+    file.write_bytes(
+        content[:200] if stage == "attribution_input" else content[:30] + bytes(8) + content[38:]
+    )
+    assert f"{file} is damaged" in project("show", stage, MON, expect=1).output
+    assert project.status(MON)["state"] == (
+        "failed" if stage == "attribution_input" else "published"
+    )
+    (project.folder / f"positions-{MON}.csv").unlink()
+    project("run", MON, "--stored")
+    assert names_published(project) == 20
+    assert_whole(project)
+
+
+def test_a_run_never_reads_back_what_it_has_just_written(project, monkeypatch):
+    monkeypatch.delattr("positions_pipeline.store.parquet.ParquetStore.read")
+    project.deliver(MON, INDEX, INDEX)
+    project.deliver(TUE, INDEX, INDEX)
+    project("run", MON, "--to", TUE)
+    assert project.status(TUE)["state"] == "published"
