@@ -49,6 +49,11 @@ class Calendar:
             days.pop()
         return days
 
+    def starting_on(self, date: dt.date) -> dt.date | None:
+        """The day whose scheduled time falls on this date."""
+        latest = self.between(last=date)[-self.settings.run_at.trading_days - 1 :]
+        return next((day for day in latest if self.today(self.run_at(day)) == date), None)
+
     def is_due(self, day: dt.date, now: dt.datetime) -> bool:
         """The one definition of "due", for the sensors, the watchdog and `status`."""
         return day <= self.today(now) and self.due_at(day) <= now

@@ -29,7 +29,7 @@ def build_definitions(settings: Settings) -> dg.Definitions:
         assets=assets,
         jobs=[job, flag_overdue],
         schedules=[daily_schedule(calendar, job)],
-        sensors=sensors(calendar, job),
+        sensors=sensors(settings, job),
         resources=build_resources(settings),
         executor=executor_for(settings),
     )

@@ -1,4 +1,4 @@
-"""What a run or a sensor is given: the opened pipeline, and the options of this run."""
+"""What a run is given: the opened pipeline, and the options of this run."""
 
 from collections.abc import Iterator
 

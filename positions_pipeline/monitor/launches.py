@@ -1,13 +1,13 @@
 """Decides which days are worth running again, and from which stage."""
 
 import datetime as dt
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from positions_pipeline.core.datasets import DATASETS, Stage, with_downstream
 from positions_pipeline.errors import FailureKind, Outcome
-from positions_pipeline.monitor.states import Observed, statuses, unsettled_days
+from positions_pipeline.monitor.states import Observed, State, Status, statuses, unsettled_days
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.sources.fetching import Fetcher
 from positions_pipeline.store import attempts
@@ -75,6 +75,17 @@ def plan_launches(
         if len(launches) == _PER_TICK:
             break
     return launches, watched
+
+
+def in_the_daemons_hands(
+    pipeline: Pipeline, days: Sequence[Status], now: dt.datetime
+) -> set[dt.date]:
+    """The days that the arrival sensor is likely to start by itself."""
+    recent = pipeline.calendar.runnable(now)[::-1][: pipeline.settings.monitor.catch_up_days]
+    can_go_on = (
+        s for s in days if s.observed.stale or (s.state == State.WAITING and s.observed.opening)
+    )
+    return {*recent, *(status.date for status in can_go_on)}
 
 
 class _Moment(NamedTuple):

@@ -134,7 +134,7 @@ def test_one_repeated_constituent_is_refused():
 
 
 def test_matched_weight_that_collapses_blocks_and_none_at_all_warns():
-    assert failing(audit_days([book(), book(first=28)], Stage.JOINED)) == {"match_rate": "block"}
+    assert audit_days([book(), book(first=28)], Stage.JOINED)["match_rate"].blocks
     assert failing(audit_days([book(first=100)], Stage.JOINED)) == {"match_rate": "warn"}
 
 

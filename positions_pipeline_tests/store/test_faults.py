@@ -68,8 +68,8 @@ def test_kill_9_at_any_point_leaves_the_old_day_or_the_new(project, point):
     kill_at(published_once(project), point)
     assert_whole(project)
     status = project.status(MON)
-    is_old = names_published(project) == 20
-    assert not is_old or status["state"] == "outdated" or status["message"]
+    is_behind = names_published(project) != len(project.show("fetch_positions", MON)) - 1
+    assert status["state"] == ("outdated" if is_behind else "published")
     project("run", MON)
     assert names_published(project) == 21
 

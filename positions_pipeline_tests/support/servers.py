@@ -37,7 +37,7 @@ def is_listening(port):
 
 
 def program(name, *folders):
-    path = os.pathsep.join([os.environ["PATH"], *map(str, folders)])
+    path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
     return shutil.which(name, path=path) or pytest.skip(f"{name} is not installed")
 
 
@@ -181,9 +181,11 @@ class Postgres:
 
 @contextmanager
 def postgres():
-    tools = Path(
-        program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
-    ).parent
+    tools = (
+        Path(program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)))
+        .resolve()
+        .parent
+    )
     port, user = free_port(), "nobody" if os.geteuid() == 0 else None  # it will not run as root
     with tempfile.TemporaryDirectory() as folder:
         if user:

@@ -14,7 +14,11 @@ from positions_pipeline.core.results import Severity
 _IMPOSSIBLE_TYPICAL_MOVE, _FEWEST_TO_BE_TYPICAL = 0.5, 5
 
 
-@check(Stage.JOINED, advice="Compare the two feeds' identifiers with `positions show --unmatched`.")
+@check(
+    Stage.JOINED,
+    rank=1,
+    advice="Compare the two feeds' identifiers with `positions show --unmatched`.",
+)
 def match_rate(candidate: Candidate, *, max_fall: float = 0.5, min_points: float = 0.05) -> Verdict:
     """The weight that is found in the benchmark has not collapsed against its own history."""
     rows = candidate.rows

@@ -1,0 +1,138 @@
+"""The files in deploy/, with the Compose file's own commands run as local processes."""
+
+import datetime as dt
+import os
+import shutil
+import signal
+import subprocess
+import threading
+from contextlib import ExitStack
+
+import pandas as pd
+import pytest
+import requests
+import yaml
+
+from positions_pipeline.config import built_in_settings
+from positions_pipeline.store.calendars import load_calendar
+from positions_pipeline.store.database import utc_now
+from positions_pipeline_tests.support import servers
+from positions_pipeline_tests.support.project import MON, ROOT, Project, book, eventually, lines
+
+DEPLOY = ROOT / "deploy"
+SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+
+
+@pytest.fixture
+def start(production, redis, monkeypatch):
+    """Lays the folder out as the image's /app, and gives a way to start a service in it."""
+    app = production.folder
+    for file in (DEPLOY / "dagster.yaml", DEPLOY / "celery.yaml", ROOT / "workspace.yaml"):
+        shutil.copy(file, app)
+    environment = {
+        "DAGSTER_POSTGRES_URL": production.keys["facts"],
+        "POSITIONS_FACTS": production.keys["facts"],
+        "POSITIONS_BROKER": redis,
+        "POSITIONS_STORE": production.keys["store"],
+        "DAGSTER_WEBSERVER_HOST": servers.LOOPBACK,
+    }
+    assert environment.keys() == SERVICES["worker"]["environment"].keys()
+    for name, value in {**environment, "DAGSTER_HOME": str(app)}.items():
+        monkeypatch.setenv(name, value)
+    production.instance().dispose()
+    with ExitStack() as stack:
+
+        def service(name):
+            log = stack.enter_context((app / f"{name}.log").open("a"))
+            return stack.enter_context(
+                servers.running(production.start(*SERVICES[name]["command"], stdout=log))
+            )
+
+        yield service
+
+
+def test_nothing_runs_as_root_or_listens_beyond_loopback():
+    assert "\nUSER positions\n" in (DEPLOY / "Dockerfile").read_text()
+    for service in SERVICES.values():
+        assert "build" in service or service["user"] != "root"
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
+    assert SERVICES["postgres"]["environment"]["POSTGRES_PASSWORD"] == "${POSTGRES_PASSWORD}"
+
+
+@pytest.mark.slow
+def test_compose_accepts_the_file_and_demands_a_password(tmp_path):
+    has_plugin = (
+        shutil.which("docker")
+        and not subprocess.run(["docker", "compose", "version"], capture_output=True).returncode
+    )
+    compose = ["docker", "compose"] if has_plugin else [servers.program("docker-compose")]
+    folder = shutil.copytree(DEPLOY, tmp_path / "deploy")
+    for secrets, code in (("", 1), ("POSTGRES_PASSWORD=for-this-test\n", 0)):
+        (folder / ".env").write_text(secrets)
+        done = subprocess.run(
+            [*compose, "config", "--quiet"], cwd=folder, capture_output=True, text=True
+        )
+        assert min(done.returncode, 1) == code, done.stderr
+
+
+@pytest.mark.slow
+def test_two_celery_workers_publish_demo_days_equal_to_the_embedded_ones(
+    production, start, monkeypatch, tmp_path_factory
+):
+    days = load_calendar(built_in_settings()).runnable(utc_now() - dt.timedelta(days=1))[-2:]
+    port = servers.free_port()
+    monkeypatch.setenv("DAGSTER_WEBSERVER_PORT", str(port))
+    monkeypatch.setenv("POSITIONS_START", str(days[0]))
+    production.file.write_text(
+        f"end = {days[-1]}\n" + (DEPLOY / "config/positions.toml").read_text()
+    )
+    start("watchdog")
+    eventually(lambda: "is overdue" in (production.folder / "watchdog.log").read_text())
+    for name in ("worker", "worker", "webserver", "daemon"):
+        start(name)
+
+    eventually(lambda: production.states(*days) == ["published", "published"], seconds=240)
+    assert requests.get(f"http://{servers.LOOPBACK}:{port}/server_info", timeout=60).ok
+    assert (production.folder / "worker.log").read_text().count(" ready.") == 2
+    with production.instance() as instance:
+        runs = instance.get_runs()
+        said = [
+            entry.message or entry.dagster_event.message
+            for run in runs
+            for entry in instance.all_logs(run.run_id)
+            if entry.dagster_event
+        ]
+    assert sum("in celery worker" in (message or "") for message in said) >= 10
+    remote = [production.period(day) for day in days]
+
+    monkeypatch.delenv("DAGSTER_HOME")
+    monkeypatch.setenv("POSITIONS_STORE", str(tmp_path_factory.mktemp("embedded")))
+    embedded = Project(tmp_path_factory.mktemp("demo"))
+    embedded.file = ""
+    embedded("run", days[0], "--to", days[1])
+    for day, table in zip(days, remote, strict=True):
+        pd.testing.assert_frame_equal(table, embedded.period(day), check_exact=True)
+
+
+@pytest.mark.slow
+def test_a_killed_worker_fails_the_run_and_the_next_one_publishes(production, start, server):
+    production.configure(timing="open", executor="celery", positions={"source": server.url})
+    production.deliver(MON, constituents=book(30))
+    worker, killed = start("worker"), threading.Event()
+
+    def answer(request):
+        if not killed.is_set():
+            os.killpg(worker.pid, signal.SIGKILL)
+            killed.set()
+        return 200, lines(book())
+
+    server.answer = answer
+    run = production.start("positions", "run", MON)
+    output, _ = run.communicate(timeout=120)
+    assert run.returncode == 1, output
+    assert production.status(MON)["state"] == "failed"
+
+    start("worker")
+    run = production.start("positions", "run", MON)
+    output, _ = run.communicate(timeout=120)
+    assert run.returncode == 0, output
