@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 ARRIVED = "arrived"
+IF_REAL = "If it is real:"
+"""In a next step, this leads to the command that accepts the result."""
 
 
 class Severity(StrEnum):

@@ -15,7 +15,7 @@ from positions_pipeline.core.checks import audit
 from positions_pipeline.core.checks.audit import Candidate
 from positions_pipeline.core.datasets import DATASETS, Stage, feeds_of
 from positions_pipeline.core.day import Day
-from positions_pipeline.core.results import CheckResult, Profile, Severity
+from positions_pipeline.core.results import IF_REAL, CheckResult, Profile, Severity
 from positions_pipeline.core.tables import Tables, from_arrow
 from positions_pipeline.errors import (
     FailureKind,
@@ -181,5 +181,7 @@ def _refusal(
     files = ", ".join(inputs.files[:3]) + (", ..." if len(inputs.files) > 3 else "")
     lines.append(f"  feed:    {first.feed}" + (f", from {files}" if files else ""))
     lines.append(f"  look:    positions show {stage} {day} --quarantined")
-    lines += [f"  next:    {result.next_step}" for result in refusals]
+    lines.append(f"  next:    {first.next_step.partition(IF_REAL)[0].strip()}")
+    commands = (result.next_step.partition(IF_REAL)[2].strip() for result in refusals)
+    lines += [f"  if real: {command}" for command in commands if command]
     return "\n".join(lines)

@@ -14,7 +14,7 @@ from positions_pipeline.core.columns import Codes, Numbers
 from positions_pipeline.core.datasets import FETCHES, Stage, feeds_of
 from positions_pipeline.core.day import Day
 from positions_pipeline.core.decisions import Decision, Origins, Ruling
-from positions_pipeline.core.results import CheckResult, Profile, Severity
+from positions_pipeline.core.results import IF_REAL, CheckResult, Profile, Severity
 from positions_pipeline.core.tables import Tables
 from positions_pipeline.errors import UsageError
 from positions_pipeline.settings import EVERY_OTHER, Feed, Settings
@@ -210,7 +210,7 @@ def _judge(
     next_step = declared.advice
     if blocking and not any(finding.final for finding in blocking):
         command = f'positions accept {candidate.day} {declared.name} --reason "..."'
-        next_step = f"{next_step} If it is real: {command}".strip()
+        next_step = f"{next_step} {IF_REAL} {command}".strip()
     severity = Severity.BLOCK if blocking else Severity.WARN
     return CheckResult(
         declared.name, False, severity, _list(shown), feed, *figures, False, next_step
