@@ -133,8 +133,8 @@ def _repeat_first_day(pipeline, first):
         ]
         with pipeline.database.engine.begin() as connection:
             connection.execute(
-                table.insert(), [{k: row[k] for k in table.c.keys()} for row in copies]
-            )  # noqa: SIM118
+                table.insert(), [{c.name: row[c.name] for c in table.c} for row in copies]
+            )
 
 
 def large(folder):

@@ -38,8 +38,8 @@ def load_settings(file: str | Path | None = None) -> Settings:
         raise UsageError(f"{path}: {error}") from None
 
 
-def built_in_settings() -> Settings:
-    return _validate(built_in_configuration(dt.datetime.now(dt.UTC).date()), None)
+def built_in_settings(**keys: Any) -> Settings:
+    return _validate(built_in_configuration(dt.datetime.now(dt.UTC).date()) | keys, None)
 
 
 def build_feed(name: str, keys: dict[str, Any]) -> Feed:

@@ -36,7 +36,7 @@ def demo(folder: Path) -> None:
             shutil.rmtree(folder / made, ignore_errors=True)
     elif folder.exists() and any(folder.iterdir()):
         raise UsageError(f"{folder} holds other files. Name a new or empty folder.")
-    days = load_calendar(built_in_settings()).runnable(now)[-DAYS:]
+    days = load_calendar(built_in_settings(store=str(folder))).runnable(now)[-DAYS:]
     planted = write_demo(folder, days)
     click.echo(
         f"Running {len(days)} trading days of made-up feeds in {folder}, three of them bad.\n"

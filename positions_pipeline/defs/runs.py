@@ -67,6 +67,7 @@ def live_runs(
         ):
             continue
         instance.report_run_failed(record.dagster_run, "The process that ran this has gone.")
+        instance.event_log_storage.free_concurrency_slots_for_run(record.dagster_run.run_id)
         dead.add(record.dagster_run.run_id)
     return [record for record in unfinished if record.dagster_run.run_id not in dead]
 

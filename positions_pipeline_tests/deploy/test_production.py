@@ -13,11 +13,10 @@ import pytest
 import requests
 import yaml
 
-from positions_pipeline.config import built_in_settings
-from positions_pipeline.store.calendars import load_calendar
 from positions_pipeline.store.database import utc_now
 from positions_pipeline_tests.support import servers
 from positions_pipeline_tests.support.project import MON, ROOT, Project, book, eventually, lines
+from positions_pipeline_tests.support.stages import a_day
 
 DEPLOY = ROOT / "deploy"
 SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
@@ -79,7 +78,7 @@ def test_compose_accepts_the_file_and_demands_a_password(tmp_path):
 def test_two_celery_workers_publish_demo_days_equal_to_the_embedded_ones(
     production, start, monkeypatch, tmp_path_factory
 ):
-    days = load_calendar(built_in_settings()).runnable(utc_now() - dt.timedelta(days=1))[-2:]
+    days = a_day().calendar.runnable(utc_now() - dt.timedelta(days=1))[-2:]
     port = servers.free_port()
     monkeypatch.setenv("DAGSTER_WEBSERVER_PORT", str(port))
     monkeypatch.setenv("POSITIONS_START", str(days[0]))
