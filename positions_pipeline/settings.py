@@ -109,7 +109,12 @@ class Feed(Section):
     @property
     def placeholders(self) -> set[str]:
         names = {found[1] for found in PLACEHOLDER.finditer(f"{self.source} {self.query or ''}")}
-        return names | set(re.findall(r"(?<![:\w]):(portfolio|benchmark)\b", self.query or ""))
+        return names | set(re.findall(r"(?<![:\w]):(date|portfolio|benchmark)\b", self.query or ""))
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether the source can be asked for a given day, and not just for its latest."""
+        return "date" in self.placeholders or self.source.startswith("demo://")
 
     @property
     def is_http(self) -> bool:

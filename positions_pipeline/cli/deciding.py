@@ -66,7 +66,8 @@ def skip(date: dt.date, reason: str, portfolio: str | None, undo: bool) -> None:
             pipeline.database, [date]
         ):
             raise UsageError(
-                f"{date} is published, so it cannot be given up. To correct it: positions run {date}"
+                f"{date} is published, so it cannot be given up. To correct it: positions run "
+                f"{date}"
             )
         pipeline.decide(
             Ruling.RESUME if undo else Ruling.SKIP, date, reason, portfolio_id=portfolio

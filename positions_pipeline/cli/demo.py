@@ -24,14 +24,14 @@ def demo(folder: Path) -> None:
     """Make three weeks of feeds with planted faults, run them, and show what was caught."""
     from positions_pipeline.config import built_in_settings, load_settings
     from positions_pipeline.defs.instance import materialize
-    from positions_pipeline.demo.folder import DAYS, MARK, write_demo
+    from positions_pipeline.demo.folder import DAYS, is_untouched_demo, write_demo
     from positions_pipeline.monitor.board import write_board
     from positions_pipeline.monitor.states import statuses
     from positions_pipeline.pipeline import Pipeline
     from positions_pipeline.store.calendars import load_calendar
 
     now, config = dt.datetime.now(dt.UTC), folder / "positions.toml"
-    if config.exists() and config.read_bytes().startswith(MARK.encode()):
+    if is_untouched_demo(folder):
         for made in ("feeds", "corrected", "store"):
             shutil.rmtree(folder / made, ignore_errors=True)
     elif folder.exists() and any(folder.iterdir()):
@@ -50,14 +50,16 @@ def demo(folder: Path) -> None:
     unpublished = [status for status in found if not status.state.is_finished]
     for status in unpublished:
         click.secho(
-            f"{status.date}: {planted.get(status.date, 'not planted')}, so the day is {status.state}",
+            f"{status.date}: {planted.get(status.date, 'not planted')}, so the day is "
+            f"{status.state}",
             bold=True,
         )
         click.echo("  " + (status.message or "").replace("\n", "\n  ") + "\n")
     if faults or {status.date for status in unpublished} != planted.keys():
         raise PipelineError(f"The demo did not go as planned. {' '.join(faults)}")
     click.echo(
-        f"The other {len(days) - len(planted)} days are published. Open {folder / 'report.html'}, or try:\n"
+        f"The other {len(days) - len(planted)} days are published. Open {folder / 'report.html'}, "
+        "or try:\n"
     )
     click.echo(_next_steps(folder, days, min(planted)))
 

@@ -145,5 +145,6 @@ def prune(days: int, dry_run: bool) -> None:
     runs = prune_runs(pipeline, before, versions.current_runs(pipeline.database), dry_run=dry_run)
     size = sum(item.size for item in old) / 1e6
     click.echo(
-        f"{'Would remove' if dry_run else 'Removed'} {len(old)} folders ({size:,.1f} MB) and {runs} Dagster runs."
+        f"{'Would remove' if dry_run else 'Removed'} {len(old)} folders ({size:,.1f} MB) and "
+        f"{runs} Dagster runs."
     )

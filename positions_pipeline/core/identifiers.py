@@ -30,6 +30,12 @@ def fold(value: str) -> str:
     return "".join(unicodedata.normalize("NFKC", value).casefold().replace("_", " ").split())
 
 
+@_remembered
+def sector_key(value: str) -> str:
+    """The same for "Oil & Gas" and "OIL AND GAS."."""
+    return re.sub(r"\W", "", fold(value).replace("&", "and"))
+
+
 def sector_name(value: str | None) -> str | None:
     return None if not value or fold(value) in ("unassigned", "unclassified", "na") else value
 

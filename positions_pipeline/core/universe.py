@@ -1,6 +1,7 @@
 """Which delivered rows are holdings of the day, and why each of the others is not."""
 
 from enum import IntEnum
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ from positions_pipeline.core.columns import (
 from positions_pipeline.core.day import Day
 from positions_pipeline.core.identifiers import fold
 from positions_pipeline.errors import DeliveryError
-from positions_pipeline.settings import Feed
+from positions_pipeline.settings import AMOUNTS, Feed
 
 
 class Reason(IntEnum):
@@ -38,15 +39,17 @@ class Reason(IntEnum):
 
 def reasons(rows: pd.DataFrame, day: Day, feed: Feed) -> Codes:
     books, requested = rows[feed.book_column], rows["requested_for"]
-    amounts = [rows[name].to_numpy() for name in ("quantity", "market_value", "weight")]
+    held = [rows[name].to_numpy() for name in ("quantity", "market_value", "weight")]
     skipped = day.skipped_portfolios if feed.book == "portfolio" else set()
     own_code = {name: code for code, name in enumerate(names_of(books))}
     file_book = pick(
         [own_code.get(name, -2) for name in names_of(requested)], codes_of(requested), -1
     )
     tests = {
-        Reason.ZERO_HOLDING: ~np.any([np.abs(amount) > 0 for amount in amounts], axis=0),
-        Reason.NO_AMOUNTS: np.all([np.isnan(amount) for amount in amounts], axis=0),
+        Reason.ZERO_HOLDING: _is_zero(held),
+        Reason.NO_AMOUNTS: reduce(
+            np.logical_and, (np.isnan(rows[name].values) for name in AMOUNTS)
+        ),
         Reason.EXCLUDED_BY_KEEP_OR_DROP: excluded(rows, feed),
         Reason.ANOTHER_DAY: _of_another_day(rows, day, feed),
         Reason.SKIPPED_PORTFOLIO: where_text(books, skipped.__contains__),
@@ -118,6 +121,14 @@ def dropped_weight(held: pd.DataFrame, rejected: pd.DataFrame) -> dict[str, floa
                 f"{name}_after": after,
             }
     return notes
+
+
+def _is_zero(amounts: list[Numbers]) -> Mask:
+    """Some amount is 0, and every other is 0 or absent."""
+    zero: Mask = reduce(np.logical_or, (amount == 0 for amount in amounts))
+    rows = np.flatnonzero(zero)
+    zero[rows] = ~np.any([np.abs(amount[rows]) > 0 for amount in amounts], axis=0)
+    return zero
 
 
 def _is_among(column: pd.Series, values: list[str]) -> Mask:

@@ -28,7 +28,7 @@ def flags_to_raise(
 ) -> tuple[list[str], dict[str, int]]:
     """The days to flag or unflag now, and the new record of which attempt each flag followed.
 
-    A run resets its checks in the UI, so a day is flagged again after each run that leaves it short.
+    A run resets its checks in the UI, so a day is flagged again after each that leaves it short.
     """
     changes: list[str] = []
     standing = {}

@@ -20,7 +20,7 @@ from positions_pipeline.store.parquet import Stored
 
 _PREVIEW_ROWS = 5
 # A range hands on about a year of ordinary days; beyond this, tables are read back.
-_ROWS_HELD = 2_000_000
+_ROWS_HELD = 500_000
 
 
 @dg.usable_as_dagster_type

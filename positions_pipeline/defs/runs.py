@@ -37,7 +37,7 @@ def describe_run(context: dg.AssetExecutionContext, days: int) -> Run:
 def live_runs(
     instance: dg.DagsterInstance, pipeline: Pipeline, now: dt.datetime
 ) -> list[dg.RunRecord]:
-    """The unfinished runs. One whose process was killed would stay so for ever, and is failed here."""
+    """The unfinished runs. One that was killed would stay so for ever, and is failed here."""
     pipeline.reconcile()
     unfinished = instance.get_run_records(
         dg.RunsFilter(statuses=[*_WAITING, _STATUS.STARTED, _STATUS.CANCELING])

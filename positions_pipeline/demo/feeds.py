@@ -29,7 +29,10 @@ _TRADES = {
 _FIRST = (
     "Al Bel Cor Dun El Fen Gal Hal Il Jor Kel Lum Mar Nor Or Pel Quin Ros Sol Tor Ul Ver Wyn Zel"
 )
-_SECOND = "andra brook cliff dale enta ford grove haven ion juno kirk lane mont nova ora point quay ridge stone ton ura vale wick"
+_SECOND = (
+    "andra brook cliff dale enta ford grove haven ion juno kirk lane mont nova ora point quay "
+    "ridge stone ton ura vale wick"
+)
 
 
 @dataclass(frozen=True)

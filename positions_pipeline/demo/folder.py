@@ -1,13 +1,13 @@
 """Writes a few weeks of made-up files, three of them bad, with a configuration to run them."""
 
 import datetime as dt
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from positions_pipeline.demo import BENCHMARK, PORTFOLIOS
 from positions_pipeline.demo.feeds import made_up_file
 
-MARK = "# Made-up feeds, written by `positions demo`."
 DAYS = 15
 
 
@@ -31,15 +31,27 @@ def write_demo(folder: Path, days: Sequence[dt.date]) -> dict[dt.date, str]:
                 if content is not None:
                     (folder / area).mkdir(parents=True, exist_ok=True)
                     (folder / area / f"{feed}-{day}.csv").write_bytes(content)
-    feeds = [
-        f'[{feed}]\nsource = "feeds/{feed}-{{date}}.csv"\ntiming = "open"\n'
-        for feed in ("positions", "constituents")
-    ]
-    portfolios = "".join(f'{portfolio} = "{BENCHMARK}"\n' for portfolio in PORTFOLIOS)
-    top = f'{MARK}\ncalendar = "XNYS"\nstart = {days[0]}\nend = {days[-1]}\nstore = "store"\n'
-    (folder / "positions.toml").write_text("\n".join([top, f"[portfolios]\n{portfolios}", *feeds]))
+    (folder / "positions.toml").write_text(_configuration(days[0], days[-1]))
     return {
         empty: "an empty positions file",
         half: "half a constituents file",
         missing: "no positions file",
     }
+
+
+def is_untouched_demo(folder: Path) -> bool:
+    """Only then may it be cleared: someone may have grown a real pipeline out of a demo."""
+    file = folder / "positions.toml"
+    written = file.read_text(errors="replace") if file.is_file() else ""
+    return re.sub(r"\d{4}-\d\d-\d\d", str(dt.date.min), written) == _configuration(
+        dt.date.min, dt.date.min
+    )
+
+
+def _configuration(first: dt.date, last: dt.date) -> str:
+    lines = ["# Made-up feeds, written by `positions demo`.", 'calendar = "XNYS"']
+    lines += [f"start = {first}", f"end = {last}", 'store = "store"', "", "[portfolios]"]
+    lines += [f'{portfolio} = "{BENCHMARK}"' for portfolio in PORTFOLIOS]
+    for feed in ("positions", "constituents"):
+        lines += ["", f"[{feed}]", f'source = "feeds/{feed}-{{date}}.csv"', 'timing = "open"']
+    return "\n".join([*lines, ""])

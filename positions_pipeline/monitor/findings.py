@@ -133,8 +133,10 @@ def _of_daemon(pipeline: Pipeline, now: dt.datetime) -> Iterator[Finding]:
         yield Finding(
             "daemon",
             "The Dagster daemon has stopped",
-            f"Its last heartbeat was at {beat.marked_at:%Y-%m-%d %H:%M} UTC. No day starts by itself "
-            "until it is back.\nRun: dagster-daemon run, or positions ui; and see that the sensors are on.",
+            f"Its last heartbeat was at {beat.marked_at:%Y-%m-%d %H:%M} UTC. No day starts by "
+            "itself "
+            "until it is back.\nRun: dagster-daemon run, or positions ui; and see that the sensors "
+            "are on.",
             Level.PAGE,
         )
     queued = {run: dt.datetime.fromisoformat(since) for run, since in beat.value["queued"].items()}
@@ -146,7 +148,8 @@ def _of_daemon(pipeline: Pipeline, now: dt.datetime) -> Iterator[Finding]:
         yield Finding(
             "queue",
             "Runs are queued too long",
-            f"{len(late)} have waited since {min(queued.values()):%Y-%m-%d %H:%M} UTC, such as {late[0]}. "
+            f"{len(late)} have waited since {min(queued.values()):%Y-%m-%d %H:%M} UTC, such as "
+            f"{late[0]}. "
             "Their days will be late.\nRun: dagster run list, and see what holds the slots.",
             Level.TICKET,
         )
@@ -163,8 +166,10 @@ def _hung(pipeline: Pipeline, now: dt.datetime) -> Iterator[Finding]:
         yield Finding(
             f"hung:{row.logical_period}",
             f"{row.task} {row.logical_period} is hung",
-            f"It has been running since {row.started_at:%Y-%m-%d %H:%M} UTC, in run {row.run_id}. The day "
-            f"is not finished until it ends.\nRun: positions run {row.logical_period}, after stopping that run.",
+            f"It has been running since {row.started_at:%Y-%m-%d %H:%M} UTC, in run {row.run_id}. "
+            "The day "
+            f"is not finished until it ends.\nRun: positions run {row.logical_period}, after "
+            "stopping that run.",
             Level.TICKET,
         )
 
@@ -193,7 +198,8 @@ def _too_fast(pipeline: Pipeline) -> Iterator[Finding]:
             yield Finding(
                 f"fast:{stage}",
                 f"{stage} {date} was suspiciously fast",
-                f"It took {seconds[0]:.1f} s, where {usual:.1f} s is usual. It may have done less than "
+                f"It took {seconds[0]:.1f} s, where {usual:.1f} s is usual. It may have done less "
+                "than "
                 f"it should.\nRun: positions show {stage} {date}",
                 Level.TICKET,
             )
@@ -204,7 +210,8 @@ def _gone(pipeline: Pipeline) -> Iterator[Finding]:
         yield Finding(
             f"gone:{task}",
             f"{task} has history and is no longer defined",
-            f"Nothing builds or watches it now.\nRun, if that is meant: positions suppress gone:{task} "
+            "Nothing builds or watches it now.\nRun, if that is meant: positions suppress "
+            f"gone:{task} "
             '--reason "..." --until DATE',
             Level.TICKET,
         )

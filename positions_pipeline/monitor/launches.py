@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from positions_pipeline.core.datasets import DATASETS, Stage, with_downstream
+from positions_pipeline.core.datasets import DATASETS, FETCHES, Stage, with_downstream
 from positions_pipeline.errors import FailureKind, Outcome
 from positions_pipeline.monitor.states import Observed, State, Status, statuses, unsettled_days
 from positions_pipeline.pipeline import Pipeline
@@ -66,7 +66,8 @@ def plan_launches(
         if before.at > latest and not has_paused:
             continue  # the last launch left no trace, so the next may fare no better
         may_start = date in recent and now >= pipeline.calendar.run_at(date) + _SCHEDULES_TURN
-        moment = _Moment(may_start, has_paused and date in recent, date in probed)
+        starts_today = date == pipeline.calendar.starting_on(pipeline.calendar.today(now))
+        moment = _Moment(may_start, has_paused and date in recent, date in probed, starts_today)
         needed = [
             stage for stage in observed.day.expected_stages if _needs_run(observed, stage, moment)
         ]
@@ -92,10 +93,15 @@ class _Moment(NamedTuple):
     may_start: bool
     may_poll: bool
     may_probe: bool
+    starts_today: bool
 
 
 def _needs_run(observed: Observed, stage: Stage, moment: _Moment) -> bool:
     last, day = observed.attempts.get(stage), observed.day
+    # A source with no date in its address holds another day's data at any other time.
+    is_undated = stage in FETCHES and not day.feed(stage).is_dated
+    if is_undated and (stage in observed.versions or not moment.starts_today):
+        return False
     if last is None:
         return moment.may_start
     if last.status == attempts.RUNNING:
@@ -107,7 +113,8 @@ def _needs_run(observed: Observed, stage: Stage, moment: _Moment) -> bool:
     # A securities file describes today; a change in it is no reason to restate last week.
     if feed and moment.may_probe and (failed or feed.name != "securities"):
         stamp = Fetcher(feed, day).stamp()
-        if stamp and stamp != last.source_stamp:
+        got_that_far = last.source_stamp or last.outcome != Outcome.FAILED
+        if stamp and stamp != last.source_stamp and got_that_far:
             return True
     if not failed:
         return stage in observed.stale

@@ -41,7 +41,7 @@ def enqueue(
 
 
 def send_pending(pipeline: Pipeline, now: dt.datetime) -> int:
-    """Try every alert that has not reached all of its addresses, and return how many still have not."""
+    """Try each alert that has not reached all its addresses, and count those that still fail."""
     database, unsent = pipeline.database, 0
     with database.locks.hold("sending"):
         down: set[str] = set()

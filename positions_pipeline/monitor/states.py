@@ -88,23 +88,27 @@ def statuses(pipeline: Pipeline, dates: Collection[dt.date], now: dt.datetime) -
 
 
 def verified(pipeline: Pipeline, found: Iterable[Status]) -> list[Status]:
-    """The same, after a look at each published file: the history cannot know of one that is lost."""
+    """The same, after a look at each published file: the history cannot see one get lost."""
     checked = []
     for status in found:
         stage = Stage.ATTRIBUTION_INPUT
         path = pipeline.folder.published(stage, status.date)
-        if (
-            status.state == State.PUBLISHED
-            and pipeline.folder.size(path) != status.observed.versions[stage].byte_count
-        ):
-            message = f"{pipeline.folder.locate(path)} is gone or damaged. Rebuild it: positions run {status.date} --stored"
+        last = status.observed.attempts.get(stage)
+        is_at_rest = status.state == State.PUBLISHED and not (
+            last and last.status == attempts.RUNNING
+        )
+        if is_at_rest and pipeline.folder.size(path) != status.observed.versions[stage].byte_count:
+            message = (
+                f"{pipeline.folder.locate(path)} is gone or damaged. Rebuild it: positions run "
+                f"{status.date} --stored"
+            )
             status = replace(status, state=State.FAILED, stage=stage, message=message)
         checked.append(status)
     return checked
 
 
 def unsettled_days(pipeline: Pipeline, now: dt.datetime) -> list[dt.date]:
-    """Every watched day that may need attention, however long ago. The rest are surely published."""
+    """Every watched day that may need attention, however long ago. The rest are published."""
     database, calendar = pipeline.database, pipeline.calendar
     days = set(calendar.between(pipeline.settings.monitor.watch_from, calendar.today(now)))
     doubtful = days - versions.published_days(database, Stage.ATTRIBUTION_INPUT)
@@ -172,7 +176,10 @@ def _judge(observed: Observed, now: dt.datetime) -> Status:
         return Status(observed, state, Stage(trouble.task), trouble.failed_check, trouble.message)
     if is_built and observed.stale:
         stage = observed.stale[0]
-        said = f"An input has changed since it was built. Run: positions run {day} --from-stage {stage}"
+        said = (
+            f"An input has changed since it was built. Run: positions run {day} --from-stage "
+            f"{stage}"
+        )
         return Status(observed, State.OUTDATED, stage, message=said)
     if is_built:
         return Status(

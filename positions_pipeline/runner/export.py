@@ -1,4 +1,4 @@
-"""The three files that `perfattr` reads. It takes a missing day in silence, so that is stopped here."""
+"""The three files that `perfattr` reads. It would take a gap in silence, so that is refused."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -76,7 +76,8 @@ def _unbroken_periods(
 
 def _gap(portfolio: str, day: dt.date, why: str) -> NotPublishedError:
     return NotPublishedError(
-        f"{portfolio} has a gap at {day}: {why.strip()}\nNothing was written. Close the gap, or export the days on each side of it."
+        f"{portfolio} has a gap at {day}: {why.strip()}\nNothing was written. Close the gap, or "
+        "export the days on each side of it."
     )
 
 

@@ -78,7 +78,7 @@ class Inputs:
         return stored.tables
 
     def opening(self, stage: Stage) -> Tables | None:
-        """That asset at the close which opens the day's period; None if both feeds are opening ones."""
+        """That asset at the close which opens the day's period; None if no feed needs one."""
         if not self._day.settings.needs_opening:
             return None
         if (opening := self._day.opening) is None:
@@ -145,7 +145,7 @@ class Inputs:
         return parts
 
     def _stored_digest(self, feed: str) -> str:
-        """The newest delivery, unless the published file is to be rebuilt: then the one behind it."""
+        """The newest delivery; for a published file that is lost, the one that it came from."""
         date = self._day.date
         version = versions.current(self._pipeline.database, [date]).get((date, self._stage))
         if version and version.delivery:

@@ -48,7 +48,7 @@ def publish(pipeline: Pipeline, audited: Audited, tables: Tables) -> bool:
 
 
 def _announce(pipeline: Pipeline, audited: Audited, rows: int, size: int) -> None:
-    """Before the replace, so that a crash after it leaves all that is needed to finish recording."""
+    """Before the replace, so that a crash after it leaves enough to finish recording."""
     attempt, lineage, day = audited.attempt, audited.lineage, audited.day
     is_period = lineage.stage == Stage.ATTRIBUTION_INPUT
     left_out = [

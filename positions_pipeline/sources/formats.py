@@ -96,10 +96,12 @@ def _read_within_limit(stream: IO[bytes] | gzip.GzipFile, part: Part, feed: Feed
 def _read_parquet(part: Part, feed: Feed) -> Grid:
     try:
         file = pq.ParquetFile(pa.BufferReader(part.content))
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        require_within(
-            feed, "max_unpacked_bytes", sum(g.total_byte_size for g in groups), part.name
+        encoded = sum(
+            file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)
         )
+        # A column of one repeated value takes no room until it is read.
+        cells = file.metadata.num_rows * file.metadata.num_columns
+        require_within(feed, "max_unpacked_bytes", max(encoded, 4 * cells), part.name)
         table = file.read()
     except (pa.ArrowException, OSError) as error:
         raise refusal(

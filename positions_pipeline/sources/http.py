@@ -1,4 +1,4 @@
-"""HTTP sources: one try at every page of a reply. The runner retries, so that each try is recorded."""
+"""HTTP sources: one try at every page. The runner retries, so that each try is recorded."""
 
 import datetime as dt
 import re
@@ -94,7 +94,8 @@ class _Session(requests.Session):
                         raise requests.Timeout
         except (requests.Timeout, urllib3.exceptions.TimeoutError):
             raise SourceDownError(
-                f"{feed.name}: {name} timed out after {feed.timeout_seconds:g} s (`timeout_seconds`)."
+                f"{feed.name}: {name} timed out after {feed.timeout_seconds:g} s "
+                "(`timeout_seconds`)."
             ) from None
         except (ValueError, requests.exceptions.SSLError, requests.TooManyRedirects) as error:
             # Only the error's kind: its text may quote the address or a header.
@@ -103,7 +104,8 @@ class _Session(requests.Session):
             ) from None
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             raise SourceDownError(
-                f"{feed.name}: {name}: no connection, or a reply cut short ({type(error).__name__})."
+                f"{feed.name}: {name}: no connection, or a reply cut short "
+                f"({type(error).__name__})."
             ) from None
         return reply, bytes(content)
 

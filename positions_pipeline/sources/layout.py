@@ -79,7 +79,8 @@ class Layout:
                 if [fold(cell) for cell in self.grid.row(index)] == header:
                     error = self.refuse(
                         index,
-                        "the header is repeated: the file was appended to, or holds a second table. Ask for one table.",
+                        "the header is repeated: the file was appended to, or holds a second "
+                        "table. Ask for one table.",
                     )
                     error.check = "no_duplicates"
                     raise error
@@ -92,7 +93,8 @@ class Layout:
                 )
                 raise self.refuse(
                     index,
-                    f"it has {len(cells)} cells and the header has {len(header)}: the file {cause}. "
+                    f"it has {len(cells)} cells and the header has {len(header)}: the file "
+                    f"{cause}. "
                     "Ask for it again.",
                 )
 

@@ -80,7 +80,8 @@ def propose(part: Part, feed: Feed) -> Proposal:
         elif len(books) == 1:
             doubts.append(
                 f"The file calls its {feed.book} {books[0]!r}. If you do too, add "
-                f'{feed.book_column} = "{grid.header[position].strip()}": a wrong file is then refused.'
+                f'{feed.book_column} = "{grid.header[position].strip()}": a wrong file is then '
+                "refused."
             )
 
     amounts = [grid.columns[position] for name, position in found.items() if name in AMOUNTS]

@@ -237,7 +237,10 @@ class _Reader:
                 [*names_of(books), owner], np.where(unowned, len(names_of(books)), codes_of(books))
             )
         if given is None and len(self._grid) and day.required_books(feed):
-            problem = f"the column {feed.book_column} is missing. Map it, or put {{{feed.book}}} in `source`."
+            problem = (
+                f"the column {feed.book_column} is missing. Map it, or put {{{feed.book}}} in "
+                "`source`."
+            )
             raise refusal(feed, self._part.name, problem)
         if given is not None:
             self._faults.append(
@@ -246,7 +249,7 @@ class _Reader:
         return books
 
     def _raise_first_fault(self, rows: pd.DataFrame, body: Mask, day: Day | None) -> None:
-        """A bad cell in a row that is dropped anyway, such as a skipped account's, stops nothing."""
+        """A bad cell in a row that is dropped anyway, as a skipped account's is, may stay."""
         for faulty, name, problem in self._faults:
             faulty = faulty & body
             if faulty.any() and day and self._feed.holds_books and name != self._feed.book_column:

@@ -1,4 +1,4 @@
-"""An exchange's trading days, cached on disk: working them out takes longer than all of `status`."""
+"""An exchange's trading days, cached on disk: they take longer to compute than `status` to run."""
 
 import datetime as dt
 import hashlib

@@ -1,4 +1,4 @@
-"""Where Dagster keeps its own history: DAGSTER_HOME, else a lasting folder beside the store's data."""
+"""Where Dagster keeps its own history: DAGSTER_HOME, else a lasting folder in the store."""
 
 import os
 import shutil

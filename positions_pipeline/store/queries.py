@@ -1,4 +1,4 @@
-"""SQL over the published assets and the history, in an in-memory DuckDB that can reach nothing else."""
+"""SQL over the published assets and the history, in a DuckDB that can reach nothing else."""
 
 import datetime as dt
 import json

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 
 def write_csv(table: pa.Table, file: IO[str], *, header: bool = True) -> None:
-    """Text that would be taken for a formula gets a leading apostrophe. Numbers keep every digit."""
+    """Text that starts like a formula gets a leading apostrophe. Numbers keep every digit."""
     writer = csv.writer(file, lineterminator="\n")
     if header:
         writer.writerow(table.column_names)

@@ -58,7 +58,7 @@ def has_current_inputs(database: Database, lineage: Lineage) -> bool:
 
 
 def profiles(database: Database, stage: Stage, before: dt.date) -> list[Profile]:
-    """Accepted days before `before`, newest first. Only those that a check may use have measures."""
+    """Accepted days before `before`, newest first. Only those in use have their measures."""
     recent = database.rows(
         sa.select(versions.c.version, versions.c.logical_period, versions.c.restarts)
         .where(IS_CURRENT, versions.c.task == stage, versions.c.logical_period < before)

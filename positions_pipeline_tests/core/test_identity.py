@@ -126,3 +126,8 @@ def test_the_sector_is_the_benchmarks_then_the_files_then_the_feeds():
         securities="ticker,sector / A,Filed / B,Filed",
     )
     assert table.sector.tolist() == ["Theirs", "Filed", "Ours", "Unclassified", "Theirs"]
+
+
+def test_a_sector_has_one_spelling():
+    theirs = "ticker,sector,weight / A,OIL AND GAS.,.2 / B,Oil & Gas,.4 / C,Oil & Gas,.4"
+    assert set(join("ticker,sector,weight / D,oil&gas,1", theirs).sector) == {"Oil & Gas"}

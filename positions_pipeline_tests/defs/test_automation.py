@@ -118,6 +118,16 @@ def test_a_corrected_file_is_run_and_carried_forward_and_an_archived_one_is_not(
     assert [list(daemon.tick()) for _ in range(3)] == [[TUE], [WED], []]
 
 
+def test_a_file_with_no_date_in_its_name_is_never_fetched_for_an_earlier_day(project):
+    project.configure(timing="open", end=TUE, positions={"source": "latest.csv"}).deliver_books(
+        MON, TUE
+    )
+    project.write("latest.csv", book())
+    project("run", MON)
+    project.write("latest.csv", book(21, day=2))
+    assert Daemon(project).tick() == {TUE: ["fetch_constituents"]}
+
+
 def test_an_accept_is_acted_on_and_a_skip_clears_the_flag(project):
     project.configure(timing="open", end=TUE).deliver(MON, "ticker,weight / S1,0.9", book())
     project("run", MON, "--to", TUE, expect=3)
@@ -135,7 +145,7 @@ def test_an_accept_is_acted_on_and_a_skip_clears_the_flag(project):
 def test_a_remote_source_is_polled_with_pauses_and_not_for_ever(project, server, monkeypatch):
     server.answer_in_turn((404, ""))
     project.configure(
-        end=MON, positions={"source": server.url}, monitor={"max_launches": 2}
+        end=MON, positions={"source": server.url + "/{date}"}, monitor={"max_launches": 2}
     ).deliver_books(MON)
     project("run", MON, expect=3)
     daemon = Daemon(project)
@@ -160,7 +170,9 @@ def test_no_day_is_launched_beside_a_run_in_flight_and_a_dead_run_does_not_hold_
 
 
 def test_a_killed_runs_row_is_closed_as_failed_and_its_day_run_again(project, server, monkeypatch):
-    project.configure(timing="open", end=MON, positions={"source": server.url}).deliver_books(MON)
+    project.configure(
+        timing="open", end=MON, positions={"source": server.url + "/{date}"}
+    ).deliver_books(MON)
     process = project.start("positions", "run", MON)
     server.answer = lambda request: process.kill() or (200, "ticker,weight\nS1,1")
     process.communicate()

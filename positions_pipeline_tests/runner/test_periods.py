@@ -129,7 +129,8 @@ def test_one_account_does_not_hold_up_the_firm(project):
     project("skip", TUE, "--portfolio", "Q", "--reason", "the custodian's file is broken")
     project("run", MON, "--to", FRI, expect=3)
     held = project.sql(
-        "select date::text as day, string_agg(distinct portfolio_id, '' order by portfolio_id) as funds from attribution_input group by all"
+        "select date::text as day, string_agg(distinct portfolio_id, '' order by portfolio_id) as "
+        "funds from attribution_input group by all"
     )
     assert {row["day"]: row["funds"] for row in held} == {TUE: "P", WED: "P", THU: "PQ"}
     assert "Q is left out" in project.status(WED)["message"]

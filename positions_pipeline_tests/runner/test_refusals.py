@@ -109,6 +109,13 @@ def test_a_mended_column_name_is_rerun_with_the_vendor_gone(project):
     assert project.status(MON)["state"] == "published"
 
 
+def test_a_portfolio_added_since_the_fetch_is_missed_downstream_too(project):
+    project.deliver(MON, INDEX, INDEX)
+    project("run", MON)
+    project.configure(portfolios={"FUND": "INDEX", "NEW": "INDEX"})
+    assert "NEW has no holdings" in project("run", MON, "--from-stage", "filtered", expect=3).output
+
+
 def test_a_check_can_be_made_to_warn(project):
     project.configure(checks={"weights_sum": {"severity": "warn", "tolerance": 0.001}})
     project.deliver(MON, "ticker,weight / A,0.99", INDEX)

@@ -85,7 +85,8 @@ class TestPostgres:
         )
         postgres.execute(
             url,
-            f"insert into held values ('{MON}', 'FUND', 'NA', 1.234), ('2024-03-05', 'FUND', 'B', 5)",
+            f"insert into held values ('{MON}', 'FUND', 'NA', 1.234), ('2024-03-05', 'FUND', 'B', "
+            "5)",
         )
         query = "select * from held where as_of = :date and portfolio_id = :portfolio"
         source = url.replace("+psycopg2", "")

@@ -137,7 +137,10 @@ def test_footers_and_total_lines_are_counted_and_are_not_holdings(ending):
 
 
 def test_subtotals_are_not_holdings_and_a_company_called_total_is_one():
-    file = f"{TABLE} / ,Total equities,100 / TTE,Total SA,5 / ,Total Return Swap,7 / ,Subtotal,12 / ,Grand total,112"
+    file = (
+        f"{TABLE} / ,Total equities,100 / TTE,Total SA,5 / ,Total Return Swap,7 / ,Subtotal,12 / "
+        ",Grand total,112"
+    )
     assert read(file).market_value.tolist() == [60, 40, 5, 7]
 
 
@@ -156,6 +159,10 @@ def test_subtotals_are_not_holdings_and_a_company_called_total_is_one():
         (
             f"{TABLE} / C,A Very Long Name Indeed Inc,12x",
             r"row 4, column 'market_value'.*'12x' is not a number",
+        ),
+        (
+            "ticker,weight,return / A,1,0.01 / B,,0.02",
+            "row 3, column weight: a holding has no value",
         ),
         ("ticker,market_value / A,inf", "is not a number"),
         ("ticker,market_value / A,5%", "is not a number"),
@@ -213,6 +220,7 @@ def test_the_keys_settle_what_a_file_cannot_say():
         ("max_unpacked_bytes", gzip.compress(b"0" * 5000)),
         ("max_unpacked_bytes", as_zip(big="0" * 5000)),
         ("max_unpacked_bytes", FORMATS["xlsx"]),
+        ("max_unpacked_bytes", pd.DataFrame({"weight": [0.0] * 5000}).to_parquet()),
     ],
 )
 def test_what_unpacks_past_the_limit_is_refused(limit, content):

@@ -48,7 +48,8 @@ def test_the_ark_preset_reads_a_day(shared):
 def test_the_proposed_block_can_be_pasted_and_run(project):
     project.write(
         "depot.csv",
-        "Bestand per;04.03.2024 /  / Wertpapier;ISIN;Stück;Kurswert;Anteil % / Alpha;DE0007164600;10;1.200,50;100,0",
+        "Bestand per;04.03.2024 /  / Wertpapier;ISIN;Stück;Kurswert;Anteil % / "
+        "Alpha;DE0007164600;10;1.200,50;100,0",
     )
     proposal = project("inspect", project.folder / "depot.csv").stdout
     assert "market_value comes to 1,200.50" in proposal

@@ -75,7 +75,7 @@ class _InThread:
 
 
 class Http(_InThread, ThreadingHTTPServer):
-    """A vendor, or the far end of an alert. `answer` gives (status, body) or (status, body, headers)."""
+    """A vendor, or the far end of an alert. `answer` gives a status, a body and any headers."""
 
     def __init__(self):
         super().__init__((LOOPBACK, 0), _Handler)

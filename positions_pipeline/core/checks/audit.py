@@ -67,7 +67,7 @@ class Candidate:
         ]
 
     def history(self, check: str, books: Iterable[str]) -> tuple[list[dt.date], Numbers]:
-        """Past days, newest first, and their measures by book: NaN if absent or before a restart."""
+        """Past days, newest first, and their measures by book; NaN before a restart."""
         books = list(books)
         days, rows, restarted = [], [], np.zeros(len(books), bool)
         for profile in self.past:

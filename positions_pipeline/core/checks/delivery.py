@@ -4,13 +4,11 @@ import numpy as np
 import pandas as pd
 
 from positions_pipeline.core.checks.audit import Candidate, Finding, Verdict, check
-from positions_pipeline.core.checks.volume import departed, latest, median, row_counts
+from positions_pipeline.core.checks.volume import latest, median, row_counts
 from positions_pipeline.core.columns import Groups, codes_of, rows_of, stack, totals
-from positions_pipeline.core.datasets import FETCHES, Stage
+from positions_pipeline.core.datasets import FETCHES
 from positions_pipeline.core.hashing import row_hashes
-from positions_pipeline.core.results import Severity
 from positions_pipeline.core.universe import Reason, sizes
-from positions_pipeline.settings import EVERY_OTHER
 
 # Weights of a book that nets to less than this share of its gross are mostly rounding.
 _SMALLEST_NET = 1e-3
@@ -55,49 +53,6 @@ def not_stale(
         f"No other date; at most {most:.0%} of a {candidate.feed.book}'s prices are unchanged."
     )
     return Verdict(summary, findings, most, (None, max_unchanged), fingerprints)
-
-
-@check(
-    *FETCHES,
-    Stage.ATTRIBUTION_INPUT,
-    rank=2,
-    advice="Ask for the right file, or give one account up with `positions skip --portfolio`.",
-)
-def all_present(candidate: Candidate) -> Verdict:
-    """Every configured portfolio or benchmark is there, and no file holds another one."""
-    if not candidate.is_delivery:
-        left_out = candidate.tables.sides["left_out"].itertuples(index=False)
-        findings = [
-            Finding(f"{p} is left out: {why}.", p, severity=Severity.WARN) for p, why in left_out
-        ]
-        return Verdict("No portfolio is left out.", findings, len(findings), (None, 0))
-
-    feed, rows = candidate.feed, candidate.rows
-    if rows.empty and feed.may_be_empty:
-        return Verdict("No rows, which `may_be_empty` allows.", measured=0)
-    foreign = rows_of(rows, candidate.reasons == Reason.IN_THE_WRONG_FILE)
-    pairs = foreign[["file", "requested_for", feed.book_column]].drop_duplicates()
-    findings = [
-        Finding(f"{file} was fetched for {wanted} and holds {found}.", wanted)
-        for file, wanted, found in pairs.itertuples(index=False)
-    ]
-    held = totals(candidate.books, candidate.reasons == Reason.KEPT)
-    present = set(held.index[held > 0])
-    required = candidate.day.required_books(feed) - {EVERY_OTHER}
-    delivered = ", ".join(held.index[:5]) or "nothing"
-    for book in sorted(required - present):
-        if book in held or not (feed.may_be_empty and feed.book in feed.placeholders):
-            findings.append(Finding(f"{book} has no holdings; the delivery has {delivered}.", book))
-
-    counts = row_counts(candidate)
-    changes = dict.fromkeys(departed(candidate, counts), "has gone")
-    if candidate.past and candidate.stage == Stage.FETCH_POSITIONS:
-        before = candidate.past[0].measures.get("volume_band", {})
-        changes |= dict.fromkeys(sorted(present - required - set(before)), "is new")
-    findings += [
-        Finding(f"{book} {what}.", book, severity=Severity.WARN) for book, what in changes.items()
-    ]
-    return Verdict(f"{len(present):,} present.", findings, len(present), (len(required), None))
 
 
 @check(*FETCHES, rank=3, advice="Ask for a delivery that holds each row once.")

@@ -32,7 +32,7 @@ from positions_pipeline.core.pairing import outer_join, shared_columns
 from positions_pipeline.core.securities import security_numbers
 from positions_pipeline.core.tables import Tables, conform
 from positions_pipeline.core.trading_days import ONE_DAY
-from positions_pipeline.settings import DESCRIPTIONS
+from positions_pipeline.settings import DESCRIPTIONS, EVERY_OTHER
 
 _SOURCES = ("feed", "benchmark", "price", "none")
 _FEED, _BENCHMARK, _PRICE, _NONE = np.arange(4, dtype=np.int8)
@@ -192,7 +192,8 @@ def _left_out(
         one_day |= {p for p in closed if day.benchmark_of(p) in one_day_index}
         reasons |= dict.fromkeys(one_day, "a feed's own returns cannot span a skipped day")
     reasons |= dict.fromkeys(closed - opened, "it has no opening")
-    reasons |= dict.fromkeys(opened - closed, "it has no close")
+    wanted = (opened | day.required_books(day.settings.positions)) - {EVERY_OTHER}
+    reasons |= dict.fromkeys(wanted - closed, "it has no holdings on this day")
     reasons |= dict.fromkeys(day.skipped_portfolios, "it was skipped")
     return dict(sorted(reasons.items()))
 

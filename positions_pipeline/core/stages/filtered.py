@@ -1,4 +1,4 @@
-"""The last step of `filtered`. Selection is in `universe` and lots in `lots`: `joined` shares them."""
+"""The last step of `filtered`. Its others are in `universe` and `lots`, shared with `joined`."""
 
 import pandas as pd
 

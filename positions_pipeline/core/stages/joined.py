@@ -1,5 +1,6 @@
 """The steps of `joined`: one identity and one sector for both sides, weights, and the join."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,7 +58,7 @@ def identify_and_weigh(
     return Sides(
         _weigh(positions, day.settings.positions, number[len(theirs) :][holding_listing]),
         members.assign(
-            sector=map_text(members["sector"], lambda s: spelling.get(identifiers.fold(s)))
+            sector=map_text(members["sector"], lambda s: spelling.get(identifiers.sector_key(s)))
         ),
         [_classify([listings[index] for index in group], spelling) for group in held],
     )
@@ -107,20 +108,15 @@ def _weigh(rows: pd.DataFrame, feed: Feed, security: Codes) -> pd.DataFrame:
 
 
 def _sector_spellings(listings: list[Listing]) -> dict[str, str]:
-    """One spelling for sectors that differ only in case or spacing: the benchmark's."""
-    spelling: dict[str, str] = {}
-    for listing in _by_precedence(listings):
-        if listing.sector:
-            spelling.setdefault(identifiers.fold(listing.sector), listing.sector)
-    return spelling
+    """One spelling for each sector: the benchmark's, and of several the commonest."""
+    uses = Counter((x.source, x.sector) for x in listings if x.sector)
+    best_last = sorted(uses, key=lambda use: (-_SECTOR_PRECEDENCE.index(use[0]), uses[use]))
+    return {identifiers.sector_key(sector): sector for _, sector in best_last}
 
 
 def _classify(listings: list[Listing], spelling: dict[str, str]) -> Listing:
-    sector = next((x.sector for x in _by_precedence(listings) if x.sector), "")
+    ranked = sorted(listings, key=lambda listing: _SECTOR_PRECEDENCE.index(listing.source))
+    sector = next((listing.sector for listing in ranked if listing.sector), "")
     return identity.merge(listings)._replace(
-        sector=spelling.get(identifiers.fold(sector), UNCLASSIFIED)
+        sector=spelling.get(identifiers.sector_key(sector), UNCLASSIFIED)
     )
-
-
-def _by_precedence(listings: list[Listing]) -> list[Listing]:
-    return sorted(listings, key=lambda listing: _SECTOR_PRECEDENCE.index(listing.source))

@@ -1,0 +1,74 @@
+"""The check that follows each portfolio and benchmark from its delivery to its period."""
+
+from positions_pipeline.core.checks.audit import Candidate, Finding, Verdict, check
+from positions_pipeline.core.checks.volume import departed, row_counts
+from positions_pipeline.core.columns import rows_of, totals
+from positions_pipeline.core.datasets import FETCHES, Stage
+from positions_pipeline.core.results import Severity
+from positions_pipeline.core.universe import Reason
+from positions_pipeline.settings import EVERY_OTHER
+
+
+@check(
+    *FETCHES,
+    Stage.FILTERED,
+    Stage.ATTRIBUTION_INPUT,
+    rank=2,
+    advice="Ask for the right file, or give one account up with `positions skip --portfolio`.",
+)
+def all_present(candidate: Candidate) -> Verdict:
+    """Every configured portfolio or benchmark is there, and no file holds another one."""
+    if candidate.stage == Stage.ATTRIBUTION_INPUT:
+        left_out = candidate.tables.sides["left_out"].itertuples(index=False)
+        findings = [
+            Finding(f"{p} is left out: {why}.", p, severity=Severity.WARN) for p, why in left_out
+        ]
+        return Verdict("No portfolio is left out.", findings, len(findings), (None, 0))
+
+    feed = candidate.feed
+    if candidate.rows.empty and feed.may_be_empty:
+        return Verdict("No rows, which `may_be_empty` allows.", measured=0)
+    held = totals(
+        candidate.books, candidate.reasons == Reason.KEPT if candidate.is_delivery else None
+    )
+    present, required = (
+        set(held.index[held > 0]),
+        candidate.day.required_books(feed) - {EVERY_OTHER},
+    )
+    own_file_may_be_empty = feed.may_be_empty and feed.book in feed.placeholders
+    delivered = ", ".join(held.index[:5]) or "nothing"
+    findings = [
+        Finding(f"{book} has no holdings; the delivery has {delivered}.", book)
+        for book in sorted(required - present)
+        if book in held or not own_file_may_be_empty
+    ]
+    if candidate.is_delivery:
+        findings = [
+            *_in_wrong_files(candidate),
+            *findings,
+            *_comings_and_goings(candidate, present - required),
+        ]
+    return Verdict(f"{len(present):,} present.", findings, len(present), (len(required), None))
+
+
+def _in_wrong_files(candidate: Candidate) -> list[Finding]:
+    foreign = rows_of(candidate.rows, candidate.reasons == Reason.IN_THE_WRONG_FILE)
+    if foreign.empty:
+        return []
+    pairs = foreign[["file", "requested_for", candidate.feed.book_column]].drop_duplicates()
+    return [
+        Finding(f"{file} was fetched for {wanted} and holds {found}.", wanted)
+        for file, wanted, found in pairs.itertuples(index=False)
+    ]
+
+
+def _comings_and_goings(candidate: Candidate, unnamed: set[str]) -> list[Finding]:
+    if candidate.stage != Stage.FETCH_POSITIONS or not candidate.past:
+        return []
+    changes = dict.fromkeys(departed(candidate, row_counts(candidate)), "has gone")
+    changes |= dict.fromkeys(
+        sorted(unnamed - set(candidate.past[0].measures.get("volume_band", {}))), "is new"
+    )
+    return [
+        Finding(f"{book} {what}.", book, severity=Severity.WARN) for book, what in changes.items()
+    ]
