@@ -62,14 +62,15 @@ def resolve(listings: Sequence[Listing], *, one_per_source: bool = False) -> lis
 
 def merge(listings: Sequence[Listing]) -> Listing:
     """One description, each field from the first listing that has it."""
-    if len(listings) == 1:
-        return listings[0]
-    merged = Listing._make(
-        next((value for value in values if value is not None and value == value), values[0])
-        for values in zip(*listings, strict=True)
-    )
-    cusips = [listing.cusip for listing in listings if identifiers.code(listing.cusip)]
-    return merged._replace(cusip=max(cusips, key=lambda c: len(c or ""), default=merged.cusip))
+    first, *others = listings
+    for other in others:
+        fields = [b if a is None or a != a else a for a, b in zip(first, other, strict=True)]
+        merged = Listing._make(fields)
+        # A whole CUSIP is worth more than one that has lost digits.
+        if len(identifiers.code(other.cusip) or "") > len(identifiers.code(merged.cusip) or ""):
+            merged = merged._replace(cusip=other.cusip)
+        first = merged
+    return first
 
 
 def labels(securities: Sequence[Listing]) -> list[str]:

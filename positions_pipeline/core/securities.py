@@ -72,7 +72,8 @@ def describe(
 
 
 def _named(listing: Listing) -> Listing:
-    listing = listing._replace(sector=identifiers.sector_name(listing.sector))
+    if listing.sector and not identifiers.sector_name(listing.sector):
+        listing = listing._replace(sector=None)
     codes = (listing.isin, listing.cusip, listing.sedol)
     if listing.security_id or listing.ticker or listing.name or any(map(identifiers.code, codes)):
         return listing

@@ -54,7 +54,7 @@ class Boundary:
             output_required=False,
         )
         def asset(context: dg.AssetExecutionContext, **upstream: StoredDays) -> Iterator[Any]:
-            yield from Step(context, stage, self.compute, upstream).events()
+            yield from Step(context, stage, self.compute, upstream).run()
 
         return asset
 

@@ -6,8 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 import dagster as dg
 
 from positions_pipeline.core.datasets import Stage
-from positions_pipeline.defs import ranges
-from positions_pipeline.defs.evaluations import arrival
+from positions_pipeline.defs.events import arrival, evaluations
 from positions_pipeline.monitor.states import Status, statuses
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store.attempts import record_results
@@ -65,7 +64,7 @@ def flag_days(context: dg.OpExecutionContext, config: FlagConfig) -> None:
             )
             with pipeline.database.engine.begin() as connection:
                 record_results(connection, [result], context.run.run_id, stage, status.date)
-            for evaluation in ranges.evaluations(context.instance, stage, status.date, [result]):
+            for evaluation in evaluations(context.instance, stage, status.date, [result]):
                 context.log_event(evaluation)  # type: ignore[arg-type]  # accepted, though not listed
 
 

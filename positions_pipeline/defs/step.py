@@ -7,9 +7,7 @@ from typing import Any
 import dagster as dg
 
 from positions_pipeline.core.datasets import DATASETS, FETCHES, Stage, with_downstream
-from positions_pipeline.core.results import CheckResult
-from positions_pipeline.defs import ranges
-from positions_pipeline.defs.evaluations import arrival, as_check_result, failure
+from positions_pipeline.defs import events
 from positions_pipeline.defs.io_manager import ParquetIOManager, StoredDays
 from positions_pipeline.defs.runs import describe_run
 from positions_pipeline.errors import Exit, Outcome
@@ -44,52 +42,43 @@ class Step:
         selection = context.run.asset_selection
         self._selected = [s for s in Stage if not selection or dg.AssetKey(s.value) in selection]
 
-    def events(self) -> Iterator[Any]:
+    def run(self) -> Iterator[Any]:
         self._pipeline.reconcile()
         if self._pipeline.settings.is_demo:
             self._context.log.warning(
                 "This is demo data. Set POSITIONS_CONFIG to use your own feeds."
             )
         yield from self._one_day() if self._context.has_partition_key else self._range()
+        # The results went out day by day, and Dagster still wants an output for each check.
+        for spec in self._context.assets_def.check_specs:
+            yield dg.Output(None, spec.get_python_identifier())
 
     def _one_day(self) -> Iterator[Any]:
         built = self._build(self._dates[0])
-        results = [as_check_result(result) for result in built.results]
         if isinstance(built, Audited):
-            # The IO manager publishes the value. Results that came before it would not count.
+            # The IO manager publishes the value.
             yield dg.MaterializeResult(
-                value=built,
-                data_version=dg.DataVersion(built.lineage.content_hash),
-                check_results=[*results, as_check_result(arrival(self._stage))],
+                value=built, data_version=dg.DataVersion(built.lineage.content_hash)
             )
-        elif built.outcome.exit != Exit.OK:
-            yield from results
-            raise failure(built)
-        else:
-            yield from self._without_results()
+        yield from self._evaluations(self._dates[0], built)
+        if isinstance(built, Stopped) and built.outcome.exit != Exit.OK:
+            raise events.failure(built)
 
     def _range(self) -> Iterator[Any]:
         """A bad day is recorded and passed over. The run's last step then fails on its behalf."""
-        stopped_upstream = self._unfinished(DATASETS[self._stage].upstream)
-        for date in self._dates:
-            if date in stopped_upstream:
-                continue
+        for date in sorted(set(self._dates) - self._unfinished(DATASETS[self._stage].upstream)):
             built = self._build(date)
-            results: Sequence[CheckResult] = built.results
             if isinstance(built, Audited):
                 try:
-                    metadata = self._io.publish(built, self._context.log)
+                    yield events.materialization(
+                        built.lineage, self._io.publish(built, self._context.log)
+                    )
                 except PublishingError as error:
                     built = error.stopped
-                else:
-                    yield ranges.materialization(built.lineage, metadata)
-                    results = [*results, arrival(self._stage)]
             if isinstance(built, Stopped) and built.outcome.exit != Exit.OK:
                 self._context.log.error(f"{built.message}\n{built.traceback}".strip())
-            yield from ranges.evaluations(self._context.instance, self._stage, date, results)
-        yield from self._end_range()
+            yield from self._evaluations(date, built)
 
-    def _end_range(self) -> Iterator[Any]:
         # The daemon splits a backfill of its own into several runs, and the sensor sums those up.
         if self._stage == self._selected[-1] and self._run.backfill_id == self._run.run_id:
             summarise_backfill(self._pipeline, self._run.run_id, utc_now())
@@ -97,18 +86,17 @@ class Step:
         feeds_another = any(self._stage in DATASETS[stage].upstream for stage in self._selected)
         if not feeds_another and (bad := self._unfinished([self._stage])):
             listed = ", ".join(map(str, sorted(bad)[:20]))
-            raise dg.Failure(
-                f"{len(bad)} of {len(self._dates)} days were not published: {listed}",
-                {"days": len(bad)},
-                allow_retries=False,
-            )
-        yield ranges.end_of_step()
-        yield from self._without_results()
+            said = f"{len(bad)} of {len(self._dates)} days were not published: {listed}"
+            raise dg.Failure(said, allow_retries=False)
+        yield events.end_of_range()
 
-    def _without_results(self) -> Iterator[dg.Output[None]]:
-        """Dagster wants an output for each check, even where there is no one result to give."""
-        for spec in self._context.assets_def.check_specs:
-            yield dg.Output(None, spec.get_python_identifier())
+    def _evaluations(
+        self, date: dt.date, built: Audited | Stopped
+    ) -> Iterator[dg.AssetCheckEvaluation]:
+        arrived = [events.arrival(self._stage)] if isinstance(built, Audited) else []
+        return events.evaluations(
+            self._context.instance, self._stage, date, [*built.results, *arrived]
+        )
 
     def _unfinished(self, stages: Sequence[Stage]) -> set[dt.date]:
         """The days on which this run stopped at one of these stages, or before it."""

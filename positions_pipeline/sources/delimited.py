@@ -22,8 +22,9 @@ _BLOCK_BYTES = 1 << 21
 def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
     content = part.content
     lines = [line.decode(errors="replace") for line in content[:_HEAD_BYTES].splitlines(True)]
+    separators = [s for s in _SEPARATORS if s.encode() in content[:_HEAD_BYTES]] or [","]
     try:
-        tops = {separator: _top(lines, separator) for separator in _SEPARATORS}
+        tops = {separator: _top(lines, separator) for separator in separators}
         found = {s: best_header([row for row, _ in top], finder.score) for s, top in tops.items()}
         separator = max(
             found, key=lambda s: (found[s][0], max((len(r) for r, _ in tops[s]), default=0))

@@ -19,9 +19,13 @@ class Headers:
             for ours in COLUMNS[feed.name]
         }
 
+        self._any = {name for names in self._wanted.values() for name in names}
+
     def match(self, cells: Sequence[str]) -> dict[str, int]:
         """Our column to its position. Of several listed headers, the first that is there wins."""
         folded = [fold(cell) if len(cell) < 200 else "" for cell in cells]
+        if self._any.isdisjoint(folded):
+            return {}
         found = {
             ours: [name for name in names if name in folded] for ours, names in self._wanted.items()
         }

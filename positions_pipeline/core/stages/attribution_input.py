@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from positions_pipeline.core import identity
+from positions_pipeline.core import identifiers, identity
 from positions_pipeline.core.columns import (
     ABSENT,
     Codes,
@@ -14,6 +14,7 @@ from positions_pipeline.core.columns import (
     Numbers,
     codes_of,
     frame,
+    map_text,
     names_of,
     pick,
     rows_of,
@@ -128,10 +129,10 @@ def attribute(period: Period, actions: Actions, day: Day) -> Tables:
 
 def _listings(joined: Tables, source: str) -> list[Listing]:
     table = joined.sides["securities"]
+    table = table.assign(sector=map_text(table["sector"], identifiers.sector_name))
     described = [values_of(table[name]) for name in ("mapped_id", *DESCRIPTIONS[1:])]
     prices = [table[name].tolist() for name in ("unit_value", "quote")]
-    listings = (Listing._make((*row, source)) for row in zip(*described, *prices, strict=True))
-    return [x._replace(sector=None) if x.sector == UNCLASSIFIED else x for x in listings]
+    return [Listing._make((*row, source)) for row in zip(*described, *prices, strict=True)]
 
 
 def _numbered(rows: pd.DataFrame, joined: Tables, numbers: Codes) -> pd.DataFrame:
