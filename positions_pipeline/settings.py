@@ -23,8 +23,8 @@ IDENTIFIERS = ("security_id", "isin", "cusip", "sedol", "ticker")
 DESCRIPTIONS = (*IDENTIFIERS, "exchange", "name", "sector", "asset_class")
 AMOUNTS = ("quantity", "price", "market_value", "weight", "return")
 COLUMNS = {
-    "positions": ("as_of", "portfolio_id", *DESCRIPTIONS, *AMOUNTS),
-    "constituents": ("as_of", "benchmark_id", *DESCRIPTIONS, *AMOUNTS),
+    "positions": ("as_of", "portfolio_id", *DESCRIPTIONS, *AMOUNTS, "long_short"),
+    "constituents": ("as_of", "benchmark_id", *DESCRIPTIONS, *AMOUNTS, "long_short"),
     "securities": DESCRIPTIONS,
     "corporate_actions": ("ex_date", *DESCRIPTIONS, "split", "dividend"),
 }

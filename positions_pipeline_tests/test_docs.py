@@ -27,6 +27,7 @@ def run_in_shell(project, commands):
     return output
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run(project):
     """But for `make`'s set-up, which CI does itself, and the UI, which has a test of its own."""
     (project.folder / ".venv/bin").mkdir(parents=True)

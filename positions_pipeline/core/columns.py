@@ -170,6 +170,14 @@ class Groups:
         return highest
 
 
+def matching_rows(first: int, *keys: Codes) -> Codes:
+    """Of two tables' keys laid end to end, for each of the `first` rows its match in the second."""
+    groups = Groups.by(*keys)
+    in_second = np.full(groups.count, ABSENT)
+    in_second[groups.of_row[first:]] = np.arange(len(groups.of_row) - first)
+    return in_second[groups.of_row[:first]]
+
+
 def totals(books: Any, values: Any = None) -> pd.Series:
     """The sum of `values`, or the row count, for each book that has rows."""
     codes, names = codes_of(books), books.dtype.categories

@@ -29,7 +29,7 @@ class Actions:
     split: Numbers
     dividend: Numbers
     settled: Mask
-    """Whether a split, even one of 1, is known, so that a large move needs no warning."""
+    """Whether a split, even one of 1, was listed or inferred."""
 
     def total_return(self, security: Codes, opening: Numbers, closing: Numbers) -> Numbers:
         priced = (opening > 0) & (closing >= 0)

@@ -14,6 +14,7 @@ _MARKETS = _US_MARKETS | set(
     "AB AT AU AV BB BS BZ C1 C2 CG CH CI CN CS CT CV DC FH FP GA GR GY HB HK IB ID IJ IM IN IS IT "  # noqa: SIM905
     "JP JT KP KQ KS LI LN MK MM NA NO NZ PL PM PW SE SJ SM SP SQ SS SW TB TI TT UH VX".split()
 )
+_CASH = re.compile(r"\bcash\b|liquidit|barmittel|^(usd|eur|gbp|chf|jpy)$", re.I)
 _remembered = lru_cache(maxsize=1 << 18)
 
 
@@ -34,6 +35,10 @@ def fold(value: str) -> str:
 def sector_key(value: str) -> str:
     """The same for "Oil & Gas" and "OIL AND GAS."."""
     return re.sub(r"\W", "", fold(value).replace("&", "and"))
+
+
+def is_cash(*descriptions: str | None) -> bool:
+    return any(_CASH.search(words) for words in descriptions if words)
 
 
 def sector_name(value: str | None) -> str | None:

@@ -7,6 +7,7 @@ from positions_pipeline.core import identity
 from positions_pipeline.core.columns import ABSENT, Codes, Groups, Numbers, codes_of, frame, rows_of
 from positions_pipeline.core.securities import describe, listings_of, security_numbers
 from positions_pipeline.core.universe import sizes
+from positions_pipeline.errors import DeliveryError
 from positions_pipeline.settings import AMOUNTS, DESCRIPTIONS, Feed
 
 
@@ -14,6 +15,11 @@ def sum_lots(held: pd.DataFrame, feed: Feed) -> pd.DataFrame:
     """One row per book and security, in the feed's own columns."""
     listings, listing_of_row = listings_of(held, feed.name)
     members = identity.resolve(listings)
+    if len(members) == 1 and len({x.ticker or x.name for x in listings}) > 2:
+        raise DeliveryError(
+            f"{feed.name}: rows with different names all share one identifier, as if it were the "
+            f"fund's own. Check the identifiers under [{feed.name}.columns]."
+        )
     securities = [identity.merge([listings[index] for index in group]) for group in members]
     summed = combine(held, feed, security_numbers(members, len(listings))[listing_of_row])
     described = describe(securities, DESCRIPTIONS, summed["security"].to_numpy())

@@ -140,16 +140,8 @@ def _audit(
     )
     attempt.details |= {"rows_read": inputs.rows_read, "origins": lineage.origins}
     past = versions.profiles(pipeline.database, stage, day.date)
-    results, profile = audit(
-        Candidate(
-            stage,
-            day,
-            tables,
-            lineage.origins,
-            past,
-            lambda: _prices(pipeline, stage, past[0].day) if past else None,
-        )
-    )
+    prices = _prices(pipeline, stage, past[0].day) if feed and past else None
+    results, profile = audit(Candidate(stage, day, tables, lineage.origins, past, prices))
     refusals = [result for result in results if result.blocks]
     if not refusals:
         return Audited(attempt, day, lineage, results, profile, tables)
@@ -181,7 +173,8 @@ def _refusal(
     files = ", ".join(inputs.files[:3]) + (", ..." if len(inputs.files) > 3 else "")
     lines.append(f"  feed:    {first.feed}" + (f", from {files}" if files else ""))
     lines.append(f"  look:    positions show {stage} {day} --quarantined")
-    lines.append(f"  next:    {first.next_step.partition(IF_REAL)[0].strip()}")
+    if advice := first.next_step.partition(IF_REAL)[0].strip():
+        lines.append(f"  next:    {advice}")
     commands = (result.next_step.partition(IF_REAL)[2].strip() for result in refusals)
     lines += [f"  if real: {command}" for command in commands if command]
     return "\n".join(lines)

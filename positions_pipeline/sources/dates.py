@@ -5,10 +5,12 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import combinations
 
 from dateutil import parser
 
 _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/. 年]+(\d\d?)[-/. 月]+(\d\d?)日?|(\d\d)(\d\d))(?:[T ,].*)?")
+_SERIAL = re.compile(r"([2-7]\d{4})(\.\d+(e0)?)?")
 _EXCEL_DAY_ZERO = dt.date(1899, 12, 30)
 
 
@@ -62,17 +64,21 @@ def after_label(titles: Iterable[Sequence[str]], labels: Sequence[str]) -> str |
         )
         for cells in titles:
             found = pattern.search(" ".join(cells))
-            if found and (date := leading_date(found[1])):
+            if found and (date := _first_date(found[1])):
                 return date
     return None
 
 
-def leading_date(text: str) -> str | None:
-    words = text.split()
-    beginnings = (
-        " ".join(words[:count]).strip(",;()") for count in range(1, min(len(words), 6) + 1)
+def _first_date(text: str) -> str | None:
+    """A time or a weekday may stand before it."""
+    words = text.split()[:10]
+    spans = sorted(combinations(range(len(words) + 1), 2), key=lambda span: (span[1], -span[0]))
+    phrases = (" ".join(words[start:end]).strip(",;()") for start, end in spans)
+    # Among other words, five digits are likelier an account number than a spreadsheet's date.
+    dates = (
+        p for p in phrases if any(_readings(p)) and (len(words) == 1 or not _SERIAL.fullmatch(p))
     )
-    return next((start for start in beginnings if any(_readings(start))), None)
+    return next(dates, None)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -85,7 +91,7 @@ def _readings(cell: str) -> tuple[dt.date | None, dt.date | None]:
             return date, date
     except ValueError:
         return None, None
-    if found := re.fullmatch(r"([2-7]\d{4})(\.\d+(e0)?)?", cell):
+    if found := _SERIAL.fullmatch(cell):
         date = _EXCEL_DAY_ZERO + dt.timedelta(int(found[1]))
         return date, date
     if found := re.fullmatch(r"(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4}|\d\d)(?:[T ,].*)?", cell):

@@ -6,15 +6,15 @@ Anything else that is not a whole row is an error. Only the few doubtful rows ar
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from positions_pipeline.core.columns import Mask, codes_of, where_text
-from positions_pipeline.core.identifiers import fold
+from positions_pipeline.core.columns import Mask, Numbers, codes_of, where_text
+from positions_pipeline.core.identifiers import fold, is_cash
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.settings import AMOUNTS, IDENTIFIERS
 from positions_pipeline.sources.grid import Grid
@@ -26,14 +26,15 @@ _TOTAL = re.compile(
     re.I,
 )
 _MENTIONS_TOTAL = re.compile(
-    rf"(?:{_TOTAL_WORD})\b.*|.* (?:{_TOTAL_WORD}):?|net assets|sum:?", re.I
+    rf"(?:{_TOTAL_WORD})\b.*|.* (?:{_TOTAL_WORD}):?|net assets?( value)?|sum:?", re.I
 )
 _COUNT = re.compile(
-    r"(?:(?:record|row)s? ?count|number of \w+|total (?:records|rows)|rows|records):?", re.I
+    r"(?:(?:record|row)s? ?count|number of \w+|total (?:records|rows)|rows|records|trailer):?", re.I
 )
 _REMARK = re.compile(
     r"(?:generated|exported|printed|created|page \d|end of|eof$|©|\*|#|[\w ]+:( |$))", re.I
 )
+_SECTION = re.compile(r"(account|portfolio|fund)( \w+)?:", re.I)
 _SENTENCE_WORDS = 4
 # Each row's rounding adds up, so a printed total is seldom the exact sum.
 _TOTAL_TOLERANCE = 0.015
@@ -98,7 +99,7 @@ class Layout:
                     "Ask for it again.",
                 )
 
-    def totals(self, texts: Mapping[str, pd.Categorical], amounts: np.ndarray, body: Mask) -> Mask:
+    def totals(self, texts: Mapping[str, pd.Categorical], amounts: Numbers, body: Mask) -> Mask:
         """Lines that name no security and hold the sum of other rows, or say "Total"."""
         nameless = body.copy()
         for name in texts.keys() & {*IDENTIFIERS, "name"}:
@@ -128,11 +129,53 @@ class Layout:
                 raise self.refuse(
                     index,
                     f"the total line says {amounts[index]:,.2f} and the rows come to {above:,.2f}: "
-                    "rows are missing. Ask for the file again.",
+                    "rows are missing, or subtotals are among them. Ask for a whole, plain table.",
                 )
             if says_total or (is_sum and count[index] > 2):
                 found[index], taken, since = True, taken + own, above
         return found
+
+    def doubtful_rows(
+        self, texts: Mapping[str, pd.Categorical], amounts: Mapping[str, Numbers], body: Mask
+    ) -> list[tuple[Mask, str, str]]:
+        """Rows that may be part of a report's layout. They are refused, since they may not be."""
+        name = next((n for n in ("market_value", "weight") if n in amounts), None)
+        if name is None:
+            return []
+        values, advice = amounts[name], "Exclude such rows with `drop`."
+        faults = [
+            (
+                where_text(cells, lambda v: bool(_SECTION.match(v))) & np.isnan(values),
+                column,
+                "starts another account's table. Ask for one table with an account column.",
+            )
+            for column, cells in texts.items()
+        ]
+        if "quantity" in amounts:
+            bare = body & np.isnan(amounts["quantity"])
+        else:
+            bare = reduce(
+                np.logical_and, (codes_of(texts[n]) < 0 for n in IDENTIFIERS if n in texts), body
+            )
+        if not bare.any():
+            return faults
+        rows = np.flatnonzero(bare & ~np.isnan(values))
+        whole = body & ~bare & ~np.isnan(values)
+        running, count = np.cumsum(np.where(whole, values, 0)), np.cumsum(whole)
+        sums, sizes = (np.diff(x[rows], prepend=0, append=x[-1]) for x in (running, count))
+        subtotal = np.zeros(len(body), bool)
+        for total, size in (
+            (sums[:-1], sizes[:-1]),
+            (sums[1:], sizes[1:]),
+            (running[-1], count[-1]),
+        ):
+            subtotal[rows] |= np.isclose(values[rows], total, 1e-9, 0) & (size > 1)
+        for cells in texts.values():
+            subtotal &= ~where_text(cells, is_cash)
+        return [
+            *faults,
+            (subtotal, name, f"is the sum of the rows beside it, like a subtotal. {advice}"),
+        ]
 
     def _is_footer(self, index: int, follows_blank: bool) -> bool:
         cells = self.grid.row(index)

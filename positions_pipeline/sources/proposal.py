@@ -19,6 +19,7 @@ from positions_pipeline.settings import AMOUNTS, Feed
 from positions_pipeline.sources import dates, numbers
 from positions_pipeline.sources.formats import read_grid
 from positions_pipeline.sources.grid import Grid, cell_text
+from positions_pipeline.sources.headers import Headers
 from positions_pipeline.sources.reading import Reading, read_part
 from positions_pipeline.sources.request import refusal
 
@@ -42,18 +43,23 @@ class Proposal:
 
 
 class _Guesser:
+    def __init__(self, feed: Feed) -> None:
+        self._told, self._headers = feed.columns.keys(), Headers(feed)
+
     def match(self, cells: Sequence[str]) -> dict[str, int]:
-        plain = [re.sub(r"[\W_]", "", fold(cell[:80])) for cell in cells]
-        found: dict[str, int] = {}
+        whole = [fold(cell[:80]) for cell in cells]
+        spellings = [*whole, *(re.sub(r"\(.*\)", "", cell) for cell in whole)]
+        plain = [(n % len(cells), re.sub(r"[\W_]", "", cell)) for n, cell in enumerate(spellings)]
+        found = {ours: n for ours, n in self._headers.match(cells).items() if ours in self._told}
         for ours, patterns in _HEADINGS.items():
             fitting = (
                 n
-                for pattern in patterns
-                for n, cell in enumerate(plain)
-                if n not in found.values() and re.fullmatch(pattern, cell)
+                for p in patterns
+                for n, cell in plain
+                if n not in found.values() and re.fullmatch(p, cell)
             )
             if (position := next(fitting, None)) is not None:
-                found[ours] = position
+                found.setdefault(ours, position)
         return found
 
     def score(self, cells: Sequence[str]) -> int:
@@ -65,10 +71,17 @@ class _Guesser:
 
 def propose(part: Part, feed: Feed) -> Proposal:
     """`feed` holds what the user has said already, such as the encoding."""
-    grid = read_grid(part, feed, _Guesser())
-    found = _Guesser().match(grid.header)
+    grid = read_grid(part, feed, _Guesser(feed))
+    found = _Guesser(feed).match(grid.header)
     keys: dict[str, Any] = {}
     doubts = []
+    if not found.keys() & {"market_value", "weight", "price"}:
+        headers = ", ".join(map(repr, grid.header[:30]))
+        problem = (
+            f"no header looks like a value or a weight: {headers}. Name it: --column "
+            "market_value=HEADER"
+        )
+        raise refusal(feed, part.name, problem)
     if grid.records:
         keys["records"] = grid.records
     if (position := found.pop("identifier", None)) is not None:
@@ -122,6 +135,12 @@ def propose(part: Part, feed: Feed) -> Proposal:
         raise refusal(
             feed, part.name, "it has a header and no holdings. Inspect a file that has some."
         )
+    if unvalued := int((rows["market_value"].isna() & rows["weight"].isna()).sum()):
+        doubts.append(f"{unvalued} rows have no value or weight, and would not count as holdings.")
+    if unused := [
+        h.strip() for n, h in enumerate(grid.header) if n not in found.values() and h.strip()
+    ]:
+        doubts.append(f"Not used: {' '.join(' | '.join(unused).split())}")
     books_and_days = len(rows[[feed.book_column, "as_of"]].drop_duplicates())
     if rows["weight"].sum() / books_and_days > 10:
         keys["weight_unit"] = "percent"

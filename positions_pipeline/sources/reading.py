@@ -23,6 +23,7 @@ from positions_pipeline.core.columns import (
     same_date,
     same_text,
     text,
+    where_text,
 )
 from positions_pipeline.core.day import Day
 from positions_pipeline.core.delivery import Part
@@ -73,6 +74,10 @@ class _Reader:
         summed = next((amounts[n] for n in ("market_value", "weight") if n in amounts), None)
         totals = np.zeros_like(body) if summed is None else layout.totals(texts, summed, body)
         body &= ~totals
+
+        self._faults += layout.doubtful_rows(texts, amounts, body)
+        if "long_short" in texts:
+            amounts |= self._signed(amounts, texts["long_short"])
 
         typed: dict[str, Any] = {**texts, **amounts, **self._dates(texts, body)}
         if feed.holds_books:
@@ -161,6 +166,13 @@ class _Reader:
         } & amounts.keys():
             amounts["market_value"] = amounts["quantity"] * amounts["price"]
         return amounts
+
+    def _signed(self, amounts: dict[str, Numbers], side: pd.Categorical) -> dict[str, Numbers]:
+        unknown = where_text(side, lambda word: fold(word) not in ("long", "l", "short", "s"))
+        self._faults.append((unknown, "long_short", "is neither long nor short."))
+        short = where_text(side, lambda word: fold(word).startswith("s"))
+        sized = amounts.keys() & {"quantity", "market_value", "weight"}
+        return {name: np.where(short, -np.abs(amounts[name]), amounts[name]) for name in sized}
 
     def _decimal_marks(self, cells: dict[str, pa.ChunkedArray], body: Mask) -> dict[str, str]:
         """Each column's own cells decide; where they cannot, the other columns do."""

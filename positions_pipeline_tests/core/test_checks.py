@@ -16,9 +16,7 @@ def audit_days(files, stage=Stage.FETCH_POSITIONS, index=None, **configuration):
     for number, file in enumerate(files):
         day = a_day(str(dates[number]), timing="open", **configuration)
         tables = build(day, file, index or book(30))[stage]
-        results, profile = audit(
-            Candidate(stage, day, tables, {}, past, lambda sample=prices: sample)
-        )
+        results, profile = audit(Candidate(stage, day, tables, {}, past, prices))
         past, prices = [profile, *past], tables.sides.get("prices")
     return {result.check_name: result for result in results}
 
@@ -126,6 +124,16 @@ def test_a_file_of_several_days_gives_this_days_rows():
 )
 def test_a_doubled_delivery_is_refused_and_honest_lots_pass(file, passes):
     assert audit_days([file])["no_duplicates"].passed == passes
+
+
+def test_values_that_disagree_with_the_delivered_weights_warn():
+    assert failing(audit_days(["ticker,market_value,weight / JP,300000,0.1 / US,17000,0.9"])) == {
+        "weights_sum": "warn"
+    }
+
+
+def test_a_book_that_shares_nothing_with_yesterdays_warns():
+    assert failing(audit_days([book(), book(first=20)])) == {"all_present": "warn"}
 
 
 def test_one_repeated_constituent_is_refused():

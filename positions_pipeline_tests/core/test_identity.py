@@ -1,5 +1,6 @@
 import pytest
 
+from positions_pipeline.errors import DeliveryError
 from positions_pipeline_tests.support.stages import join, period
 
 
@@ -131,3 +132,11 @@ def test_the_sector_is_the_benchmarks_then_the_files_then_the_feeds():
 def test_a_sector_has_one_spelling():
     theirs = "ticker,sector,weight / A,OIL AND GAS.,.2 / B,Oil & Gas,.4 / C,Oil & Gas,.4"
     assert set(join("ticker,sector,weight / D,oil&gas,1", theirs).sector) == {"Oil & Gas"}
+
+
+def test_a_funds_own_isin_on_every_row_is_refused():
+    with pytest.raises(DeliveryError, match="all share one identifier"):
+        join(
+            "isin,name,weight / LU0292096186,A,.2 / LU0292096186,B,.3 / LU0292096186,C,.5",
+            "ticker,weight / A,1",
+        )

@@ -116,6 +116,18 @@ def test_an_event_that_is_listed_twice_is_refused():
         period((H + "A,1,40", OTHER), (H + "A,2,42", OTHER), corporate_actions=twice)
 
 
+def test_a_name_that_leaves_the_index_takes_the_portfolios_price_for_both_sides():
+    table = period((H + "A,1,100", H + "A,1,100 / X,1,100"), (H + "A,1,102", OTHER))
+    assert table.loc["A", ["portfolio_return", "benchmark_return"]].tolist() == pytest.approx(
+        [0.02, 0.02]
+    )
+
+
+def test_a_deposit_into_a_cash_balance_is_no_return():
+    file = "name,quantity,market_value / Cash,1,{}"
+    assert period((file.format(50), OTHER), (file.format(60), OTHER)).portfolio_return["Cash"] == 0
+
+
 def test_each_day_keeps_its_own_sector():
     index = "ticker,sector,weight / A,{},1"
     assert (

@@ -71,6 +71,7 @@ def test_a_materialisation_shows_its_rows_schema_path_and_a_preview(project):
     assert f"filtered {MON}: 20 rows" in log
 
 
+@pytest.mark.slow
 def test_a_range_from_dagsters_command_line_records_each_day_and_carries_on(project, home):
     project.deliver_books(MON, TUE, WED, THU, FRI)
     project.deliver(WED, "")
@@ -92,6 +93,7 @@ def test_a_range_from_dagsters_command_line_records_each_day_and_carries_on(proj
     ]
 
 
+@pytest.mark.slow
 def test_an_empty_feed_fails_dagsters_command_and_the_days_check(project, home):
     project.deliver(MON, "", "ticker,weight / A,1")
     assert finish(project.start(*MATERIALIZE, "--partition", MON))[0] == 1

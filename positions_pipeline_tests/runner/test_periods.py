@@ -162,6 +162,11 @@ def test_a_sold_out_holding_and_an_unlisted_split_warn_and_the_file_settles_it(p
     assert "Z in FUND moved -47.5%" in said
     assert "corporate-actions file" in said
 
+    project.write("actions.csv", f"ticker,ex_date,split / Z,{TUE},1:2")
+    assert (
+        "its prices do not show"
+        in project("run", TUE, "--only", "attribution_input", expect=3).output
+    )
     project.write("actions.csv", f"ticker,ex_date,split / Z,{TUE},2:1")
     assert (
         "plausible_returns" not in project("run", TUE, "--from-stage", "attribution_input").output

@@ -164,6 +164,10 @@ def test_subtotals_are_not_holdings_and_a_company_called_total_is_one():
             "ticker,weight,return / A,1,0.01 / B,,0.02",
             "row 3, column weight: a holding has no value",
         ),
+        ("name,quantity,market_value / Tech,,100 / A,1,60 / B,1,40", "row 2.*like a subtotal"),
+        (f"{TABLE} / ,,100 / C,Gamma,5", "row 4.*like a subtotal"),
+        (f"{TABLE} / Account: OTHER,, / C,Gamma,5", "row 4.*another account's table"),
+        ("ticker,long_short,weight / A,flat,1", "neither long nor short"),
         ("ticker,market_value / A,inf", "is not a number"),
         ("ticker,market_value / A,5%", "is not a number"),
         (
@@ -199,6 +203,22 @@ def test_a_misshapen_file_is_refused_with_its_place_and_cause(content, said):
 )
 def test_a_file_without_holdings_has_no_rows(content):
     assert read(content).empty
+
+
+def test_cash_that_happens_to_equal_the_rest_is_a_holding():
+    assert read(f"{TABLE} / ,Cash,100").market_value.tolist() == [60, 40, 100]
+
+
+def test_a_side_column_makes_shorts_negative():
+    rows = read(
+        "ticker,L/S,market_value / A,Long,60 / B,Short,40 / C,S,-5", columns={"long_short": "L/S"}
+    )
+    assert rows.market_value.tolist() == [60, -40, -5]
+
+
+def test_a_title_may_give_the_time_before_the_date():
+    rows = read(f'"Account 45000 as of 04:15 PM ET, 2024/03/07" / {TABLE}', as_of_label="as of")
+    assert set(rows.as_of) == {dt.date(2024, 3, 7)}
 
 
 def test_a_renamed_header_is_read_if_both_are_listed():

@@ -56,3 +56,17 @@ def test_the_proposed_block_can_be_pasted_and_run(project):
     block = tomllib.loads(proposal)["positions"]
     project.configure(positions=block, constituents=block)("run", "2024-03-04")
     assert project.show("filtered", "2024-03-04").weight.tolist() == [1]
+
+
+def test_a_column_that_is_not_guessed_can_be_named(project):
+    project.write("odd.csv", "Symbol,Qty (Quantity),Worth,Note / A,1,5,x")
+    assert "--column" in project("inspect", project.folder / "odd.csv", expect=3).output
+    proposal = project(
+        "inspect", project.folder / "odd.csv", "--column", "market_value=Worth"
+    ).stdout
+    assert "Not used: Note" in proposal
+    assert tomllib.loads(proposal)["positions"]["columns"] == {
+        "market_value": "Worth",
+        "ticker": "Symbol",
+        "quantity": "Qty (Quantity)",
+    }

@@ -82,6 +82,7 @@ def test_kill_9_while_the_history_is_first_created_needs_no_cleaning_up(project)
     assert_whole(project)
 
 
+@pytest.mark.slow
 def test_a_crash_between_publishing_and_recording_is_reconciled(either):
     kill_at(published_once(either), "published")
     assert either.status(MON) == {
@@ -112,6 +113,7 @@ def test_four_racing_first_runs_publish_one_whole_day(either, server):
     assert [row["attempt"] for row in attempts] == [1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_an_older_run_cannot_overwrite_a_newer_one(either, server):
     released = threading.Event()
 

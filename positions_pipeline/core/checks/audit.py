@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from positions_pipeline.core import universe
-from positions_pipeline.core.columns import Codes, Numbers
+from positions_pipeline.core.columns import Codes, Numbers, codes_of, matching_rows, stack
 from positions_pipeline.core.datasets import FETCHES, Stage, feeds_of
 from positions_pipeline.core.day import Day
 from positions_pipeline.core.decisions import Decision, Origins, Ruling
@@ -32,7 +32,8 @@ class Candidate:
     origins: Origins
     past: Sequence[Profile]
     """Accepted days before this one, newest first."""
-    previous_prices: Callable[[], pd.DataFrame | None]
+    previous_prices: pd.DataFrame | None = None
+    """For a delivery, the price sample of the newest of those days."""
 
     @property
     def rows(self) -> pd.DataFrame:
@@ -53,6 +54,15 @@ class Candidate:
     @cached_property
     def reasons(self) -> Codes:
         return universe.reasons(self.rows, self.day, self.feed)
+
+    @cached_property
+    def previous_rows(self) -> Codes:
+        """For each row of today's price sample, its row in `previous_prices`, or ABSENT."""
+        today = self.tables.sides["prices"]
+        both = stack([today, self.previous_prices])
+        return matching_rows(
+            len(today), codes_of(both["book"]), pd.factorize(both["key"].values)[0]
+        )
 
     def acceptances(self, check: str) -> list[Decision]:
         """Those of this day, and of the day that opens its period."""
@@ -90,7 +100,7 @@ class Finding:
     measured: float | None = None
     limits: tuple[float | None, float | None] = (None, None)
     severity: Severity | None = None
-    """Overrides the check's own."""
+    """Overrides the check's own, and its advice with it."""
     final: bool = False
     """No output can be made from this, so it blocks whatever is configured or accepted."""
 
@@ -207,7 +217,7 @@ def _judge(
         if worst.measured is None
         else (worst.measured, *worst.limits)
     )
-    next_step = declared.advice
+    next_step = "" if worst.severity else declared.advice
     if blocking and not any(finding.final for finding in blocking):
         command = f'positions accept {candidate.day} {declared.name} --reason "..."'
         next_step = f"{next_step} {IF_REAL} {command}".strip()

@@ -5,9 +5,10 @@ import pandas as pd
 
 from positions_pipeline.core.checks.audit import Candidate, Finding, Verdict, check
 from positions_pipeline.core.checks.volume import latest, median, row_counts
-from positions_pipeline.core.columns import Groups, codes_of, rows_of, stack, totals
+from positions_pipeline.core.columns import Groups, codes_of, rows_of, totals
 from positions_pipeline.core.datasets import FETCHES
 from positions_pipeline.core.hashing import row_hashes
+from positions_pipeline.core.results import Severity
 from positions_pipeline.core.universe import Reason, sizes
 
 # Weights of a book that nets to less than this share of its gross are mostly rounding.
@@ -16,6 +17,8 @@ _SMALLEST_NET = 1e-3
 _SAME_PRICE = 1e-6
 # Fewer repeated rows than this can be round lots, unless they are the whole book.
 _FEWEST_REPEATS = 5
+# More than the rounding of a few thousand printed weights can explain.
+_VALUES_AND_WEIGHTS_APART = 0.1
 
 
 @check(*FETCHES, rank=1, advice="Ask for the day's own file, and check `source` and `lag`.")
@@ -37,7 +40,7 @@ def not_stale(
     repeats = {
         judged[book]: (days[day], 1.0) for day, book in np.argwhere(past == fingerprints.values)
     }
-    unchanged = _unchanged_share(sample, candidate.previous_prices(), min_securities)
+    unchanged = _unchanged_share(candidate, min_securities)
     unchanged = unchanged[unchanged.index.isin(judged)]
     for book, share in unchanged[unchanged > max_unchanged].items():
         repeats[book] = (candidate.past[0].day, share)
@@ -107,6 +110,10 @@ def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: flo
 
     has_values = totals(books, kept & ~np.isnan(rows["market_value"].to_numpy())) > 0
     value = net[has_values & (net > 0)]
+    if weighed.any() and len(value):
+        findings += _values_against_weights(
+            rows_of(rows, kept & weighed), candidate.feed.book_column
+        )
     jump = value / median(latest(candidate.history("weights_sum", value.index)[1], 1))
     for book in jump.index[(jump > max_jump) | (jump * max_jump < 1)]:
         said = f"{book}'s total value, {value[book]:,.0f}, is {jump[book]:.3g} times the last one."
@@ -117,6 +124,24 @@ def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: flo
         )
     furthest = sums[(sums - 1).abs().idxmax()]
     return Verdict(f"Delivered weights come to {furthest:.2%}.", findings, furthest, limits, value)
+
+
+def _values_against_weights(rows: pd.DataFrame, book_column: str) -> list[Finding]:
+    """Weights are made from the values, so values in local currencies would pass unseen."""
+    books = Groups.by(codes_of(rows[book_column]))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        by_value, given = (
+            rows[n].values / books.sum(rows[n].values)[books.of_row]
+            for n in ("market_value", "weight")
+        )
+    apart = totals(rows[book_column], np.abs(by_value - given)) / 2
+    said = "from its delivered weights. The values are used: are they all in one currency?"
+    return [
+        Finding(
+            f"{book}'s market values are {points:.0%} {said}", book, points, severity=Severity.WARN
+        )
+        for book, points in apart[apart > _VALUES_AND_WEIGHTS_APART].items()
+    ]
 
 
 def _wrong_dates(candidate: Candidate) -> list[Finding]:
@@ -137,14 +162,11 @@ def _wrong_dates(candidate: Candidate) -> list[Finding]:
     ]
 
 
-def _unchanged_share(today: pd.DataFrame, before: pd.DataFrame | None, fewest: float) -> pd.Series:
+def _unchanged_share(candidate: Candidate, fewest: float) -> pd.Series:
+    today, before = candidate.tables.sides["prices"], candidate.previous_prices
     if before is None:
         return pd.Series(dtype=float)
-    both = stack([today, before])
-    groups = Groups.by(codes_of(both["book"]), pd.factorize(both["key"].values)[0])
-    earlier = np.full(groups.count, -1)
-    earlier[groups.of_row[len(today) :]] = np.arange(len(before))
-    match = earlier[groups.of_row[: len(today)]]
+    match = candidate.previous_rows
     today, before = rows_of(today, match >= 0), rows_of(before, match[match >= 0])
     same = [
         np.isclose(today[name].values, before[name].values, _SAME_PRICE, 0, equal_nan=True)

@@ -1,5 +1,7 @@
 """The checks on what is made from both feeds: matches, returns and sectors."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -11,7 +13,7 @@ from positions_pipeline.core.datasets import Stage
 from positions_pipeline.core.results import Severity
 
 # No ordinary book's typical holding moves this much; returns in percent, read as fractions, do.
-_IMPOSSIBLE_TYPICAL_MOVE, _FEWEST_TO_BE_TYPICAL = 0.5, 5
+_IMPOSSIBLE_TYPICAL_MOVE, _FEWEST_TO_BE_TYPICAL = 0.25, 5
 
 
 @check(
@@ -91,23 +93,35 @@ def plausible_returns(candidate: Candidate, *, max_fall: float = 0.3) -> Verdict
     sides = candidate.tables.sides
     names = {"portfolio_id": "book", "benchmark_id": "book", "portfolio_return": "return"}
     ours = candidate.rows[["portfolio_id", "security_id", "portfolio_return", "return_source"]]
-    settled = set(sides["actions"].dropna(subset="split")["security_id"])
-    findings = []
+    splits = sides["actions"].dropna(subset="split").set_index("security_id")["split"].to_dict()
+    findings = {}
     for side in (ours.rename(columns=names), sides["benchmark_returns"].rename(columns=names)):
         growth = side["return"].to_numpy() + 1
         large = (growth < 1 - max_fall) | (growth * (1 - max_fall) > 1)
-        if not large.any():
-            continue
         large &= where_text(side["return_source"], "price".__eq__)
-        large &= ~where_text(side["security_id"], settled.__contains__)
         moves = rows_of(side[["book", "security_id", "return"]], large)
         for book, security, move in moves.drop_duplicates("security_id").itertuples(index=False):
-            said = (
-                f"{_known_as(security, candidate.rows)} in {book} moved {move:+.1%}, like a split."
-            )
-            findings.append(Finding(said, book, move, (-max_fall, None)))
-        findings += _percents_as_fractions(side)
-    return Verdict("No unexplained move is that large.", findings, len(findings), (None, 0))
+            if (split := splits.get(security)) != 1:
+                findings[security] = _large_move(
+                    book, _known_as(security, candidate.rows), move, split
+                )
+        findings |= {finding.text: finding for finding in _percents_as_fractions(side)}
+    return Verdict(
+        "No unexplained move is that large.", list(findings.values()), len(findings), (None, 0)
+    )
+
+
+def _large_move(book: str, security: str, move: float, split: float | None) -> Finding:
+    said = f"{security} in {book} moved {move:+.1%}"
+    if split and move > -1 and abs(math.log((1 + move) / split)) < abs(math.log(1 + move)):
+        advice = "Check its date and direction in the corporate-actions file."
+        return Finding(
+            f"{said} after a split of {split:g} that its prices do not show. {advice}",
+            book,
+            move,
+            severity=Severity.BLOCK,
+        )
+    return Finding(f"{said}, as an unadjusted split would.", book, move)
 
 
 def _percents_as_fractions(side: pd.DataFrame) -> list[Finding]:
@@ -118,8 +132,8 @@ def _percents_as_fractions(side: pd.DataFrame) -> list[Finding]:
     )
     said = f"exceed {_IMPOSSIBLE_TYPICAL_MOVE:.0%}; if they are percents, set `return_unit`."
     return [
-        Finding(f"Most of {book}'s returns {said}", book, severity=Severity.BLOCK)
-        for book in given.index[(given >= _FEWEST_TO_BE_TYPICAL) & (huge > given / 2)]
+        Finding(f"Half or more of {book}'s returns {said}", book, severity=Severity.BLOCK)
+        for book in given.index[(given >= _FEWEST_TO_BE_TYPICAL) & (huge >= given / 2)]
     ]
 
 

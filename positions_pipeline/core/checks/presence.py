@@ -8,6 +8,8 @@ from positions_pipeline.core.results import Severity
 from positions_pipeline.core.universe import Reason
 from positions_pipeline.settings import EVERY_OTHER
 
+_FEWEST_TO_RECOGNISE, _SHARE_RECOGNISED = 3, 0.1
+
 
 @check(
     *FETCHES,
@@ -47,6 +49,7 @@ def all_present(candidate: Candidate) -> Verdict:
             *_in_wrong_files(candidate),
             *findings,
             *_comings_and_goings(candidate, present - required),
+            *_unrecognisable(candidate),
         ]
     return Verdict(f"{len(present):,} present.", findings, len(present), (len(required), None))
 
@@ -71,4 +74,19 @@ def _comings_and_goings(candidate: Candidate, unnamed: set[str]) -> list[Finding
     )
     return [
         Finding(f"{book} {what}.", book, severity=Severity.WARN) for book, what in changes.items()
+    ]
+
+
+def _unrecognisable(candidate: Candidate) -> list[Finding]:
+    """In a file that does not name its fund, this is the only sign of a wrong one."""
+    today, before = candidate.tables.sides["prices"], candidate.previous_prices
+    if before is None:
+        return []
+    size, was = totals(today["book"]), totals(before["book"])
+    shared = totals(today["book"], candidate.previous_rows >= 0)
+    judged = (size >= _FEWEST_TO_RECOGNISE) & size.index.isin(was.index)
+    said = "shares almost nothing with its last delivery. Is it the right file?"
+    return [
+        Finding(f"{book} {said}", book, severity=Severity.WARN)
+        for book in size.index[judged & (shared <= _SHARE_RECOGNISED * size)]
     ]

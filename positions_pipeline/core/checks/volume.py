@@ -29,7 +29,7 @@ def not_empty(candidate: Candidate) -> Verdict:
     return Verdict("", [Finding("There are no rows.")], measured=0, limits=(1, None))
 
 
-@check(*Stage, rank=4, advice="Ask whether the delivery is complete.")
+@check(*Stage, rank=4, advice="Ask the vendor why the size has changed.")
 def volume_band(
     candidate: Candidate,
     *,

@@ -10,11 +10,11 @@ from positions_pipeline.core import identifiers, identity
 from positions_pipeline.core.columns import (
     ABSENT,
     Codes,
-    Groups,
     Numbers,
     codes_of,
     frame,
     map_text,
+    matching_rows,
     names_of,
     pick,
     rows_of,
@@ -92,6 +92,16 @@ def attribute(period: Period, actions: Actions, day: Day) -> Tables:
 
     index_return, index_source = _own_returns(members, actions)
     own_return, own_source = _own_returns(holdings, actions)
+    # A name that has left the index has no close there, but a portfolio may still price it.
+    if (unclosed := np.isnan(index_return) & (members["price"].to_numpy() > 0)).any():
+        observed = np.full(len(period.securities), np.nan)
+        np.fmax.at(
+            observed,
+            holdings["security"].to_numpy(),
+            np.where(own_source == _PRICE, own_return, np.nan),
+        )
+        index_return[unclosed] = observed[members["security"].to_numpy()[unclosed]]
+        index_source[unclosed & ~np.isnan(index_return)] = _PRICE
     benchmark_return, returns = pick(index_return, pairs.member), pick(own_return, pairs.holding)
     source = pick(own_source, pairs.holding, _NONE)
     follows_benchmark = (source != _FEED) & ~np.isnan(benchmark_return)
@@ -158,13 +168,11 @@ def _open(today: pd.DataFrame, opening: pd.DataFrame | None, book: str) -> pd.Da
         return frame(dict(today.items()) | {f"closing_{name}": unknown for name in closes})
     code_today = {name: code for code, name in enumerate(names_of(today[book]))}
     recoded = np.array([code_today.get(name, ABSENT) for name in names_of(opening[book])], np.int32)
-    groups = Groups.by(
-        np.concatenate([codes_of(today[book]), recoded[codes_of(opening[book])]]),
-        np.concatenate([today["security"], opening["security"]]),
+    match = matching_rows(
+        len(opening),
+        np.concatenate([recoded[codes_of(opening[book])], codes_of(today[book])]),
+        np.concatenate([opening["security"], today["security"]]),
     )
-    row_today = np.full(groups.count, ABSENT)
-    row_today[groups.of_row[: len(today)]] = np.arange(len(today))
-    match = row_today[groups.of_row[len(today) :]]
     columns = {f"closing_{name}": pick(today[name], match) for name in closes}
     columns["return"] = pick(today["return"], match)
     if "sector" in today:

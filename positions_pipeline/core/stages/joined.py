@@ -55,12 +55,14 @@ def identify_and_weigh(
 
     spelling = _sector_spellings(listings)
     members = _weigh(constituents, day.settings.constituents, number[member_listing])
+    holdings = _weigh(positions, day.settings.positions, number[len(theirs) :][holding_listing])
+    securities = [_classify([listings[index] for index in group], spelling) for group in held]
     return Sides(
-        _weigh(positions, day.settings.positions, number[len(theirs) :][holding_listing]),
+        _with_cash_at_par(holdings, securities),
         members.assign(
             sector=map_text(members["sector"], lambda s: spelling.get(identifiers.sector_key(s)))
         ),
-        [_classify([listings[index] for index in group], spelling) for group in held],
+        securities,
     )
 
 
@@ -105,6 +107,21 @@ def _weigh(rows: pd.DataFrame, feed: Feed, security: Codes) -> pd.DataFrame:
     size, groups = sizes(side, books), Groups.by(books)
     weight = size / groups.sum(size)[groups.of_row]
     return side.assign(weight=weight, price=prices(side)).drop(columns="market_value")
+
+
+def _with_cash_at_par(holdings: pd.DataFrame, securities: list[Listing]) -> pd.DataFrame:
+    """Cash is often one unit worth the whole balance. A deposit must not look like a return."""
+    cash = np.array(
+        [
+            identifiers.is_cash(s.asset_class, s.sector, None if s.ticker else s.name)
+            for s in securities
+        ],
+        bool,
+    )
+    if not cash.any():
+        return holdings
+    is_balance = cash[holdings["security"].to_numpy()] & (holdings["quantity"].abs() == 1)
+    return holdings.assign(price=holdings["price"].mask(is_balance, 1.0))
 
 
 def _sector_spellings(listings: list[Listing]) -> dict[str, str]:
