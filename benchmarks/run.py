@@ -87,23 +87,30 @@ def small(folder):
 
 
 def history(folder):
-    for label, start in (("one month", "2024-05-29"), ("ten years", "2014-06-30")):
-        (place := folder / label).mkdir()
-        settings = load_settings(configure(place, start))
-        measure(place, "positions", "run", "2024-05-29", "--to", LAST)
+    places = {"one month": "2024-05-29", "ten years": "2014-06-30"}
+    samples = {label: [] for label in places}
+    for label, start in places.items():
+        (folder / label).mkdir()
+        settings = load_settings(configure(folder / label, start))
+        measure(folder / label, "positions", "run", "2024-05-29", "--to", LAST)
         with Pipeline(settings) as pipeline:
             _repeat_first_day(pipeline, dt.date(2024, 5, 29))
-        day, status = (
-            measure(place, "positions", name, LAST, times=5)[0] for name in ("run", "status")
-        )
-        definitions, ticks = build_definitions(settings), []
-        instance = dg.DagsterInstance.from_config(str(place / "store/dagster_home"))
-        for _ in range(7):
-            started = time.perf_counter()
-            for sensor in definitions.sensors:
-                sensor.evaluate_tick(dg.build_sensor_context(instance, definitions=definitions))
-            ticks.append(time.perf_counter() - started)
-        print(f"| {label} | {day:.2f} s | {status:.2f} s | {statistics.median(ticks):.3f} s |")
+    for label in list(places) * 7:  # in turn, so that a busy moment falls on both
+        day, status = (measure(folder / label, "positions", c, LAST)[0] for c in ("run", "status"))
+        samples[label].append((day, status, _tick(folder / label)))
+    for label, rows in samples.items():
+        medians = (f"{statistics.median(column):.3g} s" for column in zip(*rows, strict=True))
+        print(f"| {label} | {' | '.join(medians)} |")
+
+
+def _tick(place):
+    definitions = build_definitions(load_settings(place / "positions.toml"))
+    with dg.DagsterInstance.from_config(str(place / "store/dagster_home")) as instance:
+        contexts = [dg.build_sensor_context(instance, definitions=definitions) for _ in range(2)]
+        started = time.perf_counter()
+        for sensor, context in zip(definitions.sensors, contexts, strict=True):
+            sensor.evaluate_tick(context)
+        return time.perf_counter() - started
 
 
 def _repeat_first_day(pipeline, first):

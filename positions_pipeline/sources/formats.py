@@ -138,7 +138,7 @@ def _read_workbook(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
     tops = {
         n: [[*map(cell_text, r)] for r in rows[:HEADER_SEARCH_ROWS]] for n, rows in sheets.items()
     }
-    found = {name: best_header(top, finder.score) for name, top in tops.items()}
+    found = {name: best_header(top, finder) for name, top in tops.items()}
     name = max(found, key=lambda name: (found[name][0], bool(tops[name])))
     score, index = found[name]
     if score and len(rivals := [n for n in found if found[n][0] == score]) > 1:

@@ -1,7 +1,7 @@
 """A table as every format hands it over: cells of text under a header, not yet understood."""
 
 import datetime as dt
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Protocol
@@ -16,11 +16,8 @@ HEADER_SEARCH_ROWS = 200
 
 
 class HeaderFinder(Protocol):
-    def score(self, cells: Sequence[str]) -> int:
-        """How many wanted columns these cells name."""
-
-    def repeats(self, cells: Sequence[str]) -> set[int]:
-        """The columns whose values repeat, and are cheaper to hold as a dictionary."""
+    def match(self, cells: Sequence[str]) -> dict[str, int]:
+        """Our column to its position among these cells."""
 
 
 @dataclass(frozen=True)
@@ -67,9 +64,7 @@ def cell_text(value: Any) -> str:
     return value.isoformat() if isinstance(value, dt.date) else str(value)
 
 
-def best_header(
-    rows: Sequence[Sequence[str]], score: Callable[[Sequence[str]], int]
-) -> tuple[int, int]:
+def best_header(rows: Sequence[Sequence[str]], finder: HeaderFinder) -> tuple[int, int]:
     """The score and index of the first row that names the most wanted columns."""
-    scores = [score(row) for row in rows]
+    scores = [len(finder.match(row)) for row in rows]
     return (max(scores), scores.index(max(scores))) if scores else (0, 0)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from positions_pipeline.core.identifiers import fold
-from positions_pipeline.settings import AMOUNTS, COLUMNS, IDENTIFIERS, Feed
+from positions_pipeline.settings import COLUMNS, IDENTIFIERS, Feed
 from positions_pipeline.sources.request import refusal
 
 _HEADERS_SHOWN = 30
@@ -30,13 +30,6 @@ class Headers:
             ours: [name for name in names if name in folded] for ours, names in self._wanted.items()
         }
         return {ours: folded.index(names[0]) for ours, names in found.items() if names}
-
-    def score(self, cells: Sequence[str]) -> int:
-        return len(self.match(cells))
-
-    def repeats(self, cells: Sequence[str]) -> set[int]:
-        found = self.match(cells)
-        return set(found.values()) - {found[ours] for ours in AMOUNTS if ours in found}
 
     def require(self, cells: Sequence[str], file: str) -> dict[str, int]:
         feed, found = self._feed, self.match(cells)

@@ -62,12 +62,6 @@ class _Guesser:
                 found.setdefault(ours, position)
         return found
 
-    def score(self, cells: Sequence[str]) -> int:
-        return len(self.match(cells))
-
-    def repeats(self, cells: Sequence[str]) -> set[int]:
-        return set()
-
 
 def propose(part: Part, feed: Feed) -> Proposal:
     """`feed` holds what the user has said already, such as the encoding."""

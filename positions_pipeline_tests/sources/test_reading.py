@@ -251,5 +251,6 @@ def test_what_unpacks_past_the_limit_is_refused(limit, content):
 def test_a_large_file_with_a_footer_keeps_its_row_numbers():
     rows = b"".join(b"S%d,%d.25\n" % (n % 500, n) for n in range(300_000))
     assert len(read(b"ticker,market_value\n" + rows + FOOTER.replace(",", "").encode())) == 300_000
+    assert read(b"ticker,market_value\n" + rows + b"A,(1.50)\n").market_value.iloc[-1] == -1.5
     with pytest.raises(DeliveryError, match="row 300002: it has 3 cells"):
         read(b"ticker,market_value\n" + rows + b"A,1,2\nB,1\n")
