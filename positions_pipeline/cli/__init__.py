@@ -1,12 +1,12 @@
 """The `positions` command. Each command imports what is heavy only when it runs."""
 
-import gc
 import traceback
 from typing import Any
 
 import click
 
 from positions_pipeline.cli import deciding, demo, looking, operating, running
+from positions_pipeline.cli.tuning import short_lived_process
 from positions_pipeline.errors import Exit, PipelineError
 from positions_pipeline.redaction import redact
 
@@ -69,13 +69,6 @@ for _command in (
 
 
 def console() -> None:
-    """The installed command.
-
-    Importing Dagster makes a million objects that live to the end. Searching them for garbage,
-    on the way and again at exit, would take a fifth of an ordinary day's time.
-    """
-    gc.set_threshold(500_000, 50, 100)
-    try:
+    """The installed command."""
+    with short_lived_process():
         main()
-    finally:
-        gc.freeze()

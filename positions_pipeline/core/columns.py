@@ -14,6 +14,8 @@ Codes = NDArray[np.integer[Any]]
 Numbers = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 ABSENT = -1
+# Rows that stay in the processor's cache from one operation to the next.
+CHUNK = 1 << 15
 
 
 def text(values: Sequence[str | None], codes: Codes | None = None) -> pd.Categorical:
@@ -25,7 +27,7 @@ def text(values: Sequence[str | None], codes: Codes | None = None) -> pd.Categor
     if codes is None:
         codes = recoded[:-1]
     else:
-        codes = recoded[codes] if names else np.broadcast_to(recoded[-1], len(codes))
+        codes = _look_up(recoded, codes) if names else np.broadcast_to(recoded[-1], len(codes))
     return pd.Categorical.from_codes(codes, pd.Index(names, dtype=object), validate=False)
 
 
@@ -60,7 +62,7 @@ def where_text(column: Any, holds: Callable[[str], bool]) -> Mask:
     answers, codes = np.array([*map(holds, names_of(column)), False], bool), codes_of(column)
     if not answers.any():
         return np.zeros(len(codes), bool)
-    return codes >= 0 if answers[:-1].all() else answers[codes]
+    return codes >= 0 if answers[:-1].all() else _look_up(answers, codes)
 
 
 def distinct(column: pa.ChunkedArray) -> tuple[list[Any], Codes]:
@@ -74,7 +76,15 @@ def pick(values: Any, rows: Codes, absent: Any = np.nan) -> NDArray[Any]:
     values = np.asarray(values)
     if values.dtype == float and is_constant(values) and np.isnan([values[0], absent]).all():
         return np.broadcast_to(np.nan, len(rows))
-    return np.append(values, np.array([absent], values.dtype))[rows]
+    return _look_up(np.append(values, np.array([absent], values.dtype)), rows)
+
+
+def _look_up(values: NDArray[Any], rows: Codes) -> NDArray[Any]:
+    """`values[rows]`. NumPy first widens `rows` to 64 bits, which is quicker a chunk at a time."""
+    found = np.empty(len(rows), values.dtype)
+    for start in range(0, len(rows), CHUNK):
+        values.take(rows[start : start + CHUNK], out=found[start : start + CHUNK], mode="wrap")
+    return found
 
 
 def frame(columns: dict[str, Any]) -> pd.DataFrame:

@@ -9,12 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from positions_pipeline.core.columns import codes_of, is_constant, names_of
+from positions_pipeline.core.columns import CHUNK, codes_of, is_constant, names_of
 
 Hashes = NDArray[np.uint64]
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-# Small enough to stay in the processor's cache through all the columns.
-_CHUNK = 1 << 15
 
 
 def row_hashes(table: pd.DataFrame, columns: Iterable[str]) -> Hashes:
@@ -27,11 +25,11 @@ def row_hashes(table: pd.DataFrame, columns: Iterable[str]) -> Hashes:
             shared += mix(values[:1])
         else:
             varying.append((values, mix))
-    for start in range(0, len(table), _CHUNK):
-        chunk = hashes[start : start + _CHUNK]
+    for start in range(0, len(table), CHUNK):
+        chunk = hashes[start : start + CHUNK]
         chunk += shared
         for values, mix in varying:
-            chunk += mix(values[start : start + _CHUNK])
+            chunk += mix(values[start : start + CHUNK])
         _scramble(chunk)
     return hashes
 

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from positions_pipeline.core.columns import codes_of, distinct, frame, text
+from positions_pipeline.core.columns import codes_of, distinct, frame, is_constant, text
 from positions_pipeline.core.contracts import DATE, PLACE, TEXT
 from positions_pipeline.core.hashing import content_hash
 
 # The side tables that a later stage reads. They count as content; the others only explain.
 _READ_DOWNSTREAM = ("securities", "benchmarks")
+_REPEATED_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -44,26 +45,27 @@ def to_arrow(table: pd.DataFrame, schema: pa.Schema | None = None) -> pa.Table:
         kind = TEXT if pa.types.is_dictionary(column.type) else column.type
         if kind != wanted.type or (column.null_count and not wanted.nullable):
             raise ValueError(f"{wanted.name} is {kind} with {column.null_count} nulls: {wanted}")
-    return arrow
+    fields = [found.with_nullable(schema.field(found.name).nullable) for found in arrow.schema]
+    return pa.table(arrow.columns, schema=pa.schema(fields))
 
 
 def from_arrow(table: pa.Table) -> pd.DataFrame:
     return frame({name: _from_array(table[name]) for name in table.column_names})
 
 
-def _to_array(column: pd.Series) -> pa.Array:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        codes = codes_of(column)
-        indices = pa.array(codes, mask=codes < 0 if codes.min(initial=0) < 0 else None)
-        return pa.DictionaryArray.from_arrays(
-            indices, pa.array(column.dtype.categories.to_numpy(), TEXT), safe=False
-        )
-    values = column.to_numpy()
-    if values.strides == (0,) and len(values):
-        return pa.repeat(_to_array(pd.Series(values[:1].copy()))[0], len(values))
-    if values.dtype.kind == "M":
-        return pa.array(values, from_pandas=True).cast(DATE)
-    return pa.array(values, from_pandas=True)
+def _to_array(column: pd.Series) -> pa.ChunkedArray:
+    is_text = isinstance(column.dtype, pd.CategoricalDtype)
+    values = codes_of(column) if is_text else column.to_numpy()
+    if is_constant(values) and len(values) > _REPEATED_ROWS:
+        # One short piece, repeated by reference, takes next to no memory.
+        (piece,) = _to_array(column.iloc[:_REPEATED_ROWS]).chunks
+        return pa.chunked_array([piece] * (len(values) // len(piece) + 1))[: len(values)]
+    absent = values < 0 if is_text else pd.isna(values)
+    array = pa.array(values, mask=absent if absent.any() else None)
+    if is_text:
+        names = pa.array(column.dtype.categories.to_numpy(), TEXT)
+        array = pa.DictionaryArray.from_arrays(array, names, safe=False)
+    return pa.chunked_array([array.cast(DATE) if values.dtype.kind == "M" else array])
 
 
 def _from_array(column: pa.ChunkedArray) -> object:

@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from positions_pipeline.core.columns import (
+    ABSENT,
     Codes,
     Groups,
     Mask,
     Numbers,
     codes_of,
+    is_constant,
     names_of,
     pick,
     rows_of,
@@ -38,13 +40,9 @@ class Reason(IntEnum):
 
 
 def reasons(rows: pd.DataFrame, day: Day, feed: Feed) -> Codes:
-    books, requested = rows[feed.book_column], rows["requested_for"]
+    books = rows[feed.book_column]
     held = [rows[name].to_numpy() for name in ("quantity", "market_value", "weight")]
     skipped = day.skipped_portfolios if feed.book == "portfolio" else set()
-    own_code = {name: code for code, name in enumerate(names_of(books))}
-    file_book = pick(
-        [own_code.get(name, -2) for name in names_of(requested)], codes_of(requested), -1
-    )
     tests = {
         Reason.ZERO_HOLDING: _is_zero(held),
         Reason.NO_AMOUNTS: reduce(
@@ -54,7 +52,7 @@ def reasons(rows: pd.DataFrame, day: Day, feed: Feed) -> Codes:
         Reason.ANOTHER_DAY: _of_another_day(rows, day, feed),
         Reason.SKIPPED_PORTFOLIO: where_text(books, skipped.__contains__),
         Reason.NOT_CONFIGURED: ~_is_configured(books, day, feed),
-        Reason.IN_THE_WRONG_FILE: (file_book != -1) & (file_book != codes_of(books)),
+        Reason.IN_THE_WRONG_FILE: _in_the_wrong_file(books, rows["requested_for"]),
     }
     found = np.zeros(len(rows), np.int8)
     for reason, applies in tests.items():
@@ -131,6 +129,16 @@ def _is_zero(amounts: list[Numbers]) -> Mask:
     return zero
 
 
+def _in_the_wrong_file(books: pd.Series, requested: pd.Series) -> Mask:
+    if not names_of(requested):
+        return np.zeros(len(books), bool)
+    code_of = {name: code for code, name in enumerate(names_of(books))}
+    wanted = [code_of.get(name, len(code_of)) for name in names_of(requested)]
+    asked = codes_of(requested)
+    differs: Mask = (pick(wanted, asked, ABSENT) != codes_of(books)) & (asked != ABSENT)
+    return differs
+
+
 def _is_among(column: pd.Series, values: list[str]) -> Mask:
     wanted = {fold(value) for value in values}
     blank_too = bool(wanted & {"", "-"})
@@ -146,6 +154,8 @@ def _is_configured(books: pd.Series, day: Day, feed: Feed) -> Mask:
 def _of_another_day(rows: pd.DataFrame, day: Day, feed: Feed) -> Mask:
     """In a book with several dates, the rows not of this day. One wrong date is `not_stale`'s."""
     dates = rows["as_of"].to_numpy()
+    if is_constant(dates):
+        return np.zeros(len(dates), bool)
     other: Mask = (dates != np.datetime64(day.file_date(feed), "s")) & ~np.isnat(dates)
     if not other.any():
         return other

@@ -58,11 +58,10 @@ class ParquetIOManager(dg.IOManager):
 
     def publish(self, audited: Audited, log: Logger) -> dict[str, Any]:
         """Publish one day, and return what the UI shows of it."""
-        lineage, tables, audited.tables = audited.lineage, audited.tables, None
-        assert tables is not None
+        lineage, (tables, encoding) = audited.lineage, audited.hand_over()
         folder = self._pipeline.folder
         path = dg.MetadataValue.path(folder.locate(folder.published(lineage.stage, lineage.day)))
-        if not publish(self._pipeline, audited, tables):
+        if not publish(self._pipeline, audited, len(tables.rows), encoding):
             return {
                 "path": path,
                 "superseded": "A newer run published first, and its table stands.",

@@ -32,6 +32,7 @@ from positions_pipeline.settings import Feed
 from positions_pipeline.store import versions
 from positions_pipeline.store.attempts import Attempt, Run, Trigger
 from positions_pipeline.store.database import utc_now
+from positions_pipeline.store.encoding import Encoding
 from positions_pipeline.store.lineage import Lineage
 
 Compute = Callable[[Day, Inputs], Tables]
@@ -46,8 +47,13 @@ class Audited:
     lineage: Lineage
     results: Sequence[CheckResult]
     profile: Profile
-    tables: Tables | None
-    """Given up on publishing, since Dagster may hold this object until the run ends."""
+    payload: tuple[Tables, Encoding] | None
+
+    def hand_over(self) -> tuple[Tables, Encoding]:
+        """Once only, since Dagster may hold this object, and their memory, until the run ends."""
+        payload, self.payload = self.payload, None
+        assert payload
+        return payload
 
 
 @dataclass(frozen=True)
@@ -125,8 +131,8 @@ def _pause(feed: Feed, tries: int, asked_for: float | None) -> float:
 def _audit(
     pipeline: Pipeline, attempt: Attempt, day: Day, tables: Tables, inputs: Inputs
 ) -> Audited | Stopped:
-    stage, content_hash = attempt.stage, tables.content_hash()
-    feed = DATASETS[stage].feed
+    stage, encoding = attempt.stage, Encoding(attempt.stage, tables)
+    feed, content_hash = DATASETS[stage].feed, tables.content_hash()
     lineage = Lineage(
         stage=stage,
         day=day.date,
@@ -144,9 +150,9 @@ def _audit(
     results, profile = audit(Candidate(stage, day, tables, lineage.origins, past, prices))
     refusals = [result for result in results if result.blocks]
     if not refusals:
-        return Audited(attempt, day, lineage, results, profile, tables)
+        return Audited(attempt, day, lineage, results, profile, (tables, encoding))
 
-    pipeline.store.quarantine(tables, lineage)
+    pipeline.store.quarantine(encoding, lineage)
     message = _refusal(pipeline, lineage, inputs, refusals)
     attempt.end(Outcome.BLOCKED, message, FailureKind.DATA, refusals[0].check_name, results)
     return Stopped(Outcome.BLOCKED, redact(message), results)

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from positions_pipeline.core.datasets import DATASETS, Stage
 from positions_pipeline.core.decisions import Ruling
-from positions_pipeline.core.tables import Tables
 from positions_pipeline.errors import Outcome
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.runner.building import Audited, Stopped, explain
 from positions_pipeline.store import schema, versions
+from positions_pipeline.store.encoding import Encoding
 from positions_pipeline.store.lineage import Lineage
 
 
@@ -18,11 +18,11 @@ class PublishingError(Exception):
         self.stopped = stopped
 
 
-def publish(pipeline: Pipeline, audited: Audited, tables: Tables) -> bool:
+def publish(pipeline: Pipeline, audited: Audited, rows: int, encoding: Encoding) -> bool:
     """Whether this table is now the published one. Either way the attempt has ended."""
     attempt, lineage = audited.attempt, audited.lineage
     try:
-        _announce(pipeline, audited, len(tables.rows), pipeline.store.prepare(tables, lineage))
+        _announce(pipeline, audited, rows, pipeline.store.prepare(encoding, lineage))
         with pipeline.publishing():
             incumbent = pipeline.store.intact_lineage(lineage.stage, lineage.day)
             if incumbent is None or _rank(pipeline, lineage) > _rank(pipeline, incumbent):

@@ -20,7 +20,7 @@ from positions_pipeline.sources.request import refusal
 
 _SEPARATORS = ",;\t|"
 _HEAD_BYTES = 1 << 17
-_BLOCK_BYTES = 1 << 21
+_BLOCK_BYTES = 1 << 20
 _REPEATING = pa.dictionary(pa.int32(), pa.string())
 
 

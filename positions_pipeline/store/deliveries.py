@@ -1,10 +1,10 @@
 """Every delivery, byte for byte, so that any day can be rebuilt with its sources gone."""
 
 import datetime as dt
-import hashlib
 import re
 from collections.abc import Sequence
 
+from blake3 import blake3
 from pydantic import BaseModel
 
 from positions_pipeline.core.delivery import Part
@@ -18,7 +18,7 @@ class _Entry(BaseModel):
     name: str
     book: str | None
     stored_as: str
-    sha256: str
+    blake3: str
 
 
 class _Manifest(BaseModel):
@@ -37,16 +37,16 @@ class Deliveries:
                 name=part.name,
                 book=part.book,
                 stored_as=f"{number:04}{_extension(part.name)}",
-                sha256=hashlib.sha256(part.content).hexdigest(),
+                blake3=_hash(part.content),
             )
             for number, part in enumerate(parts, 1)
         ]
-        digests = "".join(entry.sha256 for entry in entries)
-        digest = digests if len(entries) == 1 else hashlib.sha256(digests.encode()).hexdigest()
+        digests = "".join(entry.blake3 for entry in entries)
+        digest = digests if len(entries) == 1 else _hash(digests.encode())
         manifest = _Manifest(asked_at=asked_at, parts=entries).model_dump_json(indent=1).encode()
         contents = {e.stored_as: part.content for e, part in zip(entries, parts, strict=True)}
         for name, content in {**contents, "manifest.json": manifest}.items():
-            self._folder.write(f"{folder_of(feed, day, digest)}/{name}", lambda f: f.write(content))  # noqa: B023
+            self._folder.write(f"{folder_of(feed, day, digest)}/{name}", content)
         return digest
 
     def latest(self, feed: str, day: dt.date) -> str:
@@ -63,7 +63,7 @@ class Deliveries:
         for entry in self._manifest(feed, day, digest).parts:
             path = f"{folder_of(feed, day, digest)}/{entry.stored_as}"
             content = self._folder.read(path) if self._folder.size(path) is not None else None
-            if content is None or hashlib.sha256(content).hexdigest() != entry.sha256:
+            if content is None or _hash(content) != entry.blake3:
                 raise self._damaged(path, day)
             parts.append(Part(entry.name, content, entry.book))
         return parts
@@ -83,6 +83,11 @@ class Deliveries:
 
 def folder_of(feed: str, day: dt.date | str, digest: str) -> str:
     return f"{DELIVERIES}/{feed}/date={day}/{digest}"
+
+
+def _hash(content: bytes) -> str:
+    # Where the processor has no instruction for it, SHA-256 takes a tenth of a large day's time.
+    return blake3(content).hexdigest()
 
 
 def _extension(name: str) -> str:

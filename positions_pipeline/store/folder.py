@@ -4,7 +4,6 @@ import datetime as dt
 import json
 import os
 import uuid
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
@@ -65,12 +64,12 @@ class Folder:
         found = self._files.find(self._full(path), detail=True)
         return {name.removeprefix(f"{self._root}/"): info for name, info in found.items()}
 
-    def write(self, path: str, fill: Callable[[IO[bytes]], object]) -> None:
+    def write(self, path: str, content: bytes | memoryview) -> None:
         """The file appears whole or not at all."""
         if self._format is None:
-            self._write("format.json", lambda f: f.write(b'{"format": %d}\n' % FORMAT_VERSION))
+            self._write("format.json", b'{"format": %d}\n' % FORMAT_VERSION)
             self._format = FORMAT_VERSION
-        self._write(path, fill)
+        self._write(path, content)
 
     def copy(self, source: str, target: str) -> None:
         if self.is_local:
@@ -106,17 +105,15 @@ class Folder:
         except (ValueError, KeyError, TypeError):
             raise StoreError(f"{self.locate('format.json')} is damaged. Restore it.") from None
 
-    def _write(self, path: str, fill: Callable[[IO[bytes]], object]) -> None:
+    def _write(self, path: str, content: bytes | memoryview) -> None:
         if not self.is_local:
-            with self._files.open(self._full(path), "wb", autocommit=False) as upload:
-                fill(upload)
-            upload.commit()
+            self._files.pipe_file(self._full(path), bytes(content))
             return
         partial = Path(self._full(f"{path}.{uuid.uuid4().hex[:8]}.partial"))
         partial.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                fill(file)
+                file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(self._full(path))

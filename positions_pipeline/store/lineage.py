@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict
 from positions_pipeline.core.datasets import Stage
 from positions_pipeline.store.folder import FORMAT_VERSION
 
+LINEAGE_KEY = "positions_pipeline"
+
 
 class Input(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -29,7 +31,7 @@ class Lineage(BaseModel):
     origins: dict[str, str]
     """By "<feed> <day>", the hash of the delivered rows behind this table."""
     deliveries: dict[str, str]
-    """By "<feed> <day>", the SHA-256 of the bytes behind it, reference files included."""
+    """By "<feed> <day>", the BLAKE3 hash of the bytes behind it, reference files included."""
     sides: list[str]
 
     def folder(self, area: str) -> str:

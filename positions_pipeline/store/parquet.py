@@ -7,24 +7,20 @@ the table, whose lineage names that version: a reader who follows it cannot get 
 import datetime as dt
 import json
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import IO
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from positions_pipeline.core.contracts import SCHEMAS
 from positions_pipeline.core.datasets import Stage
-from positions_pipeline.core.tables import Tables, from_arrow, to_arrow
+from positions_pipeline.core.tables import Tables, from_arrow
 from positions_pipeline.errors import NotPublishedError, StoreError
+from positions_pipeline.store.encoding import Encoding
 from positions_pipeline.store.folder import Folder, require_known_format
-from positions_pipeline.store.lineage import Lineage
+from positions_pipeline.store.lineage import LINEAGE_KEY, Lineage
 
-_LINEAGE_KEY = "positions_pipeline"
 VERSIONS, QUARANTINE = "versions", "quarantine"
 
 
@@ -94,14 +90,14 @@ class ParquetStore:
             )
         return self._read(max(paths), day, False)
 
-    def quarantine(self, tables: Tables, lineage: Lineage) -> str:
-        self._write_all(tables, lineage, lineage.folder(QUARANTINE), "data")
-        return self.folder.locate(f"{lineage.folder(QUARANTINE)}/data.parquet")
+    def quarantine(self, encoding: Encoding, lineage: Lineage) -> None:
+        self._write_all(lineage.folder(QUARANTINE), encoding.finish(lineage, "data"))
 
-    def prepare(self, tables: Tables, lineage: Lineage) -> int:
+    def prepare(self, encoding: Encoding, lineage: Lineage) -> int:
         """Write a version without publishing it, and return its table's size in bytes."""
-        self._write_all(tables, lineage, lineage.folder(VERSIONS), "candidate")
-        return self.folder.size(f"{lineage.folder(VERSIONS)}/candidate.parquet") or 0
+        files = encoding.finish(lineage, "candidate")
+        self._write_all(lineage.folder(VERSIONS), files)
+        return len(files["candidate"])
 
     def publish(self, lineage: Lineage, replacing: Lineage | None) -> None:
         published = self.folder.published(lineage.stage, lineage.day)
@@ -112,16 +108,9 @@ class ParquetStore:
     def discard(self, lineage: Lineage) -> None:
         self.folder.remove(lineage.folder(VERSIONS))
 
-    def _write_all(self, tables: Tables, lineage: Lineage, folder: str, name: str) -> None:
-        def write(name: str, rows: pd.DataFrame, schema: pa.Schema | None) -> None:
-            fill = partial(_write_parquet, to_arrow(rows, schema), lineage)
-            self.folder.write(f"{folder}/{name}.parquet", fill)
-
-        with ThreadPoolExecutor(2) as pool:
-            writes = [pool.submit(write, name, tables.rows, SCHEMAS[lineage.stage])]
-            writes += [pool.submit(write, side, rows, None) for side, rows in tables.sides.items()]
-        for done in writes:
-            done.result()
+    def _write_all(self, folder: str, files: Mapping[str, pa.Buffer]) -> None:
+        for name, content in files.items():
+            self.folder.write(f"{folder}/{name}.parquet", memoryview(content))
 
     def _read(self, path: str, day: dt.date, keep_encoded: bool) -> tuple[Lineage, pa.Table]:
         # Read in one piece, so that a publish in the middle cannot tear it.
@@ -136,7 +125,7 @@ class ParquetStore:
             ).read()
 
     def _lineage_in(self, metadata: pq.FileMetaData, path: str) -> Lineage:
-        written = json.loads((metadata.metadata or {})[_LINEAGE_KEY.encode()])
+        written = json.loads((metadata.metadata or {})[LINEAGE_KEY.encode()])
         require_known_format(written["format_version"], self.folder.locate(path))
         return Lineage.model_validate(written)
 
@@ -178,22 +167,3 @@ class _Sides(Mapping[str, pd.DataFrame]):
 
     def __len__(self) -> int:
         return len(self._lineage.sides)
-
-
-def _write_parquet(table: pa.Table, lineage: Lineage, file: IO[bytes]) -> None:
-    repeating = [
-        f.name for f in table.schema if pa.types.is_dictionary(f.type) or pa.types.is_date(f.type)
-    ]
-    # Without Arrow's own schema in the file, every reader gets plain strings, not categories.
-    with pq.ParquetWriter(
-        file,
-        table.schema,
-        store_schema=False,
-        use_dictionary=repeating,
-        write_statistics=[
-            name for name in repeating if name in ("portfolio_id", "as_of", "thru_date")
-        ],
-        write_page_checksum=True,
-    ) as writer:
-        writer.write_table(table)
-        writer.add_key_value_metadata({_LINEAGE_KEY: lineage.model_dump_json()})

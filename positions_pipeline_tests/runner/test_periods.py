@@ -1,8 +1,7 @@
 """Days in sequence: waiting, skipping, restating and accepting."""
 
-import hashlib
-
 import pytest
+from blake3 import blake3
 
 from positions_pipeline_tests.support.project import FRI, INDEX, MON, THU, TUE, WED, book
 
@@ -171,7 +170,7 @@ def test_a_sold_out_holding_and_an_unlisted_split_warn_and_the_file_settles_it(p
     assert (
         "plausible_returns" not in project("run", TUE, "--from-stage", "attribution_input").output
     )
-    digest = hashlib.sha256((project.folder / "actions.csv").read_bytes()).hexdigest()
+    digest = blake3((project.folder / "actions.csv").read_bytes()).hexdigest()
     assert (
         digest.encode()
         in project.published()[f"published/attribution_input/date={TUE}/data.parquet"]

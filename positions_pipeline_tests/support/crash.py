@@ -25,7 +25,7 @@ def count(target=""):
 def counted(method):
     def call(folder, *paths):
         method(folder, *paths)
-        count(str(paths[-1]))
+        count(paths[-1] if isinstance(paths[-1], str) else "")
 
     return call
 
