@@ -55,23 +55,20 @@ def skip(date: dt.date, reason: str, portfolio: str | None, undo: bool) -> None:
 
     pipeline = open_pipeline()
     trading_days(pipeline, date)
-    if portfolio and (
-        portfolio == EVERY_OTHER or not pipeline.settings.benchmark_of(portfolio, date)
-    ):
+    is_portfolio = portfolio and pipeline.settings.benchmark_of(portfolio, date)
+    if portfolio == EVERY_OTHER or (portfolio and not is_portfolio):
         raise UsageError(f"{portfolio!r} is not a portfolio on {date}.")
     if undo and portfolio not in pipeline.decisions().skips(date):
         raise UsageError(f"There is no such skip on {date}.")
     with pipeline.publishing():
-        if not (portfolio or undo) and (date, Stage.ATTRIBUTION_INPUT) in versions.current(
-            pipeline.database, [date]
-        ):
+        current = versions.current(pipeline.database, [date])
+        if not (portfolio or undo) and (date, Stage.ATTRIBUTION_INPUT) in current:
             raise UsageError(
-                f"{date} is published, so it cannot be given up. To correct it: positions run "
-                f"{date}"
+                f"{date} is published, so it cannot be given up. "
+                f"To correct it: positions run {date}"
             )
-        pipeline.decide(
-            Ruling.RESUME if undo else Ruling.SKIP, date, reason, portfolio_id=portfolio
-        )
+        ruling = Ruling.RESUME if undo else Ruling.SKIP
+        pipeline.decide(ruling, date, reason, portfolio_id=portfolio)
     what = f"{portfolio} on {date}" if portfolio else str(date)
     click.echo(f"{what} is {'expected again' if undo else 'given up'}.")
     if portfolio or undo:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from positions_pipeline.cli.running import progress
+from positions_pipeline.cli.progress import progress
 from positions_pipeline.core.datasets import Stage
 from positions_pipeline.errors import PipelineError, UsageError
 
@@ -30,7 +30,7 @@ def demo(folder: Path) -> None:
     from positions_pipeline.pipeline import Pipeline
     from positions_pipeline.store.calendars import load_calendar
 
-    now, config = dt.datetime.now(dt.UTC), folder / "positions.toml"
+    now, config, board = dt.datetime.now(dt.UTC), folder / "positions.toml", folder / "report.html"
     if is_untouched_demo(folder):
         for made in ("feeds", "corrected", "store"):
             shutil.rmtree(folder / made, ignore_errors=True)
@@ -46,30 +46,23 @@ def demo(folder: Path) -> None:
         with progress(pipeline, len(days) * len(Stage)):
             _, faults = materialize(pipeline, days, list(Stage), stored=False)
         found = statuses(pipeline, days, now)
-        write_board(pipeline, folder / "report.html", dt.datetime.now(dt.UTC), DAYS)
+        write_board(pipeline, board, dt.datetime.now(dt.UTC), DAYS)
     unpublished = [status for status in found if not status.state.is_finished]
     for status in unpublished:
-        click.secho(
-            f"{status.date}: {planted.get(status.date, 'not planted')}, so the day is "
-            f"{status.state}",
-            bold=True,
-        )
+        cause = planted.get(status.date, "not planted")
+        click.secho(f"{status.date}: {cause}, so the day is {status.state}", bold=True)
         click.echo("  " + (status.message or "").replace("\n", "\n  ") + "\n")
     if faults or {status.date for status in unpublished} != planted.keys():
         raise PipelineError(f"The demo did not go as planned. {' '.join(faults)}")
-    click.echo(
-        f"The other {len(days) - len(planted)} days are published. Open {folder / 'report.html'}, "
-        "or try:\n"
-    )
+    click.echo(f"The other {len(days) - len(planted)} days are published. Open {board}, or try:\n")
     click.echo(_next_steps(folder, days, min(planted)))
 
 
 def _next_steps(folder: Path, days: list[dt.date], first_bad: dt.date) -> str:
     here, tools = shlex.quote(str(folder)), Path(sys.executable).parent
-    commands = (
-        [] if shutil.which("positions") else [f"source {shlex.quote(str(tools / 'activate'))}"]
-    )
-    commands += [
+    activate = [] if shutil.which("positions") else [f"source {shlex.quote(str(tools))}/activate"]
+    commands = [
+        *activate,
         f"export POSITIONS_CONFIG={shlex.quote(str(folder.absolute() / 'positions.toml'))}",
         f"positions status {days[0]} --to {days[-1]}",
         f"positions show attribution_input {days[-1]} | head",

@@ -150,9 +150,10 @@ def inspect(file: Path, name: str, columns: tuple[str, ...], **given: str | None
     """Show how a vendor's file is read, and propose its feed block. The output is TOML."""
     import glob
 
+    from positions_pipeline.cli.feed_block import as_toml
     from positions_pipeline.config import build_feed
     from positions_pipeline.core.delivery import Part
-    from positions_pipeline.sources.proposal import as_toml, propose
+    from positions_pipeline.sources.proposal import propose
     from positions_pipeline.sources.request import require_within
 
     keys = {key: value for key, value in given.items() if value}

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -37,19 +38,11 @@ def ui(host: str, port: int) -> None:
         "DAGSTER_DISABLE_TELEMETRY": "1",
     }
     environment[CONFIG_VARIABLE] = str(settings.file or "")
-    command = [
-        "-m",
-        "dagster",
-        "dev",
-        "-m",
-        "positions_pipeline.definitions",
-        "--host",
-        host,
-        "--port",
-        str(port),
-    ]
+    command = [sys.executable, "-m", "dagster", "dev", "-m", "positions_pipeline.definitions"]
     click.echo(f"Starting at http://{host}:{port}. Ctrl-C stops it.")
-    os.execve(sys.executable, [sys.executable, *command], environment)
+    # A script's background job ignores SIGINT, and Dagster would then ignore SIGTERM as well.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    os.execve(sys.executable, [*command, "--host", host, "--port", str(port)], environment)
 
 
 @click.command()

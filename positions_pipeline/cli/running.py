@@ -1,25 +1,22 @@
 """`positions run`."""
 
 import datetime as dt
-import threading
-import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
 
 from positions_pipeline.cli.arguments import DATE, STAGE, open_pipeline, to_option, trading_days
 from positions_pipeline.cli.printing import print_status
+from positions_pipeline.cli.progress import progress
 from positions_pipeline.core.datasets import Stage
-from positions_pipeline.errors import Exit, Outcome, UsageError
+from positions_pipeline.errors import Exit, UsageError
 from positions_pipeline.redaction import redact
 
 if TYPE_CHECKING:
     from positions_pipeline.pipeline import Pipeline
-
-_QUIET_SECONDS = 10
+    from positions_pipeline.store.database import Row
 
 
 @click.command()
@@ -43,104 +40,61 @@ def run(
     if from_stage and only:
         raise click.UsageError("Give --from-stage or --only, not both.")
     pipeline = open_pipeline()
-    days, stages = trading_days(pipeline, date, last), list(Stage)
+    days = trading_days(pipeline, date, last)
     if days[-1] > pipeline.calendar.today(dt.datetime.now(dt.UTC)):
         raise UsageError(f"{days[-1]} has not come yet.")
-    stages = (
-        [Stage(only)] if only else stages[stages.index(Stage(from_stage)) if from_stage else 0 :]
-    )
-    click.get_current_context().exit(run_days(pipeline, days, stages, stored=stored))
+    stages = [Stage(only)] if only else list(Stage)
+    if from_stage:
+        stages = stages[stages.index(Stage(from_stage)) :]
+    click.get_current_context().exit(_run(pipeline, days, stages, stored))
 
 
-def run_days(
-    pipeline: "Pipeline", days: Sequence[dt.date], stages: Sequence[Stage], *, stored: bool = False
+def _run(
+    pipeline: "Pipeline", days: Sequence[dt.date], stages: Sequence[Stage], stored: bool
 ) -> Exit:
     from positions_pipeline.defs.instance import materialize
-    from positions_pipeline.monitor.states import State, statuses
     from positions_pipeline.store import attempts
 
     with progress(pipeline, len(days) * len(stages)):
         run_id, faults = materialize(pipeline, days, stages, stored=stored)
     pipeline.reconcile()
     tried = attempts.of_run(pipeline.database, run_id)
-    codes = {Outcome(row.outcome or Outcome.FAILED).exit for row in tried} | (
-        {Exit.FAILED} if faults else set()
-    )
-
     for row in sorted(tried, key=lambda row: row.logical_period):
-        if Outcome(row.outcome or Outcome.FAILED).exit != Exit.OK:
+        if attempts.exit_of(row) != Exit.OK:
             click.echo(f"{row.message}\n", err=True)
         elif len(days) == 1:
-            done = (
-                f"{row.rows_written:>10,} rows" if row.status == attempts.SUCCESS else row.message
-            )
+            is_built = row.status == attempts.SUCCESS
+            done = f"{row.rows_written:>10,} rows" if is_built else row.message
             click.echo(f"{row.task:19}{done}")
     for fault in faults:
-        click.echo(
-            redact(f"Code or infrastructure failed in run {run_id}, not the data. {fault}"),
-            err=True,
-        )
+        said = f"Code or infrastructure failed in run {run_id}, not the data. {fault}"
+        click.echo(redact(said), err=True)
     if len(days) == 1:
-        for result in attempts.failed_checks(pipeline.database, [row.id for row in tried], days[0]):
-            if result.severity == "warn":
-                click.echo(
-                    f"warning: {result.check_name}: {result.message} {result.next_step}".strip()
-                )
+        _print_warnings(pipeline, tried, days[0])
+    _print_states(pipeline, days)
+    codes = {attempts.exit_of(row) for row in tried} - {Exit.OK}
+    return Exit.FAILED if faults else min(codes, default=Exit.OK)
+
+
+def _print_warnings(pipeline: "Pipeline", tried: Sequence["Row"], day: dt.date) -> None:
+    from positions_pipeline.store import attempts
+
+    for result in attempts.failed_checks(pipeline.database, [row.id for row in tried], day):
+        if result.severity == "warn":
+            click.echo(f"warning: {result.check_name}: {result.message} {result.next_step}".strip())
+
+
+def _print_states(pipeline: "Pipeline", days: Sequence[dt.date]) -> None:
+    """Of the days that were run, and of the next one if this run has touched it."""
+    from positions_pipeline.monitor.states import State, statuses
 
     after = pipeline.calendar.between(days[-1])[1:2]
     found = statuses(pipeline, [*days, *after], dt.datetime.now(dt.UTC))
     for status in found:
-        is_affected = status.state in (State.WAITING, State.OUTDATED)
-        if is_affected or (
-            status.date in days and (len(days) == 1 or not status.state.is_finished)
-        ):
-            print_status(status, brief=not is_affected)
+        if status.state in (State.WAITING, State.OUTDATED):
+            print_status(status, brief=False)
+        elif status.date in days and (len(days) == 1 or not status.state.is_finished):
+            print_status(status, brief=True)
     if len(days) > 1:
-        counts = Counter(status.state for status in found[: len(days)])
-        click.echo(
-            f"{len(days)} days: " + ", ".join(f"{n} {state}" for state, n in counts.most_common())
-        )
-    return min(codes - {Exit.OK}, default=Exit.OK)
-
-
-@contextmanager
-def progress(pipeline: "Pipeline", total: int) -> Iterator[None]:
-    """Read from the history, so it works whichever process or machine does the work."""
-    import sqlalchemy as sa
-    from rich.console import Console
-    from rich.progress import Progress
-
-    from positions_pipeline.store.schema import facts
-
-    console, done = Console(stderr=True), threading.Event()
-    bar = Progress(console=console, transient=True, refresh_per_second=2)
-    task = bar.add_task("starting", total=total)
-    since = pipeline.database.column(sa.select(sa.func.max(facts.c.id)))[0] or 0
-    newest = (
-        sa.select(facts.c.id, facts.c.task, facts.c.logical_period)
-        .order_by(facts.c.id.desc())
-        .limit(1)
-    )
-
-    def follow() -> None:
-        printed = time.monotonic()
-        while not done.wait(0.5):
-            try:
-                rows = pipeline.database.rows(newest.where(facts.c.id > since))
-            except sa.exc.SQLAlchemyError:
-                return  # the run itself reports that
-            for row in rows:
-                step, doing = min(row.id - since, total), f"{row.task} {row.logical_period}"
-                bar.update(task, completed=step - 1, description=doing)
-                if not console.is_terminal and time.monotonic() - printed > _QUIET_SECONDS:
-                    click.echo(f"{step} of {total}: {doing}", err=True)
-                    printed = time.monotonic()
-
-    follower = threading.Thread(target=follow, daemon=True)
-    with bar if console.is_terminal else nullcontext():
-        follower.start()
-        try:
-            yield
-        finally:
-            done.set()
-            follower.join()
+        counts = Counter(status.state for status in found[: len(days)]).most_common()
+        click.echo(f"{len(days)} days: " + ", ".join(f"{n} {state}" for state, n in counts))

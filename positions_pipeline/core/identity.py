@@ -173,15 +173,11 @@ class _Resolver:
         if len(candidates) < 2:
             return
         stronger = [[c.keys[above] for c in candidates] for above in range(level)]
-        if any(
-            all(keys) and len(frozenset().union(*keys)) >= sum(map(len, keys)) for keys in stronger
-        ):
-            return
-        if (
-            level < _TICKER
-            and not self._one_per_source
-            and all(len(frozenset().union(*keys)) <= 1 for keys in stronger)
-        ):
+        counted = [(keys, len(frozenset().union(*keys))) for keys in stronger]
+        if any(all(keys) and different >= sum(map(len, keys)) for keys, different in counted):
+            return  # a stronger identifier tells them all apart
+        is_undisputed = all(different <= 1 for _, different in counted)
+        if level < _TICKER and is_undisputed and not self._one_per_source:
             for other in candidates[1:]:
                 self._absorb(candidates[0], other)
             return

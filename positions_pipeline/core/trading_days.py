@@ -42,6 +42,9 @@ class Calendar:
     def due_at(self, day: dt.date) -> dt.datetime:
         return self._moment(day, self.settings.due)
 
+    def due_in_words(self, day: dt.date) -> str:
+        return f"{self.due_at(day).astimezone(self.zone):%Y-%m-%d %H:%M %Z}"
+
     def runnable(self, now: dt.datetime) -> list[dt.date]:
         """The days whose scheduled time has come."""
         days = self.between(last=self.today(now))

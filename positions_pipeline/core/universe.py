@@ -94,11 +94,8 @@ def require_values(rows: pd.DataFrame, kept: Mask, feed: Feed) -> None:
     unvalued = kept & np.isnan(sizes(rows, codes_of(rows[feed.book_column])))
     if unvalued.any():
         row = rows.iloc[int(unvalued.argmax())]
-        column = (
-            "weight"
-            if rows["market_value"].isna().all() and rows["weight"].notna().any()
-            else "market_value"
-        )
+        by_weight = rows["market_value"].isna().all() and rows["weight"].notna().any()
+        column = "weight" if by_weight else "market_value"
         raise DeliveryError(
             f"{feed.name}: {row['file']}, row {row['row']}, column {column}: a holding has no "
             f"value ({int(unvalued.sum())} in all). Ask for a corrected file, or exclude such "

@@ -10,14 +10,12 @@ from positions_pipeline.core.trading_days import Calendar
 from positions_pipeline.defs import runs
 from positions_pipeline.defs.flags import flag_overdue, flags_to_raise
 from positions_pipeline.monitor import outbox
+from positions_pipeline.monitor.backfills import quiet_backfills, summarise_backfill
 from positions_pipeline.monitor.expected import refresh_expected_runs
-from positions_pipeline.monitor.findings import HEARTBEAT, survey
-from positions_pipeline.monitor.incidents import (
-    quiet_backfills,
-    raise_incidents,
-    summarise_backfill,
-)
+from positions_pipeline.monitor.incidents import raise_incidents
 from positions_pipeline.monitor.launches import Launched, in_the_daemons_hands, plan_launches
+from positions_pipeline.monitor.machinery import HEARTBEAT
+from positions_pipeline.monitor.survey import survey
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings import Settings
 from positions_pipeline.store.attempts import Trigger
@@ -39,13 +37,11 @@ def daily_schedule(calendar: Calendar, job: Any) -> dg.ScheduleDefinition:
             date = pipeline.calendar.starting_on(calendar.today(context.scheduled_execution_time))
             if date is None or not pipeline.day(date).expected_stages:
                 return dg.SkipReason("No day is expected to start today.")
-            if date in runs.days_in_flight(
-                runs.live_runs(context.instance, pipeline, utc_now()), pipeline
-            ):
+            live = runs.live_runs(context.instance, pipeline, utc_now())
+            if date in runs.days_in_flight(live, pipeline):
                 return dg.SkipReason(f"{date} is running already.")
-        return dg.RunRequest(
-            str(date), partition_key=str(date), tags={runs.TRIGGER_TAG: Trigger.SCHEDULE.value}
-        )
+        tags = {runs.TRIGGER_TAG: Trigger.SCHEDULE.value}
+        return dg.RunRequest(str(date), partition_key=str(date), tags=tags)
 
     return daily
 
@@ -77,9 +73,8 @@ def _launch(
     launches, watched = plan_launches(pipeline, now, in_flight, launched)
     requests = []
     for launch in launches:
-        launched[launch.date] = Launched(
-            launched.get(launch.date, Launched()).times + 1, now.timestamp()
-        )
+        before = launched.get(launch.date, Launched())
+        launched[launch.date] = Launched(before.times + 1, now.timestamp())
         # No run key: a day may need several runs, and the cursor bounds them.
         request = dg.RunRequest(
             partition_key=str(launch.date),
@@ -87,10 +82,8 @@ def _launch(
             tags={runs.TRIGGER_TAG: Trigger.SENSOR.value},
         )
         requests.append(request)
-    return dg.SensorResult(
-        requests,
-        cursor=json.dumps({str(day): past for day, past in launched.items() if day in watched}),
-    )
+    cursor = {str(day): past for day, past in launched.items() if day in watched}
+    return dg.SensorResult(requests, cursor=json.dumps(cursor))
 
 
 def _flag_and_alert(

@@ -10,9 +10,9 @@ from positions_pipeline.core.datasets import DATASETS, FETCHES, Stage, with_down
 from positions_pipeline.defs import events
 from positions_pipeline.defs.io_manager import ParquetIOManager, StoredDays
 from positions_pipeline.defs.runs import describe_run
-from positions_pipeline.errors import Exit, Outcome
+from positions_pipeline.errors import Exit
 from positions_pipeline.monitor import outbox
-from positions_pipeline.monitor.incidents import summarise_backfill
+from positions_pipeline.monitor.backfills import summarise_backfill
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.runner.building import Audited, Compute, Stopped, build
 from positions_pipeline.runner.inputs import Inputs
@@ -29,12 +29,8 @@ class Step:
         compute: Compute,
         upstream: Mapping[str, StoredDays],
     ) -> None:
-        self._context, self._stage, self._compute, self._upstream = (
-            context,
-            stage,
-            compute,
-            upstream,
-        )
+        self._context, self._stage = context, stage
+        self._compute, self._upstream = compute, upstream
         self._pipeline: Pipeline = context.resources.pipeline
         self._io: ParquetIOManager = context.resources.store
         self._dates = [dt.date.fromisoformat(key) for key in context.partition_keys]
@@ -70,9 +66,8 @@ class Step:
             built = self._build(date)
             if isinstance(built, Audited):
                 try:
-                    yield events.materialization(
-                        built.lineage, self._io.publish(built, self._context.log)
-                    )
+                    shown = self._io.publish(built, self._context.log)
+                    yield events.materialization(built.lineage, shown)
                 except PublishingError as error:
                     built = error.stopped
             if isinstance(built, Stopped) and built.outcome.exit != Exit.OK:
@@ -104,7 +99,7 @@ class Step:
         return {
             row.logical_period
             for row in attempts.of_run(self._pipeline.database, self._run.run_id)
-            if row.task in leading_there and Outcome(row.outcome or Outcome.FAILED).exit != Exit.OK
+            if row.task in leading_there and attempts.exit_of(row) != Exit.OK
         }
 
     def _build(self, date: dt.date) -> Audited | Stopped:

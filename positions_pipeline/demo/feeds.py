@@ -64,10 +64,8 @@ def _market() -> _Market:
 def made_up_file(feed: str, day: dt.date) -> bytes:
     """Opening values and the day's returns, as CSV."""
     market = _market()
-    opening, closing = (
-        _prices(day - dt.timedelta(days=3 if day.weekday() == 0 else 1)),
-        _prices(day),
-    )
+    weekday_before = day - dt.timedelta(days=3 if day.weekday() == 0 else 1)
+    opening, closing = _prices(weekday_before), _prices(day)
     returns, sectors = (closing / opening - 1).round(6), list(_TRADES)
 
     def security(n: int) -> list[object]:

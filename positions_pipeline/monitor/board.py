@@ -14,9 +14,10 @@ from positions_pipeline.core.results import Severity
 from positions_pipeline.errors import Outcome
 from positions_pipeline.monitor import charts
 from positions_pipeline.monitor.charts import Chart, Point
-from positions_pipeline.monitor.findings import Level, survey
+from positions_pipeline.monitor.findings import Level
 from positions_pipeline.monitor.incidents import suppressed
 from positions_pipeline.monitor.states import State, Status, statuses, verified
+from positions_pipeline.monitor.survey import survey
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store import attempts
 from positions_pipeline.store.database import Row
@@ -44,6 +45,7 @@ def write_board(pipeline: Pipeline, out: Path, now: dt.datetime, length: int) ->
     latest = {row.id for day in days for row in day.observed.attempts.values()}
     checked = check_results.select().where(check_results.c.logical_period >= dates[0])
     results = [row for row in database.rows(checked) if row.attempt_id in latest]
+    warned = [row for row in results if not row.passed and row.severity == Severity.WARN]
     tried = database.rows(facts.select().where(facts.c.logical_period >= dates[0]))
     with_join = [day for day in days if Stage.JOINED in day.observed.versions][-1:]
 
@@ -67,11 +69,7 @@ def write_board(pipeline: Pipeline, out: Path, now: dt.datetime, length: int) ->
         incidents=findings[::-1][:_INCIDENTS_SHOWN],
         incident_count=len(findings),
         muted=suppressed(pipeline, findings, now),
-        warnings=[
-            r
-            for r in results
-            if r.logical_period == dates[-1] and not r.passed and r.severity == Severity.WARN
-        ],
+        warnings=[row for row in warned if row.logical_period == dates[-1]],
         unmatched_day=with_join[0].date if with_join else None,
         unmatched=_largest_unmatched(pipeline, with_join[0].date) if with_join else [],
         trends=_trends(dates, tried),
@@ -90,10 +88,8 @@ def _cell(status: Status, stage: Stage) -> tuple[str, str]:
     if stage not in observed.day.expected_stages:
         return State.SKIPPED, status.message or ""
     if version and not (status.state == State.FAILED and status.stage == stage):
-        return (
-            State.OUTDATED if stage in observed.stale else State.PUBLISHED,
-            f"{version.row_count:,} rows",
-        )
+        state = State.OUTDATED if stage in observed.stale else State.PUBLISHED
+        return state, f"{version.row_count:,} rows"
     if status.stage == stage:
         return status.state, status.message or ""
     if last and last.outcome in (Outcome.BLOCKED, Outcome.MISSING, Outcome.FAILED):
@@ -123,24 +119,15 @@ def _trends(dates: Sequence[dt.date], tried: Sequence[Row]) -> list[Chart]:
     durations = [
         Point(day, sum(seconds.get((day, stage), 0) for stage in Stage) or None) for day in dates
     ]
-    repeats = {
-        kind: Counter(r.logical_period for r in tried if r.attempt_kind == kind)
-        for kind in ("retry", "rerun")
-    }
+
+    def counted(kind: str) -> list[Point]:
+        counts = Counter(row.logical_period for row in tried if row.attempt_kind == kind)
+        return [Point(day, counts[day]) for day in dates]
+
     return [
         Chart("Time in the five stages", durations, "s", from_zero=True),
-        Chart(
-            "Retries of a source",
-            [Point(d, repeats["retry"][d]) for d in dates],
-            "retries",
-            from_zero=True,
-        ),
-        Chart(
-            "Stages run again",
-            [Point(d, repeats["rerun"][d]) for d in dates],
-            "reruns",
-            from_zero=True,
-        ),
+        Chart("Retries of a source", counted("retry"), "retries", from_zero=True),
+        Chart("Stages run again", counted("rerun"), "reruns", from_zero=True),
     ]
 
 

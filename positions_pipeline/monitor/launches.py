@@ -46,19 +46,14 @@ def plan_launches(
     correctable = set(runnable[::-1][: monitor.correction_days])
     watched = correctable | set(unsettled_days(pipeline, now)).intersection(runnable)
     days = [status.observed for status in statuses(pipeline, watched, now)]
-    troubled = [
-        observed.day.date for observed in days if observed.trouble and observed.day.expected_stages
-    ]
+    troubled = [o.day.date for o in days if o.trouble and o.day.expected_stages]
     probed = correctable | set(troubled[-_TROUBLED_DAYS_PROBED:])
 
     launches = []
     for observed in days:
         date, before = observed.day.date, launched.get(observed.day.date, Launched())
-        if (
-            date in in_flight
-            or observed.day.opening in in_flight
-            or before.times >= monitor.max_launches
-        ):
+        is_busy = date in in_flight or observed.day.opening in in_flight
+        if is_busy or before.times >= monitor.max_launches:
             continue
         latest = max((row.started_at.timestamp() for row in observed.attempts.values()), default=0)
         pause = 60 * min(2 ** max(before.times - 1, 0), _LONGEST_PAUSE_MINUTES)
@@ -68,9 +63,7 @@ def plan_launches(
         may_start = date in recent and now >= pipeline.calendar.run_at(date) + _SCHEDULES_TURN
         starts_today = date == pipeline.calendar.starting_on(pipeline.calendar.today(now))
         moment = _Moment(may_start, has_paused and date in recent, date in probed, starts_today)
-        needed = [
-            stage for stage in observed.day.expected_stages if _needs_run(observed, stage, moment)
-        ]
+        needed = [s for s in observed.day.expected_stages if _needs_run(observed, s, moment)]
         if stages := _buildable(observed, with_downstream(*needed)):
             launches.append(Launch(date, stages))
         if len(launches) == _PER_TICK:
@@ -83,10 +76,9 @@ def in_the_daemons_hands(
 ) -> set[dt.date]:
     """The days that the arrival sensor is likely to start by itself."""
     recent = pipeline.calendar.runnable(now)[::-1][: pipeline.settings.monitor.catch_up_days]
-    can_go_on = (
-        s for s in days if s.observed.stale or (s.state == State.WAITING and s.observed.opening)
-    )
-    return {*recent, *(status.date for status in can_go_on)}
+    outdated = {s.date for s in days if s.observed.stale}
+    released = {s.date for s in days if s.state == State.WAITING and s.observed.opening}
+    return {*recent, *outdated, *released}
 
 
 class _Moment(NamedTuple):

@@ -89,22 +89,19 @@ def statuses(pipeline: Pipeline, dates: Collection[dt.date], now: dt.datetime) -
 
 def verified(pipeline: Pipeline, found: Iterable[Status]) -> list[Status]:
     """The same, after a look at each published file: the history cannot see one get lost."""
-    checked = []
-    for status in found:
-        stage = Stage.ATTRIBUTION_INPUT
-        path = pipeline.folder.published(stage, status.date)
-        last = status.observed.attempts.get(stage)
-        is_at_rest = status.state == State.PUBLISHED and not (
-            last and last.status == attempts.RUNNING
-        )
-        if is_at_rest and pipeline.folder.size(path) != status.observed.versions[stage].byte_count:
-            message = (
-                f"{pipeline.folder.locate(path)} is gone or damaged. Rebuild it: positions run "
-                f"{status.date} --stored"
-            )
-            status = replace(status, state=State.FAILED, stage=stage, message=message)
-        checked.append(status)
-    return checked
+    return [_verify(pipeline, status) for status in found]
+
+
+def _verify(pipeline: Pipeline, status: Status) -> Status:
+    stage, observed = Stage.ATTRIBUTION_INPUT, status.observed
+    last, path = observed.attempts.get(stage), pipeline.folder.published(stage, status.date)
+    if status.state != State.PUBLISHED or (last and last.status == attempts.RUNNING):
+        return status
+    if pipeline.folder.size(path) == observed.versions[stage].byte_count:
+        return status
+    command = f"positions run {status.date} --stored"
+    said = f"{pipeline.folder.locate(path)} is gone or damaged. Rebuild it: {command}"
+    return replace(status, state=State.FAILED, stage=stage, message=said)
 
 
 def unsettled_days(pipeline: Pipeline, now: dt.datetime) -> list[dt.date]:
@@ -158,49 +155,43 @@ def _predates_a_decision(stage: Stage, version: Row, day: Day) -> bool:
 def _judge(observed: Observed, now: dt.datetime) -> Status:
     day, trouble = observed.day, observed.trouble
     if skip := day.decisions.given_up(day.date):
-        return Status(
-            observed, State.SKIPPED, message=f"Given up by {skip.decided_by}: {skip.reason}"
-        )
-    is_built = not observed.unbuilt
-    running = next(
-        (s for s, row in observed.attempts.items() if row.status == attempts.RUNNING), None
-    )
-    if running and (observed.stale or not is_built):
-        return Status(observed, State.RUNNING, running)
-    period = observed.versions.get(Stage.ATTRIBUTION_INPUT)
-    finished = State.PUBLISHED if period else State.SKIPPED
-    if trouble:
-        state = _STATE_OF.get(trouble.outcome, State.FAILED)
-        if is_built:
-            state = State.OUTDATED if observed.stale and state == State.FAILED else finished
-        return Status(observed, state, Stage(trouble.task), trouble.failed_check, trouble.message)
-    if is_built and observed.stale:
-        stage = observed.stale[0]
-        said = (
-            f"An input has changed since it was built. Run: positions run {day} --from-stage "
-            f"{stage}"
-        )
-        return Status(observed, State.OUTDATED, stage, message=said)
-    if is_built:
-        return Status(
-            observed,
-            finished,
-            message=period.notice if period else "The first close: it opens the first period.",
-        )
+        said = f"Given up by {skip.decided_by}: {skip.reason}"
+        return Status(observed, State.SKIPPED, message=said)
+    running = [stage for stage, row in observed.attempts.items() if row.status == attempts.RUNNING]
+    if running and (observed.stale or observed.unbuilt):
+        return Status(observed, State.RUNNING, running[0])
+    if not trouble:
+        return _judge_unbuilt(observed, now) if observed.unbuilt else _judge_built(observed)
+    state = _STATE_OF.get(trouble.outcome, State.FAILED)
+    if not observed.unbuilt:  # a rerun went wrong, and the earlier version stands
+        state = State.OUTDATED if observed.stale and state == State.FAILED else _finished(observed)
+    return Status(observed, state, Stage(trouble.task), trouble.failed_check, trouble.message)
 
-    stage = observed.unbuilt[0]
+
+def _finished(observed: Observed) -> State:
+    return State.PUBLISHED if Stage.ATTRIBUTION_INPUT in observed.versions else State.SKIPPED
+
+
+def _judge_built(observed: Observed) -> Status:
+    if observed.stale:
+        stage = observed.stale[0]
+        command = f"positions run {observed.day} --from-stage {stage}"
+        said = f"An input has changed since it was built. Run: {command}"
+        return Status(observed, State.OUTDATED, stage, message=said)
+    period = observed.versions.get(Stage.ATTRIBUTION_INPUT)
+    said = period.notice if period else "The first close: it opens the first period."
+    return Status(observed, _finished(observed), message=said)
+
+
+def _judge_unbuilt(observed: Observed, now: dt.datetime) -> Status:
+    day, stage = observed.day, observed.unbuilt[0]
     last = observed.attempts.get(stage)
     if last and last.outcome == Outcome.WAITING:
         ready = f"The close before it is there now. Run: positions run {day} --from-stage {stage}"
-        return Status(
-            observed, State.WAITING, stage, message=ready if observed.opening else last.message
-        )
-    due = f"{day.calendar.due_at(day.date).astimezone(day.calendar.zone):%Y-%m-%d %H:%M %Z}"
+        said = ready if observed.opening else last.message
+        return Status(observed, State.WAITING, stage, message=said)
+    due = day.calendar.due_in_words(day.date)
     if day.calendar.is_due(day.date, now):
-        return Status(
-            observed,
-            State.OVERDUE,
-            stage,
-            message=f"Due {due}; {stage} never ran. Run: positions run {day}",
-        )
+        said = f"Due {due}; {stage} never ran. Run: positions run {day}"
+        return Status(observed, State.OVERDUE, stage, message=said)
     return Status(observed, State.PENDING, message=f"Due {due}.")

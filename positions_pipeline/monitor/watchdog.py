@@ -8,8 +8,9 @@ import sqlalchemy as sa
 from positions_pipeline.errors import Exit
 from positions_pipeline.monitor import outbox
 from positions_pipeline.monitor.expected import refresh_expected_runs
-from positions_pipeline.monitor.findings import Audience, Finding, Level, survey
+from positions_pipeline.monitor.findings import Audience, Finding, Level
 from positions_pipeline.monitor.incidents import raise_incidents, suppressed
+from positions_pipeline.monitor.survey import survey
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings import Settings
@@ -46,17 +47,15 @@ def patrol(settings: Settings, now: dt.datetime, ping_url: str | None = None) ->
             muted = suppressed(pipeline, findings, now)
     except sa.exc.DBAPIError as error:
         # With no history there is no outbox, and no memory of having said this before.
-        said = redact(
-            f"The watchdog cannot read the history, so it sees nothing: {error.orig}".strip()
-        )
+        cause = redact(str(error.orig).strip())
+        said = f"The watchdog cannot read the history, so it sees nothing: {cause}"
         for url in outbox.addresses(settings, f"{Audience.ENGINEERING}/{Level.PAGE}"):
             outbox.send(url, "The run history is out of reach", f"{said}\nRun: positions status")
         return Patrol([], {}, [said], is_blind=True)
     if unsent:
         # No ping either: the dead-man's switch is the one way left to reach a person.
-        return Patrol(
-            findings, muted, [f"{unsent} alerts could not be sent. They are kept, and tried again."]
-        )
+        fault = f"{unsent} alerts could not be sent. They are kept, and tried again."
+        return Patrol(findings, muted, [fault])
     return Patrol(findings, muted, _ping(ping_url or settings.monitor.ping_url))
 
 
@@ -67,9 +66,8 @@ def _reconcile(pipeline: Pipeline) -> list[Finding]:
     except sa.exc.DBAPIError:
         raise
     except Exception as error:  # each fsspec back end has exceptions of its own
-        said = redact(
-            f"{type(error).__name__}: {error}\nNo day can be published.\nRun: positions status"
-        )
+        cause = redact(f"{type(error).__name__}: {error}")
+        said = f"{cause}\nNo day can be published.\nRun: positions status"
         return [Finding("store", "The store is out of reach", said, Level.PAGE)]
     return []
 

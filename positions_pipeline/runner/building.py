@@ -70,7 +70,7 @@ def build(
     pipeline: Pipeline, stage: Stage, day: Day, compute: Compute, inputs: Inputs, run: Run
 ) -> Audited | Stopped:
     """Only a source that is down is tried again, and each try is an attempt of its own."""
-    run_at = day.settings.run_at
+    run_at, feed = day.settings.run_at, inputs.feed
     schedule = f"{day.settings.calendar} T+{run_at.trading_days} {run_at.time:%H:%M}"
     for tries in count():
         attempt = Attempt(pipeline.database, stage, day.date, run, schedule, is_retry=tries > 0)
@@ -82,11 +82,9 @@ def build(
             stopped = stop(attempt, error)
             if not isinstance(error, Exception):
                 raise
-            if not (
-                isinstance(error, SourceDownError) and inputs.feed and tries < inputs.feed.retries
-            ):
+            if not (isinstance(error, SourceDownError) and feed and tries < feed.retries):
                 return stopped
-            sleep(_pause(inputs.feed, tries, error.retry_after))
+            sleep(_pause(feed, tries, error.retry_after))
     raise AssertionError("unreachable")
 
 
@@ -102,17 +100,12 @@ def explain(attempt: Attempt, error: BaseException) -> Stopped:
     heading = f"{attempt.stage} {attempt.day}"
     if isinstance(error, PipelineError):
         said, feed = redact(str(error)), " and ".join(feeds_of(attempt.stage))
-        results = (
-            [CheckResult(error.check, False, Severity.BLOCK, said, feed)] if error.check else []
-        )
-        return Stopped(error.outcome, f"{heading}: {said}", results)
+        failed = error.check and CheckResult(error.check, False, Severity.BLOCK, said, feed)
+        return Stopped(error.outcome, f"{heading}: {said}", [failed] if failed else [])
     outcome = Outcome.FAILED if isinstance(error, Exception) else Outcome.INTERRUPTED
-    said = (
-        f"{heading}: code or infrastructure failed, not the data. {type(error).__name__}: {error}"
-    )
-    return Stopped(
-        outcome, redact(said), traceback=redact("".join(traceback.format_exception(error)))
-    )
+    said = f"code or infrastructure failed, not the data. {type(error).__name__}: {error}"
+    trace = "".join(traceback.format_exception(error))
+    return Stopped(outcome, redact(f"{heading}: {said}"), traceback=redact(trace))
 
 
 def _require_wanted(day: Day, run: Run) -> None:

@@ -92,9 +92,8 @@ def _require_closed_quotes(part: Part, feed: Feed, separator: str) -> None:
 
 def _are_plain(rows: list[list[str]], amounts: list[int], feed: Feed) -> bool:
     cells = [row[n] for row in rows for n in amounts if n < len(row)]
-    marks = (
-        [feed.decimal] if feed.decimal else decimal_marks(pa.chunked_array([cells], pa.string()))
-    )
+    column = pa.chunked_array([cells], pa.string())
+    marks = [feed.decimal] if feed.decimal else decimal_marks(column)
     return marks == ["."] and all(re.fullmatch(r"[-\d.e+]*", cell) for cell in cells)
 
 

@@ -15,7 +15,7 @@ Throttle = Callable[[], None]
 
 
 class Fetcher:
-    """One feed on one day. A second `fetch` asks only for what the first did not get."""
+    """One feed on one day. After a failure, `fetch` asks only for what it did not get."""
 
     def __init__(self, feed: Feed, day: Day, throttle: Throttle = lambda: None) -> None:
         self._feed, self._day, self._throttle = feed, day, throttle
@@ -32,7 +32,9 @@ class Fetcher:
                     raise
             size = sum(len(part.content) for parts in self._fetched.values() for part in parts)
             require_within(self._feed, "max_bytes", size, "the whole delivery")
-        return [part for parts in self._fetched.values() for part in parts]
+        whole = [part for parts in self._fetched.values() for part in parts]
+        self._fetched.clear()  # so that the bytes are freed once they are read
+        return whole
 
     def stamp(self) -> str | None:
         """Changes when the files do, without reading them. None unless all of them are there."""

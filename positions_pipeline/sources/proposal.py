@@ -1,13 +1,13 @@
 """Works out a feed block for an unknown file, then proves it by reading the file with it."""
 
-import json
 import re
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 from stdnum import cusip, isin
 from stdnum.gb import sedol
@@ -30,7 +30,10 @@ _DATE_LABEL = re.compile(
     r"(?:\w+ ){0,2}(?:as[ _]?(?:of|at)(?:_?date)?|per|stand|datum|date)\b", re.I
 )
 _NOT_THE_DAY = re.compile("inception|launch|auflage|generated|export|print", re.I)
-_TOTALS = (("market_value", ",.2f"), ("weight", ".2%"))
+# Anything longer in that column is a legal footer.
+_LONGEST_BOOK_ID = 40
+# A book's weights come to about 1 or about 100.
+_MOST_AS_FRACTIONS = 10
 
 
 @dataclass(frozen=True)
@@ -66,79 +69,100 @@ class _Guesser:
 def propose(part: Part, feed: Feed) -> Proposal:
     """`feed` holds what the user has said already, such as the encoding."""
     grid = read_grid(part, feed, _Guesser(feed))
-    found = _Guesser(feed).match(grid.header)
-    keys: dict[str, Any] = {}
-    doubts = []
-    if not found.keys() & {"market_value", "weight", "price"}:
+    draft = _Draft(feed, grid, _Guesser(feed).match(grid.header))
+    if not draft.found.keys() & {"market_value", "weight", "price"}:
         headers = ", ".join(map(repr, grid.header[:30]))
-        problem = (
-            f"no header looks like a value or a weight: {headers}. Name it: --column "
-            "market_value=HEADER"
-        )
-        raise refusal(feed, part.name, problem)
+        problem = f"no header looks like a value or a weight: {headers}."
+        raise refusal(feed, part.name, f"{problem} Name it: --column market_value=HEADER")
     if grid.records:
-        keys["records"] = grid.records
-    if (position := found.pop("identifier", None)) is not None:
-        found.setdefault(_kind_of_identifier(_values(grid, position)), position)
-    if (position := found.pop("book", None)) is not None:
-        books = [book for book in _values(grid, position) if len(book) < 40]
-        if 1 < len(books) <= len(grid) / 2:
-            found[feed.book_column] = position
-        elif len(books) == 1:
-            doubts.append(
-                f"The file calls its {feed.book} {books[0]!r}. If you do too, add "
-                f'{feed.book_column} = "{grid.header[position].strip()}": a wrong file is then '
-                "refused."
-            )
+        draft.keys["records"] = grid.records
+    draft.settle_identity()
+    draft.settle_decimal_mark()
+    draft.settle_date()
+    draft.settle_return_unit()
+    rows = draft.read(part).rows
+    if rows.empty:
+        problem = "it has a header and no holdings. Inspect a file that has some."
+        raise refusal(feed, part.name, problem)
+    draft.settle_from_rows(rows)
+    return Proposal(draft.keys, draft.columns, draft.doubts, grid, draft.read(part))
 
-    amounts = [grid.columns[position] for name, position in found.items() if name in AMOUNTS]
-    marks = {marks[0] for column in amounts if (marks := numbers.decimal_marks(column))}
-    if len(marks) == 1:
-        keys["decimal"] = marks.pop()
-    elif any(numbers.first_ambiguous(column) is not None for column in amounts):
-        keys["decimal"] = "."
-        doubts.append("The numbers can be read two ways: check `decimal`.")
 
-    written: list[str | None] = []
-    if "as_of" in found:
-        written = list(_values(grid, found["as_of"]))
-    elif label := _date_label(grid.titles):
-        keys["as_of_label"] = label
-        written = [dates.after_label(grid.titles, [label])]
-    # Settled now even if this file's date is plain, since the same vendor's 03/04 would not be.
-    if numeric := [cell for cell in written if cell and re.match(r"\d\d?[-/.]\d\d?[-/.]", cell)]:
-        orders = [first for first in (True, False) if all(dates.parse_all(numeric, first))]
-        is_continental = keys.get("decimal") == "," or "." in numeric[0]
-        keys["day_first"] = orders[0] if len(orders) == 1 else is_continental
-        if len(orders) != 1:
-            doubts.append(f"{numeric[0]!r} does not show the order: check `day_first`.")
+@dataclass
+class _Draft:
+    feed: Feed
+    grid: Grid
+    found: dict[str, int]
+    keys: dict[str, Any] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)
 
-    columns = {ours: " ".join(grid.header[position].split()) for ours, position in found.items()}
+    @property
+    def columns(self) -> dict[str, str]:
+        return {ours: " ".join(self.grid.header[n].split()) for ours, n in self.found.items()}
 
-    def read() -> Reading:
-        mapped = {ours: [header] for ours, header in columns.items()}
-        given = {**dict(feed), **keys, "columns": mapped}
+    def read(self, part: Part) -> Reading:
+        mapped = {ours: [header] for ours, header in self.columns.items()}
+        given = {**dict(self.feed), **self.keys, "columns": mapped}
         return read_part(part, Feed.model_validate(given), None)
 
-    if "return" in columns:
-        if re.search("%|pct|percent", columns["return"], re.I):
-            keys["return_unit"] = "percent"
-        doubts.append("Check `return_unit`, and `timing` if these are opening weights.")
-    rows = read().rows
-    if rows.empty:
-        raise refusal(
-            feed, part.name, "it has a header and no holdings. Inspect a file that has some."
-        )
-    if unvalued := int((rows["market_value"].isna() & rows["weight"].isna()).sum()):
-        doubts.append(f"{unvalued} rows have no value or weight, and would not count as holdings.")
-    if unused := [
-        h.strip() for n, h in enumerate(grid.header) if n not in found.values() and h.strip()
-    ]:
-        doubts.append(f"Not used: {' '.join(' | '.join(unused).split())}")
-    books_and_days = len(rows[[feed.book_column, "as_of"]].drop_duplicates())
-    if rows["weight"].sum() / books_and_days > 10:
-        keys["weight_unit"] = "percent"
-    return Proposal(keys, columns, doubts, grid, read())
+    def settle_identity(self) -> None:
+        feed, grid = self.feed, self.grid
+        if (position := self.found.pop("identifier", None)) is not None:
+            self.found.setdefault(_kind_of_identifier(_values(grid, position)), position)
+        if (position := self.found.pop("book", None)) is None:
+            return
+        books = [book for book in _values(grid, position) if len(book) < _LONGEST_BOOK_ID]
+        if 1 < len(books) <= len(grid) / 2:
+            self.found[feed.book_column] = position
+        elif len(books) == 1:
+            mapping = f'{feed.book_column} = "{grid.header[position].strip()}"'
+            self.doubts.append(
+                f"The file calls its {feed.book} {books[0]!r}. "
+                f"If you do too, add {mapping}: a wrong file is then refused."
+            )
+
+    def settle_decimal_mark(self) -> None:
+        amounts = [self.grid.columns[n] for name, n in self.found.items() if name in AMOUNTS]
+        proven = {marks[0] for column in amounts if (marks := numbers.decimal_marks(column))}
+        if len(proven) == 1:
+            self.keys["decimal"] = proven.pop()
+        elif any(numbers.first_ambiguous(column) is not None for column in amounts):
+            self.keys["decimal"] = "."
+            self.doubts.append("The numbers can be read two ways: check `decimal`.")
+
+    def settle_date(self) -> None:
+        written: list[str | None] = []
+        if "as_of" in self.found:
+            written = list(_values(self.grid, self.found["as_of"]))
+        elif label := _date_label(self.grid.titles):
+            self.keys["as_of_label"] = label
+            written = [dates.after_label(self.grid.titles, [label])]
+        # Settled now even if this date is plain, since the same vendor's 03/04 would not be.
+        numeric = [cell for cell in written if cell and re.match(r"\d\d?[-/.]\d\d?[-/.]", cell)]
+        if not numeric:
+            return
+        orders = [first for first in (True, False) if all(dates.parse_all(numeric, first))]
+        is_continental = self.keys.get("decimal") == "," or "." in numeric[0]
+        self.keys["day_first"] = orders[0] if len(orders) == 1 else is_continental
+        if len(orders) != 1:
+            self.doubts.append(f"{numeric[0]!r} does not show the order: check `day_first`.")
+
+    def settle_return_unit(self) -> None:
+        if header := self.columns.get("return"):
+            if re.search("%|pct|percent", header, re.I):
+                self.keys["return_unit"] = "percent"
+            self.doubts.append("Check `return_unit`, and `timing` if these are opening weights.")
+
+    def settle_from_rows(self, rows: pd.DataFrame) -> None:
+        if unvalued := int((rows["market_value"].isna() & rows["weight"].isna()).sum()):
+            said = f"{unvalued} rows have no value or weight, and would not count as holdings."
+            self.doubts.append(said)
+        others = [cell for n, cell in enumerate(self.grid.header) if n not in self.found.values()]
+        if unused := [" ".join(cell.split()) for cell in others if cell.strip()]:
+            self.doubts.append(f"Not used: {' | '.join(unused)}")
+        books_and_days = len(rows[[self.feed.book_column, "as_of"]].drop_duplicates())
+        if rows["weight"].sum() / books_and_days > _MOST_AS_FRACTIONS:
+            self.keys["weight_unit"] = "percent"
 
 
 def _values(grid: Grid, position: int) -> list[str]:
@@ -163,32 +187,3 @@ def _date_label(titles: list[list[str]]) -> str | None:
             if dates.after_label([cells], [found[0]]):
                 return found[0]
     return None
-
-
-def as_toml(proposal: Proposal, feed: Feed, keys: dict[str, str]) -> str:
-    """What was found, as comments, above a block that can be pasted."""
-    rows = proposal.reading.rows
-    shown = rows[[name for name in proposal.columns if name in rows]].head(5)
-    aside = [f"{n} {kind.replace('_', ' ')}" for kind, n in proposal.reading.set_aside.items() if n]
-    notes = [
-        "header: " + " | ".join(" ".join(cell.split()) for cell in proposal.grid.header),
-        f"{len(rows)} rows" + (f", besides {', '.join(aside)}" if aside else ""),
-        *(
-            f"{name} comes to {rows[name].sum():{style}}"
-            for name, style in _TOTALS
-            if rows[name].notna().any()
-        ),
-        *(f"dated {date:%Y-%m-%d}" for date in rows["as_of"].dropna().unique()[:3]),
-        "",
-        *shown.to_string(index=False, na_rep="", float_format="{:.15g}".format).splitlines(),
-        "",
-        *proposal.doubts,
-        "In `source`, write {date:%Y%m%d} or the like where the name holds the date.",
-    ]
-    lines = [*(f"# {note}".rstrip() for note in notes), "", f"[{feed.name}]"]
-    lines += _assignments(keys | proposal.keys)
-    return "\n".join([*lines, "", f"[{feed.name}.columns]", *_assignments(proposal.columns)])
-
-
-def _assignments(keys: dict[str, Any]) -> list[str]:
-    return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]

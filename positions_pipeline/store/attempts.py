@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from positions_pipeline.core.datasets import DAG, Stage
 from positions_pipeline.core.results import CheckResult
-from positions_pipeline.errors import FailureKind, Outcome
+from positions_pipeline.errors import Exit, FailureKind, Outcome
 from positions_pipeline.redaction import redact
 from positions_pipeline.store.database import Database, Row, utc_now
 from positions_pipeline.store.schema import check_results, facts
@@ -147,6 +147,11 @@ def last_tries(database: Database, where: sa.ColumnElement[bool]) -> list[Row]:
     """The last attempt at each day and stage among those of one run or backfill."""
     rows = database.rows(facts.select().where(where).order_by(facts.c.id))
     return list({(row.logical_period, row.task): row for row in rows}.values())
+
+
+def exit_of(attempt: Row) -> Exit:
+    """An attempt that never ended counts as failed."""
+    return Outcome(attempt.outcome or Outcome.FAILED).exit
 
 
 def of_run(database: Database, run_id: str) -> list[Row]:

@@ -142,7 +142,7 @@ def test_a_token_is_not_sent_on_to_another_server(project, vendor):
 
 def test_the_rate_limit_holds_from_one_run_to_the_next(project, vendor, monkeypatch):
     pauses = []
-    monkeypatch.setattr("positions_pipeline.runner.inputs.sleep", pauses.append)
+    monkeypatch.setattr("positions_pipeline.runner.receiving.sleep", pauses.append)
     project.configure(positions={"requests_per_minute": 0.1})
     vendor.answer_in_turn(GOOD)
     fetch(project)

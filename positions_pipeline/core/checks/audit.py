@@ -60,9 +60,8 @@ class Candidate:
         """For each row of today's price sample, its row in `previous_prices`, or ABSENT."""
         today = self.tables.sides["prices"]
         both = stack([today, self.previous_prices])
-        return matching_rows(
-            len(today), codes_of(both["book"]), pd.factorize(both["key"].values)[0]
-        )
+        keys = pd.factorize(both["key"].values)[0]
+        return matching_rows(len(today), codes_of(both["book"]), keys)
 
     def acceptances(self, check: str) -> list[Decision]:
         """Those of this day, and of the day that opens its period."""
@@ -212,11 +211,8 @@ def _judge(
     blocking = [f for f in standing if f.final or (f.severity or default) == Severity.BLOCK]
     shown = blocking or standing
     worst = shown[0]
-    figures = (
-        (verdict.measured, *verdict.limits)
-        if worst.measured is None
-        else (worst.measured, *worst.limits)
-    )
+    source = verdict if worst.measured is None else worst
+    figures = (source.measured, *source.limits)
     next_step = "" if worst.severity else declared.advice
     if blocking and not any(finding.final for finding in blocking):
         command = f'positions accept {candidate.day} {declared.name} --reason "..."'

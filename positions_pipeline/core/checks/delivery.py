@@ -29,9 +29,8 @@ def not_stale(
     findings = _wrong_dates(candidate)
     sample = candidate.tables.sides["prices"]
     counts = totals(sample["book"])
-    judged = counts.index[
-        (counts >= min_securities) & counts.index.isin(row_counts(candidate).index)
-    ]
+    is_delivered = counts.index.isin(row_counts(candidate).index)
+    judged = counts.index[is_delivered & (counts >= min_securities)]
 
     # Below 2**24 each, so that their sum is exact as a float and in JSON.
     parts = row_hashes(sample, ["key", "price", "return"]) >> np.uint64(40)
@@ -48,13 +47,10 @@ def not_stale(
         said = f"{book} repeats {share:.0%} of the prices of {day} under a new date."
         findings.append(Finding(said, book, share, (None, max_unchanged)))
     if unchanged.empty:
-        return Verdict(
-            "No other date, and no earlier prices to compare with.", findings, remember=fingerprints
-        )
-    most = unchanged.max()
-    summary = (
-        f"No other date; at most {most:.0%} of a {candidate.feed.book}'s prices are unchanged."
-    )
+        summary = "No other date, and no earlier prices to compare with."
+        return Verdict(summary, findings, remember=fingerprints)
+    most, kind = unchanged.max(), candidate.feed.book
+    summary = f"No other date; at most {most:.0%} of a {kind}'s prices are unchanged."
     return Verdict(summary, findings, most, (None, max_unchanged), fingerprints)
 
 
@@ -68,9 +64,8 @@ def no_duplicates(candidate: Candidate, *, max_share: float = 0.25) -> Verdict:
     if candidate.feed.book == "benchmark":
         max_share, doubled = 0, repeated > 0
     else:
-        doubled = ((share == 1) & (repeated > 1)) | (
-            (share > max_share) & (repeated >= _FEWEST_REPEATS)
-        )
+        wholly = (share == 1) & (repeated > 1)
+        doubled = wholly | ((share > max_share) & (repeated >= _FEWEST_REPEATS))
     findings = [
         Finding(
             f"{book} repeats {repeated[book]:,.0f} of its {different[book]:,.0f} different rows.",
@@ -95,9 +90,8 @@ def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: flo
         sums = totals(books, np.where(weighed, weight, 0))[totals(books, weighed) > 0]
         after = totals(books, np.where(weighed & kept, weight, 0))[sums.index]
         # What `keep` leaves may be the whole book, in a file that also lists its parts.
-        for book in sums.index[
-            ((sums - 1).abs() > tolerance + 1e-12) & ((after - 1).abs() > tolerance)
-        ]:
+        is_off = ((sums - 1).abs() > tolerance + 1e-12) & ((after - 1).abs() > tolerance)
+        for book in sums.index[is_off]:
             said = f"{book}'s weights come to {sums[book]:,.2%}, not 100% ± {tolerance:.1%}."
             findings.append(Finding(said, book, sums[book], limits))
 
@@ -111,17 +105,15 @@ def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: flo
     has_values = totals(books, kept & ~np.isnan(rows["market_value"].to_numpy())) > 0
     value = net[has_values & (net > 0)]
     if weighed.any() and len(value):
-        findings += _values_against_weights(
-            rows_of(rows, kept & weighed), candidate.feed.book_column
-        )
+        weighed_holdings = rows_of(rows, kept & weighed)
+        findings += _values_against_weights(weighed_holdings, candidate.feed.book_column)
     jump = value / median(latest(candidate.history("weights_sum", value.index)[1], 1))
     for book in jump.index[(jump > max_jump) | (jump * max_jump < 1)]:
         said = f"{book}'s total value, {value[book]:,.0f}, is {jump[book]:.3g} times the last one."
         findings.append(Finding(said, book, jump[book], (1 / max(max_jump, 1), max_jump)))
     if sums.empty:
-        return Verdict(
-            "No weights are delivered, and no total value has leapt.", findings, remember=value
-        )
+        summary = "No weights are delivered, and no total value has leapt."
+        return Verdict(summary, findings, remember=value)
     furthest = sums[(sums - 1).abs().idxmax()]
     return Verdict(f"Delivered weights come to {furthest:.2%}.", findings, furthest, limits, value)
 
@@ -152,12 +144,11 @@ def _wrong_dates(candidate: Candidate) -> list[Finding]:
     if not (dated & ~right).any():
         return []
     on_time = totals(candidate.books, dated & right)
-    wrong = rows_of(candidate.rows, dated & ~right).groupby(
-        candidate.feed.book_column, observed=True
-    )
+    wrong = rows_of(candidate.rows, dated & ~right)
+    newest = wrong.groupby(candidate.feed.book_column, observed=True)["as_of"].max()
     return [
         Finding(f"{book} is dated {date:%Y-%m-%d}, not {expected}.", book)
-        for book, date in wrong["as_of"].max().items()
+        for book, date in newest.items()
         if not on_time[book]
     ]
 

@@ -102,13 +102,11 @@ def plausible_returns(candidate: Candidate, *, max_fall: float = 0.3) -> Verdict
         moves = rows_of(side[["book", "security_id", "return"]], large)
         for book, security, move in moves.drop_duplicates("security_id").itertuples(index=False):
             if (split := splits.get(security)) != 1:
-                findings[security] = _large_move(
-                    book, _known_as(security, candidate.rows), move, split
-                )
+                label = _known_as(security, candidate.rows)
+                findings[security] = _large_move(book, label, move, split)
         findings |= {finding.text: finding for finding in _percents_as_fractions(side)}
-    return Verdict(
-        "No unexplained move is that large.", list(findings.values()), len(findings), (None, 0)
-    )
+    summary = "No unexplained move is that large."
+    return Verdict(summary, list(findings.values()), len(findings), (None, 0))
 
 
 def _large_move(book: str, security: str, move: float, split: float | None) -> Finding:
@@ -127,9 +125,8 @@ def _large_move(book: str, security: str, move: float, split: float | None) -> F
 def _percents_as_fractions(side: pd.DataFrame) -> list[Finding]:
     own = where_text(side["return_source"], "feed".__eq__)
     given = totals(side["book"], own)
-    huge = totals(
-        side["book"], own & (np.abs(side["return"].to_numpy()) > _IMPOSSIBLE_TYPICAL_MOVE)
-    )
+    is_huge = np.abs(side["return"].to_numpy()) > _IMPOSSIBLE_TYPICAL_MOVE
+    huge = totals(side["book"], own & is_huge)
     said = f"exceed {_IMPOSSIBLE_TYPICAL_MOVE:.0%}; if they are percents, set `return_unit`."
     return [
         Finding(f"Half or more of {book}'s returns {said}", book, severity=Severity.BLOCK)
@@ -138,10 +135,8 @@ def _percents_as_fractions(side: pd.DataFrame) -> list[Finding]:
 
 
 def _known_as(security: str, rows: pd.DataFrame) -> str:
-    ticker = rows["ticker"][rows["security_id"] == security].dropna()
-    return (
-        security if ticker.empty or ticker.iloc[0] == security else f"{ticker.iloc[0]} ({security})"
-    )
+    ticker = next(iter(rows["ticker"][rows["security_id"] == security].dropna()), security)
+    return security if ticker == security else f"{ticker} ({security})"
 
 
 def _share(books: pd.Series, weight: pd.Series, lacking: Mask) -> pd.Series:

@@ -33,10 +33,8 @@ def all_present(candidate: Candidate) -> Verdict:
     held = totals(
         candidate.books, candidate.reasons == Reason.KEPT if candidate.is_delivery else None
     )
-    present, required = (
-        set(held.index[held > 0]),
-        candidate.day.required_books(feed) - {EVERY_OTHER},
-    )
+    present = set(held.index[held > 0])
+    required = candidate.day.required_books(feed) - {EVERY_OTHER}
     own_file_may_be_empty = feed.may_be_empty and feed.book in feed.placeholders
     delivered = ", ".join(held.index[:5]) or "nothing"
     findings = [

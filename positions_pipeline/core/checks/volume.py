@@ -61,10 +61,8 @@ def volume_band(
     low, high = band(past)
     seen = today.to_numpy()
     for index in np.flatnonzero(((seen < low) | (seen > high)) & (seen > 0)):
-        usual = (
-            f"{weekdays if by_weekday[index] else 'recent days'} have {low[index]:,.0f} to "
-            f"{high[index]:,.0f}"
-        )
+        days = weekdays if by_weekday[index] else "recent days"
+        usual = f"{days} have {low[index]:,.0f} to {high[index]:,.0f}"
         book = today.index[index]
         said = f"{book} has {seen[index]:,.0f} rows; {usual}."
         findings.append(Finding(said, book, seen[index], (low[index], high[index])))

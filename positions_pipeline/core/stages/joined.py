@@ -47,9 +47,8 @@ def identify_and_weigh(
 ) -> Sides:
     theirs, member_listing = listings_of(constituents, "constituents")
     ours, holding_listing = listings_of(positions, "positions")
-    listings = (
-        theirs + ours + ([] if reference is None else listings_of(reference, "securities")[0])
-    )
+    described = [] if reference is None else listings_of(reference, "securities")[0]
+    listings = theirs + ours + described
     held = [group for group in identity.resolve(listings) if group[0] < len(theirs) + len(ours)]
     number = security_numbers(held, len(listings))
 
