@@ -95,5 +95,9 @@ def _opened(request: Request) -> Iterator[tuple[Any, str]]:
 def _options(url: str, timeout: float) -> dict[str, Any]:
     if url.startswith("s3://"):
         limits = {"connect_timeout": timeout, "read_timeout": timeout}
-        return {"config_kwargs": {**limits, "retries": {"total_max_attempts": 1}}}
+        # One request for a file, which the vendor may replace between two.
+        return {
+            "config_kwargs": {**limits, "retries": {"total_max_attempts": 1}},
+            "max_concurrency": 1,
+        }
     return {"timeout": timeout} if url.startswith(("ftp://", "sftp://", "ssh://")) else {}

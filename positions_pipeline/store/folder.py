@@ -1,20 +1,29 @@
 """The store's root, local or remote, and the few operations that must be atomic in it."""
 
 import datetime as dt
+import errno
+import io
 import json
 import os
 import uuid
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import fsspec
 
 from positions_pipeline.errors import StoreError
 
 FORMAT_VERSION = 1
-# botocore's defaults wait for minutes on a server that has gone.
-_S3 = {"config_kwargs": {"connect_timeout": 10, "read_timeout": 60, "retries": {"max_attempts": 2}}}
+_S3 = {
+    # botocore's defaults wait for minutes on a server that has gone.
+    "config_kwargs": {"connect_timeout": 10, "read_timeout": 60, "retries": {"max_attempts": 2}},
+    # Read in parallel pieces, a large file could be half of one version and half of the next.
+    "max_concurrency": 1,
+}
+
+Seen = TypeVar("Seen")
 
 
 class Folder:
@@ -49,9 +58,15 @@ class Folder:
     def read(self, path: str) -> bytes:
         return bytes(self._files.cat_file(self._full(path)))
 
-    def open(self, path: str) -> IO[bytes]:
-        file: IO[bytes] = self._files.open(self._full(path), "rb", cache_type="none")
-        return file
+    def peek(self, path: str, look: Callable[[IO[bytes]], Seen]) -> Seen:
+        """Fetch only the parts of a file that `look` reads, unless it is replaced meanwhile."""
+        try:
+            with self._files.open(self._full(path), "rb", cache_type="none") as file:
+                return look(file)
+        except OSError as error:
+            if error.errno != errno.EBUSY:  # how s3fs says that the object has changed
+                raise
+        return look(io.BytesIO(self.read(path)))
 
     def size(self, path: str) -> int | None:
         try:

@@ -41,8 +41,8 @@ class ParquetStore:
     def lineage(self, stage: Stage, day: dt.date) -> Lineage | None:
         path = self.folder.published(stage, day)
         try:
-            with self._naming_damage(path, day), self.folder.open(path) as file:
-                return self._lineage_in(pq.read_metadata(file), path)
+            with self._naming_damage(path, day):
+                return self._lineage_in(self.folder.peek(path, pq.read_metadata), path)
         except FileNotFoundError:
             return None
 

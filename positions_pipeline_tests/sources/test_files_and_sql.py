@@ -3,6 +3,8 @@ from contextlib import closing
 
 import pytest
 
+from positions_pipeline.store.folder import Folder
+from positions_pipeline_tests.support import servers
 from positions_pipeline_tests.support.project import INDEX, MON, Project
 
 HELD = "ticker,weight / A,1"
@@ -20,6 +22,16 @@ def test_a_glob_needs_exactly_one_match(tmp_path):
     fetch(project)
     project.write("held-2.csv", HELD)
     assert "matches both" in fetch(project, expect=3)
+
+
+@pytest.mark.slow
+def test_a_feed_in_object_storage_is_missing_until_it_lands(project, s3_server, monkeypatch):
+    bucket = Folder(servers.new_bucket(s3_server, s3_server, monkeypatch))
+    project.configure(positions={"source": bucket.locate("held-{date}-*.csv")})
+    assert "there is no file" in fetch(project, expect=3)
+    bucket.write(f"held-{MON}-final.csv", b"ticker,weight\nA,1\n")
+    fetch(project)
+    assert project.show("fetch_positions", MON).ticker.tolist() == ["A"]
 
 
 def test_each_file_belongs_to_the_account_in_its_name(project):
