@@ -1,5 +1,7 @@
 """The `positions` command. Each command imports what is heavy only when it runs."""
 
+import io
+import sys
 import traceback
 from typing import Any
 
@@ -70,5 +72,8 @@ for _command in (
 
 def console() -> None:
     """The installed command."""
+    # The locale's encoding may lack the letters in a security's name.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     with short_lived_process():
         main()

@@ -29,7 +29,7 @@ _COMMAND_TAG, _POLL_SECONDS = "positions/command", 3
 def open_instance(pipeline: Pipeline) -> Iterator[dg.DagsterInstance]:
     home = dagster_home(pipeline.settings)
     file, overrides = home / "dagster.yaml", {}
-    if not (file.exists() and re.search(r"^(event_log_)?storage:", file.read_text(), re.M)):
+    if not (file.exists() and re.search(r"^(event_log_)?storage:", file.read_text("utf-8"), re.M)):
         config = {"base_dir": str(home / "history" / "runs")}
         overrides["event_log_storage"] = {
             "module": OpenEventLog.__module__,

@@ -63,6 +63,16 @@ def test_tables_print_in_three_formats_and_markup_stays_text(project):
     assert f"{TUE} is <b>overdue</b>" in page
 
 
+@pytest.mark.parametrize(("style", "encoding"), [("table", "ascii"), ("csv", "cp1252")])
+def test_output_is_utf8_whatever_the_locale(project, monkeypatch, style, encoding):
+    project.deliver(MON, "ticker,name,weight / A,Société 日本,1", "ticker,weight / B,1")
+    project("run", MON)
+    monkeypatch.setenv("PYTHONIOENCODING", encoding)
+    shown = project.start("positions", "show", "filtered", MON, "--format", style, encoding="utf-8")
+    assert "Société 日本" in shown.communicate()[0]
+    assert shown.returncode == 0
+
+
 def test_the_history_has_a_full_row_for_each_attempt(project):
     project.configure(timing="open").deliver_books(MON)
     project("run", MON)
