@@ -4,9 +4,9 @@ import datetime as dt
 
 import sqlalchemy as sa
 
-from positions_pipeline.errors import Exit, FailureKind, Outcome
+from positions_pipeline.errors import Exit, FailureKind
 from positions_pipeline.monitor import outbox
-from positions_pipeline.monitor.findings import Audience, Level
+from positions_pipeline.monitor.findings import Audience, Level, route_to
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store import attempts
 from positions_pipeline.store.schema import facts, incidents
@@ -23,7 +23,7 @@ def summarise_backfill(pipeline: Pipeline, backfill_id: str, now: dt.datetime) -
     if not tried:
         return
     days = {row.logical_period for row in tried}
-    stopped = [row for row in tried if row.outcome and Outcome(row.outcome).exit != Exit.OK]
+    stopped = [row for row in tried if row.outcome and attempts.exit_of(row) != Exit.OK]
     bad = {row.logical_period: row for row in reversed(stopped)}
     first, last, good = min(days), max(days), len(days) - len(bad)
     title = f"Backfill {first} to {last}: {good} of {len(days)} days went through"
@@ -36,7 +36,7 @@ def summarise_backfill(pipeline: Pipeline, backfill_id: str, now: dt.datetime) -
         if connection.scalar(sa.select(incidents.c.id).where(incidents.c.key == key)):
             return
         connection.execute(record.values(level=level, opened_at=now, cleared_at=now, told=[]))
-        outbox.enqueue(connection, pipeline.settings, f"{audience}/{level}", title, body, now)
+        outbox.enqueue(connection, pipeline.settings, route_to(audience, level), title, body, now)
 
 
 def quiet_backfills(pipeline: Pipeline, now: dt.datetime) -> set[str]:

@@ -18,6 +18,10 @@ class Level(StrEnum):
     """Not an incident, but one that is open for it stays open."""
 
 
+def route_to(audience: Audience, level: Level) -> str:
+    return f"{audience}/{level}"
+
+
 @dataclass(frozen=True)
 class Finding:
     key: str
@@ -32,4 +36,4 @@ class Finding:
 
     @property
     def route(self) -> str:
-        return f"{self.audience}/{self.level}"
+        return route_to(self.audience, self.level)

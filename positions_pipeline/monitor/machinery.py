@@ -69,8 +69,9 @@ def _hung(pipeline: Pipeline, now: dt.datetime) -> Iterator[Finding]:
 
 
 def _too_fast(pipeline: Pipeline) -> Iterator[Finding]:
+    timings = facts.c["logical_period", "started_at", "ended_at", "attempt_kind", "status"]
     for stage in Stage:
-        latest = sa.select(facts).where(facts.c.task == stage).order_by(facts.c.id.desc())
+        latest = sa.select(*timings).where(facts.c.task == stage).order_by(facts.c.id.desc())
         rows = pipeline.database.rows(latest.limit(3 * _RUNS_COMPARED))
         # A rerun from the stored delivery is fast for a good reason.
         rows = [r for r in rows if r.status == attempts.SUCCESS and r.attempt_kind != "rerun"]

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from positions_pipeline.errors import Exit
 from positions_pipeline.monitor import outbox
 from positions_pipeline.monitor.expected import refresh_expected_runs
-from positions_pipeline.monitor.findings import Audience, Finding, Level
+from positions_pipeline.monitor.findings import Audience, Finding, Level, route_to
 from positions_pipeline.monitor.incidents import raise_incidents, suppressed
 from positions_pipeline.monitor.survey import survey
 from positions_pipeline.pipeline import Pipeline
@@ -49,7 +49,7 @@ def patrol(settings: Settings, now: dt.datetime, ping_url: str | None = None) ->
         # With no history there is no outbox, and no memory of having said this before.
         cause = redact(str(error.orig).strip())
         said = f"The watchdog cannot read the history, so it sees nothing: {cause}"
-        for url in outbox.addresses(settings, f"{Audience.ENGINEERING}/{Level.PAGE}"):
+        for url in outbox.addresses(settings, route_to(Audience.ENGINEERING, Level.PAGE)):
             outbox.send(url, "The run history is out of reach", f"{said}\nRun: positions status")
         return Patrol([], {}, [said], is_blind=True)
     if unsent:

@@ -30,8 +30,11 @@ Amounts = Mapping[str, Numbers]
 
 def total_lines(cells: Cells, texts: Texts, amounts: Amounts, body: Mask) -> Mask:
     """Lines that name no security and hold the sum of other rows, or say "Total"."""
-    found, nameless = np.zeros(len(body), bool), body & _names_no_security(texts, len(body))
-    if not (summed := _summed_column(amounts)) or not nameless.any():
+    found = np.zeros(len(body), bool)
+    if not (summed := _summed_column(amounts)):
+        return found
+    nameless = _naming_no_security(texts, body)
+    if not nameless.any():
         return found
     values = amounts[summed]
     rows = {index: cells.grid.row(index) for index in np.flatnonzero(nameless).tolist()}
@@ -85,8 +88,8 @@ def _summed_column(amounts: Amounts) -> str | None:
     return next((name for name in ("market_value", "weight") if name in amounts), None)
 
 
-def _names_no_security(texts: Texts, length: int) -> Mask:
-    nameless = np.ones(length, bool)
+def _naming_no_security(texts: Texts, body: Mask) -> Mask:
+    nameless = body.copy()
     for name in texts.keys() & {*IDENTIFIERS, "name"}:
         is_label = where_text(texts[name], lambda cell: bool(_MENTIONS_TOTAL.fullmatch(cell)))
         nameless &= is_label | (codes_of(texts[name]) < 0)
