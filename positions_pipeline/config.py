@@ -16,7 +16,8 @@ from pydantic import ValidationError
 from positions_pipeline.demo import built_in_configuration
 from positions_pipeline.errors import UsageError
 from positions_pipeline.redaction import keep_secret
-from positions_pipeline.settings import COLUMNS, Feed, Settings
+from positions_pipeline.settings import Settings
+from positions_pipeline.settings.feeds import COLUMNS, Feed
 
 CONFIG_VARIABLE = "POSITIONS_CONFIG"
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -112,12 +113,12 @@ def _keep_credentials_secret(text: str, place: tuple[str, ...]) -> None:
 def _with_preset(name: str, keys: dict[str, Any]) -> dict[str, Any]:
     _refuse_reserved(keys, ["name", "preset_columns"], f"{name}.")
     if "preset" not in keys:
-        return {**keys, "name": name}
+        return {**keys, "name": name, "kind": name}
     preset = presets().get(str(keys["preset"]).lower())
     if preset is None:
         raise UsageError(f"{name}.preset: {keys['preset']!r} is not one of {', '.join(presets())}")
     merged = {**preset, "columns": {}, **keys}
-    return {**merged, "preset_columns": preset["columns"], "name": name}
+    return {**merged, "preset_columns": preset["columns"], "name": name, "kind": name}
 
 
 def _refuse_reserved(keys: dict[str, Any], reserved: list[str], prefix: str) -> None:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import sqlalchemy as sa
 
-from positions_pipeline.core.datasets import Stage
-from positions_pipeline.core.day import Day
-from positions_pipeline.core.decisions import Decision, Decisions, Ruling
 from positions_pipeline.errors import FailureKind, Outcome
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.decisions import Decision, Decisions, Ruling
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.settings import Settings
 from positions_pipeline.store import attempts, schema, versions
 from positions_pipeline.store.calendars import load_calendar

@@ -7,7 +7,8 @@ import pytest
 
 from positions_pipeline.config import load_settings
 from positions_pipeline.core.checks.audit import CHECKS
-from positions_pipeline.settings import Feed, Monitor, Settings
+from positions_pipeline.settings import Monitor, Settings
+from positions_pipeline.settings.feeds import Feed
 from positions_pipeline_tests.support.project import MON, ROOT, TOOLS, TUE, WED, Project, book
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from positions_pipeline.core.datasets import Stage
 from positions_pipeline.errors import UsageError
+from positions_pipeline.model.stages import Stage
 
 if TYPE_CHECKING:
     from positions_pipeline.pipeline import Pipeline

@@ -5,10 +5,10 @@ import datetime as dt
 import click
 
 from positions_pipeline.cli.arguments import DATE, open_pipeline, reason_option, trading_days
-from positions_pipeline.core.datasets import Stage
-from positions_pipeline.core.decisions import Ruling
 from positions_pipeline.errors import UsageError
-from positions_pipeline.settings import EVERY_OTHER
+from positions_pipeline.model.decisions import Ruling
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.settings.section import EVERY_OTHER
 
 
 @click.command()

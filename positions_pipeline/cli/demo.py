@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 
 from positions_pipeline.cli.progress import progress
-from positions_pipeline.core.datasets import Stage
 from positions_pipeline.errors import PipelineError, UsageError
+from positions_pipeline.model.stages import Stage
 
 
 @click.command()

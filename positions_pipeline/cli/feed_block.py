@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from positions_pipeline.settings import Feed
-from positions_pipeline.sources.proposal import Proposal
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.sources.reading.proposal import Proposal
 
 _TOTALS = (("market_value", ",.2f"), ("weight", ".2%"))
 

@@ -15,8 +15,8 @@ from positions_pipeline.cli.arguments import (
     trading_days,
 )
 from positions_pipeline.cli.printing import print_status, print_table
-from positions_pipeline.core.datasets import Stage
 from positions_pipeline.errors import Exit, UsageError
+from positions_pipeline.model.stages import Stage
 
 
 @click.command()
@@ -152,8 +152,8 @@ def inspect(file: Path, name: str, columns: tuple[str, ...], **given: str | None
 
     from positions_pipeline.cli.feed_block import as_toml
     from positions_pipeline.config import build_feed
-    from positions_pipeline.core.delivery import Part
-    from positions_pipeline.sources.proposal import propose
+    from positions_pipeline.model.delivery import Part
+    from positions_pipeline.sources.reading.proposal import propose
     from positions_pipeline.sources.request import require_within
 
     keys = {key: value for key, value in given.items() if value}

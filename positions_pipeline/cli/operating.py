@@ -65,15 +65,15 @@ def watchdog(now: str | None, ping: str | None) -> None:
     except ValueError:
         raise click.BadParameter("write it like 2024-03-11T08:30", param_hint="--now") from None
     outcome = patrol(load_settings(), moment, ping)
-    for finding in outcome.findings:
-        silenced = outcome.suppressed.get(finding.key)
+    for problem in outcome.problems:
+        silenced = outcome.suppressed.get(problem.key)
         note = (
             f"suppressed until {silenced.until}"
             if silenced
-            else f"{finding.level}, {finding.audience}"
+            else f"{problem.level}, {problem.audience}"
         )
         click.echo(
-            f"[{finding.key}] {finding.title} ({note})\n    " + finding.body.replace("\n", "\n    ")
+            f"[{problem.key}] {problem.title} ({note})\n    " + problem.body.replace("\n", "\n    ")
         )
     for fault in outcome.faults:
         click.echo(fault, err=True)

@@ -10,8 +10,8 @@ import click
 from positions_pipeline.cli.arguments import DATE, STAGE, open_pipeline, to_option, trading_days
 from positions_pipeline.cli.printing import print_status
 from positions_pipeline.cli.progress import progress
-from positions_pipeline.core.datasets import Stage
 from positions_pipeline.errors import Exit, UsageError
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.redaction import redact
 
 if TYPE_CHECKING:

@@ -188,12 +188,12 @@ def matching_rows(first: int, *keys: Codes) -> Codes:
     return in_second[groups.of_row[:first]]
 
 
-def totals(books: Any, values: Any = None) -> pd.Series:
-    """The sum of `values`, or the row count, for each book that has rows."""
-    codes, names = codes_of(books), books.dtype.categories
+def totals(holders: Any, values: Any = None) -> pd.Series:
+    """The sum of `values`, or the row count, for each holder that has rows."""
+    codes, names = codes_of(holders), holders.dtype.categories
     if not len(codes):
         return pd.Series([], names[:0], dtype=np.float64)
-    # A book's rows mostly lie together, so they are first summed a stretch at a time.
+    # A holder's rows mostly lie together, so they are first summed a stretch at a time.
     starts = np.append(0, np.flatnonzero(codes[1:] != codes[:-1]) + 1)
     stretches = (
         np.diff(starts, append=len(codes))

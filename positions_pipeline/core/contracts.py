@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 
-from positions_pipeline.core.datasets import Stage
-from positions_pipeline.settings import AMOUNTS, DESCRIPTIONS
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.settings.feeds import AMOUNTS, DESCRIPTIONS
 
 TEXT, NUMBER, DATE, COUNT = pa.string(), pa.float64(), pa.date32(), pa.int32()
 UNCLASSIFIED = "Unclassified"
@@ -38,15 +38,15 @@ _WEIGHTS = [
 ]
 
 
-def _delivered(book: str) -> pa.Schema:
+def _delivered(holder: str) -> pa.Schema:
     return pa.schema(
         [
             _required("file", TEXT, "The delivered file or page."),
             _required("row", COUNT, "The row's number in it."),
-            _column("requested_for", TEXT, f"The {book} that the file was fetched for."),
+            _column("requested_for", TEXT, f"The {holder} that the file was fetched for."),
             _required("copy", COUNT, "How many earlier rows are the same in every column."),
             _column("as_of", DATE, "The date that the delivery gives."),
-            _column(f"{book}_id", TEXT, f"The {book}."),
+            _column(f"{holder}_id", TEXT, f"The {holder}."),
             *_HOLDING,
         ]
     )

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
 
-from positions_pipeline.core import identifiers
+from positions_pipeline.model import spelling
 
 # Lots of one security are priced alike, but for rounding and the odd second pricing source.
 SAME_FEED_PRICE_RATIO = 1.05
@@ -67,7 +67,7 @@ def merge(listings: Sequence[Listing]) -> Listing:
         fields = [b if a is None or a != a else a for a, b in zip(first, other, strict=True)]
         merged = Listing._make(fields)
         # A whole CUSIP is worth more than one that has lost digits.
-        if len(identifiers.code(other.cusip) or "") > len(identifiers.code(merged.cusip) or ""):
+        if len(spelling.code(other.cusip) or "") > len(spelling.code(merged.cusip) or ""):
             merged = merged._replace(cusip=other.cusip)
         first = merged
     return first
@@ -95,9 +95,9 @@ def labels(securities: Sequence[Listing]) -> list[str]:
 def _label(security: Listing) -> str:
     return (
         security.security_id
-        or identifiers.code(security.isin)
+        or spelling.code(security.isin)
         or _cusip_label(security.cusip)
-        or identifiers.sedol(security.sedol)
+        or spelling.sedol(security.sedol)
         or security.ticker
         or security.name
         or "Unidentified"
@@ -105,7 +105,7 @@ def _label(security: Listing) -> str:
 
 
 def _cusip_label(cusip: str | None) -> str | None:
-    readings = identifiers.cusip_readings(cusip)
+    readings = spelling.cusip_readings(cusip)
     return readings[0] if readings else None
 
 
@@ -120,11 +120,9 @@ def _price_ratio(one: _Security, other: _Security) -> float:
 class _Resolver:
     def __init__(self, listings: Sequence[Listing], one_per_source: bool) -> None:
         self._one_per_source = one_per_source
-        self._certain_cusips = {
-            identifiers.cusip_inside(identifiers.code(x.isin)) for x in listings
-        }
+        self._certain_cusips = {spelling.cusip_inside(spelling.code(x.isin)) for x in listings}
         for listing in listings:
-            if len(readings := identifiers.cusip_readings(listing.cusip)) == 1:
+            if len(readings := spelling.cusip_readings(listing.cusip)) == 1:
                 self._certain_cusips.add(readings[0])
         self._keys = [self._keys_of(listing) for listing in listings]
         self._owner = [self._alone(index, listing) for index, listing in enumerate(listings)]
@@ -144,26 +142,26 @@ class _Resolver:
         return [sorted(security.members) for security in dict.fromkeys(self._owner)]
 
     def _keys_of(self, listing: Listing) -> list[str | None]:
-        isin = identifiers.code(listing.isin)
-        readings = identifiers.cusip_readings(listing.cusip)
+        isin = spelling.code(listing.isin)
+        readings = spelling.cusip_readings(listing.cusip)
         held = [reading for reading in readings if reading in self._certain_cusips]
         keys = [
             listing.security_id,
             isin,
-            identifiers.cusip_inside(isin) or next(iter(held or readings), None),
-            identifiers.sedol(listing.sedol),
-            identifiers.ticker_and_market(listing.ticker)[0],
+            spelling.cusip_inside(isin) or next(iter(held or readings), None),
+            spelling.sedol(listing.sedol),
+            spelling.ticker_and_market(listing.ticker)[0],
         ]
-        return [*keys, None if any(keys) else identifiers.fold(listing.name or "")]
+        return [*keys, None if any(keys) else spelling.fold(listing.name or "")]
 
     def _alone(self, index: int, listing: Listing) -> _Security:
         return _Security(
             [index],
             [frozenset((key,) if key else ()) for key in self._keys[index]],
             {listing.source},
-            listing.exchange and identifiers.fold(listing.exchange),
-            identifiers.ticker_and_market(listing.ticker)[1],
-            listing.name and identifiers.fold(listing.name),
+            listing.exchange and spelling.fold(listing.exchange),
+            spelling.ticker_and_market(listing.ticker)[1],
+            listing.name and spelling.fold(listing.name),
             listing.unit_value,
             listing.quote,
         )

@@ -1,4 +1,4 @@
-"""Adds up the rows that are one security in one book."""
+"""Adds up the rows that are one security in one holder."""
 
 import numpy as np
 import pandas as pd
@@ -8,11 +8,11 @@ from positions_pipeline.core.columns import ABSENT, Codes, Groups, Numbers, code
 from positions_pipeline.core.securities import describe, listings_of, security_numbers
 from positions_pipeline.core.universe import sizes
 from positions_pipeline.errors import DeliveryError
-from positions_pipeline.settings import AMOUNTS, DESCRIPTIONS, Feed
+from positions_pipeline.settings.feeds import AMOUNTS, DESCRIPTIONS, Feed
 
 
 def sum_lots(held: pd.DataFrame, feed: Feed) -> pd.DataFrame:
-    """One row per book and security, in the feed's own columns."""
+    """One row per holder and security, in the feed's own columns."""
     listings, listing_of_row = listings_of(held, feed.name)
     members = identity.resolve(listings)
     if len(members) == 1 and len({x.ticker or x.name for x in listings}) > 2:
@@ -23,22 +23,22 @@ def sum_lots(held: pd.DataFrame, feed: Feed) -> pd.DataFrame:
     securities = [identity.merge([listings[index] for index in group]) for group in members]
     summed = combine(held, feed, security_numbers(members, len(listings))[listing_of_row])
     described = describe(securities, DESCRIPTIONS, summed["security"].to_numpy())
-    own = {name: summed[name].values for name in (feed.book_column, "sector", *AMOUNTS)}
+    own = {name: summed[name].values for name in (feed.holder_column, "sector", *AMOUNTS)}
     return frame(described | own)
 
 
 def combine(rows: pd.DataFrame, feed: Feed, security: Codes) -> pd.DataFrame:
-    """The amounts and sector of each book and security number, sorted by both."""
-    books = codes_of(rows[feed.book_column])
-    groups = Groups.by(books, security)
+    """The amounts and sector of each holder and security number, sorted by both."""
+    holders = codes_of(rows[feed.holder_column])
+    groups = Groups.by(holders, security)
     sample = groups.sample()
     if groups.count == len(rows):
-        columns = rows[[feed.book_column, "sector", *AMOUNTS]].assign(security=security)
+        columns = rows[[feed.holder_column, "sector", *AMOUNTS]].assign(security=security)
         return rows_of(columns, sample)
-    size = sizes(rows, books)
+    size = sizes(rows, holders)
     sector = groups.max(codes_of(rows["sector"]), ABSENT)
     combined = {
-        feed.book_column: rows[feed.book_column].values[sample],
+        feed.holder_column: rows[feed.holder_column].values[sample],
         "security": security[sample],
         "sector": pd.Categorical.from_codes(sector, dtype=rows["sector"].dtype, validate=False),
     }

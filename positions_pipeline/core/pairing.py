@@ -15,9 +15,9 @@ from positions_pipeline.core.columns import (
     pick,
     text,
 )
-from positions_pipeline.core.day import Day
 from positions_pipeline.core.identity import Listing, labels
 from positions_pipeline.core.securities import describe
+from positions_pipeline.model.day import Day
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Pairs:
 
 
 def outer_join(holdings: pd.DataFrame, members: pd.DataFrame, day: Day) -> Pairs:
-    """Both sides are unique by book and security number, so no row can multiply."""
+    """Both sides are unique by holder and security number, so no row can multiply."""
     portfolios = holdings["portfolio_id"]
     present = np.flatnonzero(np.bincount(codes_of(portfolios)))
     benchmarks = {name: code for code, name in enumerate(names_of(members["benchmark_id"]))}

@@ -45,6 +45,6 @@ class Profile:
 
     day: dt.date
     measures: Mapping[str, Mapping[str, float]]
-    """By check, then by book."""
+    """By check, then by holder."""
     restarts: Mapping[str, list[str]]
-    """By check, the books whose history begins anew on this day; "*" is all of them."""
+    """By check, the holders whose history begins anew on this day; "*" is all of them."""

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from positions_pipeline.core import identifiers
 from positions_pipeline.core.columns import (
     ABSENT,
     Codes,
@@ -17,7 +16,8 @@ from positions_pipeline.core.columns import (
     where_text,
 )
 from positions_pipeline.core.identity import SAME_FEED_PRICE_RATIO, Listing
-from positions_pipeline.settings import DESCRIPTIONS
+from positions_pipeline.model import spelling
+from positions_pipeline.settings.feeds import DESCRIPTIONS
 
 # Below this, rounding a value to cents moves its price by more than the tolerance.
 _SMALLEST_PRICED_VALUE = 1.0
@@ -72,10 +72,10 @@ def describe(
 
 
 def _named(listing: Listing) -> Listing:
-    if listing.sector and not identifiers.sector_name(listing.sector):
+    if listing.sector and not spelling.sector_name(listing.sector):
         listing = listing._replace(sector=None)
     codes = (listing.isin, listing.cusip, listing.sedol)
-    if listing.security_id or listing.ticker or listing.name or any(map(identifiers.code, codes)):
+    if listing.security_id or listing.ticker or listing.name or any(map(spelling.code, codes)):
         return listing
     # Named after its feed, so that the blanks of two feeds never match each other.
     return listing._replace(name=next(filter(None, codes), f"Unidentified in {listing.source}"))
@@ -90,7 +90,7 @@ def _split_by_price(rows: pd.DataFrame, groups: Groups, price: Numbers) -> Group
     doubtful = spread[groups.of_row] & (price > 0)
     doubtful &= (codes_of(rows["ticker"]) >= 0) & (codes_of(rows["security_id"]) < 0)
     for name in ("isin", "cusip", "sedol"):
-        doubtful &= ~where_text(rows[name], lambda value: bool(identifiers.code(value)))
+        doubtful &= ~where_text(rows[name], lambda value: bool(spelling.code(value)))
     order = np.flatnonzero(doubtful)
     order = order[np.lexsort((price[order], groups.of_row[order]))]
     band = np.zeros(len(rows), np.int64)

@@ -20,10 +20,10 @@ from positions_pipeline.core.columns import (
     text,
     where_text,
 )
-from positions_pipeline.core.day import Day
-from positions_pipeline.core.identifiers import fold
 from positions_pipeline.errors import DeliveryError
-from positions_pipeline.settings import AMOUNTS, Feed
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.spelling import fold
+from positions_pipeline.settings.feeds import AMOUNTS, Feed
 
 
 class Reason(IntEnum):
@@ -40,9 +40,9 @@ class Reason(IntEnum):
 
 
 def reasons(rows: pd.DataFrame, day: Day, feed: Feed) -> Codes:
-    books = rows[feed.book_column]
+    holders = rows[feed.holder_column]
     held = [rows[name].to_numpy() for name in ("quantity", "market_value", "weight")]
-    skipped = day.skipped_portfolios if feed.book == "portfolio" else set()
+    skipped = day.skipped_portfolios if feed.holder == "portfolio" else set()
     tests = {
         Reason.ZERO_HOLDING: _is_zero(held),
         Reason.NO_AMOUNTS: reduce(
@@ -50,9 +50,9 @@ def reasons(rows: pd.DataFrame, day: Day, feed: Feed) -> Codes:
         ),
         Reason.EXCLUDED_BY_KEEP_OR_DROP: excluded(rows, feed),
         Reason.ANOTHER_DAY: _of_another_day(rows, day, feed),
-        Reason.SKIPPED_PORTFOLIO: where_text(books, skipped.__contains__),
-        Reason.NOT_CONFIGURED: ~_is_configured(books, day, feed),
-        Reason.IN_THE_WRONG_FILE: _in_the_wrong_file(books, rows["requested_for"]),
+        Reason.SKIPPED_PORTFOLIO: where_text(holders, skipped.__contains__),
+        Reason.NOT_CONFIGURED: ~_is_configured(holders, day, feed),
+        Reason.IN_THE_WRONG_FILE: _in_the_wrong_file(holders, rows["requested_for"]),
     }
     found = np.zeros(len(rows), np.int8)
     for reason, applies in tests.items():
@@ -79,19 +79,19 @@ def select_holdings(rows: pd.DataFrame, day: Day, feed: Feed) -> tuple[pd.DataFr
     return rows_of(rows.drop(columns=["file", "row", "copy", "as_of"]), kept), rejected
 
 
-def sizes(rows: pd.DataFrame, books: Codes) -> Numbers:
-    """What weights are made from: market value in a book that has it, else delivered weight."""
+def sizes(rows: pd.DataFrame, holders: Codes) -> Numbers:
+    """What weights are made from: market value in a holder that has it, else delivered weight."""
     values: Numbers = rows["market_value"].to_numpy()
     absent = np.isnan(values)
     if not absent.any():
         return values
-    groups = Groups.by(books)
+    groups = Groups.by(holders)
     has_values = (groups.sum(~absent) > 0)[groups.of_row]
     return np.where(has_values, values, rows["weight"].to_numpy())
 
 
 def require_values(rows: pd.DataFrame, kept: Mask, feed: Feed) -> None:
-    unvalued = kept & np.isnan(sizes(rows, codes_of(rows[feed.book_column])))
+    unvalued = kept & np.isnan(sizes(rows, codes_of(rows[feed.holder_column])))
     if unvalued.any():
         row = rows.iloc[int(unvalued.argmax())]
         by_weight = rows["market_value"].isna().all() and rows["weight"].notna().any()
@@ -126,13 +126,13 @@ def _is_zero(amounts: list[Numbers]) -> Mask:
     return zero
 
 
-def _in_the_wrong_file(books: pd.Series, requested: pd.Series) -> Mask:
+def _in_the_wrong_file(holders: pd.Series, requested: pd.Series) -> Mask:
     if not names_of(requested):
-        return np.zeros(len(books), bool)
-    code_of = {name: code for code, name in enumerate(names_of(books))}
+        return np.zeros(len(holders), bool)
+    code_of = {name: code for code, name in enumerate(names_of(holders))}
     wanted = [code_of.get(name, len(code_of)) for name in names_of(requested)]
     asked = codes_of(requested)
-    differs: Mask = (pick(wanted, asked, ABSENT) != codes_of(books)) & (asked != ABSENT)
+    differs: Mask = (pick(wanted, asked, ABSENT) != codes_of(holders)) & (asked != ABSENT)
     return differs
 
 
@@ -142,21 +142,23 @@ def _is_among(column: pd.Series, values: list[str]) -> Mask:
     return where_text(column, lambda v: fold(v) in wanted) | (blank_too & (codes_of(column) < 0))
 
 
-def _is_configured(books: pd.Series, day: Day, feed: Feed) -> Mask:
-    if feed.book == "portfolio":
-        return where_text(books, lambda book: day.benchmark_of(book) is not None)
-    return where_text(books, (day.required_books(feed) | day.optional_books(feed)).__contains__)
+def _is_configured(holders: pd.Series, day: Day, feed: Feed) -> Mask:
+    if feed.holder == "portfolio":
+        return where_text(holders, lambda holder: day.benchmark_of(holder) is not None)
+    return where_text(
+        holders, (day.required_holders(feed) | day.optional_holders(feed)).__contains__
+    )
 
 
 def _of_another_day(rows: pd.DataFrame, day: Day, feed: Feed) -> Mask:
-    """In a book with several dates, the rows not of this day. One wrong date is `not_stale`'s."""
+    """In a holder with several dates, the rows not of this day. One wrong date is `not_stale`'s."""
     dates = rows["as_of"].to_numpy()
     if is_constant(dates):
         return np.zeros(len(dates), bool)
     other: Mask = (dates != np.datetime64(day.file_date(feed), "s")) & ~np.isnat(dates)
     if not other.any():
         return other
-    books = Groups.by(codes_of(rows[feed.book_column]))
+    holders = Groups.by(codes_of(rows[feed.holder_column]))
     seconds = np.where(np.isnat(dates), np.nan, dates.astype(np.int64))
-    has_several = books.max(seconds) > -books.max(-seconds)
-    return other & has_several[books.of_row]
+    has_several = holders.max(seconds) > -holders.max(-seconds)
+    return other & has_several[holders.of_row]

@@ -4,8 +4,6 @@ fetch_positions ──► filtered ──► joined ──► attribution_input
 fetch_constituents ────────────────┘
 """
 
-from positions_pipeline.core.datasets import Stage
-from positions_pipeline.core.day import Day
 from positions_pipeline.core.lots import sum_lots
 from positions_pipeline.core.stages.attribution_input import attribute, find_actions, link_days
 from positions_pipeline.core.stages.fetch import with_price_sample
@@ -19,6 +17,8 @@ from positions_pipeline.core.stages.joined import (
 from positions_pipeline.core.tables import Tables
 from positions_pipeline.core.universe import dropped_weight, select_holdings
 from positions_pipeline.defs.boundary import boundary
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.runner.inputs import Inputs
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import dagster as dg
 
-from positions_pipeline.core.trading_days import Calendar
 from positions_pipeline.defs import runs
 from positions_pipeline.defs.flags import flag_overdue, flags_to_raise
+from positions_pipeline.model.calendar import Calendar
 from positions_pipeline.monitor import outbox
 from positions_pipeline.monitor.backfills import quiet_backfills, summarise_backfill
 from positions_pipeline.monitor.expected import refresh_expected_runs
@@ -94,9 +94,9 @@ def _flag_and_alert(
     pipeline.database.set_mark(HEARTBEAT, {"queued": runs.queued_since(live)}, now)
     refresh_expected_runs(pipeline, now)
 
-    findings, days = survey(pipeline, now)
+    problems, days = survey(pipeline, now)
     handled = in_flight | in_the_daemons_hands(pipeline, days, now)
-    raise_incidents(pipeline, findings, now, {str(day) for day in handled})
+    raise_incidents(pipeline, problems, now, {str(day) for day in handled})
     for backfill in quiet_backfills(pipeline, now) - runs.backfills_in_flight(live):
         summarise_backfill(pipeline, backfill, now)
     if unsent := outbox.send_pending(pipeline, now):

@@ -9,10 +9,10 @@ import dagster as dg
 
 from positions_pipeline.core.checks import checks_on, severity_of
 from positions_pipeline.core.contracts import SCHEMAS
-from positions_pipeline.core.datasets import DATASETS, Stage
 from positions_pipeline.core.results import ARRIVED, Severity
 from positions_pipeline.defs.io_manager import StoredDays, table_schema
 from positions_pipeline.defs.step import Step
+from positions_pipeline.model.stages import DATASETS, Stage
 from positions_pipeline.runner.building import Compute
 from positions_pipeline.settings import Settings
 

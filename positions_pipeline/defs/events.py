@@ -15,8 +15,8 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 )
 from dagster._core.definitions.source_asset import SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION
 
-from positions_pipeline.core.datasets import Stage, feeds_of
 from positions_pipeline.core.results import ARRIVED, CheckResult, Severity
+from positions_pipeline.model.stages import Stage, feeds_of
 from positions_pipeline.runner.building import Stopped
 from positions_pipeline.store.lineage import Lineage
 

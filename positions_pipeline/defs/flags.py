@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 import dagster as dg
 
-from positions_pipeline.core.datasets import Stage
 from positions_pipeline.defs.events import arrival, evaluations
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.monitor.states import Status, statuses
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store.attempts import record_results

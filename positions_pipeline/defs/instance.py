@@ -11,11 +11,11 @@ from contextlib import contextmanager
 import dagster as dg
 
 from positions_pipeline.config import load_settings
-from positions_pipeline.core.datasets import Stage
 from positions_pipeline.defs import runs
 from positions_pipeline.defs.event_log import OpenEventLog
 from positions_pipeline.defs.flags import flag_overdue
 from positions_pipeline.defs.project import build_definitions
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store.dagster_home import dagster_home
 from positions_pipeline.store.database import utc_now

@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 
 from positions_pipeline.core.contracts import SCHEMAS
-from positions_pipeline.core.datasets import Stage
 from positions_pipeline.core.tables import Tables
 from positions_pipeline.defs.events import failure
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.runner.building import Audited
 from positions_pipeline.runner.publishing import PublishingError, publish

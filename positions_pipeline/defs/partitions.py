@@ -4,7 +4,7 @@ import datetime as dt
 
 import dagster as dg
 
-from positions_pipeline.core.trading_days import ONE_DAY, Calendar
+from positions_pipeline.model.calendar import ONE_DAY, Calendar
 
 
 def trading_day_partitions(calendar: Calendar) -> dg.PartitionsDefinition[str]:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import dagster as dg
 import sqlalchemy as sa
 
-from positions_pipeline.core.datasets import Stage
 from positions_pipeline.errors import Outcome
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store import attempts
 from positions_pipeline.store.attempts import Run, Trigger

@@ -6,11 +6,11 @@ from typing import Any
 
 import dagster as dg
 
-from positions_pipeline.core.datasets import DATASETS, FETCHES, Stage, with_downstream
 from positions_pipeline.defs import events
 from positions_pipeline.defs.io_manager import ParquetIOManager, StoredDays
 from positions_pipeline.defs.runs import describe_run
 from positions_pipeline.errors import Exit
+from positions_pipeline.model.stages import DATASETS, FETCHES, Stage, with_downstream
 from positions_pipeline.monitor import outbox
 from positions_pipeline.monitor.backfills import summarise_backfill
 from positions_pipeline.pipeline import Pipeline

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from positions_pipeline.errors import Exit, FailureKind
 from positions_pipeline.monitor import outbox
-from positions_pipeline.monitor.findings import Audience, Level, route_to
+from positions_pipeline.monitor.problems import Audience, Level, route_to
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store import attempts
 from positions_pipeline.store.schema import facts, incidents

@@ -9,13 +9,13 @@ from typing import Any
 import jinja2
 import pyarrow.compute as pc
 
-from positions_pipeline.core.datasets import Stage
 from positions_pipeline.core.results import Severity
 from positions_pipeline.errors import Outcome
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.monitor import charts
 from positions_pipeline.monitor.charts import Chart, Point
-from positions_pipeline.monitor.findings import Level
 from positions_pipeline.monitor.incidents import suppressed
+from positions_pipeline.monitor.problems import Level
 from positions_pipeline.monitor.states import State, Status, statuses, verified
 from positions_pipeline.monitor.survey import survey
 from positions_pipeline.pipeline import Pipeline
@@ -41,7 +41,7 @@ def write_board(pipeline: Pipeline, out: Path, now: dt.datetime, length: int) ->
     calendar, database = pipeline.calendar, pipeline.database
     dates = calendar.runnable(now)[-length:] or calendar.between()[:1]
     days = verified(pipeline, statuses(pipeline, dates, now))
-    findings = [finding for finding in survey(pipeline, now)[0] if finding.level != Level.NONE]
+    problems = [problem for problem in survey(pipeline, now)[0] if problem.level != Level.NONE]
     latest = {row.id for day in days for row in day.observed.attempts.values()}
     checked = check_results.select().where(check_results.c.logical_period >= dates[0])
     results = [row for row in database.rows(checked) if row.attempt_id in latest]
@@ -66,9 +66,9 @@ def write_board(pipeline: Pipeline, out: Path, now: dt.datetime, length: int) ->
         grid={stage: [_cell(day, stage) for day in days] for stage in Stage},
         marks=_MARKS,
         volumes=[_volume(stage, dates, results) for stage in Stage],
-        incidents=findings[::-1][:_INCIDENTS_SHOWN],
-        incident_count=len(findings),
-        muted=suppressed(pipeline, findings, now),
+        incidents=problems[::-1][:_INCIDENTS_SHOWN],
+        incident_count=len(problems),
+        muted=suppressed(pipeline, problems, now),
         warnings=[row for row in warned if row.logical_period == dates[-1]],
         unmatched_day=with_join[0].date if with_join else None,
         unmatched=_largest_unmatched(pipeline, with_join[0].date) if with_join else [],

@@ -4,8 +4,8 @@ import datetime as dt
 
 import sqlalchemy as sa
 
-from positions_pipeline.core.datasets import Stage
-from positions_pipeline.core.day import Day
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store.schema import expected_runs
 

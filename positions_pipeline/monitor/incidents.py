@@ -1,4 +1,4 @@
-"""Turns findings into incidents: each is told once to each route, and once more when it clears."""
+"""Turns problems into incidents: each is told once to each route, and once more when it clears."""
 
 import datetime as dt
 from collections import defaultdict
@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 import sqlalchemy as sa
 
 from positions_pipeline.monitor import outbox
-from positions_pipeline.monitor.findings import Finding, Level
+from positions_pipeline.monitor.problems import Level, Problem
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store.database import Row
 from positions_pipeline.store.schema import incidents, suppressions
@@ -20,35 +20,35 @@ _RECORDED = ("key", "title", "body", "audience", "level")
 _ALL_CLEAR = "This is resolved; there is nothing to do."
 
 
-def suppressed(pipeline: Pipeline, findings: Sequence[Finding], now: dt.datetime) -> dict[str, Row]:
+def suppressed(pipeline: Pipeline, problems: Sequence[Problem], now: dt.datetime) -> dict[str, Row]:
     in_force = pipeline.database.rows(
         suppressions.select().where(suppressions.c.until >= pipeline.calendar.today(now))
     )
-    return {f.key: row for f in findings for row in in_force if fnmatchcase(f.key, row.key)}
+    return {f.key: row for f in problems for row in in_force if fnmatchcase(f.key, row.key)}
 
 
 def raise_incidents(
     pipeline: Pipeline,
-    findings: Sequence[Finding],
+    problems: Sequence[Problem],
     now: dt.datetime,
     being_handled: Collection[str] = (),
 ) -> None:
     """Every monitor calls this with all that it sees. What is found together is one message."""
     database, settings = pipeline.database, pipeline.settings
-    muted = suppressed(pipeline, findings, now)
-    audible = [f for f in findings if f.key not in muted and outbox.addresses(settings, f.route)]
+    muted = suppressed(pipeline, problems, now)
+    audible = [f for f in problems if f.key not in muted and outbox.addresses(settings, f.route)]
     with database.locks.hold("alerts"), database.engine.begin() as connection:
-        _open_or_update(connection, findings, now)
+        _open_or_update(connection, problems, now)
         known = _still_open(connection)
         for route, group in _news(audible, known, being_handled, now).items():
-            rows = [known[finding.key] for finding in group]
+            rows = [known[problem.key] for problem in group]
             earlier = set.intersection(*(set(row.told) for row in rows))
-            title, body = _digest([(finding.title, finding.body) for finding in group])
+            title, body = _digest([(problem.title, problem.body) for problem in group])
             outbox.enqueue(connection, settings, route, title, body, now, already_told=earlier)
             for row in rows:
                 incident = incidents.update().where(incidents.c.id == row.id)
                 connection.execute(incident.values(told=[*row.told, route], told_at=now))
-        present = {finding.key for finding in findings}
+        present = {problem.key for problem in problems}
         _clear(connection, pipeline, [row for key, row in known.items() if key not in present], now)
 
 
@@ -58,40 +58,40 @@ def _still_open(connection: sa.Connection) -> dict[str, Row]:
 
 
 def _news(
-    findings: Sequence[Finding],
+    problems: Sequence[Problem],
     known: dict[str, Row],
     being_handled: Collection[str],
     now: dt.datetime,
-) -> dict[str, list[Finding]]:
+) -> dict[str, list[Problem]]:
     """By route, what its people have not been told, of itself or through the day before it."""
     told_at = {key: row.told_at for key, row in known.items() if row.told_at}
-    news: dict[str, list[Finding]] = defaultdict(list)
-    for finding in findings:
-        row = known.get(finding.key)
-        if row is None or finding.route in row.told:
+    news: dict[str, list[Problem]] = defaultdict(list)
+    for problem in problems:
+        row = known.get(problem.key)
+        if row is None or problem.route in row.told:
             continue
-        if finding.behind:
-            holder, fell_due = finding.behind
+        if problem.behind:
+            holder, fell_due = problem.behind
             if holder in told_at and told_at[holder] >= fell_due:
                 continue
-        is_early = finding.key in being_handled and now - row.opened_at < _PATIENCE
-        if finding.is_provisional and (row.told or is_early):
+        is_early = problem.key in being_handled and now - row.opened_at < _PATIENCE
+        if problem.is_provisional and (row.told or is_early):
             continue
-        news[finding.route].append(finding)
-        told_at[finding.key] = now
+        news[problem.route].append(problem)
+        told_at[problem.key] = now
     return news
 
 
 def _open_or_update(
-    connection: sa.Connection, findings: Sequence[Finding], now: dt.datetime
+    connection: sa.Connection, problems: Sequence[Problem], now: dt.datetime
 ) -> None:
     known, new = _still_open(connection), {}
-    for finding in findings:
-        if finding.level == Level.NONE:
+    for problem in problems:
+        if problem.level == Level.NONE:
             continue
-        said = {name: getattr(finding, name) for name in _RECORDED}
-        if (row := known.get(finding.key)) is None:
-            new[finding.key] = {**said, "opened_at": now, "told": []}
+        said = {name: getattr(problem, name) for name in _RECORDED}
+        if (row := known.get(problem.key)) is None:
+            new[problem.key] = {**said, "opened_at": now, "told": []}
         elif any(getattr(row, name) != value for name, value in said.items()):
             connection.execute(incidents.update().where(incidents.c.id == row.id).values(said))
     if new:

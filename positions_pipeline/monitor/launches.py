@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from positions_pipeline.core.datasets import DATASETS, FETCHES, Stage, with_downstream
 from positions_pipeline.errors import FailureKind, Outcome
+from positions_pipeline.model.stages import DATASETS, FETCHES, Stage, with_downstream
 from positions_pipeline.monitor.states import Observed, State, Status, statuses, unsettled_days
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.sources.fetching import Fetcher
+from positions_pipeline.sources.transport.fetcher import Fetcher
 from positions_pipeline.store import attempts
 
 _PER_TICK = 5

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
-from positions_pipeline.core.datasets import Stage
-from positions_pipeline.monitor.findings import Finding, Level
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.monitor.problems import Level, Problem
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store import attempts
 from positions_pipeline.store.schema import facts
@@ -17,7 +17,7 @@ HEARTBEAT = "daemon"
 _FAST_SHARE, _SHORTEST_USUAL_SECONDS, _RUNS_COMPARED, _FEWEST_RUNS = 0.1, 5, 20, 5
 
 
-def findings(pipeline: Pipeline, now: dt.datetime) -> list[Finding]:
+def problems(pipeline: Pipeline, now: dt.datetime) -> list[Problem]:
     return [
         *_of_daemon(pipeline, now),
         *_hung(pipeline, now),
@@ -26,13 +26,13 @@ def findings(pipeline: Pipeline, now: dt.datetime) -> list[Finding]:
     ]
 
 
-def _of_daemon(pipeline: Pipeline, now: dt.datetime) -> Iterator[Finding]:
+def _of_daemon(pipeline: Pipeline, now: dt.datetime) -> Iterator[Problem]:
     """A pipeline that is run from cron has never had a heartbeat, and is not asked for one."""
     monitor, beat = pipeline.settings.monitor, pipeline.database.mark(HEARTBEAT)
     if beat is None:
         return
     if now - beat.marked_at > dt.timedelta(minutes=monitor.heartbeat_minutes):
-        yield Finding(
+        yield Problem(
             "daemon",
             "The Dagster daemon has stopped",
             f"Its last heartbeat was at {_in_utc(beat.marked_at)}. "
@@ -43,7 +43,7 @@ def _of_daemon(pipeline: Pipeline, now: dt.datetime) -> Iterator[Finding]:
     limit = dt.timedelta(minutes=monitor.queued_minutes)
     queued = {run: dt.datetime.fromisoformat(since) for run, since in beat.value["queued"].items()}
     if late := [run for run, since in queued.items() if now - since > limit]:
-        yield Finding(
+        yield Problem(
             "queue",
             "Runs are queued too long",
             f"{len(late)} have waited since {_in_utc(min(queued.values()))}, such as {late[0]}. "
@@ -53,12 +53,12 @@ def _of_daemon(pipeline: Pipeline, now: dt.datetime) -> Iterator[Finding]:
         )
 
 
-def _hung(pipeline: Pipeline, now: dt.datetime) -> Iterator[Finding]:
+def _hung(pipeline: Pipeline, now: dt.datetime) -> Iterator[Problem]:
     limit = dt.timedelta(minutes=pipeline.settings.monitor.hung_minutes)
     running = attempts.running(pipeline.database)
     hung = {row.run_id: row for row in running if now - row.started_at > limit}
     for row in hung.values():
-        yield Finding(
+        yield Problem(
             f"hung:{row.logical_period}",
             f"{row.task} {row.logical_period} is hung",
             f"It has been running since {_in_utc(row.started_at)}, in run {row.run_id}. "
@@ -68,7 +68,7 @@ def _hung(pipeline: Pipeline, now: dt.datetime) -> Iterator[Finding]:
         )
 
 
-def _too_fast(pipeline: Pipeline) -> Iterator[Finding]:
+def _too_fast(pipeline: Pipeline) -> Iterator[Problem]:
     timings = facts.c["logical_period", "started_at", "ended_at", "attempt_kind", "status"]
     for stage in Stage:
         latest = sa.select(*timings).where(facts.c.task == stage).order_by(facts.c.id.desc())
@@ -80,7 +80,7 @@ def _too_fast(pipeline: Pipeline) -> Iterator[Finding]:
             continue
         usual, date = statistics.median(seconds[1:]), rows[0].logical_period
         if usual >= _SHORTEST_USUAL_SECONDS and seconds[0] < _FAST_SHARE * usual:
-            yield Finding(
+            yield Problem(
                 f"fast:{stage}",
                 f"{stage} {date} was suspiciously fast",
                 f"It took {seconds[0]:.1f} s, where {usual:.1f} s is usual. "
@@ -90,9 +90,9 @@ def _too_fast(pipeline: Pipeline) -> Iterator[Finding]:
             )
 
 
-def _gone(pipeline: Pipeline) -> Iterator[Finding]:
+def _gone(pipeline: Pipeline) -> Iterator[Problem]:
     for task in set(pipeline.database.column(sa.select(facts.c.task).distinct())) - set(Stage):
-        yield Finding(
+        yield Problem(
             f"gone:{task}",
             f"{task} has history and is no longer defined",
             "Nothing builds or watches it now.\n"

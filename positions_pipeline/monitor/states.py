@@ -7,9 +7,9 @@ from enum import StrEnum
 
 import sqlalchemy as sa
 
-from positions_pipeline.core.datasets import Stage
-from positions_pipeline.core.day import Day
 from positions_pipeline.errors import Exit, Outcome
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store import attempts, versions
 from positions_pipeline.store.database import Row

@@ -2,10 +2,10 @@
 
 import datetime as dt
 
-from positions_pipeline.core.datasets import DATASETS, Stage, Tier, with_downstream
 from positions_pipeline.errors import FailureKind, Outcome
+from positions_pipeline.model.stages import DATASETS, Stage, Tier, with_downstream
 from positions_pipeline.monitor import machinery
-from positions_pipeline.monitor.findings import Audience, Finding, Level
+from positions_pipeline.monitor.problems import Audience, Level, Problem
 from positions_pipeline.monitor.states import Observed, State, Status, statuses, unsettled_days
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store.attempts import Trigger
@@ -15,7 +15,7 @@ from positions_pipeline.store.database import Row
 _DAYS_STILL_AWAITED = 5
 
 
-def survey(pipeline: Pipeline, now: dt.datetime) -> tuple[list[Finding], list[Status]]:
+def survey(pipeline: Pipeline, now: dt.datetime) -> tuple[list[Problem], list[Status]]:
     days = statuses(pipeline, unsettled_days(pipeline, now), now)
     by_date = {status.date: status for status in days}
     awaited = pipeline.calendar.runnable(now)[-_DAYS_STILL_AWAITED:]
@@ -24,12 +24,12 @@ def survey(pipeline: Pipeline, now: dt.datetime) -> tuple[list[Finding], list[St
         for status in days
         if status.stage or not status.state.is_finished
     ]
-    return [*found, *machinery.findings(pipeline, now)], days
+    return [*found, *machinery.problems(pipeline, now)], days
 
 
 def _of_day(
     status: Status, others: dict[dt.date, Status], is_awaited: bool, now: dt.datetime
-) -> Finding:
+) -> Problem:
     observed = status.observed
     day, trouble = observed.day, observed.trouble
     due_at, is_due = day.calendar.due_at(day.date), day.calendar.is_due(day.date, now)
@@ -40,7 +40,7 @@ def _of_day(
     level = _level(status, is_due)
     if level in (Level.PAGE, Level.TICKET) and _is_left_to_backfill(observed, is_awaited):
         level = Level.BOARD
-    return Finding(
+    return Problem(
         str(day),
         _title(status),
         _body(status, is_due),

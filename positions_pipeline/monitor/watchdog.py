@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from positions_pipeline.errors import Exit
 from positions_pipeline.monitor import outbox
 from positions_pipeline.monitor.expected import refresh_expected_runs
-from positions_pipeline.monitor.findings import Audience, Finding, Level, route_to
 from positions_pipeline.monitor.incidents import raise_incidents, suppressed
+from positions_pipeline.monitor.problems import Audience, Level, Problem, route_to
 from positions_pipeline.monitor.survey import survey
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
@@ -19,7 +19,7 @@ from positions_pipeline.store.database import Row
 
 @dataclass(frozen=True)
 class Patrol:
-    findings: list[Finding]
+    problems: list[Problem]
     suppressed: dict[str, Row]
     faults: list[str]
     """What kept the watchdog from doing its own job."""
@@ -29,7 +29,7 @@ class Patrol:
     def exit(self) -> Exit:
         if self.is_blind:
             return Exit.FAILED
-        if any(finding.key not in self.suppressed for finding in self.findings):
+        if any(problem.key not in self.suppressed for problem in self.problems):
             return Exit.UNFINISHED
         return Exit.FAILED if self.faults else Exit.OK
 
@@ -40,11 +40,11 @@ def patrol(settings: Settings, now: dt.datetime, ping_url: str | None = None) ->
             now = now if now.tzinfo else now.replace(tzinfo=pipeline.calendar.zone)
             store_faults = _reconcile(pipeline)
             refresh_expected_runs(pipeline, now)
-            findings = [*store_faults, *survey(pipeline, now)[0]]
-            raise_incidents(pipeline, findings, now)
+            problems = [*store_faults, *survey(pipeline, now)[0]]
+            raise_incidents(pipeline, problems, now)
             unsent = outbox.send_pending(pipeline, now)
-            findings = [finding for finding in findings if finding.level != Level.NONE]
-            muted = suppressed(pipeline, findings, now)
+            problems = [problem for problem in problems if problem.level != Level.NONE]
+            muted = suppressed(pipeline, problems, now)
     except sa.exc.DBAPIError as error:
         # With no history there is no outbox, and no memory of having said this before.
         cause = redact(str(error.orig).strip())
@@ -55,11 +55,11 @@ def patrol(settings: Settings, now: dt.datetime, ping_url: str | None = None) ->
     if unsent:
         # No ping either: the dead-man's switch is the one way left to reach a person.
         fault = f"{unsent} alerts could not be sent. They are kept, and tried again."
-        return Patrol(findings, muted, [fault])
-    return Patrol(findings, muted, _ping(ping_url or settings.monitor.ping_url))
+        return Patrol(problems, muted, [fault])
+    return Patrol(problems, muted, _ping(ping_url or settings.monitor.ping_url))
 
 
-def _reconcile(pipeline: Pipeline) -> list[Finding]:
+def _reconcile(pipeline: Pipeline) -> list[Problem]:
     try:
         pipeline.folder.require_known_format()
         pipeline.reconcile()
@@ -68,7 +68,7 @@ def _reconcile(pipeline: Pipeline) -> list[Finding]:
     except Exception as error:  # each fsspec back end has exceptions of its own
         cause = redact(f"{type(error).__name__}: {error}")
         said = f"{cause}\nNo day can be published.\nRun: positions status"
-        return [Finding("store", "The store is out of reach", said, Level.PAGE)]
+        return [Problem("store", "The store is out of reach", said, Level.PAGE)]
     return []
 
 

@@ -13,8 +13,6 @@ import pandas as pd
 
 from positions_pipeline.core.checks import audit
 from positions_pipeline.core.checks.audit import Candidate
-from positions_pipeline.core.datasets import DATASETS, Stage, feeds_of
-from positions_pipeline.core.day import Day
 from positions_pipeline.core.results import IF_REAL, CheckResult, Profile, Severity
 from positions_pipeline.core.tables import Tables, from_arrow
 from positions_pipeline.errors import (
@@ -25,10 +23,12 @@ from positions_pipeline.errors import (
     PipelineError,
     SourceDownError,
 )
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.stages import DATASETS, Stage, feeds_of
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
 from positions_pipeline.runner.inputs import Inputs
-from positions_pipeline.settings import Feed
+from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.store import versions
 from positions_pipeline.store.attempts import Attempt, Run, Trigger
 from positions_pipeline.store.database import utc_now

@@ -7,12 +7,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from positions_pipeline.core.datasets import Stage
-from positions_pipeline.core.trading_days import ONE_DAY
 from positions_pipeline.errors import NotPublishedError, UsageError
+from positions_pipeline.model.calendar import ONE_DAY
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.monitor.states import State, statuses
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.settings import EVERY_OTHER
+from positions_pipeline.settings.section import EVERY_OTHER
 from positions_pipeline.store.database import utc_now
 from positions_pipeline.store.spreadsheets import write_csv
 

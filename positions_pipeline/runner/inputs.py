@@ -5,14 +5,14 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from positions_pipeline.core.datasets import DATASETS, Stage
-from positions_pipeline.core.day import Day
-from positions_pipeline.core.delivery import Part
 from positions_pipeline.core.tables import Tables
 from positions_pipeline.errors import NotExpectedError, NotPublishedError, WaitingError
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.delivery import Part
+from positions_pipeline.model.stages import DATASETS, Stage
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.runner.receiving import Parsed, Receiver
-from positions_pipeline.settings import Feed
+from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.sources.assembly import read_delivery, read_reference
 from positions_pipeline.store.attempts import Attempt
 from positions_pipeline.store.lineage import Input

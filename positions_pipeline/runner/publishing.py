@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from positions_pipeline.core.datasets import DATASETS, Stage
-from positions_pipeline.core.decisions import Ruling
 from positions_pipeline.errors import Outcome
+from positions_pipeline.model.decisions import Ruling
+from positions_pipeline.model.stages import DATASETS, Stage
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.runner.building import Audited, Stopped, explain
 from positions_pipeline.store import schema, versions

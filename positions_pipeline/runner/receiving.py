@@ -8,13 +8,13 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
-from positions_pipeline.core.datasets import FETCHES, Stage
-from positions_pipeline.core.day import Day
-from positions_pipeline.core.delivery import Part
 from positions_pipeline.errors import FailureKind, NotDeliveredError, NotPublishedError
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.delivery import Part
+from positions_pipeline.model.stages import FETCHES, Stage
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.settings import Feed
-from positions_pipeline.sources.fetching import Fetcher
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.sources.transport.fetcher import Fetcher
 from positions_pipeline.store import attempts, versions
 from positions_pipeline.store.attempts import Attempt
 from positions_pipeline.store.database import utc_now
@@ -60,7 +60,7 @@ class Receiver:
 
     def _fetch(self, attempt: Attempt) -> list[Part] | None:
         """The source's answer, or None where the stored delivery is to be used."""
-        is_reference = not self._feed.holds_books
+        is_reference = not self._feed.has_holders
         if not is_reference and (self._stored or self._only_the_other_feed_failed(attempt)):
             attempt.details["source_stamp"] = self._last_stamp(attempt.stage)
             return None

@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 from positions_pipeline.core import universe
 from positions_pipeline.core.columns import Codes, rows_of, stack
 from positions_pipeline.core.contracts import PLACE, SCHEMAS
-from positions_pipeline.core.datasets import Stage
-from positions_pipeline.core.day import Day
-from positions_pipeline.core.delivery import Part
 from positions_pipeline.core.hashing import row_hashes
 from positions_pipeline.core.tables import Tables, conform
-from positions_pipeline.settings import Feed
-from positions_pipeline.sources.reading import Reading, read_part
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.delivery import Part
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.sources.reading.rows import Reading, read_part
 
 
 def read_delivery(parts: Sequence[Part], stage: Stage, day: Day) -> Tables:

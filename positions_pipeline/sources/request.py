@@ -5,21 +5,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from positions_pipeline.errors import DeliveryError
-from positions_pipeline.settings import PLACEHOLDER, Feed
+from positions_pipeline.settings.feeds import PLACEHOLDER, Feed
 
 
 @dataclass(frozen=True)
 class Request:
     feed: Feed
     date: dt.date
-    book: str | None = None
+    holder: str | None = None
 
     def fill(self, template: str, escape: Callable[[str], str]) -> str:
         return PLACEHOLDER.sub(
             lambda found: (
                 format(self.date, found[2] or "%Y-%m-%d")
                 if found[1] == "date"
-                else escape(self.book or "")
+                else escape(self.holder or "")
             ),
             template,
         )

@@ -10,9 +10,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from positions_pipeline.core.datasets import DAG, Stage
 from positions_pipeline.core.results import CheckResult
 from positions_pipeline.errors import Exit, FailureKind, Outcome
+from positions_pipeline.model.stages import DAG, Stage
 from positions_pipeline.redaction import redact
 from positions_pipeline.store.database import Database, Row, utc_now
 from positions_pipeline.store.schema import check_results, facts

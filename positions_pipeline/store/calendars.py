@@ -12,8 +12,8 @@ from zoneinfo import ZoneInfo
 
 from platformdirs import user_cache_path
 
-from positions_pipeline.core.trading_days import Calendar
 from positions_pipeline.errors import UsageError
+from positions_pipeline.model.calendar import Calendar
 from positions_pipeline.settings import Settings
 
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from blake3 import blake3
 from pydantic import BaseModel
 
-from positions_pipeline.core.delivery import Part
 from positions_pipeline.errors import NotDeliveredError, StoreError
+from positions_pipeline.model.delivery import Part
 from positions_pipeline.store.folder import Folder
 
 DELIVERIES = "deliveries"
@@ -35,7 +35,7 @@ class Deliveries:
         entries = [
             _Entry(
                 name=part.name,
-                book=part.book,
+                book=part.holder,
                 stored_as=f"{number:04}{_extension(part.name)}",
                 blake3=_hash(part.content),
             )

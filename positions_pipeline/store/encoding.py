@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from positions_pipeline.core.contracts import SCHEMAS
-from positions_pipeline.core.datasets import Stage
 from positions_pipeline.core.tables import Tables, to_arrow
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.store.lineage import LINEAGE_KEY, Lineage
 
 # Statistics let a reader skip row groups. They are slow, so only these columns have them.

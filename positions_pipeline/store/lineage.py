@@ -4,7 +4,7 @@ import datetime as dt
 
 from pydantic import BaseModel, ConfigDict
 
-from positions_pipeline.core.datasets import Stage
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.store.folder import FORMAT_VERSION
 
 LINEAGE_KEY = "positions_pipeline"

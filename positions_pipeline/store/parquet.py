@@ -14,9 +14,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from positions_pipeline.core.datasets import Stage
 from positions_pipeline.core.tables import Tables, from_arrow
 from positions_pipeline.errors import NotPublishedError, StoreError
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.store.encoding import Encoding
 from positions_pipeline.store.folder import Folder, require_known_format
 from positions_pipeline.store.lineage import LINEAGE_KEY, Lineage

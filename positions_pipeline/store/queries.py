@@ -10,8 +10,8 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from positions_pipeline.core.contracts import SCHEMAS
-from positions_pipeline.core.datasets import Stage
 from positions_pipeline.errors import UsageError
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.store import schema
 from positions_pipeline.store.database import Database
 from positions_pipeline.store.parquet import ParquetStore

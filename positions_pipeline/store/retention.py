@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from positions_pipeline.core.datasets import Stage
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.store.deliveries import DELIVERIES, folder_of
 from positions_pipeline.store.parquet import QUARANTINE, VERSIONS, DamagedFileError, ParquetStore
 

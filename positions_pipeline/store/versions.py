@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from positions_pipeline.core.datasets import Stage
 from positions_pipeline.core.results import Profile
 from positions_pipeline.errors import Outcome
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.store.attempts import ended
 from positions_pipeline.store.database import Database, Row, utc_now
 from positions_pipeline.store.lineage import Lineage

@@ -4,7 +4,7 @@ import pytest
 
 from positions_pipeline.core.checks import audit
 from positions_pipeline.core.checks.audit import Candidate
-from positions_pipeline.core.datasets import Stage
+from positions_pipeline.model.stages import Stage
 from positions_pipeline_tests.support.project import book
 from positions_pipeline_tests.support.stages import a_day, build
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from positions_pipeline.core.datasets import Stage
+from positions_pipeline.model.stages import Stage
 from positions_pipeline_tests.support.stages import a_day, build, plain
 
 TICKERS = ["A", "B", "NA", "BRK.B", "E", "F"]

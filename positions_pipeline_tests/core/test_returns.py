@@ -1,7 +1,7 @@
 import pytest
 
-from positions_pipeline.core.datasets import Stage
 from positions_pipeline.errors import DeliveryError
+from positions_pipeline.model.stages import Stage
 from positions_pipeline_tests.support.stages import a_day, build, period, plain
 
 H = "ticker,quantity,market_value / "

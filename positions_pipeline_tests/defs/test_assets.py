@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from positions_pipeline.config import built_in_settings, load_settings
-from positions_pipeline.core.datasets import DATASETS, Stage
 from positions_pipeline.defs.project import build_definitions
+from positions_pipeline.model.stages import DATASETS, Stage
 from positions_pipeline.store.calendars import load_calendar
 from positions_pipeline.store.database import utc_now
 from positions_pipeline_tests.support.project import FRI, MON, ROOT, THU, TUE, WED

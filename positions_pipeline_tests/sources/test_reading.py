@@ -12,8 +12,8 @@ import xlwt
 from hypothesis import given
 from hypothesis import strategies as st
 
-from positions_pipeline.core.datasets import Stage
 from positions_pipeline.errors import DeliveryError
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.sources.assembly import read_delivery
 from positions_pipeline_tests.support.stages import a_day, as_part, read
 

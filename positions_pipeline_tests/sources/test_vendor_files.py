@@ -4,8 +4,8 @@ import tomllib
 import pytest
 
 from positions_pipeline.config import build_feed
-from positions_pipeline.core.delivery import Part
-from positions_pipeline.sources.reading import read_part
+from positions_pipeline.model.delivery import Part
+from positions_pipeline.sources.reading.rows import read_part
 
 HOLDINGS = {
     "ishares-us-ivv.csv": "ishares",

@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from positions_pipeline.core.datasets import Stage
+from positions_pipeline.model.stages import Stage
 from positions_pipeline_tests.support.project import (
     INDEX,
     MON,

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from positions_pipeline.core.datasets import Stage
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.store import schema
 from positions_pipeline.store.database import VERSION_TABLE
 from positions_pipeline.store.folder import FORMAT_VERSION

@@ -4,12 +4,12 @@ import datetime as dt
 from pathlib import Path
 
 from positions_pipeline.config import build_feed
-from positions_pipeline.core.datasets import Stage
-from positions_pipeline.core.day import Day
-from positions_pipeline.core.decisions import Decisions
-from positions_pipeline.core.delivery import Part
 from positions_pipeline.core.tables import to_arrow
 from positions_pipeline.defs.assets import BOUNDARIES
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.decisions import Decisions
+from positions_pipeline.model.delivery import Part
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.settings import Settings
 from positions_pipeline.sources.assembly import read_delivery, read_reference
 from positions_pipeline.store.calendars import load_calendar

@@ -11,13 +11,15 @@ import pandas as pd
 
 from positions_pipeline.core import universe
 from positions_pipeline.core.columns import Codes, Numbers, codes_of, matching_rows, stack
-from positions_pipeline.core.datasets import FETCHES, Stage, feeds_of
-from positions_pipeline.core.day import Day
-from positions_pipeline.core.decisions import Decision, Origins, Ruling
 from positions_pipeline.core.results import IF_REAL, CheckResult, Profile, Severity
 from positions_pipeline.core.tables import Tables
 from positions_pipeline.errors import UsageError
-from positions_pipeline.settings import EVERY_OTHER, Feed, Settings
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.decisions import Decision, Origins, Ruling
+from positions_pipeline.model.stages import FETCHES, Stage, feeds_of
+from positions_pipeline.settings import Settings
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.section import EVERY_OTHER
 
 _FINDINGS_SHOWN = 5
 
@@ -48,8 +50,8 @@ class Candidate:
         return self.day.feed(self.stage) if self.is_delivery else self.day.settings.positions
 
     @property
-    def books(self) -> pd.Series:
-        return self.rows[self.feed.book_column]
+    def holders(self) -> pd.Series:
+        return self.rows[self.feed.holder_column]
 
     @cached_property
     def reasons(self) -> Codes:
@@ -75,27 +77,27 @@ class Candidate:
             and decision.covers(self.origins)
         ]
 
-    def history(self, check: str, books: Iterable[str]) -> tuple[list[dt.date], Numbers]:
-        """Past days, newest first, and their measures by book; NaN before a restart."""
-        books = list(books)
-        days, rows, restarted = [], [], np.zeros(len(books), bool)
+    def history(self, check: str, holders: Iterable[str]) -> tuple[list[dt.date], Numbers]:
+        """Past days, newest first, and their measures by holder; NaN before a restart."""
+        holders = list(holders)
+        days, rows, restarted = [], [], np.zeros(len(holders), bool)
         for profile in self.past:
             if measures := profile.measures.get(check):
                 days.append(profile.day)
-                row = np.array([measures.get(book, np.nan) for book in books], float)
+                row = np.array([measures.get(holder, np.nan) for holder in holders], float)
                 rows.append(np.where(restarted, np.nan, row))
             restarts = profile.restarts.get(check, [])
             if EVERY_OTHER in restarts:
                 break
             if restarts:
-                restarted = restarted | np.isin(books, restarts)
-        return days, np.array(rows, float).reshape(len(days), len(books))
+                restarted = restarted | np.isin(holders, restarts)
+        return days, np.array(rows, float).reshape(len(days), len(holders))
 
 
 @dataclass(frozen=True)
 class Finding:
     text: str
-    book: str | None = None
+    holder: str | None = None
     measured: float | None = None
     limits: tuple[float | None, float | None] = (None, None)
     severity: Severity | None = None
@@ -113,7 +115,7 @@ class Verdict:
     measured: float | None = None
     limits: tuple[float | None, float | None] = (None, None)
     remember: pd.Series | None = None
-    """By book, what later days' `history` returns."""
+    """By holder, what later days' `history` returns."""
 
 
 @dataclass(frozen=True)
@@ -197,7 +199,7 @@ def _judge(
     default = severity_of(declared, candidate.day.settings)
     feed = " and ".join(feeds_of(candidate.stage))
     waived = {decision.portfolio_id for decision in accepted}
-    standing = [f for f in verdict.findings if f.final or not waived & {None, f.book}]
+    standing = [f for f in verdict.findings if f.final or not waived & {None, f.holder}]
     if not standing:
         message = verdict.summary
         if verdict.findings:

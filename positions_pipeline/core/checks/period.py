@@ -9,10 +9,10 @@ from positions_pipeline.core.checks.audit import Candidate, Finding, Verdict, ch
 from positions_pipeline.core.checks.volume import latest, median
 from positions_pipeline.core.columns import Mask, rows_of, totals, where_text
 from positions_pipeline.core.contracts import UNCLASSIFIED
-from positions_pipeline.core.datasets import Stage
 from positions_pipeline.core.results import Severity
+from positions_pipeline.model.stages import Stage
 
-# No ordinary book's typical holding moves this much; returns in percent, read as fractions, do.
+# No ordinary holder's typical holding moves this much; returns in percent, read as fractions, do.
 _IMPOSSIBLE_TYPICAL_MOVE, _FEWEST_TO_BE_TYPICAL = 0.25, 5
 
 
@@ -26,22 +26,22 @@ def match_rate(candidate: Candidate, *, max_fall: float = 0.5, min_points: float
     rows = candidate.rows
     weight = np.abs(rows["portfolio_weight"].to_numpy())
     matched = where_text(rows["held_by"], lambda side: side == "both")
-    rate = totals(candidate.books, weight * matched) / totals(candidate.books, weight)
-    rate = rate[totals(candidate.books, rows["benchmark_weight"].to_numpy()) > 0]
+    rate = totals(candidate.holders, weight * matched) / totals(candidate.holders, weight)
+    rate = rate[totals(candidate.holders, rows["benchmark_weight"].to_numpy()) > 0]
     usual = pd.Series(median(latest(candidate.history("match_rate", rate.index)[1])), rate.index)
     floor = usual - np.maximum(max_fall * usual, min_points)
     findings = [
         Finding(
-            f"{rate[book]:.1%} of {book} is in its benchmark; {usual[book]:.1%} is usual.",
-            book,
-            rate[book],
-            (floor[book], None),
+            f"{rate[holder]:.1%} of {holder} is in its benchmark; {usual[holder]:.1%} is usual.",
+            holder,
+            rate[holder],
+            (floor[holder], None),
         )
-        for book in rate.index[rate < floor]
+        for holder in rate.index[rate < floor]
     ]
     findings += [
-        Finding(f"Nothing in {book} matches its benchmark.", book, 0, severity=Severity.WARN)
-        for book in rate.index[(rate == 0) & ~(rate < floor)]
+        Finding(f"Nothing in {holder} matches its benchmark.", holder, 0, severity=Severity.WARN)
+        for holder in rate.index[(rate == 0) & ~(rate < floor)]
     ]
     lowest = min(rate, default=1)
     summary = f"At least {lowest:.1%} of each portfolio is in its benchmark."
@@ -59,11 +59,12 @@ def priced(candidate: Candidate, *, max_weight: float = 0.001) -> Verdict:
     """Next to no weight, on either side, lacks a return."""
     index = candidate.tables.sides["benchmark_returns"]
     sides = [
-        (candidate.books, candidate.rows["portfolio_weight"], candidate.rows["return_source"]),
+        (candidate.holders, candidate.rows["portfolio_weight"], candidate.rows["return_source"]),
         (index["benchmark_id"], index["weight"], index["return_source"]),
     ]
     shares = [
-        _share(books, weight, where_text(source, "none".__eq__)) for books, weight, source in sides
+        _share(holders, weight, where_text(source, "none".__eq__))
+        for holders, weight, source in sides
     ]
     return _weight_without("return", pd.concat(shares), max_weight)
 
@@ -77,7 +78,7 @@ def classified(candidate: Candidate, *, max_weight: float = 0.01) -> Verdict:
     """Next to no weight, on either side, lacks a sector."""
     lacking = where_text(candidate.rows["sector"], UNCLASSIFIED.__eq__)
     ours, theirs = (
-        _share(candidate.books, candidate.rows[side], lacking)
+        _share(candidate.holders, candidate.rows[side], lacking)
         for side in ("portfolio_weight", "benchmark_weight")
     )
     return _weight_without("sector", np.maximum(ours, theirs), max_weight)
@@ -91,7 +92,7 @@ def classified(candidate: Candidate, *, max_weight: float = 0.01) -> Verdict:
 def plausible_returns(candidate: Candidate, *, max_fall: float = 0.3) -> Verdict:
     """No price move looks like an unadjusted split, and no feed gives percents as fractions."""
     sides = candidate.tables.sides
-    names = {"portfolio_id": "book", "benchmark_id": "book", "portfolio_return": "return"}
+    names = {"portfolio_id": "holder", "benchmark_id": "holder", "portfolio_return": "return"}
     ours = candidate.rows[["portfolio_id", "security_id", "portfolio_return", "return_source"]]
     splits = sides["actions"].dropna(subset="split").set_index("security_id")["split"].to_dict()
     findings = {}
@@ -99,38 +100,38 @@ def plausible_returns(candidate: Candidate, *, max_fall: float = 0.3) -> Verdict
         growth = side["return"].to_numpy() + 1
         large = (growth < 1 - max_fall) | (growth * (1 - max_fall) > 1)
         large &= where_text(side["return_source"], "price".__eq__)
-        moves = rows_of(side[["book", "security_id", "return"]], large)
-        for book, security, move in moves.drop_duplicates("security_id").itertuples(index=False):
+        moves = rows_of(side[["holder", "security_id", "return"]], large)
+        for holder, security, move in moves.drop_duplicates("security_id").itertuples(index=False):
             if (split := splits.get(security)) != 1:
                 label = _known_as(security, candidate.rows)
-                findings[security] = _large_move(book, label, move, split)
+                findings[security] = _large_move(holder, label, move, split)
         findings |= {finding.text: finding for finding in _percents_as_fractions(side)}
     summary = "No unexplained move is that large."
     return Verdict(summary, list(findings.values()), len(findings), (None, 0))
 
 
-def _large_move(book: str, security: str, move: float, split: float | None) -> Finding:
-    said = f"{security} in {book} moved {move:+.1%}"
+def _large_move(holder: str, security: str, move: float, split: float | None) -> Finding:
+    said = f"{security} in {holder} moved {move:+.1%}"
     if split and move > -1 and abs(math.log((1 + move) / split)) < abs(math.log(1 + move)):
         advice = "Check its date and direction in the corporate-actions file."
         return Finding(
             f"{said} after a split of {split:g} that its prices do not show. {advice}",
-            book,
+            holder,
             move,
             severity=Severity.BLOCK,
         )
-    return Finding(f"{said}, as an unadjusted split would.", book, move)
+    return Finding(f"{said}, as an unadjusted split would.", holder, move)
 
 
 def _percents_as_fractions(side: pd.DataFrame) -> list[Finding]:
     own = where_text(side["return_source"], "feed".__eq__)
-    given = totals(side["book"], own)
+    given = totals(side["holder"], own)
     is_huge = np.abs(side["return"].to_numpy()) > _IMPOSSIBLE_TYPICAL_MOVE
-    huge = totals(side["book"], own & is_huge)
+    huge = totals(side["holder"], own & is_huge)
     said = f"exceed {_IMPOSSIBLE_TYPICAL_MOVE:.0%}; if they are percents, set `return_unit`."
     return [
-        Finding(f"Half or more of {book}'s returns {said}", book, severity=Severity.BLOCK)
-        for book in given.index[(given >= _FEWEST_TO_BE_TYPICAL) & (huge >= given / 2)]
+        Finding(f"Half or more of {holder}'s returns {said}", holder, severity=Severity.BLOCK)
+        for holder in given.index[(given >= _FEWEST_TO_BE_TYPICAL) & (huge >= given / 2)]
     ]
 
 
@@ -139,14 +140,14 @@ def _known_as(security: str, rows: pd.DataFrame) -> str:
     return security if ticker == security else f"{ticker} ({security})"
 
 
-def _share(books: pd.Series, weight: pd.Series, lacking: Mask) -> pd.Series:
-    return totals(books, np.abs(weight.to_numpy()) * lacking)
+def _share(holders: pd.Series, weight: pd.Series, lacking: Mask) -> pd.Series:
+    return totals(holders, np.abs(weight.to_numpy()) * lacking)
 
 
 def _weight_without(what: str, shares: pd.Series, limit: float) -> Verdict:
     findings = [
-        Finding(f"{share:.2%} of {book} has no {what}.", book, share, (None, limit))
-        for book, share in shares[shares > limit].items()
+        Finding(f"{share:.2%} of {holder} has no {what}.", holder, share, (None, limit))
+        for holder, share in shares[shares > limit].items()
     ]
     most = max(shares, default=0)
-    return Verdict(f"At most {most:.2%} of a book has no {what}.", findings, most, (None, limit))
+    return Verdict(f"At most {most:.2%} of a holder has no {what}.", findings, most, (None, limit))

@@ -3,10 +3,10 @@
 from positions_pipeline.core.checks.audit import Candidate, Finding, Verdict, check
 from positions_pipeline.core.checks.volume import departed, row_counts
 from positions_pipeline.core.columns import rows_of, totals
-from positions_pipeline.core.datasets import FETCHES, Stage
 from positions_pipeline.core.results import Severity
 from positions_pipeline.core.universe import Reason
-from positions_pipeline.settings import EVERY_OTHER
+from positions_pipeline.model.stages import FETCHES, Stage
+from positions_pipeline.settings.section import EVERY_OTHER
 
 _FEWEST_TO_RECOGNISE, _SHARE_RECOGNISED = 3, 0.1
 
@@ -31,16 +31,16 @@ def all_present(candidate: Candidate) -> Verdict:
     if candidate.rows.empty and feed.may_be_empty:
         return Verdict("No rows, which `may_be_empty` allows.", measured=0)
     held = totals(
-        candidate.books, candidate.reasons == Reason.KEPT if candidate.is_delivery else None
+        candidate.holders, candidate.reasons == Reason.KEPT if candidate.is_delivery else None
     )
     present = set(held.index[held > 0])
-    required = candidate.day.required_books(feed) - {EVERY_OTHER}
-    own_file_may_be_empty = feed.may_be_empty and feed.book in feed.placeholders
+    required = candidate.day.required_holders(feed) - {EVERY_OTHER}
+    own_file_may_be_empty = feed.may_be_empty and feed.holder in feed.placeholders
     delivered = ", ".join(held.index[:5]) or "nothing"
     findings = [
-        Finding(f"{book} has no holdings; the delivery has {delivered}.", book)
-        for book in sorted(required - present)
-        if book in held or not own_file_may_be_empty
+        Finding(f"{holder} has no holdings; the delivery has {delivered}.", holder)
+        for holder in sorted(required - present)
+        if holder in held or not own_file_may_be_empty
     ]
     if candidate.is_delivery:
         findings = [
@@ -56,7 +56,7 @@ def _in_wrong_files(candidate: Candidate) -> list[Finding]:
     foreign = rows_of(candidate.rows, candidate.reasons == Reason.IN_THE_WRONG_FILE)
     if foreign.empty:
         return []
-    pairs = foreign[["file", "requested_for", candidate.feed.book_column]].drop_duplicates()
+    pairs = foreign[["file", "requested_for", candidate.feed.holder_column]].drop_duplicates()
     return [
         Finding(f"{file} was fetched for {wanted} and holds {found}.", wanted)
         for file, wanted, found in pairs.itertuples(index=False)
@@ -71,7 +71,8 @@ def _comings_and_goings(candidate: Candidate, unnamed: set[str]) -> list[Finding
         sorted(unnamed - set(candidate.past[0].measures.get("volume_band", {}))), "is new"
     )
     return [
-        Finding(f"{book} {what}.", book, severity=Severity.WARN) for book, what in changes.items()
+        Finding(f"{holder} {what}.", holder, severity=Severity.WARN)
+        for holder, what in changes.items()
     ]
 
 
@@ -85,6 +86,6 @@ def _unrecognisable(candidate: Candidate) -> list[Finding]:
     judged = (size >= _FEWEST_TO_RECOGNISE) & size.index.isin(was.index)
     said = "shares almost nothing with its last delivery. Is it the right file?"
     return [
-        Finding(f"{book} {said}", book, severity=Severity.WARN)
-        for book in size.index[judged & (shared <= _SHARE_RECOGNISED * size)]
+        Finding(f"{holder} {said}", holder, severity=Severity.WARN)
+        for holder in size.index[judged & (shared <= _SHARE_RECOGNISED * size)]
     ]

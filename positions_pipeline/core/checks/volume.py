@@ -5,8 +5,8 @@ import pandas as pd
 
 from positions_pipeline.core.checks.audit import Candidate, Finding, Verdict, check
 from positions_pipeline.core.columns import Numbers, totals
-from positions_pipeline.core.datasets import Stage, feeds_of
 from positions_pipeline.core.universe import Reason
+from positions_pipeline.model.stages import Stage, feeds_of
 
 _WINDOW, _FEWEST_WEEKDAYS = 8, 3
 # Under "*", one account or a tenth of them may leave. More looks like half a file.
@@ -22,7 +22,7 @@ def not_empty(candidate: Candidate) -> Verdict:
     for name in feeds_of(candidate.stage):
         if getattr(settings, name).may_be_empty:
             return Verdict(f"No rows, which `may_be_empty` allows for {name}.", measured=0)
-    if not candidate.day.required_books(candidate.feed):
+    if not candidate.day.required_holders(candidate.feed):
         return Verdict("No rows: no portfolio is open on this day.", measured=0)
     if len(candidate.tables.sides.get("left_out", ())):
         return Verdict("No rows: every portfolio is left out.", measured=0)
@@ -63,11 +63,11 @@ def volume_band(
     for index in np.flatnonzero(((seen < low) | (seen > high)) & (seen > 0)):
         days = weekdays if by_weekday[index] else "recent days"
         usual = f"{days} have {low[index]:,.0f} to {high[index]:,.0f}"
-        book = today.index[index]
-        said = f"{book} has {seen[index]:,.0f} rows; {usual}."
-        findings.append(Finding(said, book, seen[index], (low[index], high[index])))
+        holder = today.index[index]
+        said = f"{holder} has {seen[index]:,.0f} rows; {usual}."
+        findings.append(Finding(said, holder, seen[index], (low[index], high[index])))
 
-    # Like for like: a book that is new, or was accepted alone, counts at today's size throughout.
+    # Like for like: a holder that is new, or was accepted alone, counts at today's size throughout.
     accepted = [decision.portfolio_id for decision in candidate.acceptances("volume_band")]
     compared = ~today.index.isin(accepted)
     filled = np.where(np.isnan(past), median(past), past)[~np.isnan(past).all(axis=1)]
@@ -81,8 +81,8 @@ def volume_band(
 
 def row_counts(candidate: Candidate) -> pd.Series:
     if not candidate.is_delivery:
-        return totals(candidate.books)
-    counts = totals(candidate.books, candidate.reasons < Reason.ANOTHER_DAY)
+        return totals(candidate.holders)
+    counts = totals(candidate.holders, candidate.reasons < Reason.ANOTHER_DAY)
     return counts[counts > 0]
 
 
@@ -92,7 +92,7 @@ def departed(candidate: Candidate, counts: pd.Series) -> list[str]:
         return []
     day = candidate.day
     gone = set(candidate.past[0].measures.get("volume_band", {})) - set(counts.index)
-    gone -= day.named_books(candidate.feed) | day.skipped_portfolios
+    gone -= day.named_holders(candidate.feed) | day.skipped_portfolios
     return sorted(account for account in gone if day.benchmark_of(account))
 
 
@@ -111,8 +111,8 @@ def latest(past: Numbers, days: int = _WINDOW) -> Numbers:
     return np.where(np.cumsum(~np.isnan(past), axis=0) <= days, past, np.nan)
 
 
-def _comparable_days(candidate: Candidate, books: pd.Index) -> tuple[Numbers, Numbers]:
-    days, past = candidate.history("volume_band", books)
+def _comparable_days(candidate: Candidate, holders: pd.Index) -> tuple[Numbers, Numbers]:
+    days, past = candidate.history("volume_band", holders)
     same = np.array([day.weekday() == candidate.day.date.weekday() for day in days], bool)
     weekdays = latest(np.where(same[:, None], past, np.nan))
     enough = (~np.isnan(weekdays)).sum(axis=0) >= _FEWEST_WEEKDAYS

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from positions_pipeline.core import identifiers, identity
+from positions_pipeline.core import identity
 from positions_pipeline.core.columns import (
     ABSENT,
     Codes,
@@ -26,14 +26,16 @@ from positions_pipeline.core.columns import (
 )
 from positions_pipeline.core.contracts import SCHEMAS, UNCLASSIFIED
 from positions_pipeline.core.corporate_actions import Actions, actions_in_period, infer_splits
-from positions_pipeline.core.datasets import Stage
-from positions_pipeline.core.day import Day
 from positions_pipeline.core.identity import Listing
 from positions_pipeline.core.pairing import outer_join, shared_columns
 from positions_pipeline.core.securities import security_numbers
 from positions_pipeline.core.tables import Tables, conform
-from positions_pipeline.core.trading_days import ONE_DAY
-from positions_pipeline.settings import DESCRIPTIONS, EVERY_OTHER
+from positions_pipeline.model import spelling
+from positions_pipeline.model.calendar import ONE_DAY
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.settings.feeds import DESCRIPTIONS
+from positions_pipeline.settings.section import EVERY_OTHER
 
 _SOURCES = ("feed", "benchmark", "price", "none")
 _FEED, _BENCHMARK, _PRICE, _NONE = np.arange(4, dtype=np.int8)
@@ -118,7 +120,7 @@ def attribute(period: Period, actions: Actions, day: Day) -> Tables:
         "return_source": text(_SOURCES, source),
     }
     rows = conform(columns, SCHEMAS[Stage.ATTRIBUTION_INPUT])
-    _require_whole_books(rows)
+    _require_whole_holders(rows)
     labels = identity.labels(period.securities)
     benchmarks = {
         "benchmark_id": members["benchmark_id"].values,
@@ -139,7 +141,7 @@ def attribute(period: Period, actions: Actions, day: Day) -> Tables:
 
 def _listings(joined: Tables, source: str) -> list[Listing]:
     table = joined.sides["securities"]
-    table = table.assign(sector=map_text(table["sector"], identifiers.sector_name))
+    table = table.assign(sector=map_text(table["sector"], spelling.sector_name))
     described = [values_of(table[name]) for name in ("mapped_id", *DESCRIPTIONS[1:])]
     prices = [table[name].tolist() for name in ("unit_value", "quote")]
     return [Listing._make((*row, source)) for row in zip(*described, *prices, strict=True)]
@@ -160,17 +162,19 @@ def _holdings(joined: Tables, numbers: Codes) -> pd.DataFrame:
     return _numbered(rows_of(rows, held), joined, numbers)
 
 
-def _open(today: pd.DataFrame, opening: pd.DataFrame | None, book: str) -> pd.DataFrame:
+def _open(today: pd.DataFrame, opening: pd.DataFrame | None, holder: str) -> pd.DataFrame:
     """A side's opening rows, with today's return and sector and today's closing amounts."""
     closes = [name for name in ("price", "quantity") if name in today]
     if opening is None:
         unknown = np.broadcast_to(np.nan, len(today))
         return frame(dict(today.items()) | {f"closing_{name}": unknown for name in closes})
-    code_today = {name: code for code, name in enumerate(names_of(today[book]))}
-    recoded = np.array([code_today.get(name, ABSENT) for name in names_of(opening[book])], np.int32)
+    code_today = {name: code for code, name in enumerate(names_of(today[holder]))}
+    recoded = np.array(
+        [code_today.get(name, ABSENT) for name in names_of(opening[holder])], np.int32
+    )
     match = matching_rows(
         len(opening),
-        np.concatenate([recoded[codes_of(opening[book])], codes_of(today[book])]),
+        np.concatenate([recoded[codes_of(opening[holder])], codes_of(today[holder])]),
         np.concatenate([opening["security"], today["security"]]),
     )
     columns = {f"closing_{name}": pick(today[name], match) for name in closes}
@@ -201,14 +205,14 @@ def _left_out(
         one_day |= {p for p in closed if day.benchmark_of(p) in one_day_index}
         reasons |= dict.fromkeys(one_day, "a feed's own returns cannot span a skipped day")
     reasons |= dict.fromkeys(closed - opened, "it has no opening")
-    wanted = (opened | day.required_books(day.settings.positions)) - {EVERY_OTHER}
+    wanted = (opened | day.required_holders(day.settings.positions)) - {EVERY_OTHER}
     reasons |= dict.fromkeys(wanted - closed, "it has no holdings on this day")
     reasons |= dict.fromkeys(day.skipped_portfolios, "it was skipped")
     return dict(sorted(reasons.items()))
 
 
-def _with_own_returns(side: pd.DataFrame, book: str, timing: str) -> set[str]:
-    counts = totals(side[book], side["return"].notna().to_numpy() | (timing == "open"))
+def _with_own_returns(side: pd.DataFrame, holder: str, timing: str) -> set[str]:
+    counts = totals(side[holder], side["return"].notna().to_numpy() | (timing == "open"))
     return set(counts.index[counts > 0])
 
 
@@ -223,7 +227,7 @@ def _own_returns(side: pd.DataFrame, actions: Actions) -> tuple[Numbers, Codes]:
     return returns, source
 
 
-def _require_whole_books(rows: pd.DataFrame) -> None:
+def _require_whole_holders(rows: pd.DataFrame) -> None:
     """The contract's last guard. The checks upstream make a breach a bug, not bad data."""
     for side in ("portfolio_weight", "benchmark_weight"):
         sums = totals(rows["portfolio_id"], rows[side].to_numpy())

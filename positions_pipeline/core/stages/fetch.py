@@ -9,9 +9,9 @@ from positions_pipeline.core.columns import Groups, codes_of, frame, names_of, r
 from positions_pipeline.core.hashing import row_hashes
 from positions_pipeline.core.securities import prices
 from positions_pipeline.core.tables import Tables
-from positions_pipeline.settings import IDENTIFIERS, Feed
+from positions_pipeline.settings.feeds import IDENTIFIERS, Feed
 
-# Ordinary books are sampled whole; ten thousand accounts keep about 64 rows each.
+# Ordinary holders are sampled whole; ten thousand accounts keep about 64 rows each.
 _SAMPLED_ROWS, _FEWEST_PER_BOOK = 200_000, 64
 _CASH_PRICES = (1.0, 100.0)
 
@@ -21,26 +21,26 @@ def with_price_sample(delivery: Tables, feed: Feed) -> Tables:
 
 
 def _sample_prices(rows: pd.DataFrame, feed: Feed) -> pd.DataFrame:
-    """Each book's prices and returns, for the next day's `not_stale` to compare with.
+    """Each holder's prices and returns, for the next day's `not_stale` to compare with.
 
-    A large book is sampled by the hash of its identifiers, so both days choose the same ones.
+    A large holder is sampled by the hash of its identifiers, so both days choose the same ones.
     """
-    books = codes_of(rows[feed.book_column]).astype(np.intp) + 1
+    holders = codes_of(rows[feed.holder_column]).astype(np.intp) + 1
     named = [name for name in IDENTIFIERS if names_of(rows[name])]
     key = (row_hashes(rows, named or ["name"]) >> np.uint64(11)).view(np.int64)
-    counts = np.bincount(books, minlength=1)
+    counts = np.bincount(holders, minlength=1)
     share = max(_FEWEST_PER_BOOK, _SAMPLED_ROWS / len(counts)) / np.maximum(counts, 1)
-    chosen = key <= (np.minimum(share, 1) * 2**53).astype(np.int64)[books]
+    chosen = key <= (np.minimum(share, 1) * 2**53).astype(np.int64)[holders]
     sample, key = rows_of(rows, chosen), key[chosen]
 
     price, own_return = prices(sample), sample["return"].to_numpy()
     # With neither a price nor a return, a value that stands still is the only sign left.
     price = np.where(np.isnan(price) & np.isnan(own_return), sample["market_value"], price)
-    groups = Groups.by(codes_of(sample[feed.book_column]), pd.factorize(key, sort=True)[0])
+    groups = Groups.by(codes_of(sample[feed.holder_column]), pd.factorize(key, sort=True)[0])
     one = groups.sample()
     table = frame(
         {
-            "book": sample[feed.book_column].values[one],
+            "book": sample[feed.holder_column].values[one],
             "key": key[one],
             "price": groups.max(price),
             "return": groups.max(own_return),

@@ -4,9 +4,9 @@ import pandas as pd
 
 from positions_pipeline.core.columns import map_text, same_date
 from positions_pipeline.core.contracts import SCHEMAS
-from positions_pipeline.core.datasets import Stage
-from positions_pipeline.core.day import Day
 from positions_pipeline.core.tables import conform
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.stages import Stage
 
 
 def assign_benchmarks(holdings: pd.DataFrame, day: Day) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from positions_pipeline.core import identifiers, identity
+from positions_pipeline.core import identity
 from positions_pipeline.core.columns import (
     Codes,
     Groups,
@@ -20,15 +20,16 @@ from positions_pipeline.core.columns import (
     where_text,
 )
 from positions_pipeline.core.contracts import SCHEMAS, UNCLASSIFIED
-from positions_pipeline.core.datasets import Stage
-from positions_pipeline.core.day import Day
 from positions_pipeline.core.identity import Listing
 from positions_pipeline.core.lots import combine
 from positions_pipeline.core.pairing import outer_join, shared_columns
 from positions_pipeline.core.securities import describe, listings_of, prices, security_numbers
 from positions_pipeline.core.tables import conform
 from positions_pipeline.core.universe import sizes
-from positions_pipeline.settings import DESCRIPTIONS, Feed
+from positions_pipeline.model import spelling as identifiers
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.settings.feeds import DESCRIPTIONS, Feed
 
 _SECTOR_PRECEDENCE = ("constituents", "securities", "positions")
 
@@ -102,8 +103,8 @@ def kept_for_attribution(sides: Sides) -> dict[str, pd.DataFrame]:
 def _weigh(rows: pd.DataFrame, feed: Feed, security: Codes) -> pd.DataFrame:
     # Combined again: the other side or an alias may show that two rows are one security.
     side = combine(rows, feed, security)
-    books = codes_of(side[feed.book_column])
-    size, groups = sizes(side, books), Groups.by(books)
+    holders = codes_of(side[feed.holder_column])
+    size, groups = sizes(side, holders), Groups.by(holders)
     weight = size / groups.sum(size)[groups.of_row]
     return side.assign(weight=weight, price=prices(side)).drop(columns="market_value")
 

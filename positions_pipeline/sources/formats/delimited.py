@@ -12,10 +12,15 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from positions_pipeline.core.delivery import Part
-from positions_pipeline.settings import AMOUNTS, Feed
-from positions_pipeline.sources.grid import HEADER_SEARCH_ROWS, Grid, HeaderFinder, best_header
-from positions_pipeline.sources.numbers import decimal_marks
+from positions_pipeline.model.delivery import Part
+from positions_pipeline.settings.feeds import AMOUNTS, Feed
+from positions_pipeline.sources.formats.grid import (
+    HEADER_SEARCH_ROWS,
+    Grid,
+    HeaderFinder,
+    best_header,
+)
+from positions_pipeline.sources.reading.numbers import decimal_marks
 from positions_pipeline.sources.request import refusal
 
 _SEPARATORS = ",;\t|"

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from positions_pipeline.core.delivery import Part
-from positions_pipeline.settings import Feed
-from positions_pipeline.sources.grid import Grid, from_rows
+from positions_pipeline.model.delivery import Part
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.sources.formats.grid import Grid, from_rows
 from positions_pipeline.sources.request import refusal
 
 _START = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[\[\]{])')

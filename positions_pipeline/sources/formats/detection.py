@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from positions_pipeline.core.delivery import Part
-from positions_pipeline.settings import Feed
-from positions_pipeline.sources import delimited, records
-from positions_pipeline.sources.grid import (
+from positions_pipeline.model.delivery import Part
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.sources.formats import delimited, records
+from positions_pipeline.sources.formats.grid import (
     HEADER_SEARCH_ROWS,
     Grid,
     HeaderFinder,

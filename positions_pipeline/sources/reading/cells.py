@@ -7,10 +7,10 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from positions_pipeline.core.columns import Mask
-from positions_pipeline.core.delivery import Part
 from positions_pipeline.errors import DeliveryError
-from positions_pipeline.settings import Feed
-from positions_pipeline.sources.grid import Grid
+from positions_pipeline.model.delivery import Part
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.sources.formats.grid import Grid
 from positions_pipeline.sources.request import refusal
 
 

@@ -3,12 +3,13 @@
 import hashlib
 from collections.abc import Callable
 
-from positions_pipeline.core.day import Day
-from positions_pipeline.core.delivery import Part
 from positions_pipeline.errors import NotDeliveredError, PipelineError, SourceDownError
-from positions_pipeline.settings import EVERY_OTHER, Feed
-from positions_pipeline.sources import files
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.delivery import Part
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.section import EVERY_OTHER
 from positions_pipeline.sources.request import Request, require_within
+from positions_pipeline.sources.transport import files
 
 Throttle = Callable[[], None]
 """Called before each request; returns when the feed's rate limit allows one."""
@@ -23,10 +24,10 @@ class Fetcher:
 
     def fetch(self) -> list[Part]:
         for request, optional in self._requests():
-            if request.book in self._fetched:
+            if request.holder in self._fetched:
                 continue
             try:
-                self._fetched[request.book] = self._ask(request)
+                self._fetched[request.holder] = self._ask(request)
             except NotDeliveredError as error:
                 if not optional or isinstance(error, SourceDownError):
                     raise
@@ -50,28 +51,29 @@ class Fetcher:
         return hashlib.sha256(repr(found).encode()).hexdigest()[:16]
 
     def _named(self) -> set[str]:
-        return self._day.named_books(self._feed) | self._day.skipped_portfolios
+        return self._day.named_holders(self._feed) | self._day.skipped_portfolios
 
     def _requests(self) -> list[tuple[Request, bool]]:
         feed, date = self._feed, self._day.file_date(self._feed)
-        if feed.book not in feed.placeholders:
+        if feed.holder not in feed.placeholders:
             return [(Request(feed, date), False)]
-        required, optional = self._day.required_books(feed), self._day.optional_books(feed)
+        required, optional = self._day.required_holders(feed), self._day.optional_holders(feed)
         if len(required) > 1 and EVERY_OTHER in required:
             optional |= {EVERY_OTHER}
         return [
-            (Request(feed, date, book), book in optional) for book in sorted(required | optional)
+            (Request(feed, date, holder), holder in optional)
+            for holder in sorted(required | optional)
         ]
 
     def _ask(self, request: Request) -> list[Part]:
         # Imported late, since most feeds need neither library.
         if self._feed.is_http:
-            from positions_pipeline.sources.http import download
+            from positions_pipeline.sources.transport.http import download
 
             return download(request, self._throttle)
         self._throttle()
         if self._feed.query:
-            from positions_pipeline.sources.sql import run_query
+            from positions_pipeline.sources.transport.sql import run_query
 
             return [run_query(request)]
         if self._feed.is_files:

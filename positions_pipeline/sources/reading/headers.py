@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from positions_pipeline.core.identifiers import fold
-from positions_pipeline.settings import COLUMNS, IDENTIFIERS, Feed
+from positions_pipeline.model.spelling import fold
+from positions_pipeline.settings.feeds import COLUMNS, IDENTIFIERS, Feed
 from positions_pipeline.sources.request import refusal
 
 _HEADERS_SHOWN = 30
@@ -61,6 +61,6 @@ class Headers:
         needs: list[Sequence[str]] = [(*IDENTIFIERS, "name")]
         if self._feed.name == "corporate_actions":
             needs += [("ex_date",), ("split", "dividend")]
-        if self._feed.holds_books and not {"quantity", "price"} <= found.keys():
+        if self._feed.has_holders and not {"quantity", "price"} <= found.keys():
             needs.append(("market_value", "weight"))
         return needs

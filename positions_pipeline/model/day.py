@@ -4,10 +4,12 @@ import datetime as dt
 from dataclasses import dataclass
 from functools import cached_property
 
-from positions_pipeline.core.datasets import DATASETS, Stage
-from positions_pipeline.core.decisions import Decisions
-from positions_pipeline.core.trading_days import Calendar
-from positions_pipeline.settings import EVERY_OTHER, Feed, Settings
+from positions_pipeline.model.calendar import Calendar
+from positions_pipeline.model.decisions import Decisions
+from positions_pipeline.model.stages import DATASETS, Stage
+from positions_pipeline.settings import Settings
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.section import EVERY_OTHER
 
 
 @dataclass(frozen=True)
@@ -58,23 +60,23 @@ class Day:
     def benchmark_of(self, portfolio: str) -> str | None:
         return self.settings.benchmark_of(portfolio, self.date)
 
-    def required_books(self, feed: Feed) -> set[str]:
+    def required_holders(self, feed: Feed) -> set[str]:
         """The portfolios or benchmarks that must be delivered. "*" stands for any others."""
         open_today = {
             portfolio: benchmark
             for portfolio in self.settings.portfolios.keys() - self.skipped_portfolios
             if (benchmark := self.benchmark_of(portfolio))
         }
-        return set(open_today if feed.book == "portfolio" else open_today.values())
+        return set(open_today if feed.holder == "portfolio" else open_today.values())
 
-    def optional_books(self, feed: Feed) -> set[str]:
+    def optional_holders(self, feed: Feed) -> set[str]:
         """Tomorrow's new benchmarks, whose close today opens their first period."""
-        if feed.book == "portfolio" or feed.timing == "open":
+        if feed.holder == "portfolio" or feed.timing == "open":
             return set()
         tomorrow = Day(self.calendar.shift(self.date, 1), self.calendar, Decisions())
-        return tomorrow.required_books(feed) - self.required_books(feed)
+        return tomorrow.required_holders(feed) - self.required_holders(feed)
 
-    def named_books(self, feed: Feed) -> set[str]:
+    def named_holders(self, feed: Feed) -> set[str]:
         """Every id that the configuration names, on any day."""
-        named = self.settings.portfolios if feed.book == "portfolio" else self.settings.benchmarks
+        named = self.settings.portfolios if feed.holder == "portfolio" else self.settings.benchmarks
         return set(named) - {EVERY_OTHER}

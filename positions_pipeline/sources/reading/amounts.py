@@ -7,10 +7,10 @@ import pandas as pd
 import pyarrow as pa
 
 from positions_pipeline.core.columns import Mask, Numbers, where_text
-from positions_pipeline.core.identifiers import fold
-from positions_pipeline.settings import AMOUNTS
-from positions_pipeline.sources import numbers
-from positions_pipeline.sources.cells import Cells
+from positions_pipeline.model.spelling import fold
+from positions_pipeline.settings.feeds import AMOUNTS
+from positions_pipeline.sources.reading import numbers
+from positions_pipeline.sources.reading.cells import Cells
 
 NUMERIC_COLUMNS = (*AMOUNTS, "split", "dividend")
 

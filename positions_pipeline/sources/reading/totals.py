@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from positions_pipeline.core.columns import Mask, Numbers, codes_of, where_text
-from positions_pipeline.core.identifiers import is_cash
-from positions_pipeline.settings import IDENTIFIERS
-from positions_pipeline.sources.cells import Cells
+from positions_pipeline.model.spelling import is_cash
+from positions_pipeline.settings.feeds import IDENTIFIERS
+from positions_pipeline.sources.reading.cells import Cells
 
 _TOTAL_WORD = r"(?:grand |sub-? ?)?totals?|totale|totaal|(?:gesamt|zwischen)?summe|gesamt"
 TOTAL = re.compile(

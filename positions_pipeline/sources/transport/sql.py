@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import sqlalchemy as sa
 
-from positions_pipeline.core.delivery import Part
 from positions_pipeline.errors import SourceDownError, SourceRefusedError
+from positions_pipeline.model.delivery import Part
 from positions_pipeline.redaction import redact
-from positions_pipeline.settings import PLACEHOLDER
-from positions_pipeline.sources.grid import cell_text
+from positions_pipeline.settings.feeds import PLACEHOLDER
+from positions_pipeline.sources.formats.grid import cell_text
 from positions_pipeline.sources.request import Request, require_within
 
 _BATCH_ROWS = 50_000
@@ -44,12 +44,12 @@ def run_query(request: Request) -> Part:
     columns = [pa.chunked_array([b[n] for b in batches], pa.string()) for n in range(len(names))]
     content = io.BytesIO()
     pq.write_table(pa.table(columns, names), content)
-    return Part(name, content.getvalue(), request.book)
+    return Part(name, content.getvalue(), request.holder)
 
 
 def _bind(request: Request) -> tuple[sa.TextClause, dict[str, Any]]:
     """Both :date and {date} become bound parameters; no value is ever pasted into the SQL."""
-    values: dict[str, Any] = {"date": request.date, request.feed.book: request.book}
+    values: dict[str, Any] = {"date": request.date, request.feed.holder: request.holder}
     if request.feed.source.startswith("sqlite"):
         values["date"] = request.date.isoformat()
 

@@ -22,16 +22,16 @@ from positions_pipeline.core.columns import (
     same_text,
     text,
 )
-from positions_pipeline.core.day import Day
-from positions_pipeline.core.delivery import Part
-from positions_pipeline.core.identifiers import tidy
-from positions_pipeline.settings import COLUMNS, Feed
-from positions_pipeline.sources import dates, layout, totals
-from positions_pipeline.sources.amounts import NUMERIC_COLUMNS, read_amounts, signed
-from positions_pipeline.sources.books import read_books
-from positions_pipeline.sources.cells import Cells
-from positions_pipeline.sources.formats import read_grid
-from positions_pipeline.sources.headers import Headers
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.delivery import Part
+from positions_pipeline.model.spelling import tidy
+from positions_pipeline.settings.feeds import COLUMNS, Feed
+from positions_pipeline.sources.formats.detection import read_grid
+from positions_pipeline.sources.reading import dates, layout, totals
+from positions_pipeline.sources.reading.amounts import NUMERIC_COLUMNS, read_amounts, signed
+from positions_pipeline.sources.reading.cells import Cells
+from positions_pipeline.sources.reading.headers import Headers
+from positions_pipeline.sources.reading.holders import read_holders
 
 _DATE_COLUMNS = ("as_of", "ex_date")
 
@@ -64,8 +64,8 @@ def read_part(part: Part, feed: Feed, day: Day | None) -> Reading:
     if "long_short" in texts:
         amounts |= signed(cells, amounts, texts["long_short"])
     typed: dict[str, Any] = {**texts, **amounts, **_read_dates(cells, texts, body)}
-    if day and feed.holds_books:
-        typed[feed.book_column] = read_books(cells, texts.get(feed.book_column), day)
+    if day and feed.has_holders:
+        typed[feed.holder_column] = read_holders(cells, texts.get(feed.holder_column), day)
     rows = _in_our_columns(cells, typed)
     _raise_first_fault(cells, rows, body, day)
 
@@ -136,7 +136,7 @@ def _in_our_columns(cells: Cells, typed: dict[str, Any]) -> pd.DataFrame:
     place = {
         "file": same_text(cells.part.name, length),
         "row": cells.grid.row_numbers.astype(np.int32, copy=False),
-        "requested_for": same_text(cells.part.book, length),
+        "requested_for": same_text(cells.part.holder, length),
     }
     wanted = COLUMNS[cells.feed.name]
     return frame(place | {n: typed[n] if n in typed else _absent(n, length) for n in wanted})
@@ -153,7 +153,7 @@ def _raise_first_fault(cells: Cells, rows: pd.DataFrame, body: Mask, day: Day | 
     feed = cells.feed
     for flagged, column, problem in cells.faults:
         faulty = flagged & body
-        if faulty.any() and day and feed.holds_books and column != feed.book_column:
+        if faulty.any() and day and feed.has_holders and column != feed.holder_column:
             faulty &= universe.reasons(rows, day, feed) < universe.Reason.EXCLUDED_BY_KEEP_OR_DROP
         if faulty.any():
             raise cells.refuse_cell(int(faulty.argmax()), column, problem)

@@ -10,14 +10,14 @@ from typing import Any
 import fsspec
 from fsspec.utils import glob_translate
 
-from positions_pipeline.core.delivery import Part
 from positions_pipeline.errors import (
     NotDeliveredError,
     PipelineError,
     SourceDownError,
     SourceRefusedError,
 )
-from positions_pipeline.settings import EVERY_OTHER
+from positions_pipeline.model.delivery import Part
+from positions_pipeline.settings.section import EVERY_OTHER
 from positions_pipeline.sources.request import Request, refusal, require_within
 
 _ANY_BOOK = "ANYBOOKPLACEHOLDER"
@@ -27,55 +27,55 @@ _CHANGE_MARKS = ("size", "mtime", "LastModified", "ETag", "etag", "updated", "la
 @dataclass(frozen=True)
 class Match:
     path: str
-    book: str | None
+    holder: str | None
     size: int
     stamp: tuple[str, ...]
 
 
-def read(request: Request, named_books: set[str]) -> list[Part]:
-    matches = locate(request, named_books)
+def read(request: Request, named_holders: set[str]) -> list[Part]:
+    matches = locate(request, named_holders)
     require_within(request.feed, "max_bytes", sum(m.size for m in matches), matches[0].path)
     with _opened(request) as (filesystem, _):
-        return [Part(m.path, filesystem.cat_file(m.path), m.book) for m in matches]
+        return [Part(m.path, filesystem.cat_file(m.path), m.holder) for m in matches]
 
 
-def locate(request: Request, named_books: set[str]) -> list[Match]:
-    """The one file for the request; for "*", one for each book that is not named."""
+def locate(request: Request, named_holders: set[str]) -> list[Match]:
+    """The one file for the request; for "*", one for each holder that is not named."""
     with _opened(request) as (filesystem, pattern):
         wanted = pattern.replace(_ANY_BOOK, "*")
         found = filesystem.glob(wanted, detail=True)
-    by_book: dict[str | None, Match] = {}
+    by_holder: dict[str | None, Match] = {}
     for path, info in sorted(found.items()):
-        book = _book_in(path, pattern) if request.book == EVERY_OTHER else request.book
+        holder = _holder_in(path, pattern) if request.holder == EVERY_OTHER else request.holder
         if info["type"] == "directory":
             continue
-        if request.book == EVERY_OTHER and (book is None or book in named_books):
+        if request.holder == EVERY_OTHER and (holder is None or holder in named_holders):
             continue
-        if book in by_book:
+        if holder in by_holder:
             problem = (
-                f"matches both {by_book[book].path} and {path}. Remove one, or narrow `source`."
+                f"matches both {by_holder[holder].path} and {path}. Remove one, or narrow `source`."
             )
             raise refusal(request.feed, wanted, problem)
         stamp = (path, *(str(info.get(mark)) for mark in _CHANGE_MARKS))
-        by_book[book] = Match(path, book, info["size"], stamp)
-    if not by_book:
+        by_holder[holder] = Match(path, holder, info["size"], stamp)
+    if not by_holder:
         raise NotDeliveredError(
             f"{request.feed.name}: there is no file at {wanted}. Ask for it, or check `source`."
         )
-    return list(by_book.values())
+    return list(by_holder.values())
 
 
-def _book_in(path: str, pattern: str) -> str | None:
-    expression = glob_translate(pattern).replace(_ANY_BOOK, "(?P<book>[^/]+)", 1)
-    found = re.match(expression.replace(_ANY_BOOK, "(?P=book)"), path)
-    return found["book"] if found else None
+def _holder_in(path: str, pattern: str) -> str | None:
+    expression = glob_translate(pattern).replace(_ANY_BOOK, "(?P<holder>[^/]+)", 1)
+    found = re.match(expression.replace(_ANY_BOOK, "(?P=holder)"), path)
+    return found["holder"] if found else None
 
 
 @contextmanager
 def _opened(request: Request) -> Iterator[tuple[Any, str]]:
     feed = request.feed
     url = request.fill(
-        feed.source, lambda book: _ANY_BOOK if book == EVERY_OTHER else glob.escape(book)
+        feed.source, lambda holder: _ANY_BOOK if holder == EVERY_OTHER else glob.escape(holder)
     )
     try:
         options = _options(url, feed.timeout_seconds)

@@ -13,13 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from positions_pipeline.core.columns import Mask, where_text
-from positions_pipeline.core.identifiers import fold
-from positions_pipeline.settings import IDENTIFIERS
-from positions_pipeline.sources.amounts import NUMERIC_COLUMNS
-from positions_pipeline.sources.cells import Cells
-from positions_pipeline.sources.grid import Grid
-from positions_pipeline.sources.numbers import looks_like_number
-from positions_pipeline.sources.totals import TOTAL
+from positions_pipeline.model.spelling import fold
+from positions_pipeline.settings.feeds import IDENTIFIERS
+from positions_pipeline.sources.formats.grid import Grid
+from positions_pipeline.sources.reading.amounts import NUMERIC_COLUMNS
+from positions_pipeline.sources.reading.cells import Cells
+from positions_pipeline.sources.reading.numbers import looks_like_number
+from positions_pipeline.sources.reading.totals import TOTAL
 
 _COUNT = re.compile(
     r"(?:(?:record|row)s? ?count|number of \w+|total (?:records|rows)|rows|records|trailer):?", re.I

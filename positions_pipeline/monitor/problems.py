@@ -23,7 +23,7 @@ def route_to(audience: Audience, level: Level) -> str:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Problem:
     key: str
     title: str
     body: str

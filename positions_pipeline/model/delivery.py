@@ -9,5 +9,5 @@ class Part:
 
     name: str
     content: bytes = field(repr=False)
-    book: str | None = None
+    holder: str | None = None
     """The portfolio or benchmark that it was fetched for."""

@@ -13,14 +13,14 @@ from stdnum import cusip, isin
 from stdnum.gb import sedol
 
 from positions_pipeline.core.columns import distinct
-from positions_pipeline.core.delivery import Part
-from positions_pipeline.core.identifiers import fold
-from positions_pipeline.settings import AMOUNTS, Feed
-from positions_pipeline.sources import dates, numbers
-from positions_pipeline.sources.formats import read_grid
-from positions_pipeline.sources.grid import Grid, cell_text
-from positions_pipeline.sources.headers import Headers
-from positions_pipeline.sources.reading import Reading, read_part
+from positions_pipeline.model.delivery import Part
+from positions_pipeline.model.spelling import fold
+from positions_pipeline.settings.feeds import AMOUNTS, Feed
+from positions_pipeline.sources.formats.detection import read_grid
+from positions_pipeline.sources.formats.grid import Grid, cell_text
+from positions_pipeline.sources.reading import dates, numbers
+from positions_pipeline.sources.reading.headers import Headers
+from positions_pipeline.sources.reading.rows import Reading, read_part
 from positions_pipeline.sources.request import refusal
 
 _HEADINGS: dict[str, list[str]] = tomllib.loads(
@@ -32,7 +32,7 @@ _DATE_LABEL = re.compile(
 _NOT_THE_DAY = re.compile("inception|launch|auflage|generated|export|print", re.I)
 # Anything longer in that column is a legal footer.
 _LONGEST_BOOK_ID = 40
-# A book's weights come to about 1 or about 100.
+# A holder's weights come to about 1 or about 100.
 _MOST_AS_FRACTIONS = 10
 
 
@@ -109,15 +109,15 @@ class _Draft:
         feed, grid = self.feed, self.grid
         if (position := self.found.pop("identifier", None)) is not None:
             self.found.setdefault(_kind_of_identifier(_values(grid, position)), position)
-        if (position := self.found.pop("book", None)) is None:
+        if (position := self.found.pop("holder", None)) is None:
             return
-        books = [book for book in _values(grid, position) if len(book) < _LONGEST_BOOK_ID]
-        if 1 < len(books) <= len(grid) / 2:
-            self.found[feed.book_column] = position
-        elif len(books) == 1:
-            mapping = f'{feed.book_column} = "{grid.header[position].strip()}"'
+        holders = [holder for holder in _values(grid, position) if len(holder) < _LONGEST_BOOK_ID]
+        if 1 < len(holders) <= len(grid) / 2:
+            self.found[feed.holder_column] = position
+        elif len(holders) == 1:
+            mapping = f'{feed.holder_column} = "{grid.header[position].strip()}"'
             self.doubts.append(
-                f"The file calls its {feed.book} {books[0]!r}. "
+                f"The file calls its {feed.holder} {holders[0]!r}. "
                 f"If you do too, add {mapping}: a wrong file is then refused."
             )
 
@@ -160,8 +160,8 @@ class _Draft:
         others = [cell for n, cell in enumerate(self.grid.header) if n not in self.found.values()]
         if unused := [" ".join(cell.split()) for cell in others if cell.strip()]:
             self.doubts.append(f"Not used: {' | '.join(unused)}")
-        books_and_days = len(rows[[self.feed.book_column, "as_of"]].drop_duplicates())
-        if rows["weight"].sum() / books_and_days > _MOST_AS_FRACTIONS:
+        holders_and_days = len(rows[[self.feed.holder_column, "as_of"]].drop_duplicates())
+        if rows["weight"].sum() / holders_and_days > _MOST_AS_FRACTIONS:
             self.keys["weight_unit"] = "percent"
 
 

@@ -12,11 +12,11 @@ from urllib.parse import parse_qsl, quote, urlencode, urljoin, urlsplit
 import requests
 import urllib3
 
-from positions_pipeline.core.delivery import Part
 from positions_pipeline.errors import NotDeliveredError, SourceDownError, SourceRefusedError
+from positions_pipeline.model.delivery import Part
 from positions_pipeline.redaction import redact
-from positions_pipeline.settings import Feed
-from positions_pipeline.sources import records
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.sources.formats import records
 from positions_pipeline.sources.request import Request, refusal, require_within
 
 _NOTHING_THERE = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
@@ -27,7 +27,7 @@ _MORE_KEY = re.compile(r"has_?(more|next)(_?pages?)?|more", re.I)
 
 def download(request: Request, throttle: Callable[[], None]) -> list[Part]:
     feed = request.feed
-    first = request.fill(feed.source, lambda book: quote(book, safe=""))
+    first = request.fill(feed.source, lambda holder: quote(holder, safe=""))
     numbered = feed.page_parameter and not feed.next_page
     url: str | None = first
     if numbered and feed.page_parameter not in dict(parse_qsl(urlsplit(first).query)):
@@ -51,7 +51,7 @@ def download(request: Request, throttle: Callable[[], None]) -> list[Part]:
                 raise SourceDownError(
                     f"{feed.name}: {name} was announced and is not there."
                 ) from None
-            part = Part(name, content, request.book)
+            part = Part(name, content, request.holder)
             if numbered and parts and _is_empty(part, feed):
                 break
             if numbered and parts and content == parts[-1].content:

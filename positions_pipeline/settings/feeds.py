@@ -1,0 +1,194 @@
+"""A feed: where its files come from, how they are read, and which columns they may have."""
+
+import codecs
+import re
+from enum import StrEnum
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from positions_pipeline.settings.section import Currency, Section, Texts
+
+PLACEHOLDER = re.compile(r"\{(\w+)(?::([^{}]*))?\}")
+GIB = 2**30
+Unit = Literal["fraction", "percent"]
+
+
+class Kind(StrEnum):
+    """What a feed delivers. The value is its table's name in the configuration."""
+
+    POSITIONS = "positions"
+    CONSTITUENTS = "constituents"
+    SECURITIES = "securities"
+    CORPORATE_ACTIONS = "corporate_actions"
+    FX = "fx"
+    PRICES = "prices"
+    OFFICIAL = "official"
+
+
+IDENTIFIERS = ("security_id", "isin", "cusip", "sedol", "ticker")
+DESCRIPTIONS = (*IDENTIFIERS, "exchange", "name", "sector", "asset_class")
+AMOUNTS = ("quantity", "price", "market_value", "weight", "return")
+INSTRUMENT_AMOUNTS = ("multiplier", "accrued", "exposure")
+ACTION_AMOUNTS = ("split", "dividend", "cash", "ratio")
+_HOLDING = (*DESCRIPTIONS, *AMOUNTS, "currency", *INSTRUMENT_AMOUNTS, "long_short")
+
+COLUMNS = {
+    Kind.POSITIONS: ("as_of", "portfolio_id", *_HOLDING),
+    Kind.CONSTITUENTS: ("as_of", "benchmark_id", *_HOLDING),
+    Kind.SECURITIES: DESCRIPTIONS,
+    Kind.CORPORATE_ACTIONS: (
+        "ex_date",
+        *DESCRIPTIONS,
+        *ACTION_AMOUNTS,
+        "receives",
+        "ends",
+        "currency",
+    ),
+    Kind.FX: ("as_of", "currency", "rate"),
+    Kind.PRICES: ("as_of", *DESCRIPTIONS, "price", "currency"),
+    Kind.OFFICIAL: ("as_of", "id", "return", "level"),
+}
+NUMBER_COLUMNS = (*AMOUNTS, *INSTRUMENT_AMOUNTS, *ACTION_AMOUNTS, "rate", "level")
+DATE_COLUMNS = ("as_of", "ex_date")
+
+_HOLDINGS_KEYS = ("values_in", "multipliers", "accrued_in_value", "remainder", "max_remainder")
+_KEYS_OF_KIND = {
+    Kind.POSITIONS: {*_HOLDINGS_KEYS, "portfolios"},
+    Kind.CONSTITUENTS: {*_HOLDINGS_KEYS, "benchmarks"},
+    Kind.FX: {"base", "inverse", "max_age_days"},
+    Kind.OFFICIAL: {"id", "require"},
+}
+
+
+class Feed(Section):
+    kind: Kind
+    # It becomes the name of a folder in the store.
+    name: str = Field(pattern=r"^\w[\w.-]*$", max_length=60)
+    source: str
+    query: str | None = None
+    preset: str | None = None
+    lag: Annotated[int, Field(ge=0, le=30)] = 0
+    timing: Literal["close", "open"] = "close"
+    may_be_empty: bool = False
+    portfolios: Texts | None = None
+    benchmarks: Texts | None = None
+
+    columns: dict[str, Texts] = {}
+    preset_columns: dict[str, Texts] = {}
+    keep: dict[str, Texts] = {}
+    drop: dict[str, Texts] = {}
+    weight_unit: Unit = "fraction"
+    return_unit: Unit = "fraction"
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
+    day_first: bool | None = None
+    sheet: str | None = None
+    records: str | None = None
+    as_of_label: Texts = []
+
+    currency: Currency | None = None
+    values_in: Literal["local", "base"] | None = None
+    multipliers: dict[str, PositiveFloat] = {}
+    accrued_in_value: bool = False
+    remainder: str | None = Field(default=None, min_length=1)
+    max_remainder: Annotated[float, Field(ge=0, lt=1)] = 0.2
+
+    base: Currency | None = None
+    inverse: bool = False
+    max_age_days: NonNegativeInt = 4
+
+    id: str | None = None
+    require: bool = False
+
+    retries: Annotated[int, Field(ge=0, le=20)] = 3
+    backoff_seconds: NonNegativeFloat = 2
+    max_wait_seconds: NonNegativeFloat = 60
+    timeout_seconds: PositiveFloat = 120
+    requests_per_minute: PositiveFloat | None = None
+    headers: dict[str, str] = Field(default={}, repr=False)
+    next_page: str | None = None
+    page_parameter: str | None = None
+
+    max_bytes: PositiveInt = 4 * GIB
+    max_unpacked_bytes: PositiveInt = 4 * GIB
+    max_pages: PositiveInt = 10_000
+
+    @property
+    def holder(self) -> str:
+        """A holder is a portfolio or a benchmark. This says which of them the feed delivers."""
+        return "portfolio" if self.kind == Kind.POSITIONS else "benchmark"
+
+    @property
+    def holder_column(self) -> str:
+        return f"{self.holder}_id"
+
+    @property
+    def has_holders(self) -> bool:
+        """False for a reference feed."""
+        return self.kind in (Kind.POSITIONS, Kind.CONSTITUENTS)
+
+    @property
+    def owed(self) -> list[str] | None:
+        """The holders that the feed must deliver, if it lists them."""
+        return self.portfolios if self.kind == Kind.POSITIONS else self.benchmarks
+
+    @property
+    def placeholders(self) -> set[str]:
+        names = {found[1] for found in PLACEHOLDER.finditer(f"{self.source} {self.query or ''}")}
+        return names | set(re.findall(r"(?<![:\w]):(date|portfolio|benchmark)\b", self.query or ""))
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether the source can be asked for a given day, and not just for its latest."""
+        return "date" in self.placeholders or self.source.startswith("demo://")
+
+    @property
+    def is_http(self) -> bool:
+        return self.source.lower().startswith(("http://", "https://"))
+
+    @property
+    def is_files(self) -> bool:
+        return not (self.is_http or self.query or self.source.startswith("demo://"))
+
+    @property
+    def is_local(self) -> bool:
+        return self.is_files and "://" not in self.source
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            return codecs.lookup(name).name
+        except LookupError:
+            raise ValueError(f"{name!r} is not an encoding; try cp1252 or utf-16") from None
+
+    @model_validator(mode="after")
+    def _keys_suit_the_kind(self) -> Self:
+        foreign = set().union(*_KEYS_OF_KIND.values()) - _KEYS_OF_KIND.get(self.kind, set())
+        for key in sorted(foreign):
+            if getattr(self, key) != Feed.model_fields[key].default:
+                raise ValueError(f"`{key}` is not a key of [{self.kind}]")
+        if self.kind == Kind.FX and not self.base:
+            raise ValueError("`base` is required: each rate is units of a currency per one `base`")
+        for column in self.columns:
+            if column not in COLUMNS[self.kind]:
+                raise ValueError(f"columns.{column} is not one of {', '.join(COLUMNS[self.kind])}")
+        return self
+
+    @model_validator(mode="after")
+    def _source_can_be_asked(self) -> Self:
+        known = {"date", self.holder} if self.has_holders else {"date"}
+        for name in sorted(self.placeholders - known):
+            raise ValueError(f"{{{name}}} cannot be filled in; use {' or '.join(sorted(known))}")
+        if not self.query and re.match(r"(postgres|sqlite|mysql|mssql|oracle)\S*://", self.source):
+            raise ValueError("a database source needs a `query`")
+        return self

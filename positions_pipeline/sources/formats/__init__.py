@@ -1,0 +1,1 @@
+"""Turns bytes into a grid of cells, whatever their format."""

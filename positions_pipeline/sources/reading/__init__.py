@@ -1,0 +1,1 @@
+"""Turns a grid of cells into typed rows under our column names."""

@@ -1,0 +1,1 @@
+"""Gets a feed's bytes: from files, an HTTP server or a database."""
