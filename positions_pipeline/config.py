@@ -9,20 +9,16 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, unquote
 
 from pydantic import ValidationError
 
 from positions_pipeline.demo import built_in_configuration
+from positions_pipeline.environment import expand_variables
 from positions_pipeline.errors import UsageError
-from positions_pipeline.redaction import keep_secret
 from positions_pipeline.settings import Settings
 from positions_pipeline.settings.feeds import COLUMNS, Feed
 
 CONFIG_VARIABLE = "POSITIONS_CONFIG"
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
-# A variable under one of these keys is a secret whatever it holds; under others, inside a URL.
-_SECRET_KEYS = {"headers", "alerts", "ping_url", "query"}
 
 
 def load_settings(file: str | Path | None = None) -> Settings:
@@ -57,7 +53,7 @@ def presets() -> dict[str, dict[str, Any]]:
 
 def _validate(raw: dict[str, Any], file: Path | None) -> Settings:
     folder = file.parent if file else Path.cwd()
-    keys = _expand(raw, ())
+    keys = expand_variables(raw)
     _refuse_reserved(keys, ["file"], "")
     keys["store"] = store = _locate(str(keys.get("store", "store")), folder)
     if "facts" not in keys and "://" in store:
@@ -76,38 +72,6 @@ def _validate(raw: dict[str, Any], file: Path | None) -> Settings:
 
         validate_limits(settings.checks)
     return settings
-
-
-def _expand(value: Any, place: tuple[str, ...]) -> Any:
-    if isinstance(value, dict):
-        return {key: _expand(inner, (*place, key)) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_expand(inner, place) for inner in value]
-    if not isinstance(value, str):
-        return value
-    names = _VARIABLE.findall(value)
-    for name in names:
-        if not os.environ.get(name):
-            raise UsageError(f"{'.'.join(place)}: set the environment variable {name}")
-    text = _VARIABLE.sub(lambda found: os.environ[found[1]], value)
-    if _SECRET_KEYS & set(place) or ("://" in text and place != ("store",)):
-        for name in names:
-            keep_secret(os.environ[name], f"${{{name}}}")
-    _keep_credentials_secret(text, place)
-    return text
-
-
-def _keep_credentials_secret(text: str, place: tuple[str, ...]) -> None:
-    """A server may echo a credential without the header or URL that it came in."""
-    sensitive = re.compile("auth|token|key|secret|sig|pass|cookie", re.I)
-    if "headers" in place and sensitive.search(place[-1]) and text.strip():
-        keep_secret(text.split()[-1])
-    if password := re.search(r"://[^/:]*:([^/]*)@", text):
-        keep_secret(unquote(password[1]))
-    if "://" in text:
-        for name, value in parse_qsl(text.partition("?")[2]):
-            if sensitive.search(name):
-                keep_secret(value)
 
 
 def _with_preset(name: str, keys: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.monitoring import Alerts, Monitor
 from positions_pipeline.settings.section import EVERY_OTHER, Section, Texts
 
 
@@ -42,28 +43,6 @@ def _as_mandates(value: Any) -> Any:
     if isinstance(value, str):
         return [{"benchmark": value}]
     return [value] if isinstance(value, dict) else value
-
-
-class Channels(Section):
-    page: Texts = Field(default=[], repr=False)
-    ticket: Texts = Field(default=[], repr=False)
-
-
-class Alerts(Section):
-    engineering: Channels = Channels()
-    data: Channels = Channels()
-
-
-class Monitor(Section):
-    tick_seconds: PositiveInt = 30
-    watch_from: dt.date = dt.date.min
-    catch_up_days: NonNegativeInt = 30
-    correction_days: NonNegativeInt = 10
-    max_launches: PositiveInt = 24
-    heartbeat_minutes: PositiveFloat = 10
-    queued_minutes: PositiveFloat = 30
-    hung_minutes: PositiveFloat = 60
-    ping_url: str | None = Field(default=None, repr=False)
 
 
 class Settings(Section):
