@@ -2,11 +2,11 @@ FROM python:3.12-slim
 
 COPY pyproject.toml README.md dagster.yaml /src/
 COPY positions_pipeline /src/positions_pipeline
-RUN pip install --no-cache-dir "/src[s3,celery]" && rm -r /src \
+RUN pip install --no-cache-dir "/src[s3,sftp,celery]" && rm -r /src \
     && useradd --create-home --uid 10001 positions \
     && install -d -o positions /app /data
 
-COPY --chown=positions workspace.yaml deploy/dagster.yaml deploy/celery.yaml /app/
+COPY --chown=positions deploy/workspace.yaml deploy/dagster.yaml deploy/celery.yaml /app/
 USER positions
 WORKDIR /app
 ENV DAGSTER_HOME=/app POSITIONS_CONFIG=/config/positions.toml

@@ -5,6 +5,7 @@ execution:
     backend:
       env: POSITIONS_BROKER
     config_source:
-      # A worker that is killed takes no waiting stage with it.
-      worker_prefetch_multiplier: 1
+      # A busy worker leaves the next stage in Redis, for one that is free. A prefetch multiplier
+      # of 1 would still reserve a stage for each of its processes.
+      worker_disable_prefetch: true
       worker_concurrency: 2

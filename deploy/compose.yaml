@@ -1,9 +1,8 @@
 # docs/deployment.md leads through this. Secrets live in .env beside it, which git ignores.
 x-pipeline: &pipeline
   image: positions-pipeline
-  build:
-    context: ..
-    dockerfile: deploy/Dockerfile
+  # Only `code` builds it, since builds that write one tag at once collide.
+  pull_policy: never
   restart: unless-stopped
   init: true
   env_file: .env
@@ -12,7 +11,10 @@ x-pipeline: &pipeline
     POSITIONS_FACTS: postgresql+psycopg2://positions:${POSTGRES_PASSWORD}@postgres/positions
     POSITIONS_BROKER: redis://redis:6379/0
     POSITIONS_STORE: ${POSITIONS_STORE:-/data/store}
-    # Inside its container only: the port below is published on loopback.
+    POSITIONS_CODE_HOST: code
+    DAGSTER_CODE_SERVER_PORT: 4000
+    # Inside Compose's network only: the one port that is published is on loopback.
+    DAGSTER_CODE_SERVER_HOST: 0.0.0.0
     DAGSTER_WEBSERVER_HOST: 0.0.0.0
   volumes:
     - ./config:/config:ro
@@ -42,6 +44,15 @@ services:
     image: redis:7
     user: redis
     restart: unless-stopped
+
+  # Runs and sensors execute here. The webserver and the daemon reach it by the same address, so
+  # the UI's Terminate finds a run whichever of them started it.
+  code:
+    <<: *pipeline
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
+    command: [dagster, code-server, start, --module-name, positions_pipeline.definitions]
 
   webserver:
     <<: *pipeline

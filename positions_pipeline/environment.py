@@ -2,8 +2,10 @@
 
 import os
 import re
+from base64 import b64encode
+from collections.abc import Iterator
 from typing import Any
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import unquote
 
 from positions_pipeline.errors import UsageError
 from positions_pipeline.redaction import keep_secret
@@ -11,7 +13,10 @@ from positions_pipeline.redaction import keep_secret
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 # A variable under one of these keys is a secret whatever it holds; under others, inside a URL.
 _SECRET_KEYS = {"headers", "alerts", "ping_url", "query"}
-_SENSITIVE_NAME = re.compile("auth|token|key|secret|sig|pass|cookie", re.I)
+_CREDENTIAL_NAME = re.compile("auth|token|key|secret|sig|pass|pwd|cookie|credential|session", re.I)
+_USER_AND_PASSWORD = re.compile(r"://([^/:]*):(?!\d+[/?])(\S*)@[^@/]*(?:/|$)")
+# Written out in a URL, a shorter value may well be data, as in ?sortKey=market_value.
+_SHORTEST_WRITTEN_KEY = 16
 
 
 def expand_variables(value: Any, place: tuple[str, ...] = ()) -> Any:
@@ -22,25 +27,35 @@ def expand_variables(value: Any, place: tuple[str, ...] = ()) -> Any:
         return [expand_variables(inner, place) for inner in value]
     if not isinstance(value, str):
         return value
-    names = _VARIABLE.findall(value)
-    for name in names:
-        if not os.environ.get(name):
+    variables = {name: os.environ.get(name, "") for name in _VARIABLE.findall(value)}
+    for name, content in variables.items():
+        if not content:
             raise UsageError(f"{'.'.join(place)}: set the environment variable {name}")
-    text = _VARIABLE.sub(lambda found: os.environ[found[1]], value)
+    text = _VARIABLE.sub(lambda found: variables[found[1]], value)
     if _SECRET_KEYS & set(place) or ("://" in text and place != ("store",)):
-        for name in names:
-            keep_secret(os.environ[name], f"${{{name}}}")
-    _keep_credentials_secret(text, place)
+        for name, content in variables.items():
+            is_credential = bool(_CREDENTIAL_NAME.search(name)) and "://" not in content
+            keep_secret(content, f"${{{name}}}", is_credential=is_credential)
+    for credential in _credentials(text, place):
+        keep_secret(credential, is_credential=True)
+    for parameter in _key_parameters(text):
+        is_credential = len(parameter) >= _SHORTEST_WRITTEN_KEY or parameter not in value
+        keep_secret(unquote(parameter), is_credential=is_credential)
     return text
 
 
-def _keep_credentials_secret(text: str, place: tuple[str, ...]) -> None:
+def _credentials(text: str, place: tuple[str, ...]) -> Iterator[str]:
     """A server may echo a credential without the header or URL that it came in."""
-    if "headers" in place and _SENSITIVE_NAME.search(place[-1]) and text.strip():
-        keep_secret(text.split()[-1])
-    if password := re.search(r"://[^/:]*:([^/]*)@", text):
-        keep_secret(unquote(password[1]))
-    if "://" in text:
-        for name, value in parse_qsl(text.partition("?")[2]):
-            if _SENSITIVE_NAME.search(name):
-                keep_secret(value)
+    if "headers" in place and _CREDENTIAL_NAME.search(place[-1]):
+        if "cookie" in place[-1].lower():
+            yield from (cookie.partition("=")[2].strip('" ') for cookie in text.split(";"))
+        else:
+            yield from text.split()[-1:]  # without the "Bearer" before it
+    if login := _USER_AND_PASSWORD.search(text):
+        yield unquote(login[2])
+        yield b64encode(unquote(f"{login[1]}:{login[2]}").encode()).decode()
+
+
+def _key_parameters(text: str) -> list[str]:
+    pairs = re.findall(r"[?&]([^=&]+)=([^&#]+)", text) if "://" in text else []
+    return [value for name, value in pairs if _CREDENTIAL_NAME.search(name)]

@@ -1,23 +1,104 @@
-"""Keeps secrets out of every message that is logged, stored or sent."""
+"""Keeps secrets out of all that is logged, stored or sent. Mask a text before shortening it."""
 
+import html
+import json
 import re
+from collections.abc import Collection, Iterable, Iterator
+from typing import AnyStr, NamedTuple
 from urllib.parse import quote, quote_plus
 
 # Shorter values are ports and flags, and replacing them would garble dates and numbers.
 _SHORTEST_SECRET = 6
+# A server may echo only part of a credential. In data, a chance match would do more harm.
+_SHORTEST_PIECE_IN_TEXT, _SHORTEST_PIECE_IN_DATA = 10, 16
 _URL = re.compile(r"(\b[a-z][a-z0-9+]*://)([^/\s]*@)?([^\s?]*)(\?[^\s'\")]*[^\s'\").,:])?", re.I)
-_stand_ins: dict[str, str] = {}
 
 
-def keep_secret(value: str, stand_in: str = "***") -> None:
-    if len(value) >= _SHORTEST_SECRET:
-        for spelling in (value, quote(value, safe=""), quote_plus(value)):
-            _stand_ins.setdefault(spelling, stand_in)
+class _Secret(NamedTuple):
+    stand_in: str
+    spellings: set[str]
+    is_credential: bool
+
+
+_secrets: dict[str, _Secret] = {}
+
+
+def keep_secret(value: str, stand_in: str = "***", *, is_credential: bool = False) -> None:
+    """Mask `value` in messages. A credential is also masked in part, and in a server's replies."""
+    if len(value) < _SHORTEST_SECRET:
+        return
+    in_json = json.dumps(value)[1:-1]
+    spellings = {value, html.escape(value), in_json, in_json.replace("/", r"\/")}
+    for escaped in (quote(value), quote(value, safe=""), quote_plus(value)):
+        spellings |= {escaped, re.sub("%..", lambda code: code[0].lower(), escaped)}
+    known = _secrets.get(value, _Secret(stand_in, spellings, False))
+    _secrets[value] = known._replace(is_credential=is_credential or known.is_credential)
 
 
 def redact(text: str) -> str:
     """Drop each URL's credentials and query, and replace every known secret."""
     text = _URL.sub(r"\1\3", text)
-    for secret in sorted(_stand_ins, key=len, reverse=True):
-        text = text.replace(secret, _stand_ins[secret])
-    return text
+    return _replace(
+        text,
+        (
+            (*span, secret.stand_in)
+            for secret in list(_secrets.values())
+            for spelling in secret.spellings
+            for span in _find(
+                text, spelling, _SHORTEST_PIECE_IN_TEXT if secret.is_credential else len(spelling)
+            )
+        ),
+    )
+
+
+def redact_reply(content: bytes, codec: str, sent: str, spared: Collection[str]) -> bytes:
+    """Replace the credentials in `sent` that a reply repeats, and change nothing else.
+
+    One that could be the data's own (a short word or number, or a name in `spared`) is left.
+    """
+    echoable = [
+        secret
+        for value, secret in list(_secrets.items())
+        if secret.is_credential
+        and any(spelling in sent for spelling in secret.spellings)
+        and value not in spared
+        and not (len(value) < _SHORTEST_PIECE_IN_DATA and (value.isalpha() or value.isdigit()))
+    ]
+    shortest = len(("x" * _SHORTEST_PIECE_IN_DATA).encode(codec))
+    return _replace(
+        content,
+        (
+            (*span, secret.stand_in.encode(codec))
+            for secret in echoable
+            for spelling in secret.spellings
+            for span in _find(content, spelling.encode(codec, "replace"), shortest)
+        ),
+    )
+
+
+def _find(text: AnyStr, secret: AnyStr, shortest: int) -> Iterator[tuple[int, int]]:
+    """Where the text holds the secret, or a piece of it at least `shortest` long."""
+    # Any such piece holds a whole block of half that length, which `find` looks for at C speed.
+    block = len(secret) if len(secret) <= shortest else shortest // 2
+    for offset in range(0, len(secret) - block + 1, block):
+        at = -1
+        while (at := text.find(secret[offset : offset + block], at + 1)) >= 0:
+            origin, start, end = at - offset, at, at + block
+            while start > max(origin, 0) and text[start - 1] == secret[start - 1 - origin]:
+                start -= 1
+            while end < min(origin + len(secret), len(text)) and text[end] == secret[end - origin]:
+                end += 1
+            if end - start >= min(shortest, len(secret)):
+                yield start, end
+
+
+def _replace(text: AnyStr, spans: Iterable[tuple[int, int, AnyStr]]) -> AnyStr:
+    """Spans that overlap get one stand-in."""
+    pieces: list[AnyStr] = []
+    done = 0
+    for start, end, stand_in in sorted(spans, key=lambda span: (span[0], -span[1])):
+        if start >= done:
+            pieces += [text[done:start], stand_in]
+        done = max(done, end)
+    pieces.append(text[done:])
+    return text[:0].join(pieces)

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from positions_pipeline.cli import deciding, demo, looking, operating, running
+from positions_pipeline.cli import deciding, demo, doctor, looking, operating, running
 from positions_pipeline.cli.tuning import short_lived_process
 from positions_pipeline.errors import Exit, PipelineError
 from positions_pipeline.redaction import redact
@@ -63,6 +63,7 @@ for _command in (
     deciding.suppress,
     operating.ui,
     operating.watchdog,
+    doctor.doctor,
     operating.report,
     operating.prune,
     demo.demo,

@@ -64,7 +64,10 @@ def watchdog(now: str | None, ping: str | None) -> None:
         moment = dt.datetime.fromisoformat(now) if now else dt.datetime.now(dt.UTC)
     except ValueError:
         raise click.BadParameter("write it like 2024-03-11T08:30", param_hint="--now") from None
-    outcome = patrol(load_settings(), moment, ping)
+    settings = load_settings()
+    if settings.is_demo:
+        click.echo("This watches the demo. Set POSITIONS_CONFIG to watch your own feeds.", err=True)
+    outcome = patrol(settings, moment, ping)
     for problem in outcome.problems:
         silenced = outcome.suppressed.get(problem.key)
         note = (

@@ -8,6 +8,7 @@ import dagster as dg
 
 from positions_pipeline.defs import runs
 from positions_pipeline.defs.flags import flag_overdue, flags_to_raise
+from positions_pipeline.defs.liveness import live_runs
 from positions_pipeline.model.calendar import Calendar
 from positions_pipeline.monitor import outbox
 from positions_pipeline.monitor.backfills import quiet_backfills, summarise_backfill
@@ -15,6 +16,8 @@ from positions_pipeline.monitor.expected import refresh_expected_runs
 from positions_pipeline.monitor.incidents import raise_incidents
 from positions_pipeline.monitor.launches import Launched, in_the_daemons_hands, plan_launches
 from positions_pipeline.monitor.machinery import HEARTBEAT
+from positions_pipeline.monitor.outages import paging_on_failure
+from positions_pipeline.monitor.store_probe import store_problems
 from positions_pipeline.monitor.survey import survey
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings import Settings
@@ -37,7 +40,7 @@ def daily_schedule(calendar: Calendar, job: Any) -> dg.ScheduleDefinition:
             date = pipeline.calendar.starting_on(calendar.today(context.scheduled_execution_time))
             if date is None or not pipeline.day(date).expected_stages:
                 return dg.SkipReason("No day is expected to start today.")
-            live = runs.live_runs(context.instance, pipeline, utc_now())
+            live = live_runs(context.instance, pipeline, utc_now())
             if date in runs.days_in_flight(live, pipeline):
                 return dg.SkipReason(f"{date} is running already.")
         tags = {runs.TRIGGER_TAG: Trigger.SCHEDULE.value}
@@ -58,7 +61,7 @@ def sensors(settings: Settings, job: Any) -> list[dg.SensorDefinition]:
     @dg.sensor(job=flag_overdue, minimum_interval_seconds=seconds, default_status=running)
     def overdue_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Flags each asset and day that is due and never materialised, and sends the alerts."""
-        with Pipeline(settings) as pipeline:
+        with paging_on_failure(settings, "overdue_sensor"), Pipeline(settings) as pipeline:
             return _flag_and_alert(context, pipeline, utc_now())
 
     return [arrival_sensor, overdue_sensor]
@@ -67,7 +70,7 @@ def sensors(settings: Settings, job: Any) -> list[dg.SensorDefinition]:
 def _launch(
     context: dg.SensorEvaluationContext, pipeline: Pipeline, now: dt.datetime
 ) -> dg.SensorResult:
-    in_flight = runs.days_in_flight(runs.live_runs(context.instance, pipeline, now), pipeline)
+    in_flight = runs.days_in_flight(live_runs(context.instance, pipeline, now), pipeline)
     remembered = json.loads(context.cursor or "{}")
     launched = {dt.date.fromisoformat(day): Launched(*past) for day, past in remembered.items()}
     launches, watched = plan_launches(pipeline, now, in_flight, launched)
@@ -89,12 +92,13 @@ def _launch(
 def _flag_and_alert(
     context: dg.SensorEvaluationContext, pipeline: Pipeline, now: dt.datetime
 ) -> dg.SensorResult:
-    live = runs.live_runs(context.instance, pipeline, now)
+    live = live_runs(context.instance, pipeline, now)
     in_flight = runs.days_in_flight(live, pipeline)
     pipeline.database.set_mark(HEARTBEAT, {"queued": runs.queued_since(live)}, now)
     refresh_expected_runs(pipeline, now)
 
     problems, days = survey(pipeline, now)
+    problems += store_problems(pipeline.folder)
     handled = in_flight | in_the_daemons_hands(pipeline, days, now)
     raise_incidents(pipeline, problems, now, {str(day) for day in handled})
     for backfill in quiet_backfills(pipeline, now) - runs.backfills_in_flight(live):

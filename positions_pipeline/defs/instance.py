@@ -2,27 +2,26 @@
 
 import datetime as dt
 import re
-import threading
-import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import contextmanager
 
 import dagster as dg
 
+from positions_pipeline.background import in_background
 from positions_pipeline.config import load_settings
 from positions_pipeline.defs import runs
+from positions_pipeline.defs.attendance import attended
 from positions_pipeline.defs.event_log import OpenEventLog
 from positions_pipeline.defs.flags import flag_overdue
 from positions_pipeline.defs.project import build_definitions
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store.dagster_home import dagster_home
-from positions_pipeline.store.database import utc_now
 
 Result = tuple[str, list[str]]
 """A run's id, and any failure in it that is not a day's own."""
-_COMMAND_TAG, _POLL_SECONDS = "positions/command", 3
+_POLL_SECONDS = 3
 
 
 @contextmanager
@@ -56,8 +55,8 @@ def materialize(
         "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
     }
     job = build_definitions(settings).resolve_job_def(runs.JOB_NAME)
-    with open_instance(pipeline) as instance:
-        runs.live_runs(instance, pipeline, utc_now())
+    with open_instance(pipeline) as instance, attended(instance, pipeline) as own_tags:
+        tags |= own_tags
         if settings.executor == "in_process":
             result = job.execute_in_process(
                 config, instance, raise_on_error=False, asset_selection=selection, tags=tags
@@ -75,32 +74,21 @@ def materialize(
 
         if settings.executor == "multiprocess":
             return execute()
-        tags[_COMMAND_TAG] = uuid.uuid4().hex
-        return _outliving_workers(execute, instance, pipeline, tags)
+        return _outliving_workers(execute, instance, own_tags)
 
 
 def _outliving_workers(
     execute: Callable[[], Result],
     instance: dg.DagsterInstance,
-    pipeline: Pipeline,
     tags: dict[str, str],
 ) -> Result:
-    """Celery waits for ever on a worker that was killed. The history knows, so it is asked."""
-    future: Future[Result] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(execute())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
+    """Celery waits for ever on a worker that was killed. `attended` then fails the run."""
+    future = in_background(execute)
     ours = dg.RunsFilter(tags=tags, statuses=[dg.DagsterRunStatus.FAILURE])
     while not wait([future], _POLL_SECONDS).done:
         failed = instance.get_runs(ours)
         if failed and not wait([future], _POLL_SECONDS).done:
             return failed[0].run_id, ["A worker has gone."]
-        runs.live_runs(instance, pipeline, utc_now())
     return future.result()
 
 

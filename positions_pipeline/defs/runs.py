@@ -1,17 +1,13 @@
-"""What we need to know of Dagster's runs: why one started, which are in flight, which have died."""
+"""What we need to know of Dagster's runs: why one started, and which days are in flight."""
 
 import datetime as dt
 from collections.abc import Sequence
 
 import dagster as dg
-import sqlalchemy as sa
 
-from positions_pipeline.errors import Outcome
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.store import attempts
 from positions_pipeline.store.attempts import Run, Trigger
-from positions_pipeline.store.schema import facts
 
 JOB_NAME = "positions"
 TRIGGER_TAG = "positions/trigger"
@@ -32,44 +28,6 @@ def describe_run(context: dg.AssetExecutionContext, days: int) -> Run:
         Trigger.MANUAL if run.parent_run_id else Trigger(run.tags.get(TRIGGER_TAG, Trigger.MANUAL))
     )
     return Run(run.run_id, trigger, queued_at)
-
-
-def live_runs(
-    instance: dg.DagsterInstance, pipeline: Pipeline, now: dt.datetime
-) -> list[dg.RunRecord]:
-    """The unfinished runs. One that was killed would stay so for ever, and is failed here."""
-    pipeline.reconcile()
-    unfinished = instance.get_run_records(
-        dg.RunsFilter(statuses=[*_WAITING, _STATUS.STARTED, _STATUS.CANCELING])
-    )
-    started = [
-        r for r in unfinished if r.dagster_run.status == _STATUS.STARTED and is_ours(r.dagster_run)
-    ]
-    if not started:
-        return list(unfinished)
-    activity = pipeline.database.rows(
-        sa.select(
-            facts.c.run_id,
-            sa.func.max(facts.c.ended_at).label("ended_at"),
-            sa.func.count(sa.case((facts.c.status == attempts.RUNNING, 1))).label("running"),
-            sa.func.count(sa.case((facts.c.outcome == Outcome.INTERRUPTED, 1))).label("killed"),
-        )
-        .where(facts.c.run_id.in_([record.dagster_run.run_id for record in started]))
-        .group_by(facts.c.run_id)
-    )
-    by_run, dead = {row.run_id: row for row in activity}, set()
-    for record in started:
-        seen = by_run.get(record.dagster_run.run_id)
-        idle = now - ((seen and seen.ended_at) or record.update_timestamp)
-        if (seen and seen.running) or not (
-            (seen and seen.killed)
-            or idle > dt.timedelta(minutes=pipeline.settings.monitor.hung_minutes)
-        ):
-            continue
-        instance.report_run_failed(record.dagster_run, "The process that ran this has gone.")
-        instance.event_log_storage.free_concurrency_slots_for_run(record.dagster_run.run_id)
-        dead.add(record.dagster_run.run_id)
-    return [record for record in unfinished if record.dagster_run.run_id not in dead]
 
 
 def days_in_flight(records: Sequence[dg.RunRecord], pipeline: Pipeline) -> set[dt.date]:

@@ -3,12 +3,14 @@
 import datetime as dt
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
+from itertools import count, islice
 from zoneinfo import ZoneInfo
 
 from positions_pipeline.errors import UsageError
 from positions_pipeline.settings import Deadline, Settings
 
 ONE_DAY = dt.timedelta(days=1)
+UPGRADE_COMMAND = "pip install --upgrade exchange-calendars"
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,20 @@ class Calendar:
     settings: Settings
     days: list[dt.date]
     zone: ZoneInfo
+    known_until: dt.date = dt.date.max
+    """The exchange's holidays after this date are not known, so no later day can be run."""
+
+    @property
+    def runs_out(self) -> bool:
+        """Whether the pipeline is meant to go on for longer than the calendar does."""
+        return self.known_until < self.settings.end
+
+    def require_known(self, day: dt.date) -> None:
+        if day > self.known_until:
+            raise UsageError(
+                f"The calendar {self.settings.calendar} ends on {self.known_until}, before {day}. "
+                f"Run: {UPGRADE_COMMAND}"
+            )
 
     def between(self, first: dt.date = dt.date.min, last: dt.date = dt.date.max) -> list[dt.date]:
         """The pipeline's days in this span, both ends included."""
@@ -25,13 +41,20 @@ class Calendar:
         return self.days[bisect_left(self.days, first) : bisect_right(self.days, last)]
 
     def shift(self, day: dt.date, trading_days: int) -> dt.date:
+        """Past the calendar's end it counts the usual weekdays, so its last days have deadlines."""
+        self.require_known(day)
         index = bisect_left(self.days, day) + trading_days
-        if not 0 <= index < len(self.days):
+        if index < 0:
             raise UsageError(
-                f"The calendar {self.settings.calendar} does not reach past {day}. "
-                "Upgrade exchange_calendars."
+                f"The calendar {self.settings.calendar} begins on {self.days[0]}, and {day} needs "
+                "a trading day before that. Set a later `start`."
             )
-        return self.days[index]
+        if index < len(self.days):
+            return self.days[index]
+        weekdays = {known.weekday() for known in self.days[-20:]}
+        later = (self.known_until + n * ONE_DAY for n in count(1))
+        usual = (date for date in later if date.weekday() in weekdays)
+        return next(islice(usual, index - len(self.days), None))
 
     def today(self, now: dt.datetime) -> dt.date:
         return now.astimezone(self.zone).date()

@@ -8,8 +8,10 @@ from fnmatch import fnmatchcase
 import sqlalchemy as sa
 
 from positions_pipeline.monitor import outbox
+from positions_pipeline.monitor.addresses import addresses
 from positions_pipeline.monitor.problems import Level, Problem
 from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.redaction import redact
 from positions_pipeline.store.database import Row
 from positions_pipeline.store.schema import incidents, suppressions
 
@@ -33,10 +35,10 @@ def raise_incidents(
     now: dt.datetime,
     being_handled: Collection[str] = (),
 ) -> None:
-    """Every monitor calls this with all that it sees. What is found together is one message."""
+    """Alert on new problems, one message to a route. Clear each incident that is not among them."""
     database, settings = pipeline.database, pipeline.settings
     muted = suppressed(pipeline, problems, now)
-    audible = [f for f in problems if f.key not in muted and outbox.addresses(settings, f.route)]
+    audible = [f for f in problems if f.key not in muted and addresses(settings, f.route)]
     with database.locks.hold("alerts"), database.engine.begin() as connection:
         _open_or_update(connection, problems, now)
         known = _still_open(connection)
@@ -44,7 +46,10 @@ def raise_incidents(
             rows = [known[problem.key] for problem in group]
             earlier = set.intersection(*(set(row.told) for row in rows))
             title, body = _digest([(problem.title, problem.body) for problem in group])
-            outbox.enqueue(connection, settings, route, title, body, now, already_told=earlier)
+            about = [row.id for row in rows]
+            outbox.enqueue(
+                connection, settings, route, title, body, now, about=about, already_told=earlier
+            )
             for row in rows:
                 incident = incidents.update().where(incidents.c.id == row.id)
                 connection.execute(incident.values(told=[*row.told, route], told_at=now))
@@ -63,7 +68,7 @@ def _news(
     being_handled: Collection[str],
     now: dt.datetime,
 ) -> dict[str, list[Problem]]:
-    """By route, what its people have not been told, of itself or through the day before it."""
+    """Problems not yet alerted, by route. A day that only waits for an alerted day is left out."""
     told_at = {key: row.told_at for key, row in known.items() if row.told_at}
     news: dict[str, list[Problem]] = defaultdict(list)
     for problem in problems:
@@ -71,8 +76,8 @@ def _news(
         if row is None or problem.route in row.told:
             continue
         if problem.behind:
-            holder, fell_due = problem.behind
-            if holder in told_at and told_at[holder] >= fell_due:
+            awaited, fell_due = problem.behind
+            if awaited in told_at and told_at[awaited] >= fell_due:
                 continue
         is_early = problem.key in being_handled and now - row.opened_at < _PATIENCE
         if problem.is_provisional and (row.told or is_early):
@@ -90,6 +95,7 @@ def _open_or_update(
         if problem.level == Level.NONE:
             continue
         said = {name: getattr(problem, name) for name in _RECORDED}
+        said |= {"title": redact(problem.title), "body": redact(problem.body)}
         if (row := known.get(problem.key)) is None:
             new[problem.key] = {**said, "opened_at": now, "told": []}
         elif any(getattr(row, name) != value for name, value in said.items()):
@@ -121,6 +127,7 @@ def _clear(
                 title,
                 body,
                 now,
+                about=[row.id for row in rows],
                 already_told=routes[:number],
                 is_all_clear=True,
             )
@@ -129,8 +136,11 @@ def _clear(
 def _digest(messages: list[tuple[str, str]]) -> tuple[str, str]:
     if len(messages) == 1:
         return messages[0]
-    paragraphs = [f"{title}\n{body}" for title, body in messages[-_SPELLED_OUT:]]
-    if rest := [title for title, _ in messages[:-_SPELLED_OUT]]:
-        more = f" and {len(rest) - _NAMED} more" if len(rest) > _NAMED else ""
-        paragraphs.append(f"Also: {'; '.join(rest[:_NAMED])}{more}. Run: positions watchdog")
+    # The list comes first, since a service that takes little text gets only the beginning.
+    titles = [title for title, _ in messages]
+    earlier = f", and {len(titles) - _NAMED} more" if len(titles) > _NAMED else ""
+    paragraphs = [f"{'; '.join(titles[-_NAMED:])}{earlier}."]
+    paragraphs += [f"{title}\n{body}" for title, body in messages[-_SPELLED_OUT:]]
+    if len(messages) > _SPELLED_OUT:
+        paragraphs.append("For the others, run: positions watchdog")
     return f"{messages[0][0]}, and {len(messages) - 1} more", "\n\n".join(paragraphs)

@@ -9,7 +9,9 @@ from positions_pipeline.errors import FailureKind, Outcome
 from positions_pipeline.model.stages import DATASETS, FETCHES, Stage, with_downstream
 from positions_pipeline.monitor.states import Observed, State, Status, statuses, unsettled_days
 from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.sources.transport.fetcher import Fetcher
+from positions_pipeline.sources.transport.stamps import stamps
 from positions_pipeline.store import attempts
 
 _PER_TICK = 5
@@ -48,6 +50,13 @@ def plan_launches(
     days = [status.observed for status in statuses(pipeline, watched, now)]
     troubled = [o.day.date for o in days if o.trouble and o.day.expected_stages]
     probed = correctable | set(troubled[-_TROUBLED_DAYS_PROBED:])
+    fetchers = {
+        (o.day.date, stage): Fetcher(feed, o.day)
+        for o in days
+        for stage in o.attempts
+        if o.day.date in probed and (feed := _feed_of(o, stage))
+    }
+    stamped = stamps(fetchers)
 
     launches = []
     for observed in days:
@@ -62,7 +71,7 @@ def plan_launches(
             continue  # the last launch left no trace, so the next may fare no better
         may_start = date in recent and now >= pipeline.calendar.run_at(date) + _SCHEDULES_TURN
         starts_today = date == pipeline.calendar.starting_on(pipeline.calendar.today(now))
-        moment = _Moment(may_start, has_paused and date in recent, date in probed, starts_today)
+        moment = _Moment(may_start, has_paused and date in recent, stamped, starts_today)
         needed = [s for s in observed.day.expected_stages if _needs_run(observed, s, moment)]
         if stages := _buildable(observed, with_downstream(*needed)):
             launches.append(Launch(date, stages))
@@ -84,7 +93,7 @@ def in_the_daemons_hands(
 class _Moment(NamedTuple):
     may_start: bool
     may_poll: bool
-    may_probe: bool
+    stamps: Mapping[tuple[dt.date, Stage], str | None]
     starts_today: bool
 
 
@@ -101,10 +110,10 @@ def _needs_run(observed: Observed, stage: Stage, moment: _Moment) -> bool:
     if last.outcome == Outcome.WAITING:
         return observed.opening is not None
     dataset, failed = DATASETS[stage], last.status == attempts.FAILED
-    feed = getattr(day.settings, dataset.feed or dataset.reference or "", None)
+    feed = _feed_of(observed, stage)
     # A securities file describes today; a change in it is no reason to restate last week.
-    if feed and moment.may_probe and (failed or feed.name != "securities"):
-        stamp = Fetcher(feed, day).stamp()
+    if feed and (failed or feed.name != "securities"):
+        stamp = moment.stamps.get((day.date, stage))
         got_that_far = last.source_stamp or last.outcome != Outcome.FAILED
         if stamp and stamp != last.source_stamp and got_that_far:
             return True
@@ -121,6 +130,11 @@ def _needs_run(observed: Observed, stage: Stage, moment: _Moment) -> bool:
     is_remote = feed and not feed.is_files and last.failure_kind != FailureKind.CODE
     was_down = last.outcome == Outcome.MISSING and last.source_stamp is not None
     return moment.may_poll and bool(is_remote or was_down or last.outcome == Outcome.INTERRUPTED)
+
+
+def _feed_of(observed: Observed, stage: Stage) -> Feed | None:
+    dataset = DATASETS[stage]
+    return getattr(observed.day.settings, dataset.feed or dataset.reference or "", None)
 
 
 def _buildable(observed: Observed, stages: list[Stage]) -> list[Stage]:

@@ -1,11 +1,13 @@
-"""Faults that belong to no one day: in the daemon, its queue, a run's pace, or the definitions."""
+"""Faults that belong to no one day: in the daemon, a run's pace, the definitions, the calendar."""
 
 import datetime as dt
 import statistics
 from collections.abc import Iterator
+from shlex import quote
 
 import sqlalchemy as sa
 
+from positions_pipeline.model.calendar import UPGRADE_COMMAND, Calendar
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.monitor.problems import Level, Problem
 from positions_pipeline.pipeline import Pipeline
@@ -13,6 +15,8 @@ from positions_pipeline.store import attempts
 from positions_pipeline.store.schema import facts
 
 HEARTBEAT = "daemon"
+# Time enough for an upgrade to be tested and released.
+_CALENDAR_NOTICE = dt.timedelta(days=60)
 # Suspiciously fast: under a tenth of the usual time, where that is long enough to measure.
 _FAST_SHARE, _SHORTEST_USUAL_SECONDS, _RUNS_COMPARED, _FEWEST_RUNS = 0.1, 5, 20, 5
 
@@ -22,7 +26,8 @@ def problems(pipeline: Pipeline, now: dt.datetime) -> list[Problem]:
         *_of_daemon(pipeline, now),
         *_hung(pipeline, now),
         *_too_fast(pipeline),
-        *_gone(pipeline),
+        *_gone(pipeline, now),
+        *of_calendar(pipeline.calendar, now),
     ]
 
 
@@ -37,7 +42,7 @@ def _of_daemon(pipeline: Pipeline, now: dt.datetime) -> Iterator[Problem]:
             "The Dagster daemon has stopped",
             f"Its last heartbeat was at {_in_utc(beat.marked_at)}. "
             "No day starts by itself until it is back.\n"
-            "Run: dagster-daemon run, or positions ui; and see that the sensors are on.",
+            "Restart it, and see that its sensors are on. On one machine, run: positions ui",
             Level.PAGE,
         )
     limit = dt.timedelta(minutes=monitor.queued_minutes)
@@ -48,7 +53,7 @@ def _of_daemon(pipeline: Pipeline, now: dt.datetime) -> Iterator[Problem]:
             "Runs are queued too long",
             f"{len(late)} have waited since {_in_utc(min(queued.values()))}, such as {late[0]}. "
             "Their days will be late.\n"
-            "Run: dagster run list, and see what holds the slots.",
+            "To see which runs hold the slots, run: dagster run list",
             Level.TICKET,
         )
 
@@ -63,7 +68,7 @@ def _hung(pipeline: Pipeline, now: dt.datetime) -> Iterator[Problem]:
             f"{row.task} {row.logical_period} is hung",
             f"It has been running since {_in_utc(row.started_at)}, in run {row.run_id}. "
             "The day is not finished until it ends.\n"
-            f"Run: positions run {row.logical_period}, after stopping that run.",
+            f"Stop that run, then run: positions run {row.logical_period}",
             Level.TICKET,
         )
 
@@ -90,15 +95,35 @@ def _too_fast(pipeline: Pipeline) -> Iterator[Problem]:
             )
 
 
-def _gone(pipeline: Pipeline) -> Iterator[Problem]:
+def _gone(pipeline: Pipeline, now: dt.datetime) -> Iterator[Problem]:
+    next_year = now.date() + dt.timedelta(days=365)
     for task in set(pipeline.database.column(sa.select(facts.c.task).distinct())) - set(Stage):
         yield Problem(
             f"gone:{task}",
             f"{task} has history and is no longer defined",
             "Nothing builds or watches it now.\n"
-            f'Run, if that is meant: positions suppress gone:{task} --reason "..." --until DATE',
+            f"Run, if that is meant: positions suppress {quote(f'gone:{task}')} "
+            f"--until {next_year}",
             Level.TICKET,
         )
+
+
+def of_calendar(calendar: Calendar, now: dt.datetime) -> Iterator[Problem]:
+    name, end, today = calendar.settings.calendar, calendar.known_until, calendar.today(now)
+    if not calendar.runs_out or end - today > _CALENDAR_NOTICE:
+        return
+    has_ended = today > end
+    yield Problem(
+        # Two keys, so that to suppress the notice is not to suppress the page.
+        "calendar:ended" if has_ended else "calendar:ending",
+        f"The calendar {name} {'ended' if has_ended else 'ends'} on {end}",
+        "The exchange's later holidays are not known, so no later day is run or watched. "
+        "Upgrade the library and restart. If it has no later dates, set `calendar` to 24/5 and "
+        f"skip the holidays.\nRun: {UPGRADE_COMMAND}",
+        Level.PAGE if has_ended else Level.TICKET,
+    )
+    if has_ended:  # or the notice would get an all-clear
+        yield Problem("calendar:ending", "", "", Level.NONE)
 
 
 def _in_utc(moment: dt.datetime) -> str:

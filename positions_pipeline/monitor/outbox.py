@@ -1,23 +1,31 @@
 """Alerts are written to the history first and sent from there, so one that fails is not lost."""
 
 import datetime as dt
-import hashlib
-from collections.abc import Iterable
+import time
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import partial
 
 import sqlalchemy as sa
 
+from positions_pipeline.background import in_background
+from positions_pipeline.monitor.addresses import (
+    addresses,
+    configured,
+    fingerprint,
+    keeps_incidents,
+    send,
+)
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings import Settings
-from positions_pipeline.store.schema import alerts
+from positions_pipeline.store.database import Database, Row
+from positions_pipeline.store.schema import alerts, incidents, marks
 
-
-def addresses(settings: Settings, route: str) -> list[str]:
-    """The Apprise URLs of "<audience>/<level>". One that has none borrows the nearest that has."""
-    audience, level = route.split("/")
-    levels = {"page": ["page", "ticket"], "ticket": ["ticket"]}.get(level, [])
-    teams = (getattr(settings.alerts, audience), settings.alerts.engineering)
-    return next((urls for name in levels for team in teams if (urls := getattr(team, name))), [])
+# The mark "alert:<id>" lists the incidents that an alert or an all-clear speaks of.
+_ABOUT = "alert:"
+# No retry starts later in a round than this, so a backlog leaves time for what is new.
+_RETRIES_SECONDS, _ROUND_SECONDS = 8, 20
 
 
 def enqueue(
@@ -28,53 +36,128 @@ def enqueue(
     body: str,
     now: dt.datetime,
     *,
+    about: Collection[int] = (),
     already_told: Iterable[str] = (),
     is_all_clear: bool = False,
 ) -> None:
-    """An address that an `already_told` route shares is not told twice."""
-    if addresses(settings, route):
-        reached = [_mark(url) for told in already_told for url in addresses(settings, told)]
-        said = {"title": redact(title), "body": redact(body), "is_all_clear": is_all_clear}
-        connection.execute(
-            alerts.insert().values(**said, route=route, created_at=now, tries=0, reached=reached)
-        )
+    """`about` holds incidents' ids. The addresses of the routes `already_told` are left out."""
+    if not addresses(settings, route):
+        return
+    reached = [fingerprint(url) for told in already_told for url in addresses(settings, told)]
+    said = {"title": redact(title), "body": redact(body), "is_all_clear": is_all_clear}
+    row = alerts.insert().values(**said, route=route, created_at=now, tries=0, reached=reached)
+    alert_id = connection.execute(row.returning(alerts.c.id)).scalar_one()
+    if about:
+        name = f"{_ABOUT}{alert_id}"
+        connection.execute(marks.insert().values(name=name, value=list(about), marked_at=now))
+
+
+@dataclass
+class _Letter:
+    """An alert on its way."""
+
+    row: Row
+    urls: list[str]
+    reached: set[str]
+    closes: list[Row] = field(default_factory=list)
+    """For an all-clear: the alerts of which nothing is open any more."""
+
+    @property
+    def owed(self) -> list[str]:
+        return [url for url in self.urls if fingerprint(url) not in self.reached]
 
 
 def send_pending(pipeline: Pipeline, now: dt.datetime) -> int:
     """Try each alert that has not reached all its addresses, and count those that still fail."""
-    database, unsent = pipeline.database, 0
+    database, settings = pipeline.database, pipeline.settings
     with database.locks.hold("sending"):
-        down: set[str] = set()
-        for alert in database.rows(
-            alerts.select().where(alerts.c.sent_at.is_(None)).order_by(alerts.c.id)
-        ):
-            reached, urls = list(alert.reached), addresses(pipeline.settings, alert.route)
-            for url in urls:
-                if _mark(url) in reached or url in down:
-                    continue
-                if send(url, alert.title, alert.body, is_all_clear=alert.is_all_clear):
-                    reached.append(_mark(url))
-                else:
-                    down.add(url)  # which also keeps an all-clear from overtaking its alert
-            is_sent = all(_mark(url) in reached for url in urls)
-            unsent += not is_sent
+        rows = database.rows(alerts.select().where(alerts.c.sent_at.is_(None)).order_by("id"))
+        letters = {r.id: _Letter(r, addresses(settings, r.route), set(r.reached)) for r in rows}
+        _link_all_clears(database, letters)
+        owed = {url for letter in letters.values() for url in letter.owed}
+        for sender in [in_background(partial(_send_all, url, letters)) for url in owed]:
+            sender.result()
+        # One failure may be a blip. After two, nobody must be left waiting for that route.
+        stranded = [x for x in letters.values() if x.row.tries and not x.reached and x.owed]
+        _forward([letter for letter in stranded if not letter.row.is_all_clear], settings)
+        for alert_id, letter in letters.items():
             progress = {
-                "tries": alert.tries + 1,
-                "reached": reached,
-                "sent_at": now if is_sent else None,
+                "tries": letter.row.tries + 1,
+                "reached": sorted(letter.reached),
+                "sent_at": None if letter.owed else now,
             }
-            database.write(alerts.update().where(alerts.c.id == alert.id).values(progress))
-    return unsent
+            database.write(alerts.update().where(alerts.c.id == alert_id).values(progress))
+        _forget_closed(database, letters.values())
+    return sum(bool(letter.owed) for letter in letters.values())
 
 
-def send(url: str, title: str, body: str, *, is_all_clear: bool = False) -> bool:
-    import apprise
+def _send_all(url: str, letters: dict[int, _Letter]) -> None:
+    """Oldest first, and on past any that is refused."""
+    started, address = time.monotonic(), fingerprint(url)
+    for letter in letters.values():
+        limit = _RETRIES_SECONDS if letter.row.tries else _ROUND_SECONDS
+        if url in letter.owed and time.monotonic() - started < limit and _send_one(url, letter):
+            letter.reached.add(address)
+            # An alert that came after its all-clear would be a false alarm.
+            for closed in letter.closes:
+                if closed.id in letters:
+                    letters[closed.id].reached.add(address)
 
-    kind = apprise.NotifyType.SUCCESS if is_all_clear else apprise.NotifyType.FAILURE
-    # Declared as plain text, so that Apprise escapes it for a service that takes markup.
-    return bool(apprise.Apprise(url).notify(body, title, kind, apprise.NotifyFormat.TEXT))
+
+def _send_one(url: str, letter: _Letter) -> bool:
+    row = letter.row
+    keys = [_key(row)]
+    if row.is_all_clear and keeps_incidents(url):
+        keys = [_key(closed) for closed in letter.closes]
+    return all(send(url, row.title, row.body, key, is_all_clear=row.is_all_clear) for key in keys)
 
 
-def _mark(url: str) -> str:
-    """Stands for an address in the history, since the address itself is a secret."""
-    return hashlib.sha256(url.encode()).hexdigest()[:12]
+def _forward(letters: list[_Letter], settings: Settings) -> None:
+    """Tell the first other address that answers, once, of alerts that have reached nobody."""
+    if not letters:
+        return
+    newest, failing = letters[-1].row, {url for letter in letters for url in letter.urls}
+    routes = ", ".join(sorted({letter.row.route for letter in letters}))
+    body = "\n".join(
+        [
+            f"No address of {routes} takes these. To find out why, run: positions doctor --send",
+            *(f"{letter.row.title}\n{letter.row.body}" for letter in reversed(letters)),
+        ]
+    )
+    started = time.monotonic()
+    for url in dict.fromkeys(url for urls in configured(settings).values() for url in urls):
+        is_candidate = url not in failing and time.monotonic() - started < _RETRIES_SECONDS
+        if is_candidate and send(url, f"Not delivered: {newest.title}", body, _key(newest)):
+            for letter in letters:
+                letter.reached.add(fingerprint(url))
+            return
+
+
+def _key(alert: Row) -> str:
+    """The time keeps it apart from the alerts of another pipeline that pages the same people."""
+    return f"{alert.id}-{alert.created_at:%Y%m%dT%H%M%S%f}"
+
+
+def _link_all_clears(database: Database, letters: dict[int, _Letter]) -> None:
+    all_clears = [letter for letter in letters.values() if letter.row.is_all_clear]
+    if not all_clears:
+        return
+    about = {
+        int(mark.name.removeprefix(_ABOUT)): set(mark.value)
+        for mark in database.rows(marks.select().where(marks.c.name.startswith(_ABOUT)))
+    }
+    still_open = database.column(sa.select(incidents.c.id).where(incidents.c.cleared_at.is_(None)))
+    over = [alert_id for alert_id, ids in about.items() if ids.isdisjoint(still_open)]
+    closed = database.rows(alerts.select().where(alerts.c.id.in_(over), ~alerts.c.is_all_clear))
+    for letter in all_clears:
+        cleared = about.get(letter.row.id, set())
+        letter.closes = [alert for alert in closed if about[alert.id] & cleared]
+
+
+def _forget_closed(database: Database, letters: Collection[_Letter]) -> None:
+    """Remove the marks that no all-clear will need again."""
+    all_clears = [letter for letter in letters if letter.row.is_all_clear]
+    done = {row.id for x in all_clears if not x.owed for row in (x.row, *x.closes)}
+    done -= {row.id for x in all_clears if x.owed for row in x.closes}
+    if done:
+        database.write(marks.delete().where(marks.c.name.in_([f"{_ABOUT}{n}" for n in done])))

@@ -15,7 +15,7 @@ class Level(StrEnum):
     TICKET = "ticket"
     BOARD = "board"
     NONE = "none"
-    """Not an incident, but one that is open for it stays open."""
+    """Opens no incident, and does not clear one that is open under the same key."""
 
 
 def route_to(audience: Audience, level: Level) -> str:
@@ -30,9 +30,9 @@ class Problem:
     level: Level
     audience: Audience = Audience.ENGINEERING
     is_provisional: bool = False
-    """The cause is not known yet, and the daemon may be about to put it right."""
+    """The day is late for no known reason, and the daemon may be about to run it."""
     behind: tuple[str, dt.datetime] | None = None
-    """The incident that holds this day up, and when this day fell due."""
+    """The key of the day that this day waits for, and when this day fell due."""
 
     @property
     def route(self) -> str:

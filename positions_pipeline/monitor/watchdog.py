@@ -1,20 +1,26 @@
 """One round of the watchdog. It shares no process with Dagster, so it outlives it."""
 
 import datetime as dt
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import sqlalchemy as sa
-
+from positions_pipeline.background import within
 from positions_pipeline.errors import Exit
 from positions_pipeline.monitor import outbox
 from positions_pipeline.monitor.expected import refresh_expected_runs
 from positions_pipeline.monitor.incidents import raise_incidents, suppressed
-from positions_pipeline.monitor.problems import Audience, Level, Problem, route_to
+from positions_pipeline.monitor.outages import OutageError, paging_on_failure
+from positions_pipeline.monitor.problems import Level, Problem
+from positions_pipeline.monitor.store_probe import store_problems
 from positions_pipeline.monitor.survey import survey
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.redaction import redact
 from positions_pipeline.settings import Settings
-from positions_pipeline.store.database import Row
+from positions_pipeline.store.calendars import load_calendar
+from positions_pipeline.store.database import Row, utc_now
+
+LAST_ROUND = "watchdog"
+# A round that hangs, on a dead mount or a lock, pages before cron starts the next.
+_ROUND_SECONDS = 240
+_PING_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -35,50 +41,59 @@ class Patrol:
 
 
 def patrol(settings: Settings, now: dt.datetime, ping_url: str | None = None) -> Patrol:
+    load_calendar(settings)  # so that a wrong name is an error of the configuration, not an outage
     try:
-        with Pipeline(settings) as pipeline:
-            now = now if now.tzinfo else now.replace(tzinfo=pipeline.calendar.zone)
-            store_faults = _reconcile(pipeline)
-            refresh_expected_runs(pipeline, now)
-            problems = [*store_faults, *survey(pipeline, now)[0]]
-            raise_incidents(pipeline, problems, now)
-            unsent = outbox.send_pending(pipeline, now)
-            problems = [problem for problem in problems if problem.level != Level.NONE]
-            muted = suppressed(pipeline, problems, now)
-    except sa.exc.DBAPIError as error:
-        # With no history there is no outbox, and no memory of having said this before.
-        cause = redact(str(error.orig).strip())
-        said = f"The watchdog cannot read the history, so it sees nothing: {cause}"
-        for url in outbox.addresses(settings, route_to(Audience.ENGINEERING, Level.PAGE)):
-            outbox.send(url, "The run history is out of reach", f"{said}\nRun: positions status")
-        return Patrol([], {}, [said], is_blind=True)
-    if unsent:
-        # No ping either: the dead-man's switch is the one way left to reach a person.
-        fault = f"{unsent} alerts could not be sent. They are kept, and tried again."
-        return Patrol(problems, muted, [fault])
-    return Patrol(problems, muted, _ping(ping_url or settings.monitor.ping_url))
+        with paging_on_failure(settings, "watchdog"):
+            found = within(_ROUND_SECONDS, lambda: _look_and_alert(settings, now))
+    except OutageError as error:
+        return Patrol([], {}, [str(error)], is_blind=True)
+    if not (url := ping_url or settings.monitor.ping_url):
+        return found
+    if reason := _reason_not_to_ping(settings, found):
+        fault: str | None = f"The dead-man's switch was not called, since {reason}."
+    else:
+        fault = ping(url)
+    return replace(found, faults=[*found.faults, fault]) if fault else found
 
 
-def _reconcile(pipeline: Pipeline) -> list[Problem]:
-    try:
-        pipeline.folder.require_known_format()
-        pipeline.reconcile()
-    except sa.exc.DBAPIError:
-        raise
-    except Exception as error:  # each fsspec back end has exceptions of its own
-        cause = redact(f"{type(error).__name__}: {error}")
-        said = f"{cause}\nNo day can be published.\nRun: positions status"
-        return [Problem("store", "The store is out of reach", said, Level.PAGE)]
-    return []
+def _look_and_alert(settings: Settings, now: dt.datetime) -> Patrol:
+    with Pipeline(settings) as pipeline:
+        now = now if now.tzinfo else now.replace(tzinfo=pipeline.calendar.zone)
+        # A history that can be read and not written would otherwise pass on a quiet day.
+        with pipeline.database.locks.hold(LAST_ROUND):
+            pipeline.database.set_mark(LAST_ROUND, {}, utc_now())
+        if not (problems := store_problems(pipeline.folder)):
+            pipeline.reconcile()
+        refresh_expected_runs(pipeline, now)
+        problems += survey(pipeline, now)[0]
+        raise_incidents(pipeline, problems, now)
+        unsent = outbox.send_pending(pipeline, now)
+        problems = [problem for problem in problems if problem.level != Level.NONE]
+        fault = (
+            f"{unsent} alerts could not be sent. They are kept, and tried again. "
+            "Run: positions doctor --send"
+        )
+        return Patrol(problems, suppressed(pipeline, problems, now), [fault] if unsent else [])
 
 
-def _ping(url: str | None) -> list[str]:
-    if not url:
-        return []
+def _reason_not_to_ping(settings: Settings, found: Patrol) -> str | None:
+    """A call tells the switch's owner that the data is safe and that the alarm works."""
+    if settings.is_demo:
+        return "only the demo is watched"
+    if found.faults:
+        return "it is the one way left to reach a person"
+    if any(problem.key.startswith("lost:") for problem in found.problems):
+        return "a published file is lost"
+    return None
+
+
+def ping(url: str) -> str | None:
+    """Call the dead-man's switch, and say what went wrong if that fails."""
     import requests
 
     try:
-        requests.get(url, timeout=10).raise_for_status()
-    except requests.RequestException as error:
-        return [f"The dead-man's switch could not be pinged ({type(error).__name__})."]
-    return []
+        within(_PING_SECONDS, lambda: requests.get(url, timeout=_PING_SECONDS).raise_for_status())
+    except (requests.RequestException, TimeoutError) as error:
+        cause = type(error).__name__
+        return f"The dead-man's switch could not be pinged ({cause}). Check `monitor.ping_url`."
+    return None

@@ -8,15 +8,12 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import (
     BeforeValidator,
     Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
     model_validator,
 )
 
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.monitoring import Alerts, Monitor
-from positions_pipeline.settings.section import EVERY_OTHER, Section, Texts
+from positions_pipeline.settings.section import EVERY_OTHER, Section
 
 
 class Deadline(NamedTuple):

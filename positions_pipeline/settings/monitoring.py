@@ -1,15 +1,38 @@
 """Where alerts go, and how closely the pipeline is watched. docs/alerts.md explains the keys."""
 
 import datetime as dt
+import re
+from functools import partial
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
+from positions_pipeline.caching import remembered
 from positions_pipeline.settings.section import Section, Texts
 
 
 class Channels(Section):
     page: Texts = Field(default=[], repr=False)
     ticket: Texts = Field(default=[], repr=False)
+
+    @field_validator("page", "ticket")
+    @classmethod
+    def _apprise_takes_them(cls, addresses: list[str]) -> list[str]:
+        for number, address in enumerate(addresses, 1):
+            # Apprise takes a second to load its services, which every command would pay.
+            if not remembered("apprise", address, partial(_is_usable, address)):
+                scheme = re.match(r"[\w+]{1,20}://", address)
+                raise ValueError(
+                    f"address {number} ({scheme[0] if scheme else 'no scheme'}) is not one that "
+                    "Apprise can use. Check its scheme and keys: https://appriseit.com/services/"
+                )
+        return addresses
+
+
+def _is_usable(address: str) -> bool:
+    import apprise
+
+    service = apprise.Apprise.instantiate(address)
+    return service is not None and bool(service.enabled)
 
 
 class Alerts(Section):
@@ -27,3 +50,10 @@ class Monitor(Section):
     queued_minutes: PositiveFloat = 30
     hung_minutes: PositiveFloat = 60
     ping_url: str | None = Field(default=None, repr=False)
+
+    @field_validator("ping_url")
+    @classmethod
+    def _can_be_called(cls, url: str | None) -> str | None:
+        if url and not re.match(r"https?://[^/]", url, re.I):
+            raise ValueError("write an http:// or https:// URL")
+        return url

@@ -1,7 +1,9 @@
 """The files in deploy/, with the Compose file's own commands run as local processes."""
 
 import datetime as dt
+import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -26,13 +28,16 @@ SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
 def start(production, redis, monkeypatch):
     """Lays the folder out as the image's /app, and gives a way to start a service in it."""
     app = production.folder
-    for file in (DEPLOY / "dagster.yaml", DEPLOY / "celery.yaml", ROOT / "workspace.yaml"):
+    for file in (DEPLOY / "dagster.yaml", DEPLOY / "celery.yaml", DEPLOY / "workspace.yaml"):
         shutil.copy(file, app)
     environment = {
         "DAGSTER_POSTGRES_URL": production.keys["facts"],
         "POSITIONS_FACTS": production.keys["facts"],
         "POSITIONS_BROKER": redis,
         "POSITIONS_STORE": production.keys["store"],
+        "POSITIONS_CODE_HOST": servers.LOOPBACK,
+        "DAGSTER_CODE_SERVER_PORT": str(servers.free_port()),
+        "DAGSTER_CODE_SERVER_HOST": servers.LOOPBACK,
         "DAGSTER_WEBSERVER_HOST": servers.LOOPBACK,
     }
     assert environment.keys() == SERVICES["worker"]["environment"].keys()
@@ -41,19 +46,73 @@ def start(production, redis, monkeypatch):
     production.instance().dispose()
     with ExitStack() as stack:
 
-        def service(name):
+        def service(name, *more):
             log = stack.enter_context((app / f"{name}.log").open("a"))
             return stack.enter_context(
-                servers.running(production.start(*SERVICES[name]["command"], stdout=log))
+                servers.running(production.start(*SERVICES[name]["command"], *more, stdout=log))
             )
 
         yield service
 
 
+def terminate_a_run_that_the_daemon_starts(project, port, day):
+    """It has no worker, so it cannot end by itself."""
+
+    def mutate(call, fields):
+        query = {"query": f"mutation {{ done: {call} {{ __typename {fields} }} }}"}
+        url = f"http://{servers.LOOPBACK}:{port}/graphql"
+        return requests.post(url, json=query, timeout=60).json()["data"]["done"]
+
+    job = (
+        'repositoryLocationName: "positions_pipeline.definitions", '
+        'repositoryName: "__repository__", jobName: "positions"'
+    )
+    tags = f'tags: [{{key: "dagster/partition", value: "{day}"}}]'
+    launch = f"launchRun(executionParams: {{selector: {{{job}}}, executionMetadata: {{{tags}}}}})"
+    run_id = mutate(launch, "... on LaunchRunSuccess { run { id } }")["run"]["id"]
+    with project.instance() as instance:
+        eventually(lambda: instance.get_run_by_id(run_id).status.value == "STARTED")
+        # A socket file, as the daemon's own code server has, would not be in the UI's container.
+        address = json.loads(instance.get_run_by_id(run_id).tags[".dagster/grpc_info"])
+        assert address["port"] == int(os.environ["DAGSTER_CODE_SERVER_PORT"])
+        assert mutate(f'terminateRun(runId: "{run_id}")', "")["__typename"] == "TerminateRunSuccess"
+        eventually(lambda: instance.get_run_by_id(run_id).is_finished)
+
+
+def test_one_service_builds_the_image_from_files_that_are_not_ignored():
+    assert [name for name, service in SERVICES.items() if "build" in service] == ["code"]
+    copies = re.findall(r"^COPY (?:--\S+ )?(.*) \S+$", (DEPLOY / "Dockerfile").read_text(), re.M)
+    copied = {name for names in copies for name in names.split()}
+    assert all((ROOT / name).exists() for name in copied)
+    assert copied == set(re.findall("!(.*)", (DEPLOY / "Dockerfile.dockerignore").read_text()))
+
+
+@pytest.mark.slow
+def test_a_busy_worker_leaves_the_next_stage_in_redis(production, start, redis):
+    from celery import Celery
+    from redis import Redis
+
+    production.write(
+        "busy.py",
+        "import time, celery / @celery.shared_task(name='busy') / def busy(n): / "
+        "    open(f'started-{n}', 'w').close() /     time.sleep(600)",
+    )
+    with Celery(broker=redis) as app:
+        for number in range(3):
+            app.send_task("busy", [number], queue="dagster")
+    worker = start("worker", "--includes", "busy")
+    eventually(lambda: len(list(production.folder.glob("started-*"))) == 2)
+    with Celery(broker=redis) as app:
+        reserved = eventually(lambda: app.control.inspect(limit=1).reserved())
+    os.killpg(worker.pid, signal.SIGKILL)
+    assert list(reserved.values()) == [[]]
+    assert Redis.from_url(redis).llen("dagster") == 1
+
+
 def test_nothing_runs_as_root_or_listens_beyond_loopback():
     assert "\nUSER positions\n" in (DEPLOY / "Dockerfile").read_text()
     for service in SERVICES.values():
-        assert "build" in service or service["user"] != "root"
+        assert service["image"] == "positions-pipeline" or service["user"] != "root"
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
     assert SERVICES["postgres"]["environment"]["POSTGRES_PASSWORD"] == "${POSTGRES_PASSWORD}"
 
@@ -87,7 +146,10 @@ def test_two_celery_workers_publish_demo_days_equal_to_the_embedded_ones(
     )
     start("watchdog")
     eventually(lambda: "is overdue" in (production.folder / "watchdog.log").read_text())
-    for name in ("worker", "worker", "webserver", "daemon"):
+    start("code")
+    workers = [start("worker"), start("worker")]
+    eventually(lambda: servers.is_listening(int(os.environ["DAGSTER_CODE_SERVER_PORT"])))
+    for name in ("webserver", "daemon"):
         start(name)
 
     eventually(lambda: production.states(*days) == ["published", "published"], seconds=240)
@@ -103,6 +165,10 @@ def test_two_celery_workers_publish_demo_days_equal_to_the_embedded_ones(
         ]
     assert sum("in celery worker" in (message or "") for message in said) >= 10
     remote = [production.period(day) for day in days]
+
+    for worker in workers:
+        os.killpg(worker.pid, signal.SIGKILL)
+    terminate_a_run_that_the_daemon_starts(production, port, days[0])
 
     monkeypatch.delenv("DAGSTER_HOME")
     monkeypatch.setenv("POSITIONS_STORE", str(tmp_path_factory.mktemp("embedded")))

@@ -1,10 +1,16 @@
 import sqlite3
 from contextlib import closing
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import sqlalchemy as sa
+from fsspec.implementations.local import LocalFileSystem
 
+from positions_pipeline.errors import SourceDownError
 from positions_pipeline.store.folder import Folder
 from positions_pipeline_tests.support import servers
+from positions_pipeline_tests.support.fetching import fetched
 from positions_pipeline_tests.support.project import INDEX, MON, Project
 
 HELD = "ticker,weight / A,1"
@@ -12,6 +18,20 @@ HELD = "ticker,weight / A,1"
 
 def fetch(project, expect=0):
     return project("run", MON, "--only", "fetch_positions", expect=expect).output
+
+
+def queried(project, **keys):
+    return pq.read_table(pa.BufferReader(fetched(project, **keys)[0])).to_pylist()
+
+
+def test_a_file_that_grows_while_it_is_read_is_tried_again(project, monkeypatch):
+    project.deliver(MON, HELD)
+    read = LocalFileSystem.cat_file
+    monkeypatch.setattr(
+        LocalFileSystem, "cat_file", lambda *given: project.deliver_books(MON) or read(*given)
+    )
+    with pytest.raises(SourceDownError, match="still being written"):
+        fetched(project)
 
 
 def test_a_glob_needs_exactly_one_match(tmp_path):
@@ -142,3 +162,45 @@ class TestPostgres:
         said = fetch(project, expect=1)
         assert "credential" in said
         assert "not-the-password" not in said
+
+    @pytest.mark.parametrize(
+        "condition",
+        [
+            "as_of = :date::date",
+            "as_of = {date}::date",
+            "as_of = '{date} 00:00'::timestamp",
+            "as_of = date '{date:%Y%m%d}' and ' :x' <> '' -- it's :not {date}",
+            "portfolio_id like '{portfolio}%' and as_of < :date + 1",
+        ],
+    )
+    def test_a_placeholder_is_bound_wherever_it_stands(self, project, condition):
+        query = f"select ticker from held where {condition}"
+        assert queried(project, query=query) == [{"ticker": "NA"}]
+
+    def test_typed_values_are_delivered_as_exact_text(self, project):
+        cells = {
+            "123456789012345678::numeric(18)": "123456789012345678",
+            "0.123456789012345678::numeric": "0.123456789012345678e0",
+            "'Zürich'::bytea": "Zürich",
+            "'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'::uuid": "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11",
+            "'2024-03-03 23:00+00'::timestamptz": "2024-03-04T00:00:00",
+            "'2024-03-04 00:00+00'::timestamptz": "2024-03-04T00:00:00",
+        }
+        query = "select " + ", ".join(f"{cell} as c{n}" for n, cell in enumerate(cells))
+        (row,) = queried(project.configure(calendar="XETR"), query=query)
+        assert list(row.values()) == list(cells.values())
+
+    def test_behind_pgbouncer_the_limits_hold_and_reach_no_other_client(
+        self, project, postgres, url
+    ):
+        limits = (
+            "select current_setting('statement_timeout') as timeout, "
+            "current_setting('transaction_read_only') as read_only"
+        )
+        with servers.pgbouncer(postgres) as port:
+            pooled = url.replace(f":{postgres.port}/", f":{port}/")
+            assert queried(project, source=pooled, query=limits) == [
+                {"timeout": "1s", "read_only": "on"}
+            ]
+            with sa.create_engine(pooled, poolclass=sa.NullPool).connect() as other:
+                assert tuple(other.exec_driver_sql(limits).one()) == ("0", "off")

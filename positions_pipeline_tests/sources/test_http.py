@@ -177,9 +177,6 @@ def test_no_token_reaches_the_output_the_history_dagster_or_an_alert(project, ve
         assert "bad key ${VENDOR_TOKEN}" in said
         assert pager.posts
         assert "t0ken" not in said + json.dumps(pager.posts)
-    kept = [
-        p
-        for p in project.store.rglob("*")
-        if p.is_file() and ("deliveries" not in p.parts or p.suffix == ".json")
-    ]
+    kept = [path for path in project.store.rglob("*") if path.is_file()]
+    assert any("deliveries" in path.parts for path in kept)
     assert not [path for path in kept if b"t0ken" in path.read_bytes()]

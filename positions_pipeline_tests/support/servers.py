@@ -101,17 +101,23 @@ class _Handler(BaseHTTPRequestHandler):
         self._reply(*self.server.answer(self))
 
     def do_POST(self):
-        said = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        status = self.server.answer(self)[0]
-        if status == 200:
-            self.server.posts.append({**said, "route": self.path.strip("/")})
-        self._reply(status, "")
+        self.said = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        status, body, *_ = self.server.answer(self)
+        if status in (200, 202):
+            self.server.posts.append({**self.said, "route": self.path.strip("/")})
+        self._reply(status, body)
 
     def _reply(self, status, body, headers=None):
-        content = (body if isinstance(body, str) else json.dumps(body)).encode()
+        """A header that is None is left out. With no status, the body is all that is sent."""
+        text = body if isinstance(body, str | bytes) else json.dumps(body)
+        content = text if isinstance(text, bytes) else text.encode()
+        if status is None:
+            self.wfile.write(content)
+            return
         self.send_response(status)
         for name, value in {"Content-Length": len(content), **(headers or {})}.items():
-            self.send_header(name, value)
+            if value is not None:
+                self.send_header(name, value)
         self.end_headers()
         self.wfile.write(content)
 
@@ -249,3 +255,21 @@ def new_bucket(server_port, client_port, monkeypatch):
         monkeypatch.setenv(variable, value)
     s3fs.S3FileSystem.clear_instance_cache()
     return f"s3://{name}/positions"
+
+
+@contextmanager
+def pgbouncer(postgres):
+    """In transaction mode, with one connection to the server for all its clients."""
+    port, user = free_port(), "nobody" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        Path(folder, "users").write_text(f'"owner" "{postgres.password}"\n')
+        Path(folder, "pool.ini").write_text(
+            f"[databases]\n* = host={LOOPBACK} port={postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = {LOOPBACK}\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_file = users\npool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        with _serve([program("pgbouncer", "/usr/sbin"), "pool.ini"], cwd=folder, user=user):
+            eventually(lambda: is_listening(port))
+            yield port

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from positions_pipeline.errors import NotDeliveredError, PipelineError, SourceDownError
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.delivery import Part
+from positions_pipeline.redaction import redact
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.section import EVERY_OTHER
-from positions_pipeline.sources.request import Request, require_within
+from positions_pipeline.sources.request import Request, refusal, require_within
 from positions_pipeline.sources.transport import files
 
 Throttle = Callable[[], None]
@@ -22,6 +23,10 @@ class Fetcher:
         self._feed, self._day, self._throttle = feed, day, throttle
         self._fetched: dict[str | None, list[Part]] = {}
 
+    @property
+    def feed(self) -> Feed:
+        return self._feed
+
     def fetch(self) -> list[Part]:
         for request, optional in self._requests():
             if request.holder in self._fetched:
@@ -31,6 +36,9 @@ class Fetcher:
             except NotDeliveredError as error:
                 if not optional or isinstance(error, SourceDownError):
                     raise
+            except MemoryError:
+                problem = "it does not fit in memory. Give the run more, or ask for smaller files."
+                raise refusal(self._feed, redact(self._feed.source), problem) from None
             size = sum(len(part.content) for parts in self._fetched.values() for part in parts)
             require_within(self._feed, "max_bytes", size, "the whole delivery")
         whole = [part for parts in self._fetched.values() for part in parts]
@@ -68,17 +76,17 @@ class Fetcher:
     def _ask(self, request: Request) -> list[Part]:
         # Imported late, since most feeds need neither library.
         if self._feed.is_http:
-            from positions_pipeline.sources.transport.http import download
+            from positions_pipeline.sources.transport.paging import download
 
-            return download(request, self._throttle)
+            return download(request, self._throttle, self._named())
         self._throttle()
         if self._feed.query:
             from positions_pipeline.sources.transport.sql import run_query
 
-            return [run_query(request)]
+            return [run_query(request, self._day.calendar.zone)]
         if self._feed.is_files:
             return files.read(request, self._named())
         from positions_pipeline.demo.feeds import made_up_file
 
         name = f"demo {self._feed.name} {request.date}"
-        return [Part(name, made_up_file(self._feed.name, request.date))]
+        return [Part(name, made_up_file(self._feed.kind, request.date))]

@@ -1,9 +1,10 @@
 """Paths, globs and fsspec URLs."""
 
+import ftplib
 import glob
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,30 +21,52 @@ from positions_pipeline.model.delivery import Part
 from positions_pipeline.settings.section import EVERY_OTHER
 from positions_pipeline.sources.request import Request, refusal, require_within
 
-_ANY_BOOK = "ANYBOOKPLACEHOLDER"
-_CHANGE_MARKS = ("size", "mtime", "LastModified", "ETag", "etag", "updated", "last_modified")
+_ANY_HOLDER = "ANYHOLDERPLACEHOLDER"
+_CHANGE_MARKS = (
+    "size",
+    "mtime",
+    "LastModified",
+    "ETag",
+    "etag",
+    "updated",
+    "last_modified",
+    "modify",
+)
 
 
 @dataclass(frozen=True)
 class Match:
     path: str
     holder: str | None
-    size: int
+    size: int | None
     stamp: tuple[str, ...]
 
 
 def read(request: Request, named_holders: set[str]) -> list[Part]:
-    matches = locate(request, named_holders)
-    require_within(request.feed, "max_bytes", sum(m.size for m in matches), matches[0].path)
-    with _opened(request) as (filesystem, _):
-        return [Part(m.path, filesystem.cat_file(m.path), m.holder) for m in matches]
+    feed, parts = request.feed, []
+    with _opened(request) as (filesystem, pattern):
+        matches = _match(request, named_holders, filesystem, pattern)
+        require_within(feed, "max_bytes", sum(m.size or 0 for m in matches), matches[0].path)
+        for match in matches:
+            content = filesystem.cat_file(match.path)
+            if match.size is not None and len(content) != match.size:
+                raise SourceDownError(
+                    f"{feed.name}: {match.path} was cut short, or is still being written: "
+                    f"it was listed with {match.size:,} bytes, and {len(content):,} came."
+                )
+            parts.append(Part(match.path, content, match.holder))
+    return parts
 
 
 def locate(request: Request, named_holders: set[str]) -> list[Match]:
     """The one file for the request; for "*", one for each holder that is not named."""
     with _opened(request) as (filesystem, pattern):
-        wanted = pattern.replace(_ANY_BOOK, "*")
-        found = filesystem.glob(wanted, detail=True)
+        return _match(request, named_holders, filesystem, pattern)
+
+
+def _match(request: Request, named_holders: set[str], filesystem: Any, pattern: str) -> list[Match]:
+    wanted = pattern.replace(_ANY_HOLDER, "*")
+    found = _list(filesystem, wanted)
     by_holder: dict[str | None, Match] = {}
     for path, info in sorted(found.items()):
         holder = _holder_in(path, pattern) if request.holder == EVERY_OTHER else request.holder
@@ -57,7 +80,8 @@ def locate(request: Request, named_holders: set[str]) -> list[Match]:
             )
             raise refusal(request.feed, wanted, problem)
         stamp = (path, *(str(info.get(mark)) for mark in _CHANGE_MARKS))
-        by_holder[holder] = Match(path, holder, info["size"], stamp)
+        size = info["size"] if info["type"] == "file" else None  # a link's size is its own
+        by_holder[holder] = Match(path, holder, size, stamp)
     if not by_holder:
         raise NotDeliveredError(
             f"{request.feed.name}: there is no file at {wanted}. Ask for it, or check `source`."
@@ -65,9 +89,21 @@ def locate(request: Request, named_holders: set[str]) -> list[Match]:
     return list(by_holder.values())
 
 
+def _list(filesystem: Any, wanted: str) -> dict[str, dict[str, Any]]:
+    """fsspec's glob takes any fault for an absence, so a path is asked for in a way that fails."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if not glob.has_magic(wanted):
+            return {wanted: filesystem.info(wanted)}
+        if found := filesystem.glob(wanted, detail=True):
+            return dict(found)
+        if folder := re.split(r"[*?\[]", wanted)[0].rpartition("/")[0]:
+            filesystem.ls(folder)
+    return {}
+
+
 def _holder_in(path: str, pattern: str) -> str | None:
-    expression = glob_translate(pattern).replace(_ANY_BOOK, "(?P<holder>[^/]+)", 1)
-    found = re.match(expression.replace(_ANY_BOOK, "(?P=holder)"), path)
+    expression = glob_translate(pattern).replace(_ANY_HOLDER, "(?P<holder>[^/]+)", 1)
+    found = re.match(expression.replace(_ANY_HOLDER, "(?P=holder)"), path)
     return found["holder"] if found else None
 
 
@@ -75,29 +111,40 @@ def _holder_in(path: str, pattern: str) -> str | None:
 def _opened(request: Request) -> Iterator[tuple[Any, str]]:
     feed = request.feed
     url = request.fill(
-        feed.source, lambda holder: _ANY_BOOK if holder == EVERY_OTHER else glob.escape(holder)
+        feed.source, lambda holder: _ANY_HOLDER if holder == EVERY_OTHER else glob.escape(holder)
     )
     try:
-        options = _options(url, feed.timeout_seconds)
-        yield fsspec.core.url_to_fs(url, use_listings_cache=False, **options)
+        if url.startswith(("sftp://", "ssh://")):
+            from positions_pipeline.sources.transport import sftp
+
+            with sftp.connected(url, feed.timeout_seconds) as opened:
+                yield opened
+        else:
+            yield fsspec.core.url_to_fs(url, **_options(url, feed.timeout_seconds))
     except PipelineError:
         raise
     except FileNotFoundError:
         raise NotDeliveredError(f"{feed.name}: there is no file at {url}. Ask for it.") from None
-    except (PermissionError, ImportError, ValueError) as error:
+    except (PermissionError, ImportError, ValueError, ftplib.error_perm) as error:
         raise SourceRefusedError(
             f"{feed.name}: {url} cannot be opened: {error}. Check `source` and its credentials."
         ) from None
     except Exception as error:  # each fsspec back end has exceptions of its own
-        raise SourceDownError(f"{feed.name}: {url} cannot be reached: {error}.") from None
+        raise SourceDownError(
+            f"{feed.name}: {url} cannot be reached: {str(error) or type(error).__name__}."
+        ) from None
 
 
 def _options(url: str, timeout: float) -> dict[str, Any]:
+    """No listing is remembered, since the vendor may have delivered since."""
     if url.startswith("s3://"):
         limits = {"connect_timeout": timeout, "read_timeout": timeout}
-        # One request for a file, which the vendor may replace between two.
         return {
+            "use_listings_cache": False,
             "config_kwargs": {**limits, "retries": {"total_max_attempts": 1}},
+            # One request for a file, which the vendor may replace between two.
             "max_concurrency": 1,
         }
-    return {"timeout": timeout} if url.startswith(("ftp://", "sftp://", "ssh://")) else {}
+    # A new instance has no listings, and no connection that has died meanwhile.
+    fresh = {"skip_instance_cache": True}
+    return {**fresh, "timeout": timeout} if url.startswith("ftp://") else fresh

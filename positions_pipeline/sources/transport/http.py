@@ -1,124 +1,151 @@
-"""HTTP sources: one try at every page. The runner retries, so that each try is recorded."""
+"""One HTTP request, whose reply is whole and in time or else an error. `paging` asks for more."""
 
 import datetime as dt
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any
-from urllib.parse import parse_qsl, quote, urlencode, urljoin, urlsplit
+from urllib.parse import urlsplit
 
 import requests
 import urllib3
 
+from positions_pipeline.background import within
 from positions_pipeline.errors import NotDeliveredError, SourceDownError, SourceRefusedError
-from positions_pipeline.model.delivery import Part
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings.feeds import Feed
-from positions_pipeline.sources.formats import records
-from positions_pipeline.sources.request import Request, refusal, require_within
+from positions_pipeline.sources.request import require_within
+from positions_pipeline.sources.transport import bodies
 
 _NOTHING_THERE = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
-_TRY_AGAIN = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_EARLY, HTTPStatus.TOO_MANY_REQUESTS)
-_NEXT_KEY = re.compile(r"(@odata\.)?next(_?(page|url|link|cursor|token|offset))*", re.I)
-_MORE_KEY = re.compile(r"has_?(more|next)(_?pages?)?|more", re.I)
+_TRY_AGAIN = (
+    HTTPStatus.ACCEPTED,
+    HTTPStatus.REQUEST_TIMEOUT,
+    HTTPStatus.TOO_EARLY,
+    HTTPStatus.TOO_MANY_REQUESTS,
+)
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_BAD_CERTIFICATE = re.compile("CERTIFICATE_VERIFY_FAILED|CertificateError|CertVerificationError")
 
 
-def download(request: Request, throttle: Callable[[], None]) -> list[Part]:
-    feed = request.feed
-    first = request.fill(feed.source, lambda holder: quote(holder, safe=""))
-    numbered = feed.page_parameter and not feed.next_page
-    url: str | None = first
-    if numbered and feed.page_parameter not in dict(parse_qsl(urlsplit(first).query)):
-        url = _with_page(first, feed, "1")
-    parts: list[Part] = []
-    asked, size = set(), 0
-    with _Session(feed) as session:
-        while url:
-            name = redact(first) + (f" page {len(parts) + 1}" if parts else "")
-            if url in asked or _origin(url) != _origin(first):
-                raise refusal(feed, name, "the next page is on another server or was already read.")
-            asked.add(url)
-            throttle()
-            try:
-                response, content = session.read(url, name, size)
-            except NotDeliveredError as error:
-                if not parts or isinstance(error, SourceDownError):
-                    raise
-                if numbered:
-                    break
-                raise SourceDownError(
-                    f"{feed.name}: {name} was announced and is not there."
-                ) from None
-            part = Part(name, content, request.holder)
-            if numbered and parts and _is_empty(part, feed):
-                break
-            if numbered and parts and content == parts[-1].content:
-                raise refusal(feed, name, "this repeats the page before. Check `page_parameter`.")
-            parts.append(part)
-            size += len(content)
-            require_within(feed, "max_pages", len(parts), name)
-            url = _next_url(url, response, part, feed)
-    return parts
+@dataclass(frozen=True)
+class Reply:
+    url: str = field(repr=False)
+    """Where it came from, after any redirects."""
+    headers: Mapping[str, str] = field(repr=False)
+    content: bytes = field(repr=False)
+    marks_its_end: bool
+    """False if only the closing of the connection ended it, as a fault would have."""
 
 
-class _Session(requests.Session):
-    def __init__(self, feed: Feed) -> None:
+class Client(requests.Session):
+    """Sends the feed's credentials to the server in its `source`, and to no other."""
+
+    def __init__(self, feed: Feed, source: str, throttle: Callable[[], None]) -> None:
         super().__init__()
-        self._feed = feed
+        self._feed, self._source, self._throttle = feed, source, throttle
+        self.headers["Accept-Encoding"] = bodies.ACCEPTED_ENCODINGS
+
+    def read(self, url: str, name: str, size_so_far: int) -> Reply:
+        feed = self._feed
+        reply = self._read_in_time(url, name, size_so_far)
+        if reply.marks_its_end or bodies.looks_finished(reply.content, feed):
+            return reply
+        # Many files lack a last line break. A connection seldom breaks twice at the same byte.
+        if len(self._read_in_time(url, name, size_so_far).content) != len(reply.content):
+            raise SourceDownError(f"{feed.name}: {name}: the reply was cut short.")
+        return reply
 
     def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
         """On a redirect to another server, requests drops only Authorization; tokens go too."""
-        super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
-        if _origin(prepared_request.url) != _origin(response.request.url):
-            for header in self._feed.headers:
+        if not is_same_server(self._source, prepared_request.url):
+            for header in {*self._feed.headers, "Authorization"}:
                 prepared_request.headers.pop(header, None)
+        if "Authorization" not in prepared_request.headers:
+            super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
 
-    def read(self, url: str, name: str, size_so_far: int) -> tuple[requests.Response, bytes]:
-        feed, content = self._feed, bytearray()
-        deadline = time.monotonic() + feed.timeout_seconds
+    def _read_in_time(self, url: str, name: str, size_so_far: int) -> Reply:
+        feed, place = self._feed, f"{self._feed.name}: {name}"
+        self._throttle()
         try:
-            with self.get(
-                url, headers=feed.headers, timeout=feed.timeout_seconds, stream=True
-            ) as reply:
-                _require_success(reply, name, feed)
-                announced = reply.headers.get("Content-Length", "")
-                require_within(
-                    feed, "max_bytes", int(announced) if announced.isdigit() else 0, name
-                )
-                while chunk := reply.raw.read1(1 << 20, decode_content=True):
-                    content += chunk
-                    require_within(feed, "max_bytes", size_so_far + len(content), name)
-                    if time.monotonic() > deadline:
-                        raise requests.Timeout
-        except (requests.Timeout, urllib3.exceptions.TimeoutError):
+            # The socket's own timeout starts again with each byte, so it cannot stop a drip.
+            return within(feed.timeout_seconds, lambda: self._read(url, name, size_so_far))
+        except (TimeoutError, requests.Timeout, urllib3.exceptions.TimeoutError):
             raise SourceDownError(
-                f"{feed.name}: {name} timed out after {feed.timeout_seconds:g} s "
-                "(`timeout_seconds`)."
+                f"{place} timed out after {feed.timeout_seconds:g} s (`timeout_seconds`)."
             ) from None
-        except (ValueError, requests.exceptions.SSLError, requests.TooManyRedirects) as error:
-            # Only the error's kind: its text may quote the address or a header.
+        # Only each error's kind is told, since its text may quote the address or a header.
+        except (ValueError, requests.TooManyRedirects) as error:
             raise SourceRefusedError(
-                f"{feed.name}: {name}: {type(error).__name__}. Check `source` and `headers`."
+                f"{place}: {type(error).__name__}. Check `source` and `headers`."
             ) from None
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            if _BAD_CERTIFICATE.search(repr(error)):
+                raise SourceRefusedError(
+                    f"{place}: the server's certificate is not trusted. Check `source`, or name "
+                    "your firm's certificate authority in REQUESTS_CA_BUNDLE."
+                ) from None
             raise SourceDownError(
-                f"{feed.name}: {name}: no connection, or a reply cut short "
-                f"({type(error).__name__})."
+                f"{place}: no connection, or a reply cut short ({type(error).__name__})."
             ) from None
-        return reply, bytes(content)
+
+    def _read(self, url: str, name: str, size_so_far: int) -> Reply:
+        feed, chunks, size = self._feed, [], size_so_far
+        deadline = time.monotonic() + feed.timeout_seconds
+        options = self._credentials() if is_same_server(self._source, url) else {}
+        with self.get(url, timeout=feed.timeout_seconds, stream=True, **options) as response:
+            _require_success(response, name, feed)
+            announced = response.raw.length_remaining
+            require_within(feed, "max_bytes", size + (announced or 0), name)
+            # Not decoded by urllib3, which takes gzip that stops early for the whole.
+            while chunk := response.raw.read1(1 << 20, decode_content=False):
+                chunks.append(chunk)
+                size += len(chunk)
+                require_within(feed, "max_bytes", size, name)
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+        codings = bodies.codings(response.headers.get("Content-Encoding", ""))
+        content = bodies.decompress(b"".join(chunks), codings, feed, name)
+        marks_its_end = announced is not None or response.raw.chunked or bool(codings)
+        return Reply(response.url, response.headers, content, marks_its_end)
+
+    def _credentials(self) -> dict[str, Any]:
+        """Unless it is given an `auth`, requests puts a .netrc entry in place of our own."""
+        headers = self._feed.headers
+        if "authorization" in map(str.lower, headers):
+            return {"headers": headers, "auth": lambda request: request}
+        login = requests.utils.get_auth_from_url(self._source)
+        return {"headers": headers, "auth": login if any(login) else None}
 
 
-def _require_success(reply: requests.Response, name: str, feed: Feed) -> None:
-    status = reply.status_code
+def is_same_server(known: str, url: str) -> bool:
+    """A step from http up to https, on the usual ports, stays on the same server."""
+    (host, *old), (new_host, *new) = _origin(known), _origin(url)
+    return host == new_host and (old == new or (old, new) == (["http", 80], ["https", 443]))
+
+
+def _origin(url: str) -> tuple[str | None, str | None, int | None]:
+    """Parsed as it is for connecting. An address that cannot be parsed has no origin."""
+    try:
+        address = urllib3.util.parse_url(url)
+    except ValueError:
+        return None, None, None
+    return address.host, address.scheme, address.port or _DEFAULT_PORTS.get(urlsplit(url).scheme)
+
+
+def _require_success(response: requests.Response, name: str, feed: Feed) -> None:
+    status = response.status_code
     said = f"{feed.name}: {name} answered {status}"
-    if status == HTTPStatus.OK:
+    is_range = status == HTTPStatus.PARTIAL_CONTENT and "Content-Range" in response.headers
+    if status == HTTPStatus.OK or is_range:  # `paging` holds a range against its total
         return
     if status in _NOTHING_THERE:
         raise NotDeliveredError(f"{said}. Ask for the day's data, or check `source`.")
-    if status in _TRY_AGAIN or status == HTTPStatus.ACCEPTED or status >= 500:
-        raise SourceDownError(f"{said}.", _retry_after(reply.headers.get("Retry-After", "")))
+    if status in _TRY_AGAIN or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+        raise SourceDownError(f"{said}.", _retry_after(response.headers.get("Retry-After", "")))
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         sent = redact(" ".join(feed.headers.values()))
         names = [f"headers.{header}" for header in feed.headers] or ["`source` or `headers`"]
@@ -134,55 +161,3 @@ def _retry_after(header: str) -> float | None:
         return (parsedate_to_datetime(header) - dt.datetime.now(dt.UTC)).total_seconds()
     except (TypeError, ValueError):
         return None
-
-
-def _origin(url: str) -> tuple[str, str]:
-    address = urlsplit(url)
-    return address.scheme, address.netloc.rpartition("@")[2].lower()
-
-
-def _with_page(url: str, feed: Feed, page: str) -> str:
-    address = urlsplit(url)
-    query = [pair for pair in parse_qsl(address.query, True) if pair[0] != feed.page_parameter]
-    return address._replace(query=urlencode([*query, (str(feed.page_parameter), page)])).geturl()
-
-
-def _is_empty(part: Part, feed: Feed) -> bool:
-    if records.is_json(part.content):
-        return not records.find(records.parse(part, feed), part, feed)[1]
-    return len(part.content.strip().splitlines()) <= 1
-
-
-def _next_url(url: str, response: requests.Response, part: Part, feed: Feed) -> str | None:
-    if feed.page_parameter and not feed.next_page:
-        page = dict(parse_qsl(urlsplit(url).query))[feed.page_parameter]
-        return _with_page(url, feed, str(int(page) + 1))
-    if link := response.links.get("next"):
-        return urljoin(url, link["url"])
-    if not records.is_json(part.content):
-        return None
-    document = records.parse(part, feed)
-    if feed.next_page:
-        if not (pointer := records.follow(document, feed.next_page)):
-            return None
-        return (
-            _with_page(url, feed, str(pointer))
-            if feed.page_parameter
-            else urljoin(url, str(pointer))
-        )
-    # A reply that says there is more is never taken for the whole.
-    fields = records.flatten(document) if isinstance(document, dict) else {}
-    hints = {path: value for path, value in fields.items() if value and _points_on(path)}
-    for value in hints.values():
-        if isinstance(value, str) and value.startswith(("http://", "https://", "/", "?")):
-            return urljoin(url, value)
-    last = {path.rpartition(".")[2].replace("_", "").lower(): v for path, v in fields.items()}
-    if hints or last.get("totalpages") not in (None, 0, 1, last.get("page")):
-        problem = "the reply has more pages. Say how to reach them: `next_page`, `page_parameter`."
-        raise refusal(feed, part.name, problem)
-    return None
-
-
-def _points_on(path: str) -> bool:
-    keys = [path, *path.split(".")[-2:]]
-    return any(_NEXT_KEY.fullmatch(key) or _MORE_KEY.fullmatch(key) for key in keys)

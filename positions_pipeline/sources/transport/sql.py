@@ -1,8 +1,12 @@
 """Database sources. The result is delivered as Parquet, so it is kept and re-read like any file."""
 
+import datetime as dt
 import io
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -12,33 +16,42 @@ import sqlalchemy as sa
 from positions_pipeline.errors import SourceDownError, SourceRefusedError
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.redaction import redact
-from positions_pipeline.settings.feeds import PLACEHOLDER
+from positions_pipeline.settings.feeds import PLACEHOLDER, Feed
 from positions_pipeline.sources.formats.grid import cell_text
 from positions_pipeline.sources.request import Request, require_within
 
 _BATCH_ROWS = 50_000
-_QUOTED_PLACEHOLDER = re.compile(rf"'?{PLACEHOLDER.pattern}'?")
+_TOKEN = re.compile(
+    r"""(?P<inert>--[^\n]*|/\*.*?\*/|"[^"]*")"""
+    r"|'(?P<text>(?:[^']|'')*)'"
+    r"|(?P<braces>\{\w+(?::[^{}]*)?\})"
+    r"|(?<![:\w]):(?P<name>date|portfolio|benchmark)\b",
+    re.S,
+)
 # Drivers report these as operational errors, though no retry would help.
 _PERMANENT = re.compile(
-    "authentication|access denied|login failed|does not exist|no such|syntax", re.I
+    "authentication|access denied|login failed|does not exist|no such|syntax|readonly"
+    "|no password|pg_hba|unsupported startup",
+    re.I,
 )
 
 
-def run_query(request: Request) -> Part:
+def run_query(request: Request, zone: dt.tzinfo) -> Part:
     feed = request.feed
     name = f"the query at {redact(feed.source)}"
     try:
-        engine = sa.create_engine(feed.source, poolclass=sa.NullPool, connect_args=_limits(request))
-        with engine.connect() as connection:
+        with _read_only(feed) as connection:
             result = connection.execution_options(yield_per=_BATCH_ROWS).execute(*_bind(request))
             names, batches = list(result.keys()), []
             for rows in result.partitions():
-                batches.append([_as_text(column) for column in zip(*rows, strict=True)])
+                batches.append([_as_text(cells, feed, zone) for cells in zip(*rows, strict=True)])
                 size = sum(column.nbytes for batch in batches for column in batch)
                 require_within(feed, "max_bytes", size, name)
-    except (sa.exc.SQLAlchemyError, ImportError) as error:
-        said = f"{feed.name}: {name}: {str(getattr(error, 'orig', error)).strip().splitlines()[0]}"
-        if isinstance(error, sa.exc.OperationalError) and not _PERMANENT.search(said):
+    except (sa.exc.SQLAlchemyError, ImportError, ValueError) as error:
+        cause = redact(str(getattr(error, "orig", error))).strip().partition("\n")[0]
+        said = f"{feed.name}: {name}: {cause}"
+        is_lost = getattr(error, "connection_invalidated", False)
+        if is_lost or (isinstance(error, sa.exc.OperationalError) and not _PERMANENT.search(cause)):
             raise SourceDownError(said) from None
         raise SourceRefusedError(f"{said}. Check `query`, `source` and its credential.") from None
     columns = [pa.chunked_array([b[n] for b in batches], pa.string()) for n in range(len(names))]
@@ -47,30 +60,59 @@ def run_query(request: Request) -> Part:
     return Part(name, content.getvalue(), request.holder)
 
 
+@contextmanager
+def _read_only(feed: Feed) -> Iterator[sa.Connection]:
+    backend, seconds = sa.make_url(feed.source).get_backend_name(), feed.timeout_seconds
+    # The keepalives notice a server that has vanished, which would never time the query out.
+    limits = dict.fromkeys(("connect_timeout", "keepalives_idle"), max(2, round(seconds)))
+    arguments = limits if backend == "postgresql" else {}
+    engine = sa.create_engine(feed.source, poolclass=sa.NullPool, connect_args=arguments)
+    with engine.connect() as connection:
+        if backend == "postgresql":
+            # For this transaction only. PgBouncer refuses options at start-up, and would hand a
+            # session's settings on to its other clients.
+            connection.exec_driver_sql("set transaction read only")
+            connection.exec_driver_sql(
+                f"set local statement_timeout = {max(1, int(seconds * 1e3))}"
+            )
+        elif backend == "sqlite":
+            connection.exec_driver_sql("pragma query_only = on")
+        yield connection
+
+
 def _bind(request: Request) -> tuple[sa.TextClause, dict[str, Any]]:
     """Both :date and {date} become bound parameters; no value is ever pasted into the SQL."""
-    values: dict[str, Any] = {"date": request.date, request.feed.holder: request.holder}
-    if request.feed.source.startswith("sqlite"):
-        values["date"] = request.date.isoformat()
+    values: dict[str, Any] = {}
 
-    def parameter(found: re.Match[str]) -> str:
+    def parameter(token: re.Match[str]) -> str:
+        text = token["text"] or ""
+        if token["inert"] or (token["text"] is not None and not PLACEHOLDER.search(text)):
+            return re.sub(r"(?<![:\w\\]):(?=\w)", r"\\:", token[0])  # or SQLAlchemy would bind it
+        # A string that holds a placeholder is bound as a whole.
+        template = text.replace("''", "'") or token["braces"] or f"{{{token['name']}}}"
+        is_date = template == "{date}" and not request.feed.source.startswith("sqlite")
         name = f"value_{len(values)}"
-        values[name] = format(request.date, found[2]) if found[2] else values[found[1]]
-        return f"(:{name})"
+        values[name] = request.date if is_date else request.fill(template, str)
+        return f" :{name} "  # spaced, since SQLAlchemy passes over a name that "::" follows
 
-    return sa.text(_QUOTED_PLACEHOLDER.sub(parameter, request.feed.query or "")), values
-
-
-def _limits(request: Request) -> dict[str, Any]:
-    seconds, url = request.feed.timeout_seconds, sa.make_url(request.feed.source)
-    if url.get_backend_name() != "postgresql":
-        return {}
-    options = f"-c statement_timeout={int(seconds * 1000)} -c default_transaction_read_only=on"
-    return {
-        "connect_timeout": max(2, round(seconds)),
-        "options": f"{url.query.get('options', '')} {options}",
-    }
+    return sa.text(_TOKEN.sub(parameter, request.feed.query or "")), values
 
 
-def _as_text(values: Sequence[Any]) -> pa.Array:
-    return pa.array([cell_text(value) for value in values], pa.string())
+def _as_text(values: Sequence[Any], feed: Feed, zone: dt.tzinfo) -> pa.Array:
+    return pa.array([_exact_text(value, feed, zone) for value in values], pa.string())
+
+
+def _exact_text(value: Any, feed: Feed, zone: dt.tzinfo) -> str:
+    if isinstance(value, Decimal) and value.is_finite():
+        # As in `cell_text`, a fraction gets an exponent, which no decimal comma can confuse.
+        return str(int(value)) if value == int(value) else f"{value:f}e0"
+    if isinstance(value, bytes | bytearray | memoryview):
+        try:
+            return bytes(value).decode(feed.encoding)
+        except UnicodeError:
+            return bytes(value).hex()
+    if isinstance(value, dt.datetime) and value.tzinfo:
+        # A date that is kept as a moment is a midnight: as it is given, or in UTC, or else local.
+        midnights = (m for m in (value, value.astimezone(dt.UTC)) if m.time() == dt.time())
+        return next(midnights, value.astimezone(zone)).replace(tzinfo=None).isoformat()
+    return json.dumps(value, default=str) if isinstance(value, dict | list) else cell_text(value)

@@ -1,0 +1,122 @@
+"""Which addresses an alert goes to, and how it is fitted to each one's service."""
+
+import hashlib
+import re
+from typing import Any
+
+from positions_pipeline.background import within
+from positions_pipeline.monitor.problems import Audience, Level, route_to
+from positions_pipeline.settings import Settings
+
+_SEND_SECONDS = 10
+# Under the strictest common limit, PagerDuty's 1,024. A webhook's own limit cannot be known.
+_SHORT_BYTES = 1000
+_LONGEST_TITLE = 120
+_SHORTENED = "Shortened. For all of it, run: positions watchdog"
+# What Apprise's services call the key that ties an all-clear to its alert.
+_INCIDENT_KEYS = ("dedup", "alias", "entity_id", "external_id", "thirdparty")
+_PLAIN_ACTIONS = ("map", "trigger", "create", "new", "critical")
+
+
+def configured(settings: Settings) -> dict[str, list[str]]:
+    """Each route's own Apprise URLs, the loudest routes first."""
+    return {
+        route_to(audience, level): getattr(getattr(settings.alerts, audience), level)
+        for level in (Level.PAGE, Level.TICKET)
+        for audience in Audience
+    }
+
+
+def addresses(settings: Settings, route: str) -> list[str]:
+    """The URLs of "<audience>/<level>". A route that has none borrows the nearest that has."""
+    audience, level = route.split("/")
+    own = configured(settings)
+    nearest = {
+        "page": [route, "engineering/page", f"{audience}/ticket", "engineering/ticket", *own],
+        "ticket": [route, "engineering/ticket"],
+    }
+    return next((own[name] for name in nearest.get(level, []) if own[name]), [])
+
+
+def fingerprint(url: str) -> str:
+    """Stands for an address in the history, since the address itself is a secret."""
+    return hashlib.sha256(url.encode()).hexdigest()[:12]
+
+
+def keeps_incidents(url: str) -> bool:
+    """Whether each message to it opens an incident, as at PagerDuty, unless it resolves one."""
+    return _keeps_incidents(_service(url))
+
+
+def webhook_server(url: str) -> tuple[str, int] | None:
+    """The host and port of a plain webhook. In other services' URLs, the host may be a key."""
+    if not re.match("(json|xml|form)s?://", url, re.I):
+        return None
+    service = _service(url)
+    return service.host.strip("[]"), service.port or (443 if service.secure else 80)
+
+
+def send(url: str, title: str, body: str, key: str, *, is_all_clear: bool = False) -> bool:
+    """Whether the service took it. An all-clear resolves the incident that `key` opened."""
+    import apprise
+
+    service = _service(url)
+    service.overflow_mode = "truncate"  # escaping for markup can outgrow what was fitted
+    if _keeps_incidents(service) and service.action in _PLAIN_ACTIONS:
+        service.action = "map"
+        for name in _INCIDENT_KEYS:
+            if hasattr(service, name) and (name == "entity_id" or not getattr(service, name)):
+                setattr(service, name, f"positions-{key}")
+    kind = apprise.NotifyType.SUCCESS if is_all_clear else apprise.NotifyType.FAILURE
+    title = _cut(title, _LONGEST_TITLE)
+    # Where the title is not a field of its own, it comes out of the body's allowance.
+    rooms = (service.body_maxlen, min(service.body_maxlen, _SHORT_BYTES))
+    texts = dict.fromkeys(_fit(body, room - len(title.encode()) - 4) for room in rooms)
+    notifier = apprise.Apprise(service)
+
+    def notify() -> bool:
+        # Declared as plain text, so that Apprise escapes it for a service that takes markup.
+        return any(notifier.notify(t, title, kind, apprise.NotifyFormat.TEXT) for t in texts)
+
+    try:
+        return within(_SEND_SECONDS, notify)
+    except TimeoutError:
+        return False
+
+
+def _service(url: str) -> Any:
+    import apprise
+
+    return apprise.Apprise.instantiate(url)
+
+
+def _keeps_incidents(service: Any) -> bool:
+    return "map" in service.template_args.get("action", {}).get("values", ())
+
+
+def _fit(body: str, room: int) -> str:
+    """The first line, the first command, and as many of the lines in order as fit."""
+    if len(body.encode()) <= room:
+        return body
+    room -= len(_SHORTENED)
+    lines, longest = body.splitlines(), room * 2 // 3
+    first_command = next((n for n, line in enumerate(lines) if _has_command(line)), 0)
+    kept: dict[int, str] = {}
+    for number in dict.fromkeys([0, first_command, *range(len(lines))]):
+        line = _cut(lines[number], longest)
+        room -= len(line.encode()) + 1
+        if room < 0:
+            break
+        kept[number] = line
+    return "\n".join([*(kept[number] for number in sorted(kept)), _SHORTENED])
+
+
+def _has_command(line: str) -> bool:
+    return ": positions " in " ".join(line.split())
+
+
+def _cut(text: str, size: int) -> str:
+    if len(text.encode()) <= size:
+        return text
+    start = text.encode()[: max(size - 3, 0)].decode(errors="ignore")
+    return start.partition(": positions ")[0] + "..."  # half a command would not run

@@ -1,0 +1,194 @@
+"""Tries all that a run and an alert depend on, side by side, and says what to mend."""
+
+import datetime as dt
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+from itertools import chain, repeat
+
+import sqlalchemy as sa
+
+from positions_pipeline.background import in_background, within
+from positions_pipeline.errors import (
+    Exit,
+    NotDeliveredError,
+    PipelineError,
+    SourceDownError,
+)
+from positions_pipeline.model.calendar import Calendar
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.decisions import Decisions
+from positions_pipeline.monitor import addresses, machinery
+from positions_pipeline.monitor.problems import Audience, Level, route_to
+from positions_pipeline.monitor.store_probe import store_fault
+from positions_pipeline.monitor.watchdog import LAST_ROUND, ping
+from positions_pipeline.redaction import redact
+from positions_pipeline.settings import Settings
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.sources.transport.fetcher import Fetcher
+from positions_pipeline.store.calendars import load_calendar
+from positions_pipeline.store.database import Database
+from positions_pipeline.store.folder import Folder
+
+_SECONDS, _CONNECT_SECONDS = 30, 5
+# Cron's rounds are minutes apart.
+_LONGEST_WATCHDOG_PAUSE = dt.timedelta(hours=1)
+
+
+class Health(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    subject: str
+    health: Health
+    message: str
+    exit: Exit = Exit.OK
+
+
+Trial = Callable[[], tuple[Health, str]]
+
+
+def examine(settings: Settings, now: dt.datetime, *, send: bool) -> Iterator[Diagnosis]:
+    """It publishes nothing and keeps no delivery. Only with `send` does anyone get a message."""
+    calendar = load_calendar(settings)
+    trials: dict[str, Trial] = {
+        "configuration": partial(_configuration, settings),
+        "calendar": partial(_calendar, calendar, now),
+        "store": partial(_store, settings),
+        "history": partial(within, _SECONDS, partial(_history, settings, now)),
+        **{f"source {f.name}": partial(_source, f, calendar, now) for f in _feeds(settings)},
+        "alerts": partial(_routes, settings),
+        **{
+            f"alerts.{route.replace('/', '.')} {number}": partial(_address, url, route, now, send)
+            for route, urls in addresses.configured(settings).items()
+            for number, url in enumerate(urls, 1)
+        },
+        "dead-man's switch": partial(_switch, settings, send),
+    }
+    for pending in [in_background(partial(_try, *named)) for named in trials.items()]:
+        yield pending.result()
+
+
+def _feeds(settings: Settings) -> list[Feed]:
+    feeds = settings.positions, settings.constituents, settings.securities
+    return [feed for feed in (*feeds, settings.corporate_actions) if feed]
+
+
+def _try(subject: str, trial: Trial) -> Diagnosis:
+    try:
+        health, message = trial()
+        code = Exit.FAILED if health == Health.FAILED else Exit.OK
+    except PipelineError as error:
+        health, message = Health.FAILED, str(error)
+        code = Exit.FAILED if isinstance(error, SourceDownError) else error.exit
+    except Exception as error:  # one broken part must not hide the state of the others
+        health, message, code = Health.FAILED, f"{type(error).__name__}: {error}", Exit.FAILED
+    return Diagnosis(subject, health, redact(message), code)
+
+
+def _configuration(settings: Settings) -> tuple[Health, str]:
+    if settings.is_demo:
+        return Health.WARNING, "This is the demo. Set POSITIONS_CONFIG to try your own feeds."
+    return Health.OK, str(settings.file)
+
+
+def _calendar(calendar: Calendar, now: dt.datetime) -> tuple[Health, str]:
+    for problem in machinery.of_calendar(calendar, now):
+        health = Health.FAILED if problem.level == Level.PAGE else Health.WARNING
+        return health, f"{problem.title}. {problem.body}"
+    return Health.OK, f"{calendar.settings.calendar} is known until {calendar.known_until}."
+
+
+def _store(settings: Settings) -> tuple[Health, str]:
+    if fault := store_fault(Folder(settings.store)):
+        return Health.FAILED, f"{fault}\nCheck `store`, its credentials, its rights and its space."
+    return Health.OK, f"{settings.store} can be written and read."
+
+
+def _history(settings: Settings, now: dt.datetime) -> tuple[Health, str]:
+    try:
+        with closing(Database(settings.facts)) as database, database.locks.hold("doctor"):
+            database.set_mark("doctor", {}, now)
+            last_round = database.mark(LAST_ROUND)
+    except (sa.exc.SQLAlchemyError, OSError) as error:
+        cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+        return Health.FAILED, f"{cause}\nCheck `facts`, its credential, and that it is running."
+    said = f"{settings.facts} can be written and read."
+    if last_round and now - last_round.marked_at < _LONGEST_WATCHDOG_PAUSE:
+        return Health.OK, said
+    since = f"since {last_round.marked_at:%Y-%m-%d %H:%M} UTC" if last_round else "yet"
+    return Health.WARNING, f"{said}\nNo watchdog has run {since}. Add to cron: positions watchdog"
+
+
+def _source(feed: Feed, calendar: Calendar, now: dt.datetime) -> tuple[Health, str]:
+    """Asks for the latest trading day whose time has come, as a run would."""
+    dates = calendar.runnable(now) or calendar.between()[:1]
+    if not dates:
+        return Health.FAILED, "There is no trading day to ask for. Check `start` and `end`."
+    day = Day(dates[-1], calendar, Decisions())
+    try:
+        parts = within(feed.timeout_seconds + _SECONDS, Fetcher(feed, day, _pacer(feed)).fetch)
+    except TimeoutError as error:
+        return Health.FAILED, f"{feed.source}: {error}. Check `source`, and that it is running."
+    except NotDeliveredError as error:
+        if isinstance(error, SourceDownError):
+            return Health.FAILED, f"{error}\nCheck `source`, and that it is running."
+        if calendar.is_due(day.date, now):
+            raise
+        return Health.WARNING, f"{error}\n{day} is not due until {calendar.due_in_words(day.date)}."
+    size = sum(len(part.content) for part in parts)
+    return Health.OK, f"{day}: {size:,} bytes, from {parts[0].name if parts else feed.source}"
+
+
+def _pacer(feed: Feed) -> Callable[[], None]:
+    """Keeps the feed's rate limit without the history, which may be what is broken."""
+    gap = 60 / feed.requests_per_minute if feed.requests_per_minute else 0
+    pauses = chain([0], repeat(gap))
+    return lambda: time.sleep(next(pauses))
+
+
+def _routes(settings: Settings) -> tuple[Health, str]:
+    routes = [route_to(who, level) for level in (Level.PAGE, Level.TICKET) for who in Audience]
+    if unheard := [route for route in routes if not addresses.addresses(settings, route)]:
+        keys = sorted({f"`{route.partition('/')[2]}`" for route in unheard})
+        advice = f"Set {' and '.join(keys)} under [alerts.engineering]."
+        return Health.WARNING, f"Nobody is told of {', '.join(unheard)}. {advice}"
+    return Health.OK, "Every page and ticket has an address."
+
+
+def _address(url: str, route: str, now: dt.datetime, send: bool) -> tuple[Health, str]:
+    scheme = f"{url.partition('://')[0]}://"
+    if server := addresses.webhook_server(url):
+        try:
+            within(_CONNECT_SECONDS, lambda: socket.create_connection(server).close())
+        except OSError as error:
+            place = f"{server[0]}:{server[1]}"
+            return Health.FAILED, f"{place} cannot be reached ({error}). Check the address."
+    if not send:
+        return Health.OK, f"{scheme} is well formed. To try it, run: positions doctor --send"
+    title, key = "A test of the positions pipeline's alerts", f"test-{now:%Y%m%dT%H%M%S%f}"
+    body = f"This address gets the alerts for {route}. There is nothing to do."
+    if not addresses.send(url, title, body, key):
+        return Health.FAILED, f"{scheme} did not take the test message. Check its keys and path."
+    if addresses.keeps_incidents(url) and not addresses.send(
+        url, title, body, key, is_all_clear=True
+    ):
+        return Health.FAILED, f"{scheme} took the test message but not its all-clear. Close it."
+    return Health.OK, f"{scheme} took the test message."
+
+
+def _switch(settings: Settings, send: bool) -> tuple[Health, str]:
+    if not (url := settings.monitor.ping_url):
+        return Health.WARNING, "Nobody would learn of this machine's death. Set `monitor.ping_url`."
+    if not send:
+        return Health.OK, "It is set. To call it, run: positions doctor --send"
+    fault = ping(url)
+    return (Health.FAILED, fault) if fault else (Health.OK, "It answered.")

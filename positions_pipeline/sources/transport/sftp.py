@@ -1,0 +1,68 @@
+"""SFTP sources: fsspec's back end, with host keys checked, timeouts set and connections closed."""
+
+import io
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+try:
+    import paramiko
+except ImportError:
+    raise ImportError('it needs the extra: pip install ".[sftp]"') from None
+from fsspec.implementations.sftp import SFTPFileSystem
+
+
+class _Files(SFTPFileSystem):  # type: ignore[misc]
+    cachable = False
+
+    def __init__(self, session: paramiko.SFTPClient) -> None:
+        self.ftp = session
+        super().__init__(host="")
+
+    def _connect(self) -> None:
+        """`connected` has done so."""
+
+    @classmethod
+    def _strip_protocol(cls, path: str) -> str:
+        return path  # parsed as a URL, a pattern would lose all after its "?"
+
+    def cat_file(self, path: str) -> bytes:
+        content = io.BytesIO()
+        self.ftp.getfo(path, content)  # asks for many blocks at once, where `read` waits for each
+        return content.getvalue()
+
+
+@contextmanager
+def connected(url: str, timeout: float) -> Iterator[tuple[Any, str]]:
+    """The filesystem, and the path in it. Without a password, SSH's keys and agent are tried."""
+    server, _, path = url.partition("://")[2].partition("/")
+    address = urlsplit(f"//{server}")
+    limits: dict[str, Any] = dict.fromkeys(
+        ("timeout", "banner_timeout", "auth_timeout", "channel_timeout"), timeout
+    )
+    with closing(paramiko.SSHClient()) as client:
+        client.load_system_host_keys()
+        # A server that ~/.ssh/known_hosts lists must show that key. Any other is trusted.
+        client.set_missing_host_key_policy(paramiko.AutoAddPolicy())
+        try:
+            client.connect(
+                address.hostname or "",
+                address.port or 22,
+                address.username and unquote(address.username),
+                address.password and unquote(address.password),
+                allow_agent=not address.password,
+                look_for_keys=not address.password,
+                **limits,
+            )
+        except paramiko.BadHostKeyException:
+            raise PermissionError("its host key is not the one in ~/.ssh/known_hosts") from None
+        except paramiko.SSHException as error:
+            is_login = "authentication" in str(error).lower() and "timeout" not in str(error)
+            raise (PermissionError if is_login else ConnectionError)(
+                str(error).rstrip(".")
+            ) from None
+        session = client.open_sftp()
+        if channel := session.get_channel():
+            channel.settimeout(timeout)
+        yield _Files(session), f"/{path}"

@@ -1,0 +1,67 @@
+"""A real SFTP server on loopback, which serves one folder to one user."""
+
+import os
+import socketserver
+import threading
+
+import paramiko
+
+from positions_pipeline_tests.support.servers import LOOPBACK, _InThread
+
+PASSWORD = "p@ss/word#1"
+
+
+class Sftp(_InThread, socketserver.ThreadingTCPServer):
+    daemon_threads = True
+
+    def __init__(self, folder):
+        super().__init__((LOOPBACK, 0), None)
+        self.folder, self.key, self.sessions = folder, paramiko.ECDSAKey.generate(), []
+        self.is_answering = threading.Event()
+        self.is_answering.set()
+
+    def finish_request(self, client, _):
+        session = paramiko.Transport(client)
+        self.sessions.append(session)
+        session.add_server_key(self.key)
+        session.set_subsystem_handler("sftp", paramiko.SFTPServer, _Folder, self)
+        session.start_server(server=_Login())
+        session.join()
+
+    def handle_error(self, *_):
+        """A client that hangs up is what some tests are about."""
+
+
+class _Login(paramiko.ServerInterface):
+    def check_auth_password(self, username, password):
+        is_known = (username, password) == ("fund", PASSWORD)
+        return paramiko.AUTH_SUCCESSFUL if is_known else paramiko.AUTH_FAILED
+
+    def check_channel_request(self, kind, chanid):
+        return paramiko.OPEN_SUCCEEDED
+
+
+class _Folder(paramiko.SFTPServerInterface):
+    def __init__(self, _, server):
+        self._server = server
+
+    def stat(self, path):
+        file = self._local(path)
+        return _attributes(file) if file.exists() else paramiko.SFTP_NO_SUCH_FILE
+
+    def list_folder(self, path):
+        folder = self._local(path)
+        return [*map(_attributes, folder.iterdir())] if folder.is_dir() else self.stat(path)
+
+    def open(self, path, flags, attr):
+        handle = paramiko.SFTPHandle(flags)
+        handle.readfile = self._local(path).open("rb")
+        return handle
+
+    def _local(self, path):
+        self._server.is_answering.wait(60)
+        return self._server.folder / os.path.normpath(path).lstrip("/")
+
+
+def _attributes(file):
+    return paramiko.SFTPAttributes.from_stat(file.stat(), file.name)
