@@ -36,7 +36,7 @@ def _unexpected(error: Exception) -> str:
     cause = getattr(error, "orig", error)
     library = type(cause).__module__.partition(".")[0]
     said = f"{type(cause).__name__}: {str(cause).strip()}"
-    if library in ("sqlalchemy", "sqlite3", "psycopg2"):
+    if library in ("sqlalchemy", "sqlite3", "psycopg2", "dagster_postgres"):
         return f"The history or Dagster's database cannot be used. {said}"
     if isinstance(error, OSError) or library in ("botocore", "aiobotocore", "redis", "kombu"):
         return f"The store, a file or a service cannot be used. {said}"

@@ -12,6 +12,7 @@ _SEND_SECONDS = 10
 # Under the strictest common limit, PagerDuty's 1,024. A webhook's own limit cannot be known.
 _SHORT_BYTES = 1000
 _LONGEST_TITLE = 120
+_GROWTH_IN_MARKUP = 2
 _SHORTENED = "Shortened. For all of it, run: positions watchdog"
 # What Apprise's services call the key that ties an all-clear to its alert.
 _INCIDENT_KEYS = ("dedup", "alias", "entity_id", "external_id", "thirdparty")
@@ -61,7 +62,7 @@ def send(url: str, title: str, body: str, key: str, *, is_all_clear: bool = Fals
     import apprise
 
     service = _service(url)
-    service.overflow_mode = "truncate"  # escaping for markup can outgrow what was fitted
+    service.overflow_mode = "truncate"  # in case escaping outgrows what is allowed for it
     if _keeps_incidents(service) and service.action in _PLAIN_ACTIONS:
         service.action = "map"
         for name in _INCIDENT_KEYS:
@@ -69,8 +70,10 @@ def send(url: str, title: str, body: str, key: str, *, is_all_clear: bool = Fals
                 setattr(service, name, f"positions-{key}")
     kind = apprise.NotifyType.SUCCESS if is_all_clear else apprise.NotifyType.FAILURE
     title = _cut(title, _LONGEST_TITLE)
-    # Where the title is not a field of its own, it comes out of the body's allowance.
-    rooms = (service.body_maxlen, min(service.body_maxlen, _SHORT_BYTES))
+    is_plain = service.resolve_format(apprise.NotifyFormat.TEXT) == apprise.NotifyFormat.TEXT
+    limit = service.body_maxlen // (1 if is_plain else _GROWTH_IN_MARKUP)
+    # The short text is for a service that refuses the long one. Many count the title in as well.
+    rooms = (limit, min(limit, _SHORT_BYTES))
     texts = dict.fromkeys(_fit(body, room - len(title.encode()) - 4) for room in rooms)
     notifier = apprise.Apprise(service)
 

@@ -11,7 +11,9 @@ import exchange_calendars
 import pytest
 
 from positions_pipeline.monitor import addresses, watchdog
+from positions_pipeline.monitor.outages import OutageError
 from positions_pipeline.monitor.problems import Level, Problem
+from positions_pipeline_tests.defs.test_automation import Daemon
 from positions_pipeline_tests.support import servers
 from positions_pipeline_tests.support.pagers import as_pagerduty, as_slack
 from positions_pipeline_tests.support.project import MON, ROOT, TUE, WED
@@ -206,3 +208,17 @@ def test_a_calendar_that_ends_is_a_ticket_60_days_before_and_a_page_after(watche
     assert page["route"] == "engineering/page"
     assert f"XSES ended on {end}" in page["message"]
     assert "is overdue" in page["message"]
+
+
+def test_the_sensor_keeps_the_stores_incident_open_and_pages_when_it_fails_itself(
+    watched, server, monkeypatch
+):
+    daemon = Daemon(watched.configure(monitor={"watch_from": "2030-01-01"}))
+    monkeypatch.setattr("positions_pipeline.store.folder.Folder.write", None)
+    watched("watchdog", expect=3)
+    daemon.tick("overdue_sensor", run=False)
+    assert [post["type"] for post in server.posts] == ["failure"]
+    monkeypatch.setattr("positions_pipeline.defs.automation.survey", None)
+    with pytest.raises(OutageError):
+        daemon.tick("overdue_sensor", run=False)
+    assert [post["type"] for post in server.posts] == ["failure", "failure"]
