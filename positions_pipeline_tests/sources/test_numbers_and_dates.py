@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from positions_pipeline.errors import DeliveryError
-from positions_pipeline_tests.support.stages import read
+from positions_pipeline_tests.sources.reader import read
 
 
 def column(name, cells, **feed):
     rows = [f"S{n};1;{cell}" for n, cell in enumerate(cells)]
-    return read("\n".join([f"ticker;market_value;{name}", *rows]).encode(), **feed)[name].tolist()
+    return read("\n".join([f"ticker;market_value;{name}", *rows]).encode(), **feed)[name].to_list()
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_what_is_not_a_number_is_never_guessed_at(cell):
 
 @pytest.mark.parametrize("cell", ["", "-", "N/A", " n/a ", "$ -"])
 def test_an_absent_amount_is_not_zero(cell):
-    assert str(column("quantity", ["5", cell])) == "[5.0, nan]"
+    assert column("quantity", ["5", cell]) == [5, None]
 
 
 def test_a_percent_sign_says_percent_by_itself_and_only_once():

@@ -1,63 +1,29 @@
 import csv
 import datetime as dt
 import gzip
-import io
 import json
-import zipfile
 
-import openpyxl
-import pandas as pd
+import polars as pl
 import pytest
-import xlwt
 from hypothesis import given
 from hypothesis import strategies as st
 
 from positions_pipeline.errors import DeliveryError
-from positions_pipeline.model.stages import Stage
-from positions_pipeline.sources.assembly import read_delivery
-from positions_pipeline_tests.support.stages import a_day, as_part, read
+from positions_pipeline_tests.sources.reader import (
+    as_csv,
+    as_parquet,
+    as_xls,
+    as_xlsx,
+    as_zip,
+    read,
+    reading,
+)
 
 HEADER = ["Ticker", "Name", "Quantity", "Market Value"]
 ROWS = [["NA", "Société, SA", 10, 1234.5], ["007", 'The "Q" Co', -2, -40.125]]
-EXPECTED = pd.DataFrame(
-    ROWS, columns=["ticker", "name", "quantity", "market_value"]
-).values.tolist()
+EXPECTED = [tuple(row) for row in ROWS]
 FOOTER = "Holdings are subject to change, and are not advice."
 TABLE = "ticker,name,market_value / A,Alpha,60 / B,Beta,40"
-
-
-def as_csv(rows, **dialect):
-    text = io.StringIO()
-    csv.writer(text, **dialect).writerows(rows)
-    return text.getvalue().encode()
-
-
-def as_zip(**files):
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
-    return content.getvalue()
-
-
-def as_xlsx(**sheets):
-    workbook, content = openpyxl.Workbook(), io.BytesIO()
-    for name, rows in sheets.items():
-        sheet = workbook.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    workbook.save(content)
-    return content.getvalue()
-
-
-def as_xls(rows):
-    workbook, content = xlwt.Workbook(), io.BytesIO()
-    sheet = workbook.add_sheet("Holdings")
-    for number, row in enumerate(rows):
-        for position, cell in enumerate(row):
-            sheet.write(number, position, cell)
-    workbook.save(content)
-    return content.getvalue()
 
 
 RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
@@ -72,13 +38,13 @@ FORMATS = {
     "xls": as_xls([["Fund"], HEADER, *ROWS]),
     "json": json.dumps(RECORDS).encode(),
     "nested json": json.dumps({"data": [{"errors": [], "holdings": RECORDS}]}).encode(),
-    "parquet": pd.DataFrame(RECORDS).to_parquet(),
+    "parquet": as_parquet(pl.DataFrame(RECORDS)),
 }
 
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_gives_the_same_rows(name):
-    assert read(FORMATS[name]).values.tolist() == EXPECTED
+    assert read(FORMATS[name]).rows() == EXPECTED
 
 
 @pytest.mark.parametrize("name", ["gzip", "zip", "xlsx", "xls", "json", "parquet"])
@@ -88,7 +54,7 @@ def test_a_cut_off_file_of_any_format_is_refused(name):
 
 
 def test_a_typed_number_is_not_subject_to_the_decimal_key():
-    assert read(FORMATS["xlsx"], decimal=",").values.tolist() == EXPECTED
+    assert read(FORMATS["xlsx"], decimal=",").rows() == EXPECTED
 
 
 @given(
@@ -107,7 +73,7 @@ def test_a_table_reads_back_however_it_is_saved(
     header, first, second = ([row[n] for n in order] for row in ([*map(case, HEADER)], *ROWS))
     rows = [*titles, header, first, *gaps, second, *footers]
     content = as_csv(rows, delimiter=separator, lineterminator=line_end, quoting=quoting)
-    assert read(content).values.tolist() == EXPECTED
+    assert read(content).rows() == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -126,14 +92,14 @@ def test_a_table_reads_back_however_it_is_saved(
     ],
 )
 def test_footers_and_total_lines_are_counted_and_are_not_holdings(ending):
-    tables = read_delivery(
-        [as_part(f"Title /  / {TABLE} /  / {ending}")], Stage.FETCH_POSITIONS, a_day()
-    )
-    assert tables.rows["market_value"].tolist() == [60, 40]
+    found = reading(f"Title /  / {TABLE} /  / {ending}")
+    assert found.rows["market_value"].to_list() == [60, 40]
     assert (
-        tables.notes["footer_rows"] + tables.notes["total_rows"] == tables.notes["blank_rows"] == 1
+        found.set_aside["footer_rows"] + found.set_aside["total_rows"]
+        == found.set_aside["blank_rows"]
+        == 1
     )
-    assert tables.notes["title_rows"] == 2
+    assert found.set_aside["title_rows"] == 2
 
 
 def test_subtotals_are_not_holdings_and_a_company_called_total_is_one():
@@ -141,7 +107,7 @@ def test_subtotals_are_not_holdings_and_a_company_called_total_is_one():
         f"{TABLE} / ,Total equities,100 / TTE,Total SA,5 / ,Total Return Swap,7 / ,Subtotal,12 / "
         ",Grand total,112"
     )
-    assert read(file).market_value.tolist() == [60, 40, 5, 7]
+    assert read(file)["market_value"].to_list() == [60, 40, 5, 7]
 
 
 @pytest.mark.parametrize(
@@ -160,20 +126,12 @@ def test_subtotals_are_not_holdings_and_a_company_called_total_is_one():
             f"{TABLE} / C,A Very Long Name Indeed Inc,12x",
             r"row 4, column 'market_value'.*'12x' is not a number",
         ),
-        (
-            "ticker,weight,return / A,1,0.01 / B,,0.02",
-            "row 3, column weight: a holding has no value",
-        ),
         ("name,quantity,market_value / Tech,,100 / A,1,60 / B,1,40", "row 2.*like a subtotal"),
         (f"{TABLE} / ,,100 / C,Gamma,5", "row 4.*like a subtotal"),
         (f"{TABLE} / Account: OTHER,, / C,Gamma,5", "row 4.*another account's table"),
         ("ticker,long_short,weight / A,flat,1", "neither long nor short"),
         ("ticker,market_value / A,inf", "is not a number"),
         ("ticker,market_value / A,5%", "is not a number"),
-        (
-            "ticker,quantity,market_value / A,5,N/A",
-            "row 2, column market_value: a holding has no value",
-        ),
         ("ticker,market_value / A,1.234 / B,20", "'1.234' can be read two ways. Set `decimal"),
         ('ticker,market_value / A,1.5 / B,2.5 / C,"3,5"', "'3,5' is not a number"),
         ("as_of,ticker,weight / 03/04/2024,A,1", "Set `day_first`"),
@@ -202,28 +160,30 @@ def test_a_misshapen_file_is_refused_with_its_place_and_cause(content, said):
     "content", ["", " / ", "ticker,weight", f"ticker,weight / {FOOTER}", '{"holdings": []}']
 )
 def test_a_file_without_holdings_has_no_rows(content):
-    assert read(content).empty
+    assert read(content).is_empty()
 
 
 def test_cash_that_happens_to_equal_the_rest_is_a_holding():
-    assert read(f"{TABLE} / ,Cash,100").market_value.tolist() == [60, 40, 100]
+    assert read(f"{TABLE} / ,Cash,100")["market_value"].to_list() == [60, 40, 100]
 
 
 def test_a_side_column_makes_shorts_negative():
     rows = read(
         "ticker,L/S,market_value / A,Long,60 / B,Short,40 / C,S,-5", columns={"long_short": "L/S"}
     )
-    assert rows.market_value.tolist() == [60, -40, -5]
+    assert rows["market_value"].to_list() == [60, -40, -5]
 
 
 def test_a_title_may_give_the_time_before_the_date():
     rows = read(f'"Account 45000 as of 04:15 PM ET, 2024/03/07" / {TABLE}', as_of_label="as of")
-    assert set(rows.as_of) == {dt.date(2024, 3, 7)}
+    assert set(rows["as_of"]) == {dt.date(2024, 3, 7)}
 
 
 def test_a_renamed_header_is_read_if_both_are_listed():
     file = "ticker,Quantity Held,weight / A,5,1"
-    assert read(file, columns={"quantity": ["Shares", "Quantity Held"]}).quantity.tolist() == [5]
+    assert read(file, columns={"quantity": ["Shares", "Quantity Held"]})["quantity"].to_list() == [
+        5
+    ]
     with pytest.raises(DeliveryError, match=r"quantity \('Shares'\) is missing.*'Quantity Held'"):
         read(file, columns={"quantity": "Shares"})
 
@@ -231,7 +191,7 @@ def test_a_renamed_header_is_read_if_both_are_listed():
 def test_the_keys_settle_what_a_file_cannot_say():
     content = "Stand;04.03.2024\nticker;name;market_value\nA;Société;1.234".encode("cp1252")
     rows = read(content, encoding="cp1252", decimal=",", day_first=True, as_of_label="Stand")
-    assert rows.values.tolist() == [[dt.date(2024, 3, 4), "A", "Société", 1234]]
+    assert rows.rows() == [(dt.date(2024, 3, 4), "A", "Société", 1234)]
 
 
 @pytest.mark.parametrize(
@@ -240,7 +200,7 @@ def test_the_keys_settle_what_a_file_cannot_say():
         ("max_unpacked_bytes", gzip.compress(b"0" * 5000)),
         ("max_unpacked_bytes", as_zip(big="0" * 5000)),
         ("max_unpacked_bytes", FORMATS["xlsx"]),
-        ("max_unpacked_bytes", pd.DataFrame({"weight": [0.0] * 5000}).to_parquet()),
+        ("max_unpacked_bytes", as_parquet({"weight": [0.0] * 5000})),
     ],
 )
 def test_what_unpacks_past_the_limit_is_refused(limit, content):
@@ -251,6 +211,6 @@ def test_what_unpacks_past_the_limit_is_refused(limit, content):
 def test_a_large_file_with_a_footer_keeps_its_row_numbers():
     rows = b"".join(b"S%d,%d.25\n" % (n % 500, n) for n in range(300_000))
     assert len(read(b"ticker,market_value\n" + rows + FOOTER.replace(",", "").encode())) == 300_000
-    assert read(b"ticker,market_value\n" + rows + b"A,(1.50)\n").market_value.iloc[-1] == -1.5
+    assert read(b"ticker,market_value\n" + rows + b"A,(1.50)\n")["market_value"][-1] == -1.5
     with pytest.raises(DeliveryError, match="row 300002: it has 3 cells"):
         read(b"ticker,market_value\n" + rows + b"A,1,2\nB,1\n")

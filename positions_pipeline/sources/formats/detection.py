@@ -7,9 +7,7 @@ import zlib
 from dataclasses import replace
 from typing import IO
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
+import polars as pl
 
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.settings.feeds import Feed
@@ -21,6 +19,7 @@ from positions_pipeline.sources.formats.grid import (
     best_header,
     cell_text,
     from_rows,
+    numbered,
 )
 from positions_pipeline.sources.request import refusal, require_within
 
@@ -94,6 +93,9 @@ def _read_within_limit(stream: IO[bytes] | gzip.GzipFile, part: Part, feed: Feed
 
 
 def _read_parquet(part: Part, feed: Feed) -> Grid:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     try:
         file = pq.ParquetFile(pa.BufferReader(part.content))
         encoded = sum(
@@ -107,16 +109,18 @@ def _read_parquet(part: Part, feed: Feed) -> Grid:
         raise refusal(
             feed, part.name, f"it is not readable Parquet ({error}). {_DAMAGED}"
         ) from None
-    columns = [_text_or_number(column) for column in table.columns]
-    return Grid(table.column_names, columns, np.arange(1, len(table) + 1), has_margins=False)
+    columns = {str(n): _text_or_number(pl.Series(c)) for n, c in enumerate(table.columns)}
+    return Grid(
+        table.column_names, pl.DataFrame(columns), numbered(1, len(table)), has_margins=False
+    )
 
 
-def _text_or_number(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
-        return column.cast(pa.float64())
-    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
-        return pa.chunked_array([[cell_text(value) for value in column.to_pylist()]], pa.string())
-    return column.cast(pa.string()).fill_null("")
+def _text_or_number(column: pl.Series) -> pl.Series:
+    if column.dtype.is_float() or column.dtype.is_decimal():
+        return column.cast(pl.Float64)
+    if column.dtype.is_nested() or column.dtype == pl.Binary:
+        return pl.Series([cell_text(value) for value in column.to_list()], dtype=pl.String)
+    return column.cast(pl.String)
 
 
 def _read_workbook(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:

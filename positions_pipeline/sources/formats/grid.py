@@ -1,15 +1,15 @@
-"""A table as every format hands it over: cells of text under a header, not yet understood."""
+"""A table as every format hands it over: cells under a header, not yet understood."""
 
 import datetime as dt
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Protocol
 
-import numpy as np
-import pyarrow as pa
+import polars as pl
 
-from positions_pipeline.core.columns import Codes
+from positions_pipeline.redaction import redact
 
 # Titles and fund facts take a dozen rows at most; this leaves room for far worse.
 HEADER_SEARCH_ROWS = 200
@@ -23,33 +23,44 @@ class HeaderFinder(Protocol):
 @dataclass(frozen=True)
 class Grid:
     header: list[str]
-    columns: list[pa.ChunkedArray]
-    row_numbers: Codes
+    cells: pl.DataFrame
+    """A column for each header: text, or Float64 where the format has read the numbers."""
+    row_numbers: pl.Series
     """Each row's number as the user's editor or spreadsheet shows it."""
     titles: list[list[str]] = field(default_factory=list)
     ragged: Mapping[int, list[str]] = field(default_factory=dict)
     """By index, the rows with more or fewer cells than the header."""
     has_margins: bool = True
-    """Whether footers can occur. JSON, Parquet and SQL hold nothing but records."""
+    """Whether titles and footers can occur. JSON, Parquet and SQL hold nothing but records."""
     ends_in_mid_line: bool = False
     records: str | None = None
 
     def __len__(self) -> int:
         return len(self.row_numbers)
 
+    def column(self, position: int) -> pl.Series:
+        return self.cells.to_series(position)
+
     def row(self, index: int) -> list[str]:
-        cells = self.ragged.get(index) or [cell_text(c[index].as_py()) for c in self.columns]
+        cells = self.ragged.get(index) or map(cell_text, self.cells.row(index))
         return [cell.strip() for cell in cells]
+
+
+def numbered(first: int, count: int) -> pl.Series:
+    return pl.int_range(first, first + count, dtype=pl.Int32, eager=True)
+
+
+def text_frame(rows: Sequence[Sequence[str]], width: int) -> pl.DataFrame:
+    """Every row must have `width` cells."""
+    columns = zip(*rows, strict=True) if rows else [()] * width
+    return pl.DataFrame([pl.Series(str(n), cells, pl.String) for n, cells in enumerate(columns)])
 
 
 def from_rows(
     header: list[str], rows: Sequence[Sequence[Any]], first_row: int, **extras: Any
 ) -> Grid:
-    columns = [
-        pa.chunked_array([[cell_text(row[n]) for row in rows]], pa.string())
-        for n in range(len(header))
-    ]
-    return Grid(header, columns, np.arange(first_row, first_row + len(rows)), **extras)
+    cells = text_frame([[cell_text(cell) for cell in row] for row in rows], len(header))
+    return Grid(header, cells, numbered(first_row, len(cells)), **extras)
 
 
 def cell_text(value: Any) -> str:
@@ -57,11 +68,20 @@ def cell_text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     if isinstance(value, float | Decimal):
-        number = float(value)
-        if number.is_integer():
-            return str(int(number))
-        return repr(number) if "e" in repr(number) or "n" in repr(number) else f"{number!r}e0"
+        if not math.isfinite(value):
+            return repr(float(value))
+        if value == int(value):
+            return str(int(value))
+        digits = repr(float(value))
+        return digits if "e" in digits else f"{digits}e0"
+    if isinstance(value, bytes | memoryview):
+        return bytes(value).decode(errors="backslashreplace")
     return value.isoformat() if isinstance(value, dt.date) else str(value)
+
+
+def quoted(cell: str) -> str:
+    """A cell as a message shows it. Secrets are masked first, since half of one is not found."""
+    return repr(redact(cell.strip())[:60])
 
 
 def best_header(rows: Sequence[Sequence[str]], finder: HeaderFinder) -> tuple[int, int]:

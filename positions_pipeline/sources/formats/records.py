@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from positions_pipeline.model.delivery import Part
+from positions_pipeline.redaction import redact
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.sources.formats.grid import Grid, from_rows
 from positions_pipeline.sources.request import refusal
@@ -50,7 +51,7 @@ def find(document: Any, part: Part, feed: Feed) -> tuple[str, list[dict[str, Any
             f"{path!r} ({len(found)} rows)" for path, found in list(lists.items())[:8]
         )
         raise refusal(feed, part.name, f"set `records` to one of {choices}.")
-    start = json.dumps(document, ensure_ascii=False)[:120]
+    start = redact(json.dumps(document, ensure_ascii=False))[:120]
     raise refusal(feed, part.name, f"it holds no list of records: {start}. Ask for it again.")
 
 

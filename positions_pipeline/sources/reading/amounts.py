@@ -1,57 +1,65 @@
 """Reads a part's numeric columns, with their units and signs."""
 
-from typing import Any
+from collections.abc import Mapping
 
-import numpy as np
-import pandas as pd
-import pyarrow as pa
+import polars as pl
 
-from positions_pipeline.core.columns import Mask, Numbers, where_text
-from positions_pipeline.model.spelling import fold
-from positions_pipeline.settings.feeds import AMOUNTS
+from positions_pipeline.settings.feeds import NUMBER_COLUMNS
 from positions_pipeline.sources.reading import numbers
 from positions_pipeline.sources.reading.cells import Cells
+from positions_pipeline.sources.reading.headers import is_incidental
+from positions_pipeline.sources.reading.texts import is_among
 
-NUMERIC_COLUMNS = (*AMOUNTS, "split", "dividend")
+_SIGNED = ("quantity", "market_value", "weight", "exposure", "accrued")
+_LONG, _SHORT = ["long", "l"], ["short", "s"]
+_NOT_POSITIVE = {
+    "split": "is not a split. Write 2 or 2:1.",
+    "ratio": "is not a ratio. Write 0.5 or 1:2.",
+    "rate": "is not a rate: it must be above 0. Ask for a corrected file.",
+    "level": "is not a level: it must be above 0. Ask for a corrected file.",
+}
+_PERCENT_OF_PAR = 0.01
 
 
-def read_amounts(cells: Cells, body: Mask) -> dict[str, Numbers]:
-    names = [name for name in cells.columns if name in NUMERIC_COLUMNS]
-    written = {name: _written(cells, name, body) for name in names}
-    marks = _decimal_marks(cells, written, body)
-    amounts = {name: _parse(cells, name, written[name], marks[name], body) for name in written}
-    if "return" in amounts:
-        advice = 'If these are percents, set `return_unit = "percent"`.'
-        cells.flag(amounts["return"] < -1, "return", f"is a loss of more than 100%. {advice}")
-    if "split" in amounts:
-        cells.flag(amounts["split"] <= 0, "split", "is not a split. Write 2 or 2:1.")
-    is_valued = "market_value" in amounts or "weight" in amounts
-    if not is_valued and {"quantity", "price"} <= amounts.keys():
-        amounts["market_value"] = amounts["quantity"] * amounts["price"]
+def read_amounts(cells: Cells) -> dict[str, pl.Series]:
+    names = [name for name in cells.columns if name in NUMBER_COLUMNS]
+    written = {name: _written(cells, name) for name in names}
+    marks = _decimal_marks(cells, written)
+    parsed = {name: numbers.parse(written[name], marks[name]) for name in names}
+    amounts = {
+        name: _checked(cells, name, parsed[name])
+        for name in names
+        if not (is_incidental(cells.feed, name) and _holds_words(written[name], parsed[name]))
+    }
+    if "price" in parsed and (of_par := parsed["price"]["has_percent_sign"]).any():
+        implied = pl.when(of_par).then(_PERCENT_OF_PAR)
+        amounts["multiplier"] = pl.select(
+            pl.coalesce(amounts.get("multiplier"), implied)
+        ).to_series()
     return amounts
 
 
-def signed(cells: Cells, amounts: dict[str, Numbers], side: pd.Categorical) -> dict[str, Numbers]:
-    """The amounts of rows marked short, made negative."""
-    unknown = where_text(side, lambda word: fold(word) not in ("long", "l", "short", "s"))
-    cells.flag(unknown, "long_short", "is neither long nor short.")
-    short = where_text(side, lambda word: fold(word).startswith("s"))
-    sized = amounts.keys() & {"quantity", "market_value", "weight"}
-    return {name: np.where(short, -np.abs(amounts[name]), amounts[name]) for name in sized}
+def signed(cells: Cells, typed: Mapping[str, pl.Series]) -> dict[str, pl.Series]:
+    """The amounts, made negative in the rows that are marked short."""
+    side = typed["long_short"]
+    is_unknown = side.is_not_null() & ~is_among(side, [*_LONG, *_SHORT])
+    cells.flag(is_unknown, "long_short", "is neither long nor short. Ask for a corrected file.")
+    is_short = is_among(side, _SHORT)
+    return {n: (-typed[n].abs()).zip_with(is_short, typed[n]) for n in _SIGNED if n in typed}
 
 
-def _written(cells: Cells, name: str, body: Mask) -> pa.ChunkedArray:
+def _written(cells: Cells, name: str) -> pl.Series:
     column = cells.column(name)
-    if name == "split" and column.type != pa.float64():
-        ratios = [(cell, numbers.split_ratio(cell)) for cell in column.to_pylist()]
-        plain = [f"{ratio:.17e}" if ratio else cell for cell, ratio in ratios]
-        column = pa.chunked_array([plain], pa.string())
-    if not body.all():
-        column = column.filter(body)
-    return column.cast(pa.string()) if pa.types.is_dictionary(column.type) else column
+    if column.dtype == pl.Float64:
+        return column
+    column = column.cast(pl.String)
+    if name in ("split", "ratio"):
+        ratios = {cell: numbers.split_ratio(cell) for cell in column.drop_nulls().unique()}
+        return column.replace({cell: f"{ratio:.17e}" for cell, ratio in ratios.items() if ratio})
+    return column
 
 
-def _decimal_marks(cells: Cells, written: dict[str, pa.ChunkedArray], body: Mask) -> dict[str, str]:
+def _decimal_marks(cells: Cells, written: dict[str, pl.Series]) -> dict[str, str]:
     """Each column's own cells decide; where they cannot, the other columns do."""
     if cells.feed.decimal:
         return dict.fromkeys(written, cells.feed.decimal)
@@ -62,28 +70,38 @@ def _decimal_marks(cells: Cells, written: dict[str, pa.ChunkedArray], body: Mask
             continue
         if (index := numbers.first_ambiguous(written[name])) is not None:
             problem = 'can be read two ways. Set `decimal = "."` or `decimal = ","`.'
-            raise cells.refuse_cell(int(np.flatnonzero(body)[index]), name, problem)
+            raise cells.refuse_cell(index, name, problem)
     return {name: marks[0] if marks else max(proven, default=".") for name, marks in found.items()}
 
 
-def _parse(cells: Cells, name: str, written: pa.ChunkedArray, decimal: str, body: Mask) -> Numbers:
-    parsed = numbers.parse(written, decimal)
-    values, unreadable, percent = parsed.values, parsed.unreadable, parsed.has_percent_sign
-    if name not in ("weight", "return"):
-        unreadable = unreadable | percent
-    elif getattr(cells.feed, f"{name}_unit") == "percent":
-        values = values / 100
-    elif percent.any():
-        values = np.where(percent, values / 100, values)
+def _holds_words(written: pl.Series, parsed: pl.DataFrame) -> bool:
+    """A slip among numbers, such as "1O0", is not a word: it is a fault."""
+    unreadable = written.filter(parsed["is_unreadable"]).cast(pl.String)
+    has_words = not unreadable.str.contains("[0-9]").all()
+    return has_words or parsed["has_percent_sign"].any() or parsed["value"].count() == 0
+
+
+def _checked(cells: Cells, name: str, parsed: pl.DataFrame) -> pl.Series:
+    values, is_unreadable, is_percent = parsed.get_columns()
     problem = "is not a number. Ask for a corrected file, or set `decimal`."
-    cells.flag(_spread(unreadable, body, False), name, problem)
-    whole: Numbers = _spread(values, body, np.nan)
-    return whole
+    cells.flag(is_unreadable, name, problem)
+    if name in ("weight", "return"):
+        if getattr(cells.feed, f"{name}_unit") == "percent":
+            values = values / 100
+        elif is_percent.any():
+            values = (values / 100).zip_with(is_percent, values)
+    elif name != "price":
+        values = _without(cells, name, values, is_percent, problem)
+    if name == "return":
+        advice = 'If these are percents, set `return_unit = "percent"`.'
+        return _without(cells, name, values, values < -1, f"is a loss of more than 100%. {advice}")
+    if name in _NOT_POSITIVE:
+        return _without(cells, name, values, values <= 0, _NOT_POSITIVE[name])
+    return values
 
 
-def _spread(values: Any, body: Mask, elsewhere: Any) -> Any:
-    if len(values) == len(body):
-        return values
-    whole = np.full(len(body), elsewhere)
-    whole[body] = values
-    return whole
+def _without(
+    cells: Cells, name: str, values: pl.Series, is_bad: pl.Series, problem: str
+) -> pl.Series:
+    cells.flag(is_bad, name, problem)
+    return values.set(is_bad.fill_null(False), None) if is_bad.any() else values

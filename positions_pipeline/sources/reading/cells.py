@@ -4,19 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import pyarrow as pa
+import polars as pl
 
-from positions_pipeline.core.columns import Mask
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.settings.feeds import Feed
-from positions_pipeline.sources.formats.grid import Grid
+from positions_pipeline.sources.formats.grid import Grid, cell_text, quoted
 from positions_pipeline.sources.request import refusal
+
+# A wrong `decimal` can spoil millions of cells. Past this many, they share one sentence.
+_MOST_CELLS_QUOTED = 10_000
 
 
 class Fault(NamedTuple):
-    rows: Mask
-    column: str
+    indices: pl.Series
+    column: str | None
+    """None if `problem` is a whole sentence about the rows, and not about one cell."""
     problem: str
 
 
@@ -29,12 +32,29 @@ class Cells:
     """Our column to its position in the grid."""
     faults: list[Fault] = field(default_factory=list)
 
-    def column(self, name: str) -> pa.ChunkedArray:
-        return self.grid.columns[self.columns[name]]
+    def column(self, name: str) -> pl.Series:
+        return self.grid.column(self.columns[name])
 
-    def flag(self, rows: Mask, column: str, problem: str) -> None:
-        """Note a fault. It is raised later, once it is known which rows count."""
-        self.faults.append(Fault(rows, column, problem))
+    def flag(self, is_bad: pl.Series, column: str | None, problem: str) -> None:
+        """Note a fault in some rows. The caller of the reader decides what it refuses."""
+        if is_bad.any():
+            self.faults.append(Fault(is_bad.arg_true(), column, problem))
+
+    def first_faults(self) -> pl.Series | pl.Expr:
+        """For each row of the grid, the sentence about its first fault."""
+        if not self.faults:
+            return pl.lit(None, pl.String)
+        sentences: list[str] = []
+        chosen = pl.repeat(None, len(self.grid), dtype=pl.UInt32, eager=True)
+        for indices, column, problem in reversed(self.faults):
+            shared = f"{self.part.name}, {self._heading(column)}: a cell " if column else ""
+            chosen.scatter(indices, len(sentences))
+            sentences.append(shared + problem)
+            if column:
+                first = indices.head(_MOST_CELLS_QUOTED)
+                chosen.scatter(first, range(len(sentences), len(sentences) + len(first)))
+                sentences += self._about_cells(first, column, problem)
+        return pl.Series(sentences).gather(chosen)
 
     def refuse(self, problem: str, place: str | None = None) -> DeliveryError:
         name = self.part.name
@@ -43,8 +63,25 @@ class Cells:
     def refuse_row(self, index: int, problem: str) -> DeliveryError:
         return self.refuse(problem, f"row {self.grid.row_numbers[index]}")
 
+    def refuse_ragged(self, index: int) -> DeliveryError:
+        return self.refuse_row(
+            index,
+            f"it has {len(self.grid.ragged[index])} cells and the header has "
+            f"{len(self.grid.header)}: the file is cut off, broken or holds a second table. "
+            "Ask for it again.",
+        )
+
     def refuse_cell(self, index: int, column: str, problem: str) -> DeliveryError:
-        grid, position = self.grid, self.columns[column]
-        heading, cell = grid.header[position].strip(), grid.row(index)[position]
-        place = f"row {grid.row_numbers[index]}, column {heading!r} ({column})"
-        return self.refuse(f"{cell[:60]!r} {problem}", place)
+        (sentence,) = self._about_cells(pl.Series([index]), column, problem)
+        return DeliveryError(f"{self.feed.name}: {sentence}")
+
+    def _about_cells(self, indices: pl.Series, column: str, problem: str) -> list[str]:
+        numbers, written = self.grid.row_numbers[indices], self.column(column)[indices]
+        heading = self._heading(column)
+        return [
+            f"{self.part.name}, row {number}, {heading}: {quoted(cell_text(cell))} {problem}"
+            for number, cell in zip(numbers, written, strict=True)
+        ]
+
+    def _heading(self, column: str) -> str:
+        return f"column {quoted(self.grid.header[self.columns[column]])} ({column})"

@@ -1,66 +1,111 @@
 """Which of a file's headers are which of our columns."""
 
+import re
 from collections.abc import Sequence
 
 from positions_pipeline.model.spelling import fold
-from positions_pipeline.settings.feeds import COLUMNS, IDENTIFIERS, Feed
+from positions_pipeline.settings.feeds import (
+    COLUMNS,
+    IDENTIFIERS,
+    INSTRUMENT_AMOUNTS,
+    Feed,
+    Kind,
+)
+from positions_pipeline.sources.formats.grid import quoted
 from positions_pipeline.sources.request import refusal
 
 _HEADERS_SHOWN = 30
+_LONGEST_HEADER = 200
+_DATED_SERIES = (Kind.FX, Kind.PRICES, Kind.OFFICIAL)
+
+
+def is_incidental(feed: Feed, column: str) -> bool:
+    """Whether an unmapped header of this name may well mean something else, such as a label."""
+    is_common_word = column in ("currency", *INSTRUMENT_AMOUNTS)
+    return is_common_word and feed.has_holders and column not in feed.columns
+
+
+def currency_headers(cells: Sequence[str]) -> dict[int, str]:
+    """The columns of a table that has one for each currency."""
+    return {n: c.strip() for n, c in enumerate(cells) if re.fullmatch(r"\s*[A-Z]{3}\s*", c)}
 
 
 class Headers:
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
-        self._wanted = {
-            ours: [
-                fold(h) for h in feed.columns.get(ours, [*feed.preset_columns.get(ours, []), ours])
-            ]
-            for ours in COLUMNS[feed.name]
-        }
-
+        self._wanted = {ours: [*map(fold, self._names(ours))] for ours in COLUMNS[feed.kind]}
         self._any = {name for names in self._wanted.values() for name in names}
 
     def match(self, cells: Sequence[str]) -> dict[str, int]:
         """Our column to its position. Of several listed headers, the first that is there wins."""
-        folded = [fold(cell) if len(cell) < 200 else "" for cell in cells]
-        if self._any.isdisjoint(folded):
-            return {}
-        found = {
-            ours: [name for name in names if name in folded] for ours, names in self._wanted.items()
-        }
-        return {ours: folded.index(names[0]) for ours, names in found.items() if names}
-
-    def require(self, cells: Sequence[str], file: str) -> dict[str, int]:
-        feed, found = self._feed, self.match(cells)
-        shown = ", ".join(repr(cell.strip()[:60]) for cell in cells[:_HEADERS_SHOWN])
-        ending = (
-            f"The headers found are {shown}. Mend [{feed.name}.columns], or ask for the right file."
-        )
-        if not found:
-            raise refusal(feed, file, f"no row holds the wanted columns{self._mapped()}. {ending}")
-        for ours in [*feed.columns, *feed.keep, *feed.drop]:
-            if ours not in found:
-                names = " or ".join(map(repr, feed.columns.get(ours, [ours])))
-                raise refusal(feed, file, f"the column {ours} ({names}) is missing. {ending}")
-        for ours, position in found.items():
-            if sum(fold(cell) == fold(cells[position]) for cell in cells) > 1:
-                raise refusal(
-                    feed, file, f"two columns are headed {cells[position]!r} ({ours}). {ending}"
-                )
-        for choices in self._needs(found):
-            if not found.keys() & set(choices):
-                raise refusal(feed, file, f"the column {' or '.join(choices)} is missing. {ending}")
+        folded = [fold(cell) if len(cell) < _LONGEST_HEADER else "" for cell in cells]
+        found = {} if self._any.isdisjoint(folded) else self._positions(folded)
+        is_wide = self._feed.kind == Kind.FX and not found.keys() & {"currency", "rate"}
+        if is_wide and (currencies := currency_headers(cells)):
+            found |= dict.fromkeys(["currency", "rate"], min(currencies))
         return found
 
-    def _mapped(self) -> str:
-        names = [repr(names[0]) for names in self._feed.columns.values() if names]
-        return f" ({', '.join(names)})" if names else ""
+    def require(self, cells: Sequence[str], file: str) -> dict[str, int]:
+        found = self.match(cells)
+        if problem := self._problem(cells, found):
+            shown = ", ".join(map(quoted, cells[:_HEADERS_SHOWN]))
+            advice = f"Mend [{self._feed.kind}.columns], or ask for the right file."
+            raise refusal(self._feed, file, f"{problem}. The headers found are {shown}. {advice}")
+        return found
+
+    def _names(self, ours: str) -> list[str]:
+        feed = self._feed
+        usual = ["date"] if ours == "as_of" and feed.kind in _DATED_SERIES else []
+        return feed.columns.get(ours, [*feed.preset_columns.get(ours, []), ours, *usual])
+
+    def _positions(self, folded: list[str]) -> dict[str, int]:
+        present = {ours: [n for n in names if n in folded] for ours, names in self._wanted.items()}
+        found = {ours: folded.index(names[0]) for ours, names in present.items() if names}
+        mapped = {found[ours] for ours in self._feed.columns if ours in found}
+        return {
+            ours: position
+            for ours, position in found.items()
+            if ours in self._feed.columns
+            or not (
+                (position in mapped and ours not in (*IDENTIFIERS, "name", "sector", "asset_class"))
+                or (is_incidental(self._feed, ours) and folded.count(folded[position]) > 1)
+            )
+        }
+
+    def _problem(self, cells: Sequence[str], found: dict[str, int]) -> str | None:
+        feed, folded = self._feed, [fold(cell) for cell in cells]
+        if not found:
+            names = [repr(names[0]) for names in feed.columns.values() if names]
+            return "no row holds the wanted columns" + (f" ({', '.join(names)})" if names else "")
+        for ours, names in feed.columns.items():
+            if ours not in found:
+                return f"the column {ours} ({' or '.join(map(repr, names))}) is missing"
+        for key in [*feed.keep, *feed.drop]:
+            if key not in found and folded.count(fold(key)) != 1:
+                state = "there twice" if fold(key) in folded else "missing"
+                return f"the column {key!r}, which `keep` or `drop` names, is {state}"
+        for ours, position in found.items():
+            if folded.count(folded[position]) > 1:
+                return f"two columns are headed {quoted(cells[position])} ({ours})"
+        for choices in self._needs(found):
+            if not found.keys() & set(choices):
+                return f"the column {' or '.join(choices)} is missing"
+        return None
 
     def _needs(self, found: dict[str, int]) -> list[Sequence[str]]:
-        needs: list[Sequence[str]] = [(*IDENTIFIERS, "name")]
-        if self._feed.name == "corporate_actions":
-            needs += [("ex_date",), ("split", "dividend")]
-        if self._feed.has_holders and not {"quantity", "price"} <= found.keys():
-            needs.append(("market_value", "weight"))
-        return needs
+        """For each need, the columns of which any one meets it."""
+        feed, security = self._feed, (*IDENTIFIERS, "name")
+        date = [] if feed.is_dated or feed.as_of_label else [("as_of",)]
+        match feed.kind:
+            case Kind.SECURITIES:
+                return [security]
+            case Kind.CORPORATE_ACTIONS:
+                return [security, ("ex_date",), ("split", "dividend", "cash", "receives", "ends")]
+            case Kind.FX:
+                return [*date, ("currency",), ("rate",)]
+            case Kind.PRICES:
+                return [security, *date, ("price",)]
+            case Kind.OFFICIAL:
+                return [*date, ("return", "level")]
+        is_priced = {"quantity", "price"} <= found.keys()
+        return [security] if is_priced else [security, ("market_value", "weight")]

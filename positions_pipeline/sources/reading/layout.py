@@ -5,18 +5,12 @@ Anything else that is not a whole row is an error. Only the few doubtful rows ar
 
 import re
 from collections.abc import Mapping
-from functools import partial
 
-import numpy as np
-import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
+import polars as pl
 
-from positions_pipeline.core.columns import Mask, where_text
-from positions_pipeline.model.spelling import fold
-from positions_pipeline.settings.feeds import IDENTIFIERS
+from positions_pipeline.model.spelling import fold, tidy
+from positions_pipeline.settings.feeds import IDENTIFIERS, NUMBER_COLUMNS
 from positions_pipeline.sources.formats.grid import Grid
-from positions_pipeline.sources.reading.amounts import NUMERIC_COLUMNS
 from positions_pipeline.sources.reading.cells import Cells
 from positions_pipeline.sources.reading.numbers import looks_like_number
 from positions_pipeline.sources.reading.totals import TOTAL
@@ -32,37 +26,35 @@ _SENTENCE_WORDS, _LONG_SENTENCE_WORDS = 4, 10
 _CODE_COLUMNS = (*IDENTIFIERS, "as_of", "portfolio_id", "benchmark_id")
 
 
-def blank_rows(grid: Grid) -> Mask:
-    doubtful = np.arange(len(grid))
-    for column in sorted(grid.columns, key=lambda c: not pa.types.is_dictionary(c.type)):
-        if not len(doubtful):
+def blank_rows(grid: Grid) -> set[int]:
+    doubtful = None
+    for column in sorted(grid.cells, key=lambda column: column.dtype != pl.Float64):
+        cells = column if doubtful is None else column.gather(doubtful)
+        if cells.dtype != pl.Float64:
+            cells = cells.cast(pl.String).str.strip_chars(" \t\xa0\x1a").replace("", None)
+        doubtful = (
+            cells.is_null().arg_true() if doubtful is None else doubtful.filter(cells.is_null())
+        )
+        if doubtful.is_empty():
             break
-        cells = column if len(doubtful) == len(column) else column.take(doubtful)
-        doubtful = doubtful[_is_blank(cells)]
-    blank = np.zeros(len(grid), bool)
-    blank[doubtful] = True
-    blank[[n for n, cells in grid.ragged.items() if "".join(cells).strip()]] = False
-    return blank
+    return set() if doubtful is None else set(doubtful) - grid.ragged.keys()
 
 
-def footers(cells: Cells, blank: Mask) -> Mask:
-    found = np.zeros(len(blank), bool)
-    if not cells.grid.has_margins:
-        return found
-    for index in reversed(range(len(blank))):
-        if blank[index]:
+def footers(cells: Cells, blank: set[int]) -> set[int]:
+    found: set[int] = set()
+    for index in reversed(range(len(cells.grid) if cells.grid.has_margins else 0)):
+        if index in blank:
             continue
-        if not _is_footer(cells, index, follows_blank=index > 0 and blank[index - 1]):
+        if not _is_footer(cells, index, follows_blank=index - 1 in blank):
             break
-        found[index] = True
+        found.add(index)
     return found
 
 
-def require_whole_rows(cells: Cells, texts: Mapping[str, pd.Categorical], body: Mask) -> None:
+def require_whole_rows(cells: Cells, texts: Mapping[str, pl.Series], aside: set[int]) -> None:
     header = [fold(cell) for cell in cells.grid.header]
-    for name, column in texts.items():
-        is_heading = where_text(column, partial(_is_headed, header[cells.columns[name]]))
-        for index in np.flatnonzero(body & is_heading).tolist():
+    for name, column in list(texts.items())[:1]:
+        for index in (column == tidy(cells.grid.header[cells.columns[name]])).arg_true():
             if [fold(cell) for cell in cells.grid.row(index)] == header:
                 error = cells.refuse_row(
                     index,
@@ -71,14 +63,8 @@ def require_whole_rows(cells: Cells, texts: Mapping[str, pd.Categorical], body: 
                 )
                 error.check = "no_duplicates"
                 raise error
-    for index, row in cells.grid.ragged.items():
-        if body[index]:
-            cause = "broken" if body[index + 1 :].any() else "cut off, broken"
-            raise cells.refuse_row(
-                index,
-                f"it has {len(row)} cells and the header has {len(header)}: "
-                f"the file is {cause} or holds a second table. Ask for it again.",
-            )
+    for index in sorted(cells.grid.ragged.keys() - aside):
+        raise cells.refuse_ragged(index)
 
 
 def _is_footer(cells: Cells, index: int, follows_blank: bool) -> bool:
@@ -88,7 +74,7 @@ def _is_footer(cells: Cells, index: int, follows_blank: bool) -> bool:
     if _COUNT.fullmatch(first) or (is_ragged and TOTAL.fullmatch(first)):
         return True
     held = {ours: row[n] for ours, n in cells.columns.items() if n < len(row) and row[n]}
-    if any(looks_like_number(held.get(name, "")) for name in NUMERIC_COLUMNS):
+    if any(looks_like_number(held.get(name, "")) for name in NUMBER_COLUMNS):
         return False
     if _REMARK.match(first) or not re.search(r"\w", "".join(row)):
         return True
@@ -104,16 +90,3 @@ def _is_footer(cells: Cells, index: int, follows_blank: bool) -> bool:
     stands_in_code = any(cells.columns.get(name) == filled[0] for name in _CODE_COLUMNS)
     names_security = any(" " not in held.get(name, " ") for name in IDENTIFIERS)
     return is_sentence and (stands_in_code or (is_ragged and not names_security))
-
-
-def _is_headed(heading: str, cell: str) -> bool:
-    return fold(cell) == heading
-
-
-def _is_blank(cells: pa.ChunkedArray) -> Mask:
-    if pa.types.is_floating(cells.type):
-        return np.asarray(cells.is_null(nan_is_null=True))
-    if pa.types.is_dictionary(cells.type):
-        parts = [_is_blank(chunk.dictionary)[chunk.indices.to_numpy()] for chunk in cells.chunks]
-        return np.concatenate([np.zeros(0, bool), *parts])
-    return np.asarray(pc.equal(pc.utf8_trim(cells, " \t\xa0\x1a"), ""))

@@ -1,102 +1,104 @@
 """Numbers as people write them, a whole column at a time."""
 
 import re
-from dataclasses import dataclass
+from functools import cache
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from positions_pipeline.core.columns import Mask, Numbers
+import polars as pl
 
 _CODES = "USD|EUR|GBP|GBX|CHF|JPY|CAD|AUD|NZD|SEK|NOK|DKK|HKD|SGD|CNY|INR|KRW|BRL|ZAR|MXN|PLN|KR"
 _CURRENCY = rf"(?:[A-Z]{{0,3}}[$€£¥₹₩]|{_CODES})"
 _ABSENT = rf"(?i)^(?:{_CURRENCY} *)?(?:|-+|–|—|#?n/?a|n\.a\.|null|none|nan|\\N)$"
 _DRESSED = (
     rf"(?i)^(?P<before>[(+\-− ]*(?:{_CURRENCY}[(+\-− ]*)?)"
-    r"(?P<digits>[.,]?\d(?:[\d.,'’ ]*\d)?\.?(?:e[+-]?\d+)?)"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,'’ ]*[0-9])?\.?(?:e[+-]?[0-9]+)?)"
     rf"(?P<after>[ )%\-]*(?:{_CURRENCY}[ )]*)?)$"
 )
 # Whatever the locale, this is a program's way to write a number.
-_SCIENTIFIC = r"^\d*\.?\d+[eE][+-]?\d+$"
+_SCIENTIFIC = r"^-?[0-9]*\.?[0-9]+[eE][+-]?[0-9]+$"
 _WELL_FORMED = {
-    ".": r"^(\d*|[1-9]\d{0,2}([,'’ ]\d{3})+|\d{1,2}(,\d\d)+,\d{3})(\.\d*)?([eE][+-]?\d+)?$",
-    ",": r"^(\d*|[1-9]\d{0,2}([.'’ ]\d{3})+)(,\d*)?([eE][+-]?\d+)?$",
+    ".": r"^([0-9]*|[1-9][0-9]{0,2}([,'’ ][0-9]{3})+|[0-9]{1,2}(,[0-9][0-9])+,[0-9]{3})(\.[0-9]*)?([eE][+-]?[0-9]+)?$",
+    ",": r"^([0-9]*|[1-9][0-9]{0,2}([.'’ ][0-9]{3})+)(,[0-9]*)?([eE][+-]?[0-9]+)?$",
 }
-_EITHER_WAY = r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}[^\d.,eE]*( ?[A-Za-z]{3})?$"
+_EITHER_WAY = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,eE]*( ?[A-Za-z]{3})?$"
 # For the point, in turn: 0.125, 1.5, 1234.567, 1,234.567 and 1,234,567.
 _PROOF = "|".join(
     [
-        r"(^|[^\d.,])0?{0}\d",
-        r"{0}(\d\d?|\d{{4,}})($|[^\d.,])",
-        r"\d{{4}}{0}\d",
-        r"\d[{1}'’ ]\d{{3}}{0}",
-        r"\d{1}\d{{3}}{1}\d",
+        r"(^|[^0-9.,])0?{0}[0-9]",
+        r"{0}([0-9][0-9]?|[0-9]{{4,}})($|[^0-9.,])",
+        r"[0-9]{{4}}{0}[0-9]",
+        r"[0-9][{1}'’ ][0-9]{{3}}{0}",
+        r"[0-9]{1}[0-9]{{3}}{1}[0-9]",
     ]
 )
 _PROVES = {".": _PROOF.format(r"\.", ","), ",": _PROOF.format(",", r"\.")}
 _SAMPLE = 2_000
 
 
-@dataclass(frozen=True)
-class Parsed:
-    values: Numbers
-    unreadable: Mask
-    has_percent_sign: Mask
-
-
 def looks_like_number(cell: str) -> bool:
     return bool(re.match(_DRESSED, " ".join(cell.split())))
 
 
-def decimal_marks(column: pa.ChunkedArray) -> list[str]:
+def decimal_marks(column: pl.Series) -> list[str]:
     """The decimal marks that the column's own cells prove, the commoner first."""
-    if column.type != pa.string():
+    if column.dtype != pl.String:
         return []
-    for cells in (column[:_SAMPLE], column):
-        cells = pc.filter(cells, pc.invert(_matches(cells, _SCIENTIFIC.replace("^", "^-?"))))
-        counts = {
-            mark: pc.sum(_matches(cells, proof)).as_py() or 0 for mark, proof in _PROVES.items()
-        }
+    cell = pl.col("cell")
+    proofs = [
+        (cell.str.contains(proof) & ~cell.str.contains(_SCIENTIFIC)).sum().alias(mark)
+        for mark, proof in _PROVES.items()
+    ]
+    for cells in (column.head(_SAMPLE), column):
+        counts = cells.to_frame("cell").select(proofs).row(0, named=True)
         if any(counts.values()) or len(column) <= _SAMPLE or not _has_marks(column):
             break
     return sorted((mark for mark in counts if counts[mark]), key=lambda mark: -counts[mark])
 
 
-def first_ambiguous(column: pa.ChunkedArray) -> int | None:
+def first_ambiguous(column: pl.Series) -> int | None:
     """The first cell that, like 1.234, is another number under the other decimal mark."""
-    if column.type != pa.string() or not _has_marks(column):
+    if column.dtype != pl.String or not _has_marks(column):
         return None
-    index: int = pc.index(_matches(column, _EITHER_WAY), True).as_py()
-    return index if index >= 0 else None
+    found = column.str.contains(_EITHER_WAY).arg_true()
+    return found[0] if len(found) else None
 
 
-def parse(column: pa.ChunkedArray, decimal: str) -> Parsed:
-    """Absent cells become NaN; so do unreadable ones, which are marked."""
-    nowhere = np.zeros(len(column), bool)
-    if column.type != pa.string() or decimal == ".":
-        try:
-            values = column.cast(pa.float64()).to_numpy()
-            return Parsed(values, np.isinf(values), nowhere)
-        except pa.ArrowInvalid:
-            pass  # not all plain, so on to the long way
-    cells = pc.utf8_trim(pc.utf8_normalize(column, "NFKC"), ' \t\r\n"\x00')
-    pieces = pc.extract_regex(cells, _DRESSED)
-    before, digits, after = (pc.struct_field(pieces, n).fill_null("x") for n in range(3))
-    scientific = _matches(digits, _SCIENTIFIC)
-    opened, closed = pc.match_substring(before, "("), pc.match_substring(after, ")")
-    readable = pc.and_(
-        pc.or_(scientific, _matches(digits, _WELL_FORMED[decimal])), pc.equal(opened, closed)
+def parse(column: pl.Series, decimal: str) -> pl.DataFrame:
+    """`value`, which is null if absent or `is_unreadable`; and `has_percent_sign`."""
+    if column.dtype != pl.String or decimal == ".":
+        values = column.cast(pl.Float64, strict=False)
+        if values.null_count() == column.null_count() and values.is_finite().all():
+            no = pl.lit(False)
+            return values.to_frame("value").with_columns(is_unreadable=no, has_percent_sign=no)
+    cells = column.cast(pl.String).to_frame("cell").lazy()
+    for step in _parsing_steps(decimal):
+        cells = cells.with_columns(**step)
+    return cells.select("value", "is_unreadable", "has_percent_sign").collect()
+
+
+@cache
+def _parsing_steps(decimal: str) -> list[dict[str, pl.Expr]]:
+    cell, pieces, value = pl.col("cell"), pl.col("pieces").struct, pl.col("value")
+    before, digits, after = (pieces.field(name) for name in ("before", "digits", "after"))
+    is_scientific = digits.str.contains(_SCIENTIFIC)
+    signs = (before + after).str.count_matches(r"[(\-−]")
+    is_readable = (
+        (is_scientific | digits.str.contains(_WELL_FORMED[decimal]))
+        & (before.str.contains("(", literal=True) == after.str.contains(")", literal=True))
+        & (signs < 2)
     )
-    signs = pc.count_substring_regex(pc.binary_join_element_wise(before, after, ""), r"[(\-−]")
-    readable = pc.and_(readable, pc.less(signs, 2))
-
-    plain = pc.replace_substring_regex(digits, r"[,'’ ]" if decimal == "." else r"[.'’ ]", "")
-    plain = pc.if_else(scientific, digits, pc.replace_substring(plain, ",", "."))
-    values = pc.if_else(readable, plain, None).cast(pa.float64()).to_numpy()
-    values = np.where(signs.to_numpy() > 0, -values, values)
-    unreadable = ~np.isfinite(values) & ~_matches(cells, _ABSENT).to_numpy()
-    return Parsed(values, unreadable, pc.match_substring(after, "%").to_numpy())
+    ungrouped = digits.str.replace_all(r"[,'’ ]" if decimal == "." else r"[.'’ ]", "")
+    plain = pl.when(is_scientific).then(digits).otherwise(ungrouped.str.replace(",", "."))
+    size = plain.cast(pl.Float64, strict=False)
+    return [
+        {"cell": cell.str.normalize("NFKC").str.strip_chars(' \t\r\n"\x00')},
+        {"pieces": cell.str.extract_groups(_DRESSED)},
+        {"value": pl.when(is_readable).then(pl.when(signs > 0).then(-size).otherwise(size))},
+        {"value": pl.when(value.is_finite()).then(value)},
+        {
+            "is_unreadable": value.is_null() & ~cell.str.contains(_ABSENT).fill_null(True),
+            "has_percent_sign": after.str.contains("%", literal=True).fill_null(False),
+        },
+    ]
 
 
 def split_ratio(cell: str) -> float | None:
@@ -105,11 +107,5 @@ def split_ratio(cell: str) -> float | None:
     return float(found[1]) / float(found[2]) if found and float(found[2]) else None
 
 
-def _matches(cells: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
-    return pc.match_substring_regex(cells, pattern)
-
-
-def _has_marks(column: pa.ChunkedArray) -> bool:
-    """Looks at the bytes, which is far quicker than asking each cell."""
-    data = (chunk.buffers()[2] for chunk in column.chunks)
-    return any(b"." in (raw := buffer.to_pybytes()) or b"," in raw for buffer in data if buffer)
+def _has_marks(column: pl.Series) -> bool:
+    return bool(column.str.contains("[.,]").any())

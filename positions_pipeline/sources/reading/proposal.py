@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Any
 
-import pandas as pd
-import pyarrow as pa
+import polars as pl
 from stdnum import cusip, isin
 from stdnum.gb import sedol
 
-from positions_pipeline.core.columns import distinct
+from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.model.spelling import fold
 from positions_pipeline.settings.feeds import AMOUNTS, Feed
@@ -81,9 +80,11 @@ def propose(part: Part, feed: Feed) -> Proposal:
     draft.settle_date()
     draft.settle_return_unit()
     rows = draft.read(part).rows
-    if rows.empty:
+    if rows.is_empty():
         problem = "it has a header and no holdings. Inspect a file that has some."
         raise refusal(feed, part.name, problem)
+    if len(faults := rows["fault"].drop_nulls()):
+        raise DeliveryError(f"{feed.name}: {faults[0]}")
     draft.settle_from_rows(rows)
     return Proposal(draft.keys, draft.columns, draft.doubts, grid, draft.read(part))
 
@@ -103,7 +104,7 @@ class _Draft:
     def read(self, part: Part) -> Reading:
         mapped = {ours: [header] for ours, header in self.columns.items()}
         given = {**dict(self.feed), **self.keys, "columns": mapped}
-        return read_part(part, Feed.model_validate(given), None)
+        return read_part(part, Feed.model_validate(given))
 
     def settle_identity(self) -> None:
         feed, grid = self.feed, self.grid
@@ -122,7 +123,7 @@ class _Draft:
             )
 
     def settle_decimal_mark(self) -> None:
-        amounts = [self.grid.columns[n] for name, n in self.found.items() if name in AMOUNTS]
+        amounts = [self.grid.column(n) for name, n in self.found.items() if name in AMOUNTS]
         proven = {marks[0] for column in amounts if (marks := numbers.decimal_marks(column))}
         if len(proven) == 1:
             self.keys["decimal"] = proven.pop()
@@ -153,21 +154,21 @@ class _Draft:
                 self.keys["return_unit"] = "percent"
             self.doubts.append("Check `return_unit`, and `timing` if these are opening weights.")
 
-    def settle_from_rows(self, rows: pd.DataFrame) -> None:
-        if unvalued := int((rows["market_value"].isna() & rows["weight"].isna()).sum()):
+    def settle_from_rows(self, rows: pl.DataFrame) -> None:
+        if unvalued := int((rows["market_value"].is_null() & rows["weight"].is_null()).sum()):
             said = f"{unvalued} rows have no value or weight, and would not count as holdings."
             self.doubts.append(said)
         others = [cell for n, cell in enumerate(self.grid.header) if n not in self.found.values()]
         if unused := [" ".join(cell.split()) for cell in others if cell.strip()]:
             self.doubts.append(f"Not used: {' | '.join(unused)}")
-        holders_and_days = len(rows[[self.feed.holder_column, "as_of"]].drop_duplicates())
-        if rows["weight"].sum() / holders_and_days > _MOST_AS_FRACTIONS:
+        holders_and_days = rows.n_unique([self.feed.holder_column, "as_of"])
+        if float(rows["weight"].sum()) / holders_and_days > _MOST_AS_FRACTIONS:
             self.keys["weight_unit"] = "percent"
 
 
 def _values(grid: Grid, position: int) -> list[str]:
-    column: pa.ChunkedArray = grid.columns[position]
-    return [text for value in distinct(column)[0] if (text := cell_text(value).strip())]
+    distinct = grid.column(position).unique(maintain_order=True)
+    return [text for value in distinct if (text := cell_text(value).strip())]
 
 
 def _kind_of_identifier(values: list[str]) -> str:

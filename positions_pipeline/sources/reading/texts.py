@@ -1,0 +1,68 @@
+"""Reads a part's columns of text. Each distinct value is looked at once, however often it repeats."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from positions_pipeline.model.spelling import fold, tidy
+from positions_pipeline.settings.feeds import NUMBER_COLUMNS
+from positions_pipeline.sources.formats.grid import cell_text
+from positions_pipeline.sources.reading.cells import Cells
+from positions_pipeline.sources.reading.headers import is_incidental
+
+_YES, _NO = ["yes", "y", "true", "1", "x"], ["no", "n", "false", "0", ""]
+
+
+def read_texts(cells: Cells) -> dict[str, pl.Series]:
+    return {name: _read(cells, name) for name in cells.columns if name not in NUMBER_COLUMNS}
+
+
+def tidied(column: pl.Series) -> pl.Series:
+    return _tidied(column, distinct(column))
+
+
+def distinct(column: pl.Series) -> list[str]:
+    return [value for value in column.unique().to_list() if value is not None]
+
+
+def is_among(column: pl.Series, values: Iterable[str]) -> pl.Series:
+    """Compared without regard to case or spacing. "" and "-" stand for an absent cell."""
+    wanted = {fold(value) for value in values}
+    found = column.is_in([value for value in distinct(column) if fold(value) in wanted])
+    return found.fill_null(bool(wanted & {"", "-"}))
+
+
+def read_yes_or_no(cells: Cells, name: str, column: pl.Series) -> pl.Series:
+    is_yes = is_among(column, _YES)
+    is_unknown = ~is_yes & ~is_among(column, _NO)
+    cells.flag(is_unknown, name, "is neither yes nor no. Write yes, or leave it blank.")
+    return is_yes.set(is_unknown, None)
+
+
+def is_another_column(cells: Cells, name: str, column: pl.Series) -> bool:
+    """Whether a header that happens to be called "currency" holds words such as "US Dollar"."""
+    if name != "currency" or not is_incidental(cells.feed, name):
+        return False
+    return not all(len(code) == 3 and code.isalpha() for code in distinct(column))
+
+
+def _read(cells: Cells, name: str) -> pl.Series:
+    column = cells.column(name)
+    values = distinct(column)
+    if cells.grid.has_margins and column.dtype != pl.Float64:
+        # A stray quote swallows the rows after it into one cell.
+        width = max(len(cells.grid.header) - 1, 1)
+        swallowed = [v for v in values if "\n" in v and max(map(v.count, ",;\t|")) >= width > 1]
+        if swallowed:
+            problem = "holds whole rows: a quote is astray. Ask for a corrected file."
+            cells.flag(column.is_in(swallowed), name, problem)
+    return _tidied(column, values)
+
+
+def _tidied(column: pl.Series, values: list[str]) -> pl.Series:
+    spelled = [tidy(cell_text(value)) for value in values]
+    if spelled == values:
+        return (
+            column.cast(pl.Categorical) if values else column.cast(pl.String).cast(pl.Categorical)
+        )
+    return column.replace_strict(values, spelled, default=None, return_dtype=pl.Categorical)
