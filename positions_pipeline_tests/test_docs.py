@@ -59,7 +59,7 @@ def test_the_first_run_can_be_followed(project):
 @pytest.mark.parametrize("example", blocks("toml"), ids=lambda example: example.split()[0])
 def test_every_configuration_example_loads(tmp_path, monkeypatch, example):
     for name in re.findall(r"\$\{(\w+)\}", example):
-        monkeypatch.setenv(name, "from-the-environment")
+        monkeypatch.setenv(name, "xoxb-1234-abcd")  # Slack insists on this shape
     keys = tomllib.loads(example)
     settings = load_settings(Project(tmp_path, **{"end": "2030-01-01", **keys}).file)
     assert settings.model_fields_set >= keys.keys()

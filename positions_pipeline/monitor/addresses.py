@@ -12,7 +12,6 @@ _SEND_SECONDS = 10
 # Under the strictest common limit, PagerDuty's 1,024. A webhook's own limit cannot be known.
 _SHORT_BYTES = 1000
 _LONGEST_TITLE = 120
-_GROWTH_IN_MARKUP = 2
 _SHORTENED = "Shortened. For all of it, run: positions watchdog"
 # What Apprise's services call the key that ties an all-clear to its alert.
 _INCIDENT_KEYS = ("dedup", "alias", "entity_id", "external_id", "thirdparty")
@@ -70,10 +69,9 @@ def send(url: str, title: str, body: str, key: str, *, is_all_clear: bool = Fals
                 setattr(service, name, f"positions-{key}")
     kind = apprise.NotifyType.SUCCESS if is_all_clear else apprise.NotifyType.FAILURE
     title = _cut(title, _LONGEST_TITLE)
-    is_plain = service.resolve_format(apprise.NotifyFormat.TEXT) == apprise.NotifyFormat.TEXT
-    limit = service.body_maxlen // (1 if is_plain else _GROWTH_IN_MARKUP)
-    # The short text is for a service that refuses the long one. Many count the title in as well.
-    rooms = (limit, min(limit, _SHORT_BYTES))
+    # The long text leaves room for escaping. The short one is sent if the long one is refused.
+    short = min(service.body_maxlen, _SHORT_BYTES)
+    rooms = (max(service.body_maxlen // 2, short), short)
     texts = dict.fromkeys(_fit(body, room - len(title.encode()) - 4) for room in rooms)
     notifier = apprise.Apprise(service)
 
