@@ -80,6 +80,7 @@ def test_a_reply_with_no_length_that_stops_in_mid_line_must_come_twice(project, 
         ({"next_page": "nxt"}, page("AB", has_more=True, next_cursor="c2")),
         ({"next_page": "meta.cursr"}, page("AB", meta={"cursor": "c2"})),
         ({"next_page": "nxt"}, page("AB", total=300)),
+        ({"next_page": "resume_from"}, page("AB", resumeFrom="c2")),
         *(
             ({}, page("AB", **said))
             for said in (

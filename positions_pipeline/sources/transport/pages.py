@@ -6,7 +6,9 @@ Names are compared in lower case without punctuation, and a header's without its
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
@@ -49,8 +51,9 @@ _ABOUT_THE_REPLY = re.compile(
 _URL_STARTS = ("http://", "https://", "/", "?", "./", "../")
 # A list beside the records that is longer than this is data too.
 _LONGEST_LIST_OF_FACTS = 10
-# Allows for a total amount that was rounded.
-_AMOUNT_TOLERANCE = 1e-3
+# As for a total line in a file, which may be rounded or include accruals.
+_AMOUNT_TOLERANCE = 0.015
+_LIKENESS_OF_A_TYPO = 0.8
 
 
 @dataclass(frozen=True)
@@ -137,6 +140,17 @@ class Page:
         return next((fact for fact in cursors or full if fact.value), None)
 
     @property
+    def misspelled_pointer(self) -> Fact | None:
+        """What `next_page` probably means, if there is nothing at the path that it gives."""
+        facts = {fact.path: fact for fact in self._facts}
+        if not (path := self._feed.next_page) or path in facts or self.says_it_is_last:
+            return None
+        pointers = [p for p, fact in facts.items() if fact.value and isinstance(fact.value, str)]
+        pointers = [p for p in pointers if not re.search("prev|self|first|last|current", p, re.I)]
+        close = get_close_matches(path, pointers, 1, _LIKENESS_OF_A_TYPO)
+        return facts[close[0]] if close else None
+
+    @property
     def sign_of_earlier(self) -> Fact | None:
         signs = [fact for fact in self._named(_IS_FIRST) if fact.value is False]
         signs += [fact for fact in self._named(_PREVIOUS) if fact.value is True]
@@ -172,8 +186,8 @@ class Page:
         sums: dict[str, float] = {}
         for record in self.records or ():
             for key, value in records.flatten(record).items() if isinstance(record, dict) else ():
-                if isinstance(value, int | float) or re.fullmatch(r"-?\d+(\.\d+)?", str(value)):
-                    sums[key] = sums.get(key, 0) + float(value)
+                with suppress(ValueError):
+                    sums[key] = sums.get(key, 0) + float(str(value).replace(",", ""))
         return any(
             total != len(self.records or ())
             and abs(total - fact.value) <= _AMOUNT_TOLERANCE * fact.value

@@ -152,8 +152,9 @@ class _Walk:
         if None not in self._row_counts:
             signs += [count for count in self._stated_rows.values() if count.value > rows]
         if not self._is_numbered:
-            was_followed = len(self.parts) > 1
-            signs += filter(None, [last.sign_of_more, None if was_followed else last.hint_of_more])
+            signs += filter(None, [last.sign_of_more])
+            if len(self.parts) == 1:
+                signs += filter(None, [last.misspelled_pointer, last.hint_of_more])
         if short := _short_range(last, followed=len(self.parts) > 1 or self._is_numbered):
             signs.append(short)
         if not signs:
