@@ -18,6 +18,7 @@ from positions_pipeline.errors import (
     SourceRefusedError,
 )
 from positions_pipeline.model.delivery import Part
+from positions_pipeline.redaction import redact
 from positions_pipeline.settings.section import EVERY_OTHER
 from positions_pipeline.sources.request import Request, refusal, require_within
 
@@ -113,6 +114,7 @@ def _opened(request: Request) -> Iterator[tuple[Any, str]]:
     url = request.fill(
         feed.source, lambda holder: _ANY_HOLDER if holder == EVERY_OTHER else glob.escape(holder)
     )
+    shown = redact(url.replace(_ANY_HOLDER, "*"))
     try:
         if url.startswith(("sftp://", "ssh://")):
             from positions_pipeline.sources.transport import sftp
@@ -124,14 +126,14 @@ def _opened(request: Request) -> Iterator[tuple[Any, str]]:
     except PipelineError:
         raise
     except FileNotFoundError:
-        raise NotDeliveredError(f"{feed.name}: there is no file at {url}. Ask for it.") from None
+        raise NotDeliveredError(f"{feed.name}: there is no file at {shown}. Ask for it.") from None
     except (PermissionError, ImportError, ValueError, ftplib.error_perm) as error:
         raise SourceRefusedError(
-            f"{feed.name}: {url} cannot be opened: {error}. Check `source` and its credentials."
+            f"{feed.name}: {shown} cannot be opened: {error}. Check `source` and its credentials."
         ) from None
     except Exception as error:  # each fsspec back end has exceptions of its own
         raise SourceDownError(
-            f"{feed.name}: {url} cannot be reached: {str(error) or type(error).__name__}."
+            f"{feed.name}: {shown} cannot be reached: {str(error) or type(error).__name__}."
         ) from None
 
 
