@@ -5,6 +5,8 @@ import unicodedata
 from functools import lru_cache
 
 from stdnum import cusip
+from stdnum import isin as stdnum_isin
+from stdnum.gb import sedol as gb_sedol
 
 _ABSENT = {"", "-", "--", "---", "–", "—", "n/a", "#n/a", "n.a.", "null", "\\n"}
 _CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff]")
@@ -49,8 +51,17 @@ def sector_name(value: str | None) -> str | None:
 def code(value: str | None) -> str | None:
     """An ISIN, CUSIP or SEDOL. Words, zeros, nines and a spreadsheet's 3.78E+07 name nothing."""
     value = fold(value or "").upper().removeprefix("'").removesuffix(".0").replace("-", "")
-    is_code = re.fullmatch(r"[A-Z0-9*@#]+", value) and re.search("[1-9]", value)
+    is_code = re.fullmatch(r"[A-Z0-9*@#]+", value) and (
+        re.search("[1-9]", value) or _has_check_digit_0(value)
+    )
     return value if is_code and set(value) != {"9"} else None
+
+
+def _has_check_digit_0(value: str) -> bool:
+    """A code may have no digit but 0, as the SEDOL BSTJWN0 has. Its check digit vouches for it."""
+    is_candidate = value.endswith("0") and re.search("[A-Z]", value[2:])
+    kinds = (gb_sedol, cusip, stdnum_isin)
+    return bool(is_candidate) and any(kind.is_valid(value) for kind in kinds)
 
 
 def sedol(value: str | None) -> str | None:

@@ -126,8 +126,6 @@ def test_subtotals_are_not_holdings_and_a_company_called_total_is_one():
             f"{TABLE} / C,A Very Long Name Indeed Inc,12x",
             r"row 4, column 'market_value'.*'12x' is not a number",
         ),
-        ("name,quantity,market_value / Tech,,100 / A,1,60 / B,1,40", "row 2.*like a subtotal"),
-        (f"{TABLE} / ,,100 / C,Gamma,5", "row 4.*like a subtotal"),
         (f"{TABLE} / Account: OTHER,, / C,Gamma,5", "row 4.*another account's table"),
         ("ticker,long_short,weight / A,flat,1", "neither long nor short"),
         ("ticker,market_value / A,inf", "is not a number"),

@@ -4,8 +4,10 @@ import tomllib
 import pytest
 
 from positions_pipeline.config import build_feed
+from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.sources.reading.rows import read_part
+from positions_pipeline_tests.sources.reader import read
 
 HOLDINGS = {
     "ishares-us-ivv.csv": "ishares",
@@ -17,6 +19,18 @@ HOLDINGS = {
 }
 
 
+def test_each_vendors_file_gives_its_published_totals_or_is_refused(shared):
+    folder = shared / "vendor-files"
+    for case in json.loads((folder / "cases.json").read_bytes()):
+        try:
+            rows = read((folder / case["file"]).read_bytes(), **case["feed"])
+        except DeliveryError:
+            rows = []
+        assert len(rows) == case.get("rows", 0), case["file"]
+        if case.get("market_value"):
+            assert rows["market_value"].sum() == pytest.approx(case["market_value"], rel=1e-9)
+
+
 @pytest.mark.parametrize("name", HOLDINGS)
 def test_inspect_and_the_preset_each_give_the_published_totals(project, shared, name):
     file = shared / "vendor-files" / name
@@ -26,7 +40,7 @@ def test_inspect_and_the_preset_each_give_the_published_totals(project, shared, 
     blocks = [tomllib.loads(project("inspect", file).stdout)["positions"]]
     blocks += [{"source": name, "preset": HOLDINGS[name]}] if HOLDINGS[name] else []
     for block in blocks:
-        rows = read_part(Part(name, file.read_bytes()), build_feed("positions", block), None).rows
+        rows = read_part(Part(name, file.read_bytes()), build_feed("positions", block)).rows
         assert len(rows) == case["rows"]
         assert rows["market_value"].sum() == pytest.approx(case["market_value"] or 0)
         if HOLDINGS[name]:
@@ -39,7 +53,6 @@ def test_the_ark_preset_reads_a_day(shared):
     rows = read_part(
         Part("ark", file.read_bytes()),
         build_feed("positions", {"source": "x", "preset": "ark"}),
-        None,
     ).rows
     assert set(rows["portfolio_id"]) == {"ARKK"}
     assert rows["weight"].sum() == pytest.approx(1, abs=0.001)
@@ -55,7 +68,7 @@ def test_the_proposed_block_can_be_pasted_and_run(project):
     assert "market_value comes to 1,200.50" in proposal
     block = tomllib.loads(proposal)["positions"]
     project.configure(positions=block, constituents=block)("run", "2024-03-04")
-    assert project.show("filtered", "2024-03-04").weight.tolist() == [1]
+    assert project.show("filtered", "2024-03-04")["weight"].to_list() == [1]
 
 
 def test_a_column_that_is_not_guessed_can_be_named(project):

@@ -1,17 +1,19 @@
-"""CSV and its kin. The `csv` module reads what is irregular, and Polars the rest of a large file."""
+"""CSV and its kin. Polars reads the regular blocks of a large file, and `csv` everything else."""
 
 import csv
 import io
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from typing import Any
 
 import polars as pl
 
+from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.settings.feeds import AMOUNTS, NUMBER_COLUMNS, Feed
+from positions_pipeline.sources.formats import limits
 from positions_pipeline.sources.formats.grid import (
     HEADER_SEARCH_ROWS,
     Grid,
@@ -25,25 +27,29 @@ from positions_pipeline.sources.reading.numbers import decimal_marks
 from positions_pipeline.sources.request import refusal
 
 _SEPARATORS = ",;\t|"
-_HEAD_BYTES = 1 << 17
-_LARGE_BYTES = 1 << 20
+# Less than `csv` takes in one cell, so that the head of any file can be read.
+_HEAD_BYTES = (1 << 17) - 1
+_LARGE_BYTES = limits.MIB
 # A large file is read in blocks, so that one irregular line slows only its own block.
-_BLOCK_BYTES = 1 << 23
-_BATCH_ROWS = 50_000
+_BLOCK_BYTES = 8 * limits.MIB
+_NARROW = 8
+_BATCH_CELLS = 500_000
+# Each cell that a short row lacks takes time and memory, though it takes no room in the file.
+_MOST_PADDING = 50_000_000
+# What typing a row, and hashing it, will need beside its cells.
+_LATER_BYTES_PER_ROW = 40
 # A line added after the last. If it does not come back as a row, an open quote swallowed it.
-_END = "\x03"
+_END = "\x03end"
+_OPEN_QUOTE = "a quote is never closed: the file is cut off or broken. Ask for it again."
 
-Schema = Mapping[str, type[pl.DataType]]
-
-
-class _OpenQuoteError(Exception):
-    pass
+Schema = dict[Any, type[pl.DataType]]
 
 
 def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
     content, head = part.content, part.content[:_HEAD_BYTES]
-    lines = [line.decode(errors="replace") for line in head.splitlines(keepends=True)]
-    tops = {s: _top(lines, s) for s in _SEPARATORS if s == "," or s.encode() in head}
+    lines = head.splitlines(keepends=True)
+    texts = [line.decode(errors="replace") for line in lines]
+    tops = {s: _top(texts, s) for s in _SEPARATORS if s == "," or s.encode() in head}
     found = {s: best_header(rows, finder) for s, (rows, _) in tops.items()}
     separator = max(found, key=lambda s: (found[s][0], max(map(len, tops[s][0]), default=0)))
     (top, line_numbers), (score, index) = tops[separator], found[separator]
@@ -51,27 +57,25 @@ def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
         return from_rows(max(top, key=lambda row: sum(map(bool, row)), default=[]), [], 1)
 
     header, header_line = top[index], line_numbers[index]
-    start = sum(len(line.encode()) for line in lines[:header_line])
-    schema: Schema = {str(n): pl.String for n in range(len(header))}
-    body = _Body(separator)
+    limits.require_columns(feed, part.name, len(header))
+    start = sum(map(len, lines[:header_line]))
+    as_text: Schema = {str(n): pl.String for n in range(len(header))}
+    types = _compact_types(finder.match(header), top[index + 1 :], feed, len(content))
+    body = _Body(part, feed, separator, header_line, {**as_text, **types})
     try:
-        if len(content) > _LARGE_BYTES:
-            compact = _compact_types(finder.match(header), top[index + 1 :], feed)
-            with suppress(pl.exceptions.InvalidOperationError):
-                body.read(content, start, {**schema, **compact})
-        if body.cells is None:
-            body.read(content, start, schema)
-    except (_OpenQuoteError, csv.Error):
-        problem = "a quote is never closed: the file is cut off or broken. Ask for it again."
-        raise refusal(feed, f"{part.name}, row {header_line + body.count + 1}", problem) from None
-    assert body.cells is not None
+        cells = body.read(start)
+    except pl.exceptions.InvalidOperationError:  # some number is not plain after all
+        texts_only = {name: kind for name, kind in types.items() if kind != pl.Float64}
+        body = _Body(part, feed, separator, header_line, {**as_text, **texts_only})
+        cells = body.read(start)
     return Grid(
         header,
-        body.cells,
-        numbered(header_line + 1, body.count),
+        cells,
+        numbered(header_line + 1, len(cells)),
         titles=top[:index],
         ragged=body.ragged,
-        ends_in_mid_line=not content.endswith((b"\n", b"\r")),
+        ends_in_mid_line=not content.endswith((b"\n", b"\r", b"\x1a")),
+        has_page_breaks=b"\f" in head,
     )
 
 
@@ -82,8 +86,12 @@ def _top(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
     return [row for row, _ in rows], [number for _, number in rows]
 
 
-def _compact_types(wanted: Mapping[str, int], first_rows: list[list[str]], feed: Feed) -> Schema:
-    """Text repeats, so it is kept as categories. Plain numbers are never kept as text."""
+def _compact_types(
+    wanted: Mapping[str, int], first_rows: list[list[str]], feed: Feed, size: int
+) -> Schema:
+    """In a large file, text is kept as categories, and plain numbers are never kept as text."""
+    if size <= _LARGE_BYTES:
+        return {}
     types: Schema = {str(n): pl.Categorical for c, n in wanted.items() if c not in NUMBER_COLUMNS}
     amounts = [n for name, n in wanted.items() if name in AMOUNTS]
     cells = [row[n] for row in first_rows for n in amounts if n < len(row)]
@@ -95,75 +103,115 @@ def _compact_types(wanted: Mapping[str, int], first_rows: list[list[str]], feed:
 
 @dataclass
 class _Body:
-    """The rows under the header."""
+    """Reads the rows under the header."""
 
+    part: Part
+    feed: Feed
     separator: str
-    cells: pl.DataFrame | None = None
+    header_line: int
+    schema: Schema
     ragged: dict[int, list[str]] = field(default_factory=dict)
     count: int = 0
+    blank_count: int = 0
+    padding: int = 0
 
-    def read(self, content: bytes, start: int, schema: Schema) -> None:
-        self.count, self.ragged, frames = 0, {}, []
-        for block in _blocks(content, start):
-            regular = self._regular(block, schema) if len(content) > _LARGE_BYTES else None
-            frames += self._irregular(block, schema) if regular is None else [regular]
-        self.cells = pl.concat(frames) if frames else pl.DataFrame(schema=dict(schema))
+    def read(self, start: int) -> pl.DataFrame:
+        frames: list[pl.DataFrame] = []
+        is_large = len(self.part.content) > _LARGE_BYTES
+        for block in self._blocks(start):
+            if is_large:
+                # At worst, each byte of the block is a separator and becomes a cell.
+                needed = limits.BYTES_PER_CELL * len(block) + _LATER_BYTES_PER_ROW * self.count
+                limits.require_memory(self.feed, self.part.name, needed)
+            regular = self._regular(block) if is_large else None
+            frames += self._irregular(block) if regular is None else [regular]
+        return pl.concat(frames) if frames else pl.DataFrame(schema=self.schema)
 
-    def _regular(self, block: bytes, schema: Schema) -> pl.DataFrame | None:
+    def _blocks(self, start: int) -> Iterator[bytes]:
+        """Runs of whole lines that do not end inside quotes."""
+        content = self.part.content
+        line_end = b"\n" if b"\n" in content[:_HEAD_BYTES] else b"\r"
+        while start < len(content):
+            end = content.find(line_end, start + _BLOCK_BYTES) + 1 or len(content)
+            if end - start > _BLOCK_BYTES + limits.LONGEST_LINE_BYTES:
+                problem = "a line is longer than 8 MiB, so this is not a table. Ask for it again."
+                raise refusal(self.feed, self.part.name, problem)
+            if content.find(b'"', start, end) >= 0:
+                end = _past_open_quote(content, start, end, line_end)
+            yield content[start:end]
+            start = end
+
+    def _regular(self, block: bytes) -> pl.DataFrame | None:
         """The block, if each of its rows is as wide as the header and plainly quoted."""
-        has_quotes = b'"' in block
+        has_quotes, width = b'"' in block, len(self.schema)
         if has_quotes and f'{self.separator} "'.encode() in block:
             return None
         # Polars makes categories faster from text than while it parses.
-        parsed = {n: pl.String if t == pl.Categorical else t for n, t in schema.items()}
+        parsed = {n: pl.String if t == pl.Categorical else t for n, t in self.schema.items()}
         rows = pl.scan_csv(block, has_header=False, separator=self.separator, schema=parsed)
+        # It pads a short row with nulls, so a wide header over short rows could fill the memory.
+        if width > _NARROW and block.count(b"\n") * width > len(block):
+            return None
         try:
-            cells = rows.cast({**schema}).collect(engine="streaming")
+            cells = rows.cast(self.schema).collect(engine="streaming")
         except pl.exceptions.PolarsError:
             return None
-        # Polars pads a short row with nulls, so only the separators can show that there is one.
-        if cells.to_series(-1).has_nulls():
+        if cells.to_series(-1).has_nulls():  # only the separators show whether a row is short
             texts = pl.col(pl.String, pl.Categorical).cast(pl.String)
             inside = texts.str.count_matches(self.separator, literal=True).sum()
             in_cells = sum(cells.select(inside).row(0)) if has_quotes else 0
-            if block.count(self.separator.encode()) - in_cells != len(cells) * (cells.width - 1):
+            if block.count(self.separator.encode()) - in_cells != len(cells) * (width - 1):
                 return None
         self.count += len(cells)
         return cells
 
-    def _irregular(self, block: bytes, schema: Schema) -> Iterator[pl.DataFrame]:
-        rows = self._padded_rows(block, len(schema))
-        numbers = [name for name, kind in schema.items() if kind == pl.Float64]
-        while batch := list(islice(rows, _BATCH_ROWS)):
-            cells = text_frame(batch, len(schema))
-            if set(schema.values()) != {pl.String}:
+    def _irregular(self, block: bytes) -> Iterator[pl.DataFrame]:
+        rows, width = self._padded_rows(block), len(self.schema)
+        numbers = [name for name, kind in self.schema.items() if kind == pl.Float64]
+        while batch := list(islice(rows, _BATCH_CELLS // width)):
+            cells = text_frame(batch, width)
+            if set(self.schema.values()) != {pl.String}:
                 cells = cells.with_columns(pl.col(numbers).str.strip_chars().replace("", None))
-                cells = cells.cast({**schema})
+                cells = cells.cast(self.schema)
             yield cells
 
-    def _padded_rows(self, block: bytes, width: int) -> Iterator[list[str]]:
+    def _padded_rows(self, block: bytes) -> Iterator[list[str]]:
         lines = chain(io.TextIOWrapper(io.BytesIO(block), "utf-8", newline=""), [_END])
-        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
-        for row in reader:
-            if row and row[-1].endswith(_END):
-                if row != [_END]:
-                    raise _OpenQuoteError
-                continue
-            if len(row) != width:
-                if "".join(row if len(row) < width else row[width:]).strip():
-                    self.ragged[self.count] = row
-                row = (row + [""] * width)[:width]
-            self.count += 1
-            yield row
+        width = len(self.schema)
+        try:
+            for row in csv.reader(lines, delimiter=self.separator, skipinitialspace=True):
+                if row == [_END]:
+                    continue
+                if row and row[-1].endswith(_END):
+                    raise self._refuse(_OPEN_QUOTE)
+                yield row if len(row) == width else self._padded(row, width)
+                self.count += 1
+        except csv.Error:  # a cell of more than 128 KiB
+            raise self._refuse(_OPEN_QUOTE) from None
+
+    def _padded(self, row: list[str], width: int) -> list[str]:
+        if "".join(row if len(row) < width else row[width:]).strip():
+            self.ragged[self.count] = row
+        elif len(row) < width:
+            self.blank_count += 1
+        self.padding += max(width - len(row), 0)
+        if (
+            len(self.ragged) > limits.MOST_ODD_LINES
+            or self.blank_count > limits.MOST_BLANK_LINES
+            or self.padding > _MOST_PADDING
+        ):
+            raise limits.too_many_odd_lines(self.feed, self.part.name)
+        return (row + [""] * width)[:width]
+
+    def _refuse(self, problem: str) -> DeliveryError:
+        place = f"{self.part.name}, row {self.header_line + self.count + 1}"
+        return refusal(self.feed, place, problem)
 
 
-def _blocks(content: bytes, start: int) -> Iterator[bytes]:
-    """Runs of whole lines that do not end inside quotes."""
-    while start < len(content):
-        end = content.find(b"\n", start + _BLOCK_BYTES) + 1 or len(content)
-        quotes = content.count(b'"', start, end) if content.find(b'"', start, end) >= 0 else 0
-        while quotes % 2 and (closing := content.find(b'"', end)) >= 0:
-            further = content.find(b"\n", closing) + 1 or len(content)
-            quotes, end = quotes + content.count(b'"', end, further), further
-        yield content[start:end]
-        start = end
+def _past_open_quote(content: bytes, start: int, end: int, line_end: bytes) -> int:
+    """Where the block ends once its last quote is closed. A stray one, as in 5" pipe, never is."""
+    quotes, further = content.count(b'"', start, end), end
+    while quotes % 2 and (closing := content.find(b'"', further, end + _HEAD_BYTES)) >= 0:
+        after = content.find(line_end, closing, closing + _HEAD_BYTES) + 1 or len(content)
+        quotes, further = quotes + content.count(b'"', further, after), after
+    return end if quotes % 2 or further > end + 2 * _HEAD_BYTES else further

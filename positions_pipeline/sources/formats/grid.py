@@ -9,10 +9,14 @@ from typing import Any, Protocol
 
 import polars as pl
 
+from positions_pipeline.model.delivery import Part
 from positions_pipeline.redaction import redact
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.sources.request import refusal
 
 # Titles and fund facts take a dozen rows at most; this leaves room for far worse.
 HEADER_SEARCH_ROWS = 200
+DAMAGED = "It is damaged or cut off; ask for it again."
 
 
 class HeaderFinder(Protocol):
@@ -33,6 +37,8 @@ class Grid:
     has_margins: bool = True
     """Whether titles and footers can occur. JSON, Parquet and SQL hold nothing but records."""
     ends_in_mid_line: bool = False
+    has_page_breaks: bool = False
+    """Whether form feeds divide it into pages."""
     records: str | None = None
 
     def __len__(self) -> int:
@@ -44,6 +50,14 @@ class Grid:
     def row(self, index: int) -> list[str]:
         cells = self.ragged.get(index) or map(cell_text, self.cells.row(index))
         return [cell.strip() for cell in cells]
+
+
+def decoded(part: Part, feed: Feed) -> str:
+    try:
+        return part.content.decode(feed.encoding).removeprefix("\ufeff")
+    except UnicodeError as error:
+        advice = 'Set `encoding`, such as "cp1252" or "utf-16".'
+        raise refusal(feed, part.name, f"it is not {feed.encoding} ({error}). {advice}") from None
 
 
 def numbered(first: int, count: int) -> pl.Series:

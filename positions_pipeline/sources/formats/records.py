@@ -8,48 +8,74 @@ from typing import Any
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings.feeds import Feed
-from positions_pipeline.sources.formats.grid import Grid, from_rows
+from positions_pipeline.sources.formats.grid import Grid, HeaderFinder, decoded, from_rows, quoted
+from positions_pipeline.sources.formats.limits import (
+    JSON_SHARE,
+    require_columns,
+    require_memory,
+    require_share,
+)
 from positions_pipeline.sources.request import refusal
 
-_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[\[\]{])')
+_START = re.compile(rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*(\{\s*["}]|\[\s*[\[\]{])')
+_HEAD_BYTES = 4096
+# Python's objects take this many times the room of the JSON that they are made from.
+_GROWTH = 12
+_MOST_ENVELOPES = 50
+
+Records = list[dict[str, Any]]
 
 
 def is_json(content: bytes) -> bool:
-    return bool(_START.match(content))
+    """Without its zero bytes, the start of UTF-16 reads as that of any other encoding."""
+    return bool(_START.match(content[:_HEAD_BYTES].replace(b"\0", b"")))
 
 
-def read(part: Part, feed: Feed) -> Grid:
+def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
     document = parse(part, feed)
-    path, records = find(document, part, feed)
-    rows = [flatten(record) for record in records]
-    header = list(dict.fromkeys(key for row in rows for key in row))
-    facts = flatten(document) if isinstance(document, dict) else {}
-    titles = [[key, value] for key, value in facts.items() if isinstance(value, str)]
-    cells = [[row.get(key) for key in header] for row in rows]
-    return from_rows(header, cells, 1, titles=titles, has_margins=False, records=path)
-
-
-def parse(part: Part, feed: Feed) -> Any:
     try:
-        return json.loads(part.content)
-    except (ValueError, RecursionError) as error:
-        problem = f"it is not whole JSON ({error}). Ask for it again."
+        path, records = find(document, part, feed, finder)
+        rows = [flatten(record) for record in records]
+        header = list(dict.fromkeys(key for row in rows for key in row))
+        require_columns(feed, part.name, len(header))
+        require_share(feed, part.name, 4 * len(rows) * len(header), "JSON", JSON_SHARE)
+        facts = flatten(document) if isinstance(document, dict) else {}
+        titles = [[key, str(value)] for key, value in facts.items() if type(value) in (str, int)]
+        cells = [[row.get(key) for key in header] for row in rows]
+        return from_rows(header, cells, 1, titles=titles, has_margins=False, records=path)
+    except (RecursionError, UnicodeError):
+        problem = "it is nested too deeply, or has half a character. Ask for a corrected file."
         raise refusal(feed, part.name, problem) from None
 
 
-def find(document: Any, part: Part, feed: Feed) -> tuple[str, list[dict[str, Any]]]:
+def parse(part: Part, feed: Feed) -> Any:
+    require_share(feed, part.name, len(part.content), "JSON", JSON_SHARE)
+    require_memory(feed, part.name, _GROWTH * len(part.content))
+    try:
+        return json.loads(decoded(part, feed))
+    except (ValueError, RecursionError) as error:
+        problem = f"it is not whole JSON ({error}). Ask for it again."
+        if str(error).startswith("Extra data"):
+            problem = (
+                "it holds several JSON documents, as JSON Lines does, a format that is not "
+                "supported. Ask for one document with a list of records."
+            )
+        raise refusal(feed, part.name, problem) from None
+
+
+def find(
+    document: Any, part: Part, feed: Feed, finder: HeaderFinder | None = None
+) -> tuple[str, Records]:
     """The path and the records: those at `records`, else the only list of objects there is."""
-    lists = dict(_lists(document, ()))
-    if feed.records is not None:
-        found = follow(document, feed.records)
-        if _is_records(found):
-            return feed.records, found
-    elif len(filled := [path for path in lists if lists[path]] or list(lists)[:1]) == 1:
+    if feed.records is not None and _is_records(found := follow(document, feed.records)):
+        return feed.records, found
+    lists = dict(_lists(document, (), finder))
+    filled = [path for path in lists if lists[path]] or list(lists)[:1]
+    if feed.records is None and len(filled) == 1:
         return filled[0], lists[filled[0]]
     if lists:
-        choices = ", ".join(
-            f"{path!r} ({len(found)} rows)" for path, found in list(lists.items())[:8]
-        )
+        best = sorted(lists, key=lambda path: -_score(lists[path], finder))[:8]
+        choices = ", ".join(f"{quoted(path)} ({len(lists[path])} rows)" for path in best)
         raise refusal(feed, part.name, f"set `records` to one of {choices}.")
     start = redact(json.dumps(document, ensure_ascii=False))[:120]
     raise refusal(feed, part.name, f"it holds no list of records: {start}. Ask for it again.")
@@ -79,11 +105,20 @@ def _is_records(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
-def _lists(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+def _lists(
+    value: Any, path: tuple[str, ...], finder: HeaderFinder | None
+) -> Iterator[tuple[str, Records]]:
     if isinstance(value, dict):
         for key, inner in value.items():
-            yield from _lists(inner, (*path, key))
+            yield from _lists(inner, (*path, key), finder)
     elif _is_records(value):
-        # A list of one is often an envelope around the real list.
-        inner = list(_lists(value[0], (*path, "0"))) if len(value) == 1 else []
-        yield from [found for found in inner if found[1]] or [(".".join(path), value)]
+        # A short list may be an envelope: if it has one item, or the lists inside it fit better.
+        items = enumerate(value if len(value) <= _MOST_ENVELOPES else [])
+        inside = [f for n, item in items for f in _lists(item, (*path, str(n)), finder) if f[1]]
+        fits_better = any(_score(found, finder) > _score(value, finder) for _, found in inside)
+        is_envelope = inside and (len(value) == 1 or fits_better)
+        yield from inside if is_envelope else [(".".join(path), value)]
+
+
+def _score(records: Records, finder: HeaderFinder | None) -> int:
+    return len(finder.match(list(flatten(records[0])))) if finder and records else 0

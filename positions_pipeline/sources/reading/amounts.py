@@ -1,6 +1,4 @@
-"""Reads a part's numeric columns, with their units and signs."""
-
-from collections.abc import Mapping
+"""Reads a part's numeric columns, with their units."""
 
 import polars as pl
 
@@ -8,10 +6,7 @@ from positions_pipeline.settings.feeds import NUMBER_COLUMNS
 from positions_pipeline.sources.reading import numbers
 from positions_pipeline.sources.reading.cells import Cells
 from positions_pipeline.sources.reading.headers import is_incidental
-from positions_pipeline.sources.reading.texts import is_among
 
-_SIGNED = ("quantity", "market_value", "weight", "exposure", "accrued")
-_LONG, _SHORT = ["long", "l"], ["short", "s"]
 _NOT_POSITIVE = {
     "split": "is not a split. Write 2 or 2:1.",
     "ratio": "is not a ratio. Write 0.5 or 1:2.",
@@ -21,31 +16,25 @@ _NOT_POSITIVE = {
 _PERCENT_OF_PAR = 0.01
 
 
-def read_amounts(cells: Cells) -> dict[str, pl.Series]:
-    names = [name for name in cells.columns if name in NUMBER_COLUMNS]
-    written = {name: _written(cells, name) for name in names}
-    marks = _decimal_marks(cells, written)
-    parsed = {name: numbers.parse(written[name], marks[name]) for name in names}
+def parse_amounts(cells: Cells) -> dict[str, pl.Series]:
+    """Parse every numeric column. Those returned are the ones that mark a line as a record."""
+    written = {name: _written(cells, name) for name in cells.columns if name in NUMBER_COLUMNS}
+    for name, mark in _decimal_marks(cells, written).items():
+        cells.parsed[name] = _in_fractions(cells, name, numbers.parse(written[name], mark))
+    return {n: p["value"] for n, p in cells.parsed.items() if not is_incidental(cells.feed, n)}
+
+
+def checked_amounts(cells: Cells, is_record: pl.Series) -> dict[str, pl.Series]:
+    """The numeric columns, with each bad cell flagged and made null."""
     amounts = {
-        name: _checked(cells, name, parsed[name])
-        for name in names
-        if not (is_incidental(cells.feed, name) and _holds_words(written[name], parsed[name]))
+        name: _checked(cells, name)
+        for name in cells.parsed
+        if not (is_incidental(cells.feed, name) and _holds_words(cells, name, is_record))
     }
-    if "price" in parsed and (of_par := parsed["price"]["has_percent_sign"]).any():
-        implied = pl.when(of_par).then(_PERCENT_OF_PAR)
-        amounts["multiplier"] = pl.select(
-            pl.coalesce(amounts.get("multiplier"), implied)
-        ).to_series()
+    if "price" in amounts and (of_par := cells.parsed["price"]["has_percent_sign"]).any():
+        multiplier = pl.coalesce(amounts.get("multiplier"), pl.when(of_par).then(_PERCENT_OF_PAR))
+        amounts["multiplier"] = pl.select(multiplier).to_series()
     return amounts
-
-
-def signed(cells: Cells, typed: Mapping[str, pl.Series]) -> dict[str, pl.Series]:
-    """The amounts, made negative in the rows that are marked short."""
-    side = typed["long_short"]
-    is_unknown = side.is_not_null() & ~is_among(side, [*_LONG, *_SHORT])
-    cells.flag(is_unknown, "long_short", "is neither long nor short. Ask for a corrected file.")
-    is_short = is_among(side, _SHORT)
-    return {n: (-typed[n].abs()).zip_with(is_short, typed[n]) for n in _SIGNED if n in typed}
 
 
 def _written(cells: Cells, name: str) -> pl.Series:
@@ -74,23 +63,30 @@ def _decimal_marks(cells: Cells, written: dict[str, pl.Series]) -> dict[str, str
     return {name: marks[0] if marks else max(proven, default=".") for name, marks in found.items()}
 
 
-def _holds_words(written: pl.Series, parsed: pl.DataFrame) -> bool:
+def _in_fractions(cells: Cells, name: str, parsed: pl.DataFrame) -> pl.DataFrame:
+    if name not in ("weight", "return"):
+        return parsed
+    values, is_percent = parsed["value"], parsed["has_percent_sign"]
+    if getattr(cells.feed, f"{name}_unit") == "percent":
+        return parsed.replace_column(0, values / 100)
+    if is_percent.any():
+        return parsed.replace_column(0, (values / 100).zip_with(is_percent, values))
+    return parsed
+
+
+def _holds_words(cells: Cells, name: str, is_record: pl.Series) -> bool:
     """A slip among numbers, such as "1O0", is not a word: it is a fault."""
-    unreadable = written.filter(parsed["is_unreadable"]).cast(pl.String)
-    has_words = not unreadable.str.contains("[0-9]").all()
+    parsed = cells.parsed[name].filter(is_record)
+    unreadable = cells.column(name).filter(is_record).filter(parsed["is_unreadable"])
+    has_words = not unreadable.cast(pl.String).str.contains("[0-9]|^#").all()
     return has_words or parsed["has_percent_sign"].any() or parsed["value"].count() == 0
 
 
-def _checked(cells: Cells, name: str, parsed: pl.DataFrame) -> pl.Series:
-    values, is_unreadable, is_percent = parsed.get_columns()
+def _checked(cells: Cells, name: str) -> pl.Series:
+    values, is_unreadable, is_percent = cells.parsed[name].get_columns()
     problem = "is not a number. Ask for a corrected file, or set `decimal`."
     cells.flag(is_unreadable, name, problem)
-    if name in ("weight", "return"):
-        if getattr(cells.feed, f"{name}_unit") == "percent":
-            values = values / 100
-        elif is_percent.any():
-            values = (values / 100).zip_with(is_percent, values)
-    elif name != "price":
+    if name not in ("weight", "return", "price"):
         values = _without(cells, name, values, is_percent, problem)
     if name == "return":
         advice = 'If these are percents, set `return_unit = "percent"`.'

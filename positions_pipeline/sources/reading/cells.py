@@ -8,6 +8,7 @@ import polars as pl
 
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.delivery import Part
+from positions_pipeline.model.spelling import fold
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.sources.formats.grid import Grid, cell_text, quoted
 from positions_pipeline.sources.request import refusal
@@ -31,9 +32,27 @@ class Cells:
     columns: Mapping[str, int]
     """Our column to its position in the grid."""
     faults: list[Fault] = field(default_factory=list)
+    distinct: dict[str, list[str]] = field(default_factory=dict)
+    """The values of each text column that has been read."""
+    swallowed: dict[str, pl.Series] = field(default_factory=dict)
+    """By text column, the cells that seem to hold several rows."""
+    parsed: dict[str, pl.DataFrame] = field(default_factory=dict)
+    """Each numeric column that has been read, as `numbers.parse` gives it."""
 
     def column(self, name: str) -> pl.Series:
         return self.grid.column(self.columns[name])
+
+    def position(self, key: str) -> int:
+        """Where a key of `keep` or `drop` points: to one of our columns, or else to a header."""
+        if key in self.columns:
+            return self.columns[key]
+        return [fold(cell) for cell in self.grid.header].index(fold(key))
+
+    def is_unreadable(self, column: str, index: int) -> bool:
+        return bool(self.parsed[column]["is_unreadable"][index])
+
+    def flag_row(self, index: int, column: str, problem: str) -> None:
+        self.faults.append(Fault(pl.Series([index], dtype=pl.UInt32), column, problem))
 
     def flag(self, is_bad: pl.Series, column: str | None, problem: str) -> None:
         """Note a fault in some rows. The caller of the reader decides what it refuses."""
@@ -63,12 +82,14 @@ class Cells:
     def refuse_row(self, index: int, problem: str) -> DeliveryError:
         return self.refuse(problem, f"row {self.grid.row_numbers[index]}")
 
-    def refuse_ragged(self, index: int) -> DeliveryError:
-        return self.refuse_row(
-            index,
+    def place(self, index: int) -> str:
+        return f"{self.part.name}, row {self.grid.row_numbers[index]}"
+
+    def about_ragged(self, index: int) -> str:
+        return (
             f"it has {len(self.grid.ragged[index])} cells and the header has "
             f"{len(self.grid.header)}: the file is cut off, broken or holds a second table. "
-            "Ask for it again.",
+            "Ask for it again."
         )
 
     def refuse_cell(self, index: int, column: str, problem: str) -> DeliveryError:

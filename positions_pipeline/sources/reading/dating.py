@@ -9,36 +9,44 @@ from positions_pipeline.settings.feeds import DATE_COLUMNS
 from positions_pipeline.sources.formats.grid import quoted
 from positions_pipeline.sources.reading import dates
 from positions_pipeline.sources.reading.cells import Cells
+from positions_pipeline.sources.reading.sections import Section, spread
 from positions_pipeline.sources.reading.texts import distinct
 
 
 def read_dates(
-    cells: Cells, typed: Mapping[str, pl.Series], is_record: pl.Series
+    cells: Cells, typed: Mapping[str, pl.Series], is_record: pl.Series, sections: list[Section]
 ) -> dict[str, pl.Series | pl.Expr]:
     names = [name for name in DATE_COLUMNS if name in typed]
     found = {name: _date_column(cells, name, typed[name], is_record) for name in names}
     labels = cells.feed.as_of_label
     if labels and "as_of" not in found and is_record.any():
-        (date,) = _parse(cells, [dates.after_label(cells.grid.titles, labels)], "the title")
-        if date is None:
+        written = [dates.after_label(section.titles, labels) for section in sections]
+        days = _parse(cells, written, "the title")
+        if days[0] is None:
             listed = " or ".join(map(repr, labels))
             raise cells.refuse(f"no title has a date after {listed}. Check `as_of_label`.")
-        found["as_of"] = pl.lit(date)
+        by_section = pl.Series(days).forward_fill()
+        is_one_day = by_section.n_unique() == 1
+        found["as_of"] = (
+            pl.lit(days[0]) if is_one_day else spread(by_section, sections, len(is_record))
+        )
     return found
 
 
 def _date_column(
     cells: Cells, name: str, column: pl.Series, is_record: pl.Series
 ) -> pl.Series | pl.Expr:
-    written = sorted(distinct(column.filter(is_record)))
+    written = sorted(
+        set(cells.distinct[name] if is_record.all() else distinct(column.filter(is_record)))
+    )
     parsed = _parse(cells, written, f"column {name}")
     # One undated row, often cash, belongs to a file of one day; among several days it is lost.
-    is_one_day = name == "as_of" and len(set(filter(None, parsed))) <= 1
+    is_one_day = cells.feed.has_holders and len(set(filter(None, parsed))) <= 1
     if is_one_day and len(parsed) == 1 and parsed[0]:
         return pl.lit(parsed[0])
     days = column.replace_strict(written, parsed, default=None, return_dtype=pl.Date)
     is_bad = days.is_null() & is_record
-    if is_one_day and cells.feed.has_holders:
+    if is_one_day:
         is_bad &= column.is_not_null()
     cells.flag(is_bad, name, "is not a date. Check `day_first`, or ask for a corrected file.")
     return days

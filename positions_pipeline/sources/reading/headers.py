@@ -78,7 +78,7 @@ class Headers:
             names = [repr(names[0]) for names in feed.columns.values() if names]
             return "no row holds the wanted columns" + (f" ({', '.join(names)})" if names else "")
         for ours, names in feed.columns.items():
-            if ours not in found:
+            if names and ours not in found:
                 return f"the column {ours} ({' or '.join(map(repr, names))}) is missing"
         for key in [*feed.keep, *feed.drop]:
             if key not in found and folded.count(fold(key)) != 1:

@@ -1,92 +1,94 @@
-"""Tells holdings from what stands around them: blank rows and footers.
+"""Accounts for every line under the header: a record, a note, the header again, a total or a count.
 
-Anything else that is not a whole row is an error. Only the few doubtful rows are read one by one.
+A line with no amount is a note, unless it starts as a record does (`notes`). A line with an amount
+is a record, unless it adds others up (`totals`). What is neither is refused.
 """
 
-import re
+from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import polars as pl
 
-from positions_pipeline.model.spelling import fold, tidy
-from positions_pipeline.settings.feeds import IDENTIFIERS, NUMBER_COLUMNS
-from positions_pipeline.sources.formats.grid import Grid
+from positions_pipeline.sources.formats.limits import (
+    MOST_BLANK_LINES,
+    MOST_ODD_LINES,
+    too_many_odd_lines,
+)
+from positions_pipeline.sources.reading import claims, counts, endings, notes, sections, totals
 from positions_pipeline.sources.reading.cells import Cells
-from positions_pipeline.sources.reading.numbers import looks_like_number
-from positions_pipeline.sources.reading.totals import TOTAL
+from positions_pipeline.sources.reading.lines import Line, Role, Shapes, blank_rows
+from positions_pipeline.sources.reading.report import Report
 
-_COUNT = re.compile(
-    r"(?:(?:record|row)s? ?count|number of \w+|total (?:records|rows)|rows|records|trailer):?", re.I
-)
-_REMARK = re.compile(
-    r"(?:generated|exported|printed|created|page \d|end of|eof$|©|\*|#|[\w ]+:( |$))", re.I
-)
-_SENTENCE_WORDS, _LONG_SENTENCE_WORDS = 4, 10
-# No holding has a sentence in one of these.
-_CODE_COLUMNS = (*IDENTIFIERS, "as_of", "portfolio_id", "benchmark_id")
+# A subtotal, a total and a grand total.
+_MOST_TOTALS_IN_A_ROW = 3
+_MOST_RUNS = 5_000
 
 
-def blank_rows(grid: Grid) -> set[int]:
-    doubtful = None
-    for column in sorted(grid.cells, key=lambda column: column.dtype != pl.Float64):
-        cells = column if doubtful is None else column.gather(doubtful)
-        if cells.dtype != pl.Float64:
-            cells = cells.cast(pl.String).str.strip_chars(" \t\xa0\x1a").replace("", None)
-        doubtful = (
-            cells.is_null().arg_true() if doubtful is None else doubtful.filter(cells.is_null())
-        )
-        if doubtful.is_empty():
-            break
-    return set() if doubtful is None else set(doubtful) - grid.ragged.keys()
+@dataclass(frozen=True)
+class Layout:
+    report: Report
+    sections: list[sections.Section]
+    set_aside: Counter[str]
 
 
-def footers(cells: Cells, blank: set[int]) -> set[int]:
-    found: set[int] = set()
-    for index in reversed(range(len(cells.grid) if cells.grid.has_margins else 0)):
-        if index in blank:
-            continue
-        if not _is_footer(cells, index, follows_blank=index - 1 in blank):
-            break
-        found.add(index)
+def account_for_lines(
+    cells: Cells, texts: Mapping[str, pl.Series], amounts: Mapping[str, pl.Series]
+) -> Layout:
+    shapes = Shapes(cells, texts, amounts)
+    wordy = shapes.without_amounts()
+    blank = blank_rows(cells, wordy)
+    odd = wordy.scatter(blank, False).arg_true() if cells.grid.has_margins else blank.clear()
+    if len(odd) > MOST_ODD_LINES or len(blank) > MOST_BLANK_LINES:
+        raise too_many_odd_lines(cells.feed, cells.part.name)
+    suspects = shapes.like_totals().arg_true() if cells.feed.has_holders else odd.clear()
+    indices = {*odd, *cells.grid.ragged, *suspects.head(MOST_ODD_LINES)}
+    indices |= _last_of_each_run(len(cells.grid), indices, blank)
+    report = Report(cells, texts, amounts, blank, shapes.lines(sorted(indices)))
+
+    if cells.grid.has_margins:
+        notes.give_roles(report)
+    found = sections.find(report)
+    if cells.feed.has_holders and (candidates := totals.find(report)):
+        claims.check(candidates)
+        if len(suspects) > MOST_ODD_LINES and report.with_role(Role.TOTAL):
+            raise too_many_odd_lines(cells.feed, cells.part.name)
+    counts.check(report)
+    for line in report.with_role(Role.BROKEN):
+        _refuse_broken(report, line)
+    sections.require_no_repeat(report, found)
+    endings.require_whole(report)
+    return Layout(report, found, _set_aside(report))
+
+
+def _last_of_each_run(length: int, indices: set[int], blank: pl.Series) -> set[int]:
+    """A total that is shaped like a holding stands last, or before a line that is not one."""
+    ends = {*indices, *blank.head(MOST_ODD_LINES), length}
+    last = {end - n for end in ends for n in range(1, _MOST_TOTALS_IN_A_ROW + 1) if end >= n}
+    return last - set(blank) if len(ends) < _MOST_RUNS else set()
+
+
+def _refuse_broken(report: Report, line: Line) -> None:
+    """It is one holder's fault if it stands among that holder's rows, and is not two in one."""
+    is_one_row = len(line.cells) < 2 * len(report.cells.grid.header) - 1
+    is_inside = line.index < report.last_record
+    holder = report.holder_in(line) or report.title_holder(line.index)
+    beside = {report.holder_near(line.index, step) for step in (-1, 1)}
+    owner = holder if is_one_row and is_inside and holder in beside else None
+    report.refuse(line, report.cells.about_ragged(line.index), owner)
+
+
+def _set_aside(report: Report) -> Counter[str]:
+    grid = report.cells.grid
+    found = Counter(
+        blank_rows=len(report.blank),
+        footer_rows=0,
+        total_rows=0,
+        title_rows=len(grid.titles) if grid.has_margins else 0,
+    )
+    last = report.last_record
+    names = {Role.HEADER: "header_rows", Role.TOTAL: "total_rows", Role.BROKEN: "broken_rows"}
+    for line in report.lines:
+        if line.role != Role.RECORD:
+            found[names.get(line.role, "footer_rows" if line.index > last else "title_rows")] += 1
     return found
-
-
-def require_whole_rows(cells: Cells, texts: Mapping[str, pl.Series], aside: set[int]) -> None:
-    header = [fold(cell) for cell in cells.grid.header]
-    for name, column in list(texts.items())[:1]:
-        for index in (column == tidy(cells.grid.header[cells.columns[name]])).arg_true():
-            if [fold(cell) for cell in cells.grid.row(index)] == header:
-                error = cells.refuse_row(
-                    index,
-                    "the header is repeated: the file was appended to, or holds a second table. "
-                    "Ask for one table.",
-                )
-                error.check = "no_duplicates"
-                raise error
-    for index in sorted(cells.grid.ragged.keys() - aside):
-        raise cells.refuse_ragged(index)
-
-
-def _is_footer(cells: Cells, index: int, follows_blank: bool) -> bool:
-    row = cells.grid.row(index)
-    filled = [position for position, cell in enumerate(row) if cell]
-    first, is_ragged = row[filled[0]], index in cells.grid.ragged
-    if _COUNT.fullmatch(first) or (is_ragged and TOTAL.fullmatch(first)):
-        return True
-    held = {ours: row[n] for ours, n in cells.columns.items() if n < len(row) and row[n]}
-    if any(looks_like_number(held.get(name, "")) for name in NUMBER_COLUMNS):
-        return False
-    if _REMARK.match(first) or not re.search(r"\w", "".join(row)):
-        return True
-    is_sentence = len(first.split()) >= _SENTENCE_WORDS
-    if is_ragged and index == len(cells.grid) - 1 and cells.grid.ends_in_mid_line:
-        # A row cut off in a long name has a few words too, but no full stop.
-        is_long = len(first.split()) >= _LONG_SENTENCE_WORDS
-        is_sentence = is_sentence and (is_long or row[-1].endswith("."))
-        if not (is_sentence or follows_blank):
-            return False
-    if len(filled) == 1:
-        return " " in first or follows_blank
-    stands_in_code = any(cells.columns.get(name) == filled[0] for name in _CODE_COLUMNS)
-    names_security = any(" " not in held.get(name, " ") for name in IDENTIFIERS)
-    return is_sentence and (stands_in_code or (is_ragged and not names_security))

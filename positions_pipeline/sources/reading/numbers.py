@@ -7,7 +7,7 @@ import polars as pl
 
 _CODES = "USD|EUR|GBP|GBX|CHF|JPY|CAD|AUD|NZD|SEK|NOK|DKK|HKD|SGD|CNY|INR|KRW|BRL|ZAR|MXN|PLN|KR"
 _CURRENCY = rf"(?:[A-Z]{{0,3}}[$€£¥₹₩]|{_CODES})"
-_ABSENT = rf"(?i)^(?:{_CURRENCY} *)?(?:|-+|–|—|#?n/?a|n\.a\.|null|none|nan|\\N)$"
+_ABSENT = rf"(?i)^(?:{_CURRENCY} *)?(?:|-+|–|—|#?n/?a|n\.a\.|null|none|nil|nan|\\N)$"
 _DRESSED = (
     rf"(?i)^(?P<before>[(+\-− ]*(?:{_CURRENCY}[(+\-− ]*)?)"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,'’ ]*[0-9])?\.?(?:e[+-]?[0-9]+)?)"
@@ -15,9 +15,11 @@ _DRESSED = (
 )
 # Whatever the locale, this is a program's way to write a number.
 _SCIENTIFIC = r"^-?[0-9]*\.?[0-9]+[eE][+-]?[0-9]+$"
+_TAIL = r"([eE][+-]?[0-9]+)?$"
 _WELL_FORMED = {
-    ".": r"^([0-9]*|[1-9][0-9]{0,2}([,'’ ][0-9]{3})+|[0-9]{1,2}(,[0-9][0-9])+,[0-9]{3})(\.[0-9]*)?([eE][+-]?[0-9]+)?$",
-    ",": r"^([0-9]*|[1-9][0-9]{0,2}([.'’ ][0-9]{3})+)(,[0-9]*)?([eE][+-]?[0-9]+)?$",
+    ".": r"^([0-9]*|[1-9][0-9]{0,2}([,'’ ][0-9]{3})+|[0-9]{1,2}(,[0-9][0-9])+,[0-9]{3})"
+    rf"(\.[0-9]*)?{_TAIL}",
+    ",": r"^([0-9]*|[1-9][0-9]{0,2}([.'’ ][0-9]{3})+)(,[0-9]*)?" + _TAIL,
 }
 _EITHER_WAY = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,eE]*( ?[A-Za-z]{3})?$"
 # For the point, in turn: 0.125, 1.5, 1234.567, 1,234.567 and 1,234,567.
@@ -36,6 +38,23 @@ _SAMPLE = 2_000
 
 def looks_like_number(cell: str) -> bool:
     return bool(re.match(_DRESSED, " ".join(cell.split())))
+
+
+def readings(cell: str) -> list[float]:
+    """What one cell may stand for, under either decimal mark."""
+    found = re.match(_DRESSED, " ".join(cell.split()))
+    if not found:
+        return []
+    sign, digits = (
+        -1 if re.search(r"[(\-−]", found["before"] + found["after"]) else 1,
+        found["digits"],
+    )
+    if re.match(_SCIENTIFIC, digits):
+        return [sign * float(digits)]
+    marks = [mark for mark, pattern in _WELL_FORMED.items() if re.match(pattern, digits)]
+    return [
+        sign * float(re.sub(rf"[^0-9{mark}eE+-]", "", digits).replace(",", ".")) for mark in marks
+    ]
 
 
 def decimal_marks(column: pl.Series) -> list[str]:

@@ -13,13 +13,14 @@ from stdnum.gb import sedol
 
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.delivery import Part
-from positions_pipeline.model.spelling import fold
-from positions_pipeline.settings.feeds import AMOUNTS, Feed
+from positions_pipeline.model.spelling import fold, tidy
+from positions_pipeline.settings.feeds import AMOUNTS, INSTRUMENT_AMOUNTS, Feed
 from positions_pipeline.sources.formats.detection import read_grid
-from positions_pipeline.sources.formats.grid import Grid, cell_text
+from positions_pipeline.sources.formats.grid import Grid, cell_text, quoted
 from positions_pipeline.sources.reading import dates, numbers
 from positions_pipeline.sources.reading.headers import Headers
 from positions_pipeline.sources.reading.rows import Reading, read_part
+from positions_pipeline.sources.reading.sides import side_columns
 from positions_pipeline.sources.request import refusal
 
 _HEADINGS: dict[str, list[str]] = tomllib.loads(
@@ -70,12 +71,14 @@ def propose(part: Part, feed: Feed) -> Proposal:
     grid = read_grid(part, feed, _Guesser(feed))
     draft = _Draft(feed, grid, _Guesser(feed).match(grid.header))
     if not draft.found.keys() & {"market_value", "weight", "price"}:
-        headers = ", ".join(map(repr, grid.header[:30]))
+        headers = ", ".join(map(quoted, grid.header[:30]))
         problem = f"no header looks like a value or a weight: {headers}."
         raise refusal(feed, part.name, f"{problem} Name it: --column market_value=HEADER")
     if grid.records:
         draft.keys["records"] = grid.records
     draft.settle_identity()
+    draft.settle_side()
+    draft.settle_instrument_columns()
     draft.settle_decimal_mark()
     draft.settle_date()
     draft.settle_return_unit()
@@ -122,6 +125,29 @@ class _Draft:
                 f"If you do too, add {mapping}: a wrong file is then refused."
             )
 
+    def settle_side(self) -> None:
+        sides = side_columns(self.grid, set(self.found.values()))
+        if sides and "long_short" not in self.found:
+            self.found["long_short"] = sides[0]
+            self.doubts.append("Check that `long_short` is the side of the position.")
+
+    def settle_instrument_columns(self) -> None:
+        """Headers such as "Exposure" are also used for words, so the cells must fit as well."""
+        for name in (
+            self.found.keys() & {"currency", *INSTRUMENT_AMOUNTS} - self.feed.columns.keys()
+        ):
+            values = [value for value in _values(self.grid, self.found[name]) if tidy(value)]
+            values = [value for value in values if value != self.grid.header[self.found[name]]]
+            fits = _is_currency if name == "currency" else _is_amount
+            if not values or not all(map(fits, values)):
+                del self.found[name]
+        if "exposure" in self.found:
+            self.doubts.append("Check that `exposure` is a future's notional value.")
+        if "accrued" in self.found:
+            self.doubts.append("If the values include `accrued`, set `accrued_in_value = true`.")
+        if "currency" in self.found:
+            self.doubts.append("Check that `currency` is that of `price`, and see `values_in`.")
+
     def settle_decimal_mark(self) -> None:
         amounts = [self.grid.column(n) for name, n in self.found.items() if name in AMOUNTS]
         proven = {marks[0] for column in amounts if (marks := numbers.decimal_marks(column))}
@@ -134,7 +160,7 @@ class _Draft:
     def settle_date(self) -> None:
         written: list[str | None] = []
         if "as_of" in self.found:
-            written = list(_values(self.grid, self.found["as_of"]))
+            written = list(filter(dates.is_date, _values(self.grid, self.found["as_of"])))
         elif label := _date_label(self.grid.titles):
             self.keys["as_of_label"] = label
             written = [dates.after_label(self.grid.titles, [label])]
@@ -169,6 +195,14 @@ class _Draft:
 def _values(grid: Grid, position: int) -> list[str]:
     distinct = grid.column(position).unique(maintain_order=True)
     return [text for value in distinct if (text := cell_text(value).strip())]
+
+
+def _is_currency(value: str) -> bool:
+    return len(value) == 3 and value.isalpha()
+
+
+def _is_amount(value: str) -> bool:
+    return numbers.looks_like_number(value) and "%" not in value
 
 
 def _kind_of_identifier(values: list[str]) -> str:

@@ -10,11 +10,16 @@ from positions_pipeline.sources.reading.headers import currency_headers
 from positions_pipeline.sources.reading.numbers import looks_like_number
 
 
+def has_column_per_currency(cells: Cells) -> bool:
+    """`Headers` points both `currency` and `rate` at the first such column."""
+    return "rate" in cells.columns and cells.columns["rate"] == cells.columns["currency"]
+
+
 def one_rate_to_a_row(cells: Cells) -> Cells:
     grid = cells.grid
     for index, row in grid.ragged.items():
         if any(map(looks_like_number, row)):
-            raise cells.refuse_ragged(index)
+            raise cells.refuse_row(index, cells.about_ragged(index))
     currencies = currency_headers(grid.header)
     if len(set(currencies.values())) < len(currencies):
         raise cells.refuse("two columns are headed by one currency. Ask for a corrected file.")
@@ -30,7 +35,7 @@ def one_rate_to_a_row(cells: Cells) -> Cells:
     )
     names = rows.columns[1:]
     header = [grid.header[cells.columns[name]] if name == "as_of" else name for name in names]
-    long = Grid(header, rows.drop("row"), rows["row"], grid.titles, has_margins=False)
+    long = Grid(header, rows.drop("row"), rows["row"], grid.titles)
     return replace(cells, grid=long, columns={name: n for n, name in enumerate(names)})
 
 

@@ -12,14 +12,17 @@ import polars as pl
 
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.model.spelling import fold
-from positions_pipeline.settings.feeds import COLUMNS, DATE_COLUMNS, NUMBER_COLUMNS, Feed, Kind
+from positions_pipeline.settings.feeds import COLUMNS, DATE_COLUMNS, NUMBER_COLUMNS, Feed
 from positions_pipeline.sources.formats.detection import read_grid
-from positions_pipeline.sources.reading import layout, texts, totals
-from positions_pipeline.sources.reading.amounts import read_amounts, signed
+from positions_pipeline.sources.formats.grid import from_rows
+from positions_pipeline.sources.formats.limits import out_of_memory
+from positions_pipeline.sources.reading import sides, texts
+from positions_pipeline.sources.reading.amounts import checked_amounts, parse_amounts
 from positions_pipeline.sources.reading.cells import Cells
 from positions_pipeline.sources.reading.dating import read_dates
 from positions_pipeline.sources.reading.headers import Headers
-from positions_pipeline.sources.reading.rates import one_rate_to_a_row
+from positions_pipeline.sources.reading.layout import Layout, account_for_lines
+from positions_pipeline.sources.reading.rates import has_column_per_currency, one_rate_to_a_row
 
 
 @dataclass(frozen=True)
@@ -32,51 +35,57 @@ class Reading:
 
 
 def read_part(part: Part, feed: Feed) -> Reading:
+    try:
+        return _read(part, feed)
+    except MemoryError:
+        raise out_of_memory(feed, part.name) from None
+
+
+def _read(part: Part, feed: Feed) -> Reading:
     headers = Headers(feed)
     grid = read_grid(part, feed, headers)
-    columns = headers.require(grid.header, part.name) if "".join(grid.header).strip() else {}
-    cells = Cells(part, feed, grid, columns)
-    is_wide = feed.kind == Kind.FX and "rate" in columns and columns["rate"] == columns["currency"]
-    if is_wide:
+    if not "".join(grid.header).strip() and not len(grid):
+        grid = from_rows([], [], 1)
+    cells = Cells(part, feed, grid, headers.require(grid.header, part.name) if grid.header else {})
+    if is_wide := has_column_per_currency(cells):
         cells = one_rate_to_a_row(cells)
 
     typed = texts.read_texts(cells)
-    blank = layout.blank_rows(cells.grid)
-    footers = layout.footers(cells, blank)
-    layout.require_whole_rows(cells, typed, blank | footers)
-    typed |= read_amounts(cells)
-    total_lines = totals.total_lines(cells, typed, blank | footers)
-    is_record = pl.repeat(True, len(cells.grid), eager=True)
-    if aside := blank | footers | total_lines:
-        is_record.scatter(sorted(aside), False)
-
-    rows = _in_our_columns(cells, typed, is_record)
-    if aside:
-        rows = rows.filter(is_record)
+    layout = account_for_lines(cells, typed, parse_amounts(cells))
+    is_record = layout.report.record_mask()
+    texts.require_no_stray_quote(cells, is_record)
+    rows = _in_our_columns(cells, typed | checked_amounts(cells, is_record), layout, is_record)
     if is_wide:
-        rows = rows.filter(pl.col("rate").is_not_null() | pl.col("fault").is_not_null())
-    set_aside = Counter(
-        blank_rows=len(blank),
-        footer_rows=len(footers),
-        total_rows=len(total_lines),
-        title_rows=len(grid.titles) if grid.has_margins else 0,
-    )
-    return Reading(rows, set_aside)
+        is_record &= rows["rate"].is_not_null() | rows["fault"].is_not_null()
+    count = int(is_record.sum())
+    # A slice, unlike a filter, copies nothing.
+    rows = rows.head(count) if is_record.head(count).all() else rows.filter(is_record)
+    return Reading(rows, layout.set_aside)
 
 
 def _in_our_columns(
-    cells: Cells, typed: dict[str, pl.Series], is_record: pl.Series
+    cells: Cells, typed: dict[str, pl.Series], layout: Layout, is_record: pl.Series
 ) -> pl.DataFrame:
-    excluded, fingerprint = _excluded(cells, typed), _fingerprints(cells, typed)
-    if "currency" in typed and texts.is_another_column(
-        cells, "currency", typed["currency"].filter(is_record)
-    ):
+    feed, report = cells.feed, layout.report
+    if report.title_holders is not None:
+        typed[feed.holder_column] = report.title_holders
+    excluded, fingerprint = _excluded(cells), _fingerprints(cells, typed)
+    if "currency" in typed and texts.is_not_currency(cells, typed["currency"].filter(is_record)):
         del typed["currency"]
     if "long_short" in typed:
-        typed |= signed(cells, typed)
+        typed |= sides.signed(cells, typed)
+    elif feed.has_holders:
+        sides.require_no_unmapped_side(cells, typed, is_record)
     if "ends" in typed:
         typed["ends"] = texts.read_yes_or_no(cells, "ends", typed["ends"])
-    found = {**typed, **read_dates(cells, typed, is_record)}
+    found = {**typed, **read_dates(cells, typed, is_record, layout.sections)}
+    fault = cells.first_faults()
+    if report.holder_faults:
+        holders = typed[feed.holder_column]
+        of_holder = holders.replace_strict(
+            report.holder_faults, default=None, return_dtype=pl.String
+        )
+        fault = pl.coalesce(fault, of_holder)
     names = [name for name in COLUMNS[cells.feed.kind] if name != "long_short"]
     return cells.grid.row_numbers.to_frame("row").select(
         file=pl.lit(cells.part.name, pl.Categorical),
@@ -84,7 +93,7 @@ def _in_our_columns(
         requested_for=pl.lit(cells.part.holder, pl.Categorical),
         **{name: found[name] if name in found else pl.lit(None, _dtype(name)) for name in names},
         excluded=excluded,
-        fault=cells.first_faults(),
+        fault=fault,
         fingerprint=fingerprint,
     )
 
@@ -97,15 +106,13 @@ def _dtype(name: str) -> type[pl.DataType]:
     return pl.Boolean if name == "ends" else pl.Categorical
 
 
-def _excluded(cells: Cells, typed: Mapping[str, pl.Series]) -> pl.Expr:
+def _excluded(cells: Cells) -> pl.Expr:
     """Whether `keep` or `drop` takes the row out. A key is one of our columns, or a header."""
     if not len(cells.grid):
         return pl.lit(False)
-    header = [fold(cell) for cell in cells.grid.header]
 
     def column(key: str) -> pl.Series:
-        position = cells.columns[key] if key in cells.columns else header.index(fold(key))
-        return texts.tidied(cells.grid.column(position))
+        return texts.tidied(cells.grid.column(cells.position(key)))
 
     tests = [~texts.is_among(column(key), values) for key, values in cells.feed.keep.items()]
     tests += [texts.is_among(column(key), values) for key, values in cells.feed.drop.items()]

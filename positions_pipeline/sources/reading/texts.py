@@ -1,4 +1,4 @@
-"""Reads a part's columns of text. Each distinct value is looked at once, however often it repeats."""
+"""Reads a part's columns of text. Each distinct value is looked at only once."""
 
 from collections.abc import Iterable
 
@@ -18,7 +18,8 @@ def read_texts(cells: Cells) -> dict[str, pl.Series]:
 
 
 def tidied(column: pl.Series) -> pl.Series:
-    return _tidied(column, distinct(column))
+    values = distinct(column)
+    return _respelled(column, values, [tidy(cell_text(value)) for value in values])
 
 
 def distinct(column: pl.Series) -> list[str]:
@@ -39,9 +40,9 @@ def read_yes_or_no(cells: Cells, name: str, column: pl.Series) -> pl.Series:
     return is_yes.set(is_unknown, None)
 
 
-def is_another_column(cells: Cells, name: str, column: pl.Series) -> bool:
+def is_not_currency(cells: Cells, column: pl.Series) -> bool:
     """Whether a header that happens to be called "currency" holds words such as "US Dollar"."""
-    if name != "currency" or not is_incidental(cells.feed, name):
+    if not is_incidental(cells.feed, "currency"):
         return False
     return not all(len(code) == 3 and code.isalpha() for code in distinct(column))
 
@@ -54,15 +55,21 @@ def _read(cells: Cells, name: str) -> pl.Series:
         width = max(len(cells.grid.header) - 1, 1)
         swallowed = [v for v in values if "\n" in v and max(map(v.count, ",;\t|")) >= width > 1]
         if swallowed:
-            problem = "holds whole rows: a quote is astray. Ask for a corrected file."
-            cells.flag(column.is_in(swallowed), name, problem)
-    return _tidied(column, values)
-
-
-def _tidied(column: pl.Series, values: list[str]) -> pl.Series:
+            cells.swallowed[name] = column.is_in(swallowed)
     spelled = [tidy(cell_text(value)) for value in values]
-    if spelled == values:
-        return (
-            column.cast(pl.Categorical) if values else column.cast(pl.String).cast(pl.Categorical)
-        )
-    return column.replace_strict(values, spelled, default=None, return_dtype=pl.Categorical)
+    cells.distinct[name] = [value for value in spelled if value]
+    return _respelled(column, values, spelled)
+
+
+def require_no_stray_quote(cells: Cells, is_record: pl.Series) -> None:
+    """The rows that it swallowed may be any holder's, so the whole file is refused."""
+    for name, is_swallowed in cells.swallowed.items():
+        for index in (is_swallowed & is_record).arg_true():
+            problem = "holds whole rows: a quote is astray. Ask for a corrected file."
+            raise cells.refuse_cell(index, name, problem)
+
+
+def _respelled(column: pl.Series, values: list[str], spelled: list[str | None]) -> pl.Series:
+    if spelled != values:
+        return column.replace_strict(values, spelled, default=None, return_dtype=pl.Categorical)
+    return (column if values else column.cast(pl.String)).cast(pl.Categorical)

@@ -1,0 +1,84 @@
+"""Parquet, in which SQL results arrive too. Identifiers keep every digit, and times their zone."""
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from positions_pipeline.model.delivery import Part
+from positions_pipeline.settings.feeds import NUMBER_COLUMNS, Feed
+from positions_pipeline.sources.formats.grid import (
+    DAMAGED,
+    Grid,
+    HeaderFinder,
+    cell_text,
+    numbered,
+)
+from positions_pipeline.sources.formats.limits import (
+    BYTES_PER_CELL,
+    require_columns,
+    require_memory,
+)
+from positions_pipeline.sources.request import refusal, require_within
+
+_BATCH_ROWS = 500_000
+
+
+def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
+    try:
+        return _read(part, feed, finder)
+    except UnicodeError as error:
+        problem = f"it has text that is not {feed.encoding} ({error}). Set `encoding`."
+    except (pa.ArrowException, pl.exceptions.PolarsError, OSError, OverflowError) as error:
+        problem = f"it is not readable Parquet ({error}). {DAMAGED}"
+    raise refusal(feed, part.name, problem)
+
+
+def _read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
+    facts = pq.read_metadata(pa.BufferReader(part.content))
+    require_columns(feed, part.name, facts.num_columns)
+    encoded = sum(facts.row_group(n).total_byte_size for n in range(facts.num_row_groups))
+    # A column of one repeated value takes no room until it is read.
+    count = sum(
+        facts.row_group(group).column(column).num_values
+        for group in range(facts.num_row_groups)
+        for column in range(facts.num_columns)
+    )
+    require_within(feed, "max_unpacked_bytes", max(encoded, 4 * count), part.name)
+    require_memory(feed, part.name, encoded + BYTES_PER_CELL * count)
+
+    header = facts.schema.to_arrow_schema().names
+    wanted = {position: name for name, position in finder.match(header).items()}
+    texts = [n for n, column in enumerate(facts.schema) if column.physical_type == "BYTE_ARRAY"]
+    file = pq.ParquetFile(pa.BufferReader(part.content), read_dictionary=texts, pre_buffer=False)
+    frames = [
+        pl.DataFrame(
+            {str(n): _cells(column, wanted.get(n), feed) for n, column in enumerate(batch.columns)}
+        )
+        for batch in file.iter_batches(_BATCH_ROWS, use_threads=False)
+    ]
+    empty = pl.DataFrame(schema={str(n): pl.String for n in range(len(header))})
+    cells = pl.concat(frames) if frames else empty
+    return Grid(header, cells, numbered(1, len(cells)), has_margins=False)
+
+
+def _cells(column: pa.Array, ours: str | None, feed: Feed) -> pl.Series:
+    kind, types = column.type, pa.types
+    if types.is_dictionary(kind):
+        return _cells(column.dictionary, ours, feed).gather(pl.Series(column.indices))
+    if types.is_float64(kind) or (types.is_integer(kind) and ours in NUMBER_COLUMNS):
+        return pl.Series(column).cast(pl.Float64).fill_nan(None)
+    if types.is_floating(kind) or types.is_decimal(kind):
+        # By way of its digits, so that a 32-bit 0.1 stays 0.1 and an identifier stays whole.
+        digits = pl.Series(column.cast(pa.string()))
+        if ours in NUMBER_COLUMNS or types.is_floating(kind):
+            return digits.cast(pl.Float64).fill_nan(None)
+        return digits.str.replace(r"\.0*$", "")
+    if types.is_string(kind) or types.is_large_string(kind):
+        column.validate(full=True)
+        return pl.Series(column)
+    if types.is_integer(kind) or types.is_date(kind) or types.is_timestamp(kind):
+        return pl.Series(column).cast(pl.String)
+    values = column.to_pylist()
+    if ours and (types.is_binary(kind) or types.is_large_binary(kind)):
+        values = [value and value.decode(feed.encoding) for value in values]
+    return pl.Series([cell_text(value) for value in values], dtype=pl.String)

@@ -1,0 +1,127 @@
+"""The sheets of an xlsx or xls workbook, with each cell as a person sees it.
+
+Only filled cells are kept, so a stray cell far from the table costs nothing.
+"""
+
+import io
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+from positions_pipeline.sources.formats.grid import cell_text
+
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell\s+ref=["\']([A-Z]+\d+:[A-Z]+\d+)')
+_LITERAL = re.compile(r'"[^"]*"|\\.|[_*].|\[[^\]]*\]')
+
+
+class Row(NamedTuple):
+    cells: dict[int, str]
+    width: int
+    """How many cells were passed to find these, empty ones too."""
+
+
+class Merge(NamedTuple):
+    """Positions from 0, both ends included."""
+
+    column: int
+    first_row: int
+    last_row: int
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    is_hidden: bool
+    rows: Callable[[], Iterator[Row]]
+    merges: Callable[[], list[Merge]]
+
+
+def of_xlsx(content: bytes) -> list[Sheet]:
+    import openpyxl
+
+    book = openpyxl.load_workbook(
+        io.BytesIO(content), read_only=True, data_only=True, keep_links=False
+    )
+    return [
+        Sheet(s.title, s.sheet_state != "visible", partial(_xlsx_rows, s), partial(_xlsx_merges, s))
+        for s in book.worksheets
+    ]
+
+
+def of_xls(content: bytes) -> list[Sheet]:
+    import xlrd
+
+    book = xlrd.open_workbook(
+        file_contents=content, formatting_info=True, ragged_rows=True, logfile=io.StringIO()
+    )
+    return [
+        Sheet(s.name, bool(s.visibility), partial(_xls_rows, s), partial(_xls_merges, s))
+        for s in book.sheets()
+    ]
+
+
+def shown(value: Any, number_format: str) -> str:
+    """A cell's text, with the percent sign or the leading zeros that its format adds.
+
+    A number keeps the digits that its format hides.
+    """
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return cell_text(value)
+    scale, suffix, picture = _meaning(number_format)
+    if picture and value == int(value) and value >= 0:
+        places = picture.count("0")
+        digits = str(int(value)).zfill(places)
+        return digits[:-places] + picture.replace("0", "{}").format(*digits[-places:])
+    return cell_text(Decimal(repr(value)) * scale if scale != 1 else value) + suffix
+
+
+@lru_cache(maxsize=1024)
+def _meaning(number_format: str) -> tuple[int, str, str | None]:
+    """What a format multiplies by, what it appends, and its pattern if it is one like 000-000."""
+    positive = number_format.partition(";")[0]
+    if "%" in positive:
+        return 100 if "%" in _LITERAL.sub("", positive) else 1, "%", None
+    picture = re.sub(r'["\\]', "", positive)
+    return 1, "", picture if re.fullmatch(r"0[0-]*0", picture) else None
+
+
+def _xlsx_rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # the stated size is often wrong
+    for row in sheet.iter_rows():
+        filled = ((n, cell) for n, cell in enumerate(row) if cell.value is not None)
+        yield Row({n: shown(cell.value, cell.number_format) for n, cell in filled}, len(row))
+
+
+def _xlsx_merges(sheet: Any) -> list[Merge]:
+    from openpyxl.utils import range_boundaries
+
+    # openpyxl tells merged cells only after building each cell in them, which can take gigabytes.
+    with sheet._get_source() as source:
+        ranges = [range_boundaries(found.decode()) for found in _MERGED.findall(source.read())]
+    return [Merge(column - 1, first - 1, last - 1) for column, first, _, last in ranges]
+
+
+def _xls_rows(sheet: Any) -> Iterator[Row]:
+    for row in sheet.get_rows():
+        cells = {n: _xls_cell(sheet.book, cell) for n, cell in enumerate(row) if cell.value != ""}
+        yield Row(cells, len(row))
+
+
+def _xls_cell(book: Any, cell: Any) -> str:
+    import xlrd
+
+    if cell.ctype == xlrd.XL_CELL_ERROR:
+        return str(xlrd.error_text_from_code.get(cell.value, "#ERROR!"))
+    if cell.ctype == xlrd.XL_CELL_DATE:
+        return cell_text(xlrd.xldate_as_datetime(cell.value, book.datemode))
+    if cell.ctype == xlrd.XL_CELL_BOOLEAN:
+        return cell_text(bool(cell.value))
+    number_format = book.format_map.get(book.xf_list[cell.xf_index].format_key)
+    return shown(cell.value, getattr(number_format, "format_str", None) or "")
+
+
+def _xls_merges(sheet: Any) -> list[Merge]:
+    return [Merge(column, first, end - 1) for first, end, column, _ in sheet.merged_cells]

@@ -1,0 +1,135 @@
+"""A table while its lines are being accounted for: the roles so far, and whose rows are whose."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from operator import or_
+
+import polars as pl
+
+from positions_pipeline.model.spelling import fold, tidy
+from positions_pipeline.sources.reading.cells import Cells
+from positions_pipeline.sources.reading.lines import Line, Role
+
+
+@dataclass
+class Report:
+    cells: Cells
+    texts: Mapping[str, pl.Series]
+    amounts: Mapping[str, pl.Series]
+    blank: pl.Series
+    """The indices of the blank rows."""
+    lines: list[Line]
+    """In order, the lines that are looked at one by one. Every other row is a record or blank."""
+    title_holders: pl.Series | None = None
+    """Each row's holder, where titles name them."""
+    has_totals_above: bool = False
+    """Whether some total stands above its rows."""
+    holder_faults: dict[str, str] = field(default_factory=dict)
+    _skips: dict[tuple[int, int], int] = field(default_factory=dict)
+    """Spares `record_near` a second walk over the same gap. No line turns back into a record."""
+
+    def with_role(self, *roles: Role) -> list[Line]:
+        return [line for line in self.lines if line.role in roles]
+
+    @cached_property
+    def by_index(self) -> dict[int, Line]:
+        return {line.index: line for line in self.lines}
+
+    @cached_property
+    def is_plain(self) -> pl.Series:
+        """The rows that are neither blank nor among `lines`."""
+        everything = pl.repeat(True, len(self.cells.grid), eager=True)
+        return everything.scatter(self.blank, False).scatter(list(self.by_index), False)
+
+    def record_mask(self) -> pl.Series:
+        records = [line.index for line in self.with_role(Role.RECORD)]
+        return self.is_plain.clone().scatter(records, True)
+
+    def record_near(self, index: int, step: int) -> int | None:
+        """The nearest record before (-1) or after (1) this row."""
+        passed, other = [], index + step
+        while self._is_gap(other) and 0 <= other < len(self.cells.grid):
+            passed.append((other, step))
+            other = self._skips.get((other, step), other + step)
+        self._skips.update(dict.fromkeys(passed, other))
+        return other if 0 <= other < len(self.cells.grid) else None
+
+    def is_beside_gap(self, index: int, step: int) -> bool:
+        """Whether the row before (-1) or after (1) this one is anything but a record."""
+        return self.record_near(index, step) != index + step
+
+    @property
+    def last_record(self) -> int:
+        found = self.record_near(len(self.cells.grid), -1)
+        return -1 if found is None else found
+
+    @cached_property
+    def last_with_amounts(self) -> int:
+        if not self.amounts:
+            return len(self.cells.grid)
+        indices = reduce(or_, (column.is_not_null() for column in self.amounts.values())).arg_true()
+        return indices[-1] if len(indices) else -1
+
+    @property
+    def holders(self) -> pl.Series | None:
+        return self.texts.get(self.cells.feed.holder_column, self.title_holders)
+
+    @cached_property
+    def known_holders(self) -> set[str]:
+        """Those with a row that is a holding beyond doubt."""
+        if self.holders is None:
+            return set()
+        sure = [line.index for line in self.lines if line.amounts and not line.gaps]
+        sure = [n for n in sure if not (self.by_index[n].is_ragged or self.by_index[n].says_total)]
+        return set(self.holders.filter(self.is_plain.clone().scatter(sure, True)).unique()) - {None}
+
+    def set_title_holders(self, holders: pl.Series) -> None:
+        self.title_holders = holders
+        vars(self).pop("known_holders", None)
+
+    def holder_in(self, line: Line) -> str | None:
+        """The holder that the line's own cell names."""
+        written = tidy(line.named.get(self.cells.feed.holder_column, ""))
+        return written if written and written in self.known_holders else None
+
+    def title_holder(self, index: int) -> str | None:
+        return None if self.title_holders is None else self.title_holders[index]
+
+    def holder_near(self, index: int, step: int) -> str | None:
+        record = self.record_near(index, step)
+        return None if self.holders is None or record is None else self.holders[record]
+
+    def is_dropped(self, line: Line) -> bool:
+        """Whether `drop` names the line, which is how a user turns its check off."""
+        for key, values in self.cells.feed.drop.items():
+            position = self.cells.position(key)
+            cell = line.cells[position] if position < len(line.cells) else ""
+            if cell and fold(cell) in map(fold, values):
+                return True
+        return False
+
+    def refuse(self, line: Line, problem: str, holder: str | None) -> None:
+        """Hold the fault against one holder of several. If there is none such, raise it."""
+        if holder not in self.known_holders or len(self.known_holders) < 2 or holder is None:
+            raise self.cells.refuse_row(line.index, problem)
+        self.holder_faults.setdefault(holder, f"{self.cells.place(line.index)}: {problem}")
+
+    @cached_property
+    def title_labels(self) -> set[str]:
+        """The labels of the titles that are a label and a value, such as "Account", "123"."""
+        titles = [[cell for cell in title if cell.strip()] for title in self.cells.grid.titles]
+        return {without_digits(title[0]) for title in titles if len(title) > 1} - {""}
+
+    def _is_gap(self, index: int) -> bool:
+        line = self.by_index.get(index)
+        return line.role != Role.RECORD if line else index in self._blank_set
+
+    @cached_property
+    def _blank_set(self) -> set[int]:
+        return set(self.blank)
+
+
+def without_digits(text: str) -> str:
+    """What a line has in common with its like on other pages."""
+    return "".join(character for character in fold(text) if not character.isdigit())

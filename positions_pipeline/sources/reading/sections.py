@@ -1,0 +1,201 @@
+"""Tells why a header comes again: a new page, another holder, or a file appended to itself."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from positions_pipeline.errors import DeliveryError
+from positions_pipeline.model.spelling import fold, tidy
+from positions_pipeline.sources.reading import dates
+from positions_pipeline.sources.reading.lines import NAMING, Line, Role
+from positions_pipeline.sources.reading.report import Report
+from positions_pipeline.sources.reading.vocabulary import ASSET_CLASS, HOLDER_TITLE, PAGE_OF
+
+_PAGE = re.compile(r"(?:[^\W\d]{1,8}\.?:? ?|[-–—(\[] ?)?(\d{1,4})(?: ?[-–—)\]页頁]| ?ページ)?")
+_HOLDER_CODE = re.compile(r"[A-Z0-9][A-Z0-9._-]+")
+_LONGEST_TITLE_WORDS = 8
+
+
+@dataclass(frozen=True)
+class Section:
+    """The rows from one header, or from one title that names a holder, to the next."""
+
+    start: int
+    titles: list[list[str]]
+    header: Line | None = None
+    """The repeated header that opens it."""
+
+
+def find(report: Report) -> list[Section]:
+    """The sections. If their titles name holders, the report is told whose each row is."""
+    sections = [Section(0, report.cells.grid.titles)]
+    notes: list[Line] = []
+    for line in report.lines:
+        if notes and (report.record_near(line.index, -1) or 0) > notes[-1].index:
+            notes = []
+        if line.role == Role.HEADER:
+            sections.append(Section(line.index, [note.cells for note in notes], line))
+            notes = []
+        elif line.role == Role.NOTE:
+            notes.append(line)
+            if _labelled_holder([line.cells]) and not _precedes_header(report, line):
+                sections.append(Section(line.index, [line.cells]))
+    feed = report.cells.feed
+    if feed.has_holders and feed.holder_column not in report.texts:
+        _name_holders(report, sections)
+    return sections
+
+
+def spread(values: pl.Series, sections: Sequence[Section], length: int) -> pl.Series:
+    """A value for each row, from a value for each section."""
+    starts = pl.Series([section.start for section in sections])
+    return values.gather(starts.search_sorted(pl.int_range(length, eager=True), side="right") - 1)
+
+
+def page_numbers(cells: Sequence[str]) -> list[int]:
+    """The numbers that may be a page's: "Page 2", "- 2 -", "2 of 5"."""
+    text = " ".join(cells)
+    if HOLDER_TITLE.fullmatch(text):
+        return []
+    found = [PAGE_OF.search(text), *map(_PAGE.fullmatch, [text, *cells[-1:]])]
+    return [int(number[1]) for number in found if number]
+
+
+def require_no_repeat(report: Report, sections: Sequence[Section]) -> None:
+    """A header may come again after a title, a page number or a total, above other rows."""
+    if len(sections) == 1:
+        return
+    names = [report.texts[name] for name in (*NAMING, "as_of", "ex_date") if name in report.texts]
+    names += [] if report.holders is None else [report.holders]
+    labels = report.cells.feed.as_of_label
+    first_rows = set()
+    ends = [*(section.start for section in sections[1:]), len(report.cells.grid)]
+    for section, end in zip(sections, ends, strict=True):
+        if section.header and not _is_introduced(report, section):
+            raise _appended(report, section.start)
+        first = report.record_near(section.start - 1, 1)
+        if first is None or first >= end:
+            continue
+        before = report.record_near(first, -1)
+        key = (*(name[first] for name in names), dates.after_label(section.titles, labels))
+        is_next_lot = (
+            before is not None
+            and all(name[before] == name[first] for name in names)
+            and report.cells.grid.row(before) != report.cells.grid.row(first)
+            and any(map(page_numbers, map(_filled, section.titles)))
+        )
+        if key in first_rows and not is_next_lot:
+            raise _appended(report, section.start)
+        first_rows.add(key)
+
+
+def _is_introduced(report: Report, section: Section) -> bool:
+    """Whether something says that this is a new page or part, and not a second delivery."""
+    holders = [report.holder_near(section.start, step) for step in (-1, 1)]
+    if holders[0] != holders[1] and section.titles:
+        return True
+    top = {_text(title) for title in report.cells.grid.titles}
+    ending = {line.text for line in report.lines[-20:] if line.index > report.last_record}
+    titles = [_filled(title) for title in section.titles]
+    is_new = any(_text(title) not in top | ending or page_numbers(title) for title in titles)
+    return is_new or report.cells.grid.has_page_breaks
+
+
+def _appended(report: Report, index: int) -> DeliveryError:
+    error = report.cells.refuse_row(
+        index,
+        "the header is repeated: the file was appended to, or holds a second table. "
+        "Ask for one table.",
+    )
+    error.check = "no_duplicates"
+    return error
+
+
+def _precedes_header(report: Report, line: Line) -> bool:
+    following = report.record_near(line.index, 1) or len(report.cells.grid)
+    between = (report.by_index.get(index) for index in range(line.index, following))
+    return any(other and other.role == Role.HEADER for other in between)
+
+
+def _name_holders(report: Report, sections: list[Section]) -> None:
+    names = [_labelled_holder(section.titles) for section in sections]
+    if len(set(filter(None, names))) < 2 and not (any(names[1:]) and not names[0]):
+        names = _unlabelled_holders(sections) or names
+    expected = [*(report.cells.feed.owed or []), *filter(None, [report.cells.part.holder])]
+    current, holders = None, []
+    for name in names:
+        # "GROWTH (continued)" goes on with GROWTH.
+        if name and not (current and re.fullmatch(rf"{re.escape(current)} ?\(\D*\)", name)):
+            current = next(
+                (h for h in expected if fold(h) in map(fold, [name, *name.split()])), name
+            )
+        holders.append(current)
+    ends = [*(section.start for section in sections[1:]), len(report.cells.grid)]
+    filled = [
+        holder
+        for holder, section, end in zip(holders, sections, ends, strict=True)
+        if (first := report.record_near(section.start - 1, 1)) is not None and first < end
+    ]
+    if None in filled and any(filled):
+        start = next(s.start for s, holder in zip(sections, holders, strict=True) if holder)
+        problem = (
+            "it starts another account's table, and no title names the account above it. "
+            "Ask for a title on each table, or for an account column."
+        )
+        raise report.cells.refuse_row(start, problem)
+    # One table's title may use any name for its holder, so it counts only if that name is known.
+    if len(set(filter(None, holders))) > 1 or set(filled) & set(expected):
+        values = pl.Series(holders, dtype=pl.Categorical)
+        report.set_title_holders(spread(values, sections, len(report.cells.grid)))
+
+
+def _labelled_holder(titles: list[list[str]]) -> str | None:
+    """The name after a word such as "Account:"."""
+    for title in map(_filled, reversed(titles)):
+        text = f"{title[0].rstrip(':')}: {title[1]}" if len(title) > 1 else _text(title)
+        for spelling in (*title[:1], text):
+            if found := HOLDER_TITLE.fullmatch(spelling):
+                return tidy(found[1])
+    return None
+
+
+def _unlabelled_holders(sections: list[Section]) -> list[str | None]:
+    """The title that differs from table to table, in any language. Empty if there is none."""
+    top, *later = (
+        [tuple(title) for title in map(_filled, section.titles) if _may_name_holder(title)]
+        for section in sections
+    )
+    new = [[title for title in block if title not in top] for block in later]
+    # What stands above the first holder's table and above another's is the report's own title.
+    common = {title for block, own in zip(later, new, strict=True) if own for title in block}
+    first = [title for title in top if title not in common][-1:]
+    if not first or not any(new):
+        return []
+    blocks = [
+        own or [t for t in block if t in first] for block, own in zip(later, new, strict=True)
+    ]
+    names = [block[-1][-1].rpartition(": ")[2] if block else "" for block in [first, *blocks]]
+    if any(map(ASSET_CLASS.fullmatch, names)):
+        return []
+    # "Tili GROWTH" and "Tili VALUE": the same word, then a code.
+    words = {name.rpartition(" ")[0] for name in names if name}
+    codes = [name.rpartition(" ")[2] for name in names]
+    are_codes = len(words) == 1 and all(_HOLDER_CODE.fullmatch(code) for code in codes if code)
+    return [tidy(name) for name in (codes if are_codes else names)]
+
+
+def _may_name_holder(title: list[str]) -> bool:
+    text = _text(title)
+    is_remark = len(text.split()) > _LONGEST_TITLE_WORDS or text.endswith((".", "。"))
+    is_page = any(page < 100 for page in page_numbers(title))
+    return bool(re.match(r"\w", text)) and not (is_remark or is_page or dates.has_date(text))
+
+
+def _filled(cells: list[str]) -> list[str]:
+    return [" ".join(cell.split()) for cell in cells if cell.strip()]
+
+
+def _text(cells: list[str]) -> str:
+    return " ".join(_filled(cells))

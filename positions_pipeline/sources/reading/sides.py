@@ -1,0 +1,72 @@
+"""Columns that say long or short, for files whose amounts are all positive."""
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from positions_pipeline.model.spelling import fold
+from positions_pipeline.sources.formats.grid import Grid, quoted
+from positions_pipeline.sources.reading.cells import Cells
+from positions_pipeline.sources.reading.texts import distinct, is_among
+from positions_pipeline.sources.reading.vocabulary import LONG, SHORT, SIDE_HEADER, TERM_HEADER
+
+_SIGNED = ("quantity", "market_value", "weight", "exposure", "accrued")
+_SAMPLE = 50
+
+
+def is_short(side: pl.Series) -> pl.Series:
+    return is_among(side, SHORT)
+
+
+def signed(cells: Cells, typed: Mapping[str, pl.Series]) -> dict[str, pl.Series]:
+    """The amounts, made negative in the rows that are marked short."""
+    side = typed["long_short"]
+    is_unknown = side.is_not_null() & ~is_among(side, [*LONG, *SHORT])
+    cells.flag(is_unknown, "long_short", "is neither long nor short. Ask for a corrected file.")
+    short = is_short(side)
+    return {n: (-typed[n].abs()).zip_with(short, typed[n]) for n in _SIGNED if n in typed}
+
+
+def require_no_unmapped_side(
+    cells: Cells, typed: Mapping[str, pl.Series], is_record: pl.Series
+) -> None:
+    """Refuse a row that an unmapped column marks short, if its amount does not."""
+    size = next((typed[n] for n in ("market_value", "weight", "quantity") if n in typed), None)
+    if size is None or "long_short" in cells.feed.columns:
+        return
+    for position in side_columns(cells.grid, set(cells.columns.values())):
+        column = cells.grid.column(position)
+        shorts = [value for value in distinct(column) if _is_side(value, SHORT)]
+        unsigned = (column.is_in(shorts) & (size > 0) & is_record).arg_true()
+        if len(unsigned):
+            heading = quoted(cells.grid.header[position])
+            raise cells.refuse_row(
+                unsigned[0],
+                f"the column {heading} says {quoted(column[unsigned[0]])} and the amount is "
+                f"positive. Under [{cells.feed.kind}.columns], set `long_short = {heading}`; or "
+                "`long_short = []` if that column means something else.",
+            )
+
+
+def side_columns(grid: Grid, taken: set[int]) -> list[int]:
+    """The positions of the columns that seem to say long or short, by header or by content."""
+    found = []
+    for position, heading in enumerate(grid.header):
+        column = grid.column(position)
+        if position in taken or column.dtype == pl.Float64 or TERM_HEADER.search(heading):
+            continue
+        first = {value for value in column.head(_SAMPLE).to_list() if value and value.strip()}
+        is_side = any(_is_side(value, (*LONG, *SHORT)) for value in first)
+        if first and not is_side:
+            continue
+        values = {fold(value) for value in distinct(column)} - {"", "-", "n/a"}
+        sides = {value for value in values if _is_side(value, (*LONG, *SHORT))}
+        is_spelled_out = any(value.startswith(("long", "short")) for value in sides)
+        is_plain = (len(values - sides) <= 1 and is_spelled_out) or values == {"l", "s"}
+        if sides and (is_plain or SIDE_HEADER.search(heading.strip())):
+            found.append(position)
+    return found
+
+
+def _is_side(value: str, words: tuple[str, ...]) -> bool:
+    return fold(value).removesuffix("position") in words

@@ -1,0 +1,73 @@
+"""Words that reports use for totals, counts and accounts.
+
+Shape and arithmetic find a total that adds up, in any language. These words matter most when one
+does not add up, since it would otherwise pass for a holding.
+"""
+
+import re
+
+_TOTAL = (
+    r"(?:grand|sub|sous|del|sotto)?[- ]?(?:totals?|totale|totales|totaal|totaux|totalt)"
+    r"|(?:gesamt|zwischen|end)?summe|(?:ins)?gesamt(?:wert|bestand)?|(?:del)?summa|sum|suma|soma"
+    r"|i alt|yhteensä|razem|ogółem|celkem|összesen|(?:genel |ara )?toplam|jumlah|итого|всего"
+    r"|σύνολο|[合小総总總]\s*[計计]|[합소총]\s*계|المجموع|סה\"כ"
+)
+_OF_EVERYTHING = (
+    r"account|fund|portfolio|holdings|investments|général|general|net assets|(?:market )?value"
+)
+# The whole label, such as "Sub Total" or "Account total:".
+TOTAL = re.compile(
+    rf"\W*(?:(?:{_OF_EVERYTHING}|net) )?(?:{_TOTAL})(?: (?:{_OF_EVERYTHING}))?\W*", re.I
+)
+# Perhaps a total, as "Total equities" is; perhaps a holding, as "Total SA" is.
+MENTIONS_TOTAL = re.compile(
+    rf"\W*(?:{_TOTAL})\b(?! return).*|.*[ (](?:{_TOTAL})\W*|.*[合小総总總][計计]|net assets?( value)?",
+    re.I | re.S,
+)
+
+_RECORDS = (
+    r"records?|rows?|lines|positions|holdings|securities|constituents|items"
+    r"|datensätze|sätze|zeilen|positionen|lignes|enregistrements|registros|righe|regels"
+)
+_HOW_MANY = (
+    r"(?:total )?(?:number|no\.?|num|n|#)(?: ?of)?|total|anzahl(?: der)?|nombre de|número de|aantal"
+)
+# A count's label, once its digits and punctuation are taken out.
+COUNT = re.compile(
+    rf"(?:{_HOW_MANY})? ?(?:{_RECORDS}) ?(?:count|selected|affected|returned|exported)?"
+    r"|(?:total ?)?count|anzahl|(?:trailer|trlr?|eof|end of file)(?: .*)?",
+    re.I,
+)
+PAGE_OF = re.compile(
+    r"(?<![\d/.-])(\d{1,4}) ?(?:/|of|von|de|di|sur|van|av|af|z|из) ?(\d{1,4})(?![\d/.-])", re.I
+)
+PAGE_WORDS = ("page", "page:", "p.", "seite", "pagina", "página", "blad", "sida", "side", "sivu")
+# How a footer starts.
+REMARK = re.compile(
+    r"(?:generated|exported|printed|created|page|end)\b|eof$|[©*#]|[\w ]+:(?: |$)|\W+$", re.I
+)
+
+_HOLDER = (
+    r"account|acct|portfolio|konto|depot|compte|portefeuille|cuenta|cartera|conto|rekening|mandate?"
+)
+_NUMBER = r"(?: ?(?:no|nr|number|nummer|id|code|name)\b\.?)?"
+# The group is the holder's name.
+HOLDER_TITLE = re.compile(
+    rf"(?:(?:{_HOLDER}|fund|fonds|benchmark|index){_NUMBER} ?[:#]"
+    rf"|(?:.* for )?(?:{_HOLDER}){_NUMBER} (?=\S*(?-i:[A-Z]{{2}}|\d)))"
+    r"\s*(.+?)(?:,? as (?:of|at) .*)?",
+    re.I,
+)
+# A heading that starts so names a part of one holder, and not another holder.
+ASSET_CLASS = re.compile(
+    r"\W*(?:equit(?:y|ies)|(?:common |preferred )?stocks?|shares|(?:\w+ )?bonds|fixed income|cash"
+    r"|money market|options|futures|derivatives|(?:mutual )?funds|etfs|other|aktien|anleihen"
+    r"|renten|liquidität|actions|obligations)(?: (?:and|&) .*)?\W*",
+    re.I,
+)
+
+LONG = ("long", "l", "buy", "b")
+SHORT = ("short", "s", "sell")
+SIDE_HEADER = re.compile(r"side|direction|long|short|^[lb]\W?s$", re.I)
+# A tax lot's term and a bond's duration are also long or short.
+TERM_HEADER = re.compile(r"term|period|duration|maturity|gain", re.I)

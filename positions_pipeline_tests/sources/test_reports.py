@@ -1,0 +1,295 @@
+"""Totals, counts, notes, pages and accounts: every line of a report is accounted for."""
+
+import datetime as dt
+import json
+
+import pytest
+
+from positions_pipeline.errors import DeliveryError
+from positions_pipeline_tests.sources.reader import read, reading, values
+
+HEADER = "ticker,name,quantity,market_value"
+ROWS = "A,Alpha,1,60 / B,Beta,2,40"
+TABLE = f"{HEADER} / {ROWS}"
+ACCOUNTS = "portfolio_id,ticker,market_value / ONE,A,60 / ONE,B,40 / {} / TWO,C,7 / TWO,D,5 / {}"
+
+
+def faults(content, **feed):
+    rows = reading(content, **feed).rows.drop_nulls("fault")
+    return dict(rows.select("portfolio_id", "fault").rows())
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        ",,,100",
+        ",Kokku,,100",
+        "Kokku,,3,100",
+        "KOKKU,,,100",
+        "合計,,,100",
+        "Account Total,--,--,$100.00",
+        "Total,100",
+        "Kokku,100",
+        "Total equities,3,100",
+        ",Sub Total,,100 / ,Total,,100 / ,GRAND TOTAL,,100",
+    ],
+)
+def test_a_line_that_is_the_sum_of_the_rows_is_not_a_holding(total):
+    assert values(f"{TABLE} / {total}") == [60, 40]
+
+
+@pytest.mark.parametrize(
+    "total",
+    [",,,130", ",Total,,103", ",Total equities,,90", ",Kokku,,130", "Kokku,,4,130", "Total,130"],
+)
+def test_a_total_whose_rows_are_missing_is_refused(total):
+    with pytest.raises(DeliveryError, match=r"row 4: .*says \d+.00 and the rows come to 100.00"):
+        read(f"{TABLE} / {total}")
+
+
+def test_a_total_with_no_label_is_refused_as_a_labelled_one_is():
+    with pytest.raises(DeliveryError, match=r"says 100,000.00 and the rows come to 97,000.00"):
+        read("ticker,market_value / A,50000 / B,47000 / ,100000")
+
+
+def test_a_total_may_be_off_by_its_rows_rounding_and_no_more():
+    table = "ticker,market_value / A,6000.11 / B,4000.22 / C,1.01 / Total,{}"
+    assert len(read(table.format("10001.35"))) == len(read(table.format("10001"))) == 3
+    with pytest.raises(DeliveryError, match="the total line says"):
+        read(table.format("10002.35"))
+
+
+def test_drop_turns_off_the_check_of_a_total_of_something_else():
+    file = f"{TABLE} / ,Total net assets,,103"
+    assert values(file, drop={"name": "Total net assets"}) == [60, 40]
+    with pytest.raises(DeliveryError, match="name it in `drop`"):
+        read(file, keep={"ticker": ["A", "B"]})
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("ticker,market_value / A,50 / B,50 / C,100", [50, 50, 100]),
+        ("name,market_value / Alpha,50 / Beta,50 / Gamma,100", [50, 50, 100]),
+        ("name,market_value / Alpha,50 / Total SA,5", [50, 5]),
+        ("ticker,market_value / A,60 / ,5 / ,7", [60, 5, 7]),
+        (
+            "ticker,quantity,market_value / A,5,617.25 / A,5,617.25 / A,10,1234.5",
+            [617.25, 617.25, 1234.5],
+        ),
+        (f"{HEADER} / A,Alpha,1,50 / ,Deposit,,50", [50, 50]),
+        (f"{TABLE} / ,Cash,,500", [60, 40, 500]),
+        (f"{TABLE} / ,Käteinen,,5", [60, 40, 5]),
+        (f"{TABLE} / ,Käteinen,,500 / ,Total,,600", [60, 40, 500]),
+        (f"{TABLE} / ,Total Return Swap,,7", [60, 40, 7]),
+        (f"{TABLE} / TOTAL,Total SA,9,7", [60, 40, 7]),
+    ],
+)
+def test_a_holding_that_resembles_a_total_is_kept(content, expected):
+    assert values(content) == expected
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "name,market_value / Alpha,600.26 / Beta,400.55 / Kokku,1000.81",
+        "ticker,market_value / Energy,1000.81 / A,600.26 / B,400.55",
+        "ticker,market_value / Total,1000.81 / Oil,600.26 / A,600.26 / Gas,400.55 / B,400.55",
+        "ticker,market_value / A,600.26 / Kokku,600.26 / B,400.55 / Kokku,400.55 / Kõik,1000.81",
+        "ticker,market_value / A,600.26 / B,400.55 / Total,1000.81 / Summary / Equities,1000.81",
+    ],
+)
+def test_totals_are_found_above_below_and_in_a_summary(content):
+    assert values(content) == [600.26, 400.55]
+
+
+def test_a_total_may_be_of_weights_of_net_values_or_with_accrued_income():
+    assert len(read("ticker,weight / A,33.3% / B,33.3% / C,33.3% / ,100%")) == 3
+    assert values("ticker,long_short,market_value / A,L,60 / B,S,40 / Total,,20") == [60, -40]
+    assert values("ticker,accrued,market_value / A,5,60 / B,5,40 / Total,,110") == [60, 40]
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (f"{TABLE} / ,Total,,100 / ,NAV per share,,10.83", "row 5.*below the total of all"),
+        ("ticker,quantity,market_value / A,1,60 / B,1,40 / C,,100", "row 4.*like a subtotal"),
+        ("name,market_value / Alpha,50 / Beta,30 / Gamma,20 / Kokku,100", "like a subtotal"),
+    ],
+)
+def test_a_line_that_may_or_may_not_be_a_holding_is_left_to_the_user(content, said):
+    with pytest.raises(DeliveryError, match=f"{said}.*`drop`"):
+        read(content)
+
+
+def test_sections_each_with_a_sub_total_and_a_total():
+    found = reading(
+        f"{HEADER} / ,Equity,, / ,(a) Listed,, / {ROWS} / ,Sub Total,,100 / ,(b) Unlisted,,NIL / "
+        ",Sub Total,,NIL / ,Total,,100 / ,Debt,, / C,Gamma,1,7 / ,Sub Total,,7 / ,Total,,7 / "
+        ",Net receivables,,3 / ,GRAND TOTAL,,110"
+    )
+    assert found.rows.select("row", "market_value").rows() == [(4, 60), (5, 40), (11, 7), (14, 3)]
+    assert +found.set_aside == {"title_rows": 4, "total_rows": 6}
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [
+        "Les cours sont indicatifs,, / et peuvent changer.,,",
+        "価格は参考値です。 / 詳細",
+        '"Alle Angaben\nohne Gewähr",,',
+        "Prices as of March 8, 2024, in dollars, unaudited",
+        "Hinweis:,ohne Gewähr,",
+    ],
+)
+def test_notes_in_the_date_column_in_any_language(notes):
+    rows = read(f"as_of,ticker,weight / 2024-03-08,A,0.6 / {notes} / 2024-03-08,B,0.4 / {notes}")
+    assert rows.rows() == [(dt.date(2024, 3, 8), "A", 0.6), (dt.date(2024, 3, 8), "B", 0.4)]
+
+
+@pytest.mark.parametrize(
+    "trailer",
+    [
+        "Record count,{},,",
+        "Rows: {}",
+        "TRAILER,00000{}",
+        "({} rows)",
+        "Kirjeid,{}",
+        "Total records,,,{}",
+    ],
+)
+def test_a_trailers_count_is_checked(trailer):
+    assert values(f"{TABLE} / {trailer.format(2)}") == [60, 40]
+    with pytest.raises(
+        DeliveryError, match="row 4: it (counts 3 records and there are 2|has 2 cells)"
+    ):
+        read(f"{TABLE} / {trailer.format(3)}")
+
+
+def test_a_trailers_sum_is_checked_beside_its_count():
+    assert values(f"{TABLE} / TRAILER,2,100.00") == [60, 40]
+    with pytest.raises(DeliveryError, match=r"says 130\.00 and the rows come to 100\.00"):
+        read(f"{TABLE} / TRAILER,2,130.00")
+
+
+def test_a_count_in_a_title_or_in_json_may_leave_out_cash_but_no_more_rows_may_be_missing():
+    assert values(f"Number of holdings,1 / {TABLE}") == [60, 40]
+    records = json.dumps({"meta": {"count": 3}, "rows": [{"ticker": "A", "weight": 1}]})
+    for content in (f"Number of holdings,3 / {TABLE}", records):
+        with pytest.raises(DeliveryError, match="says that it has 3 records"):
+            read(content)
+
+
+@pytest.mark.parametrize("page", ["Page {} of 2", "Seite {}", "- {} -", ",,,{}", "\f"])
+def test_the_header_again_on_each_page(page):
+    first, second = (page.format(number) for number in (1, 2))
+    file = f"Report / {TABLE} / {first} / Report / {HEADER} / C,Gamma,1,5 / ,Total,,105 / {second}"
+    assert values(file) == [60, 40, 5]
+
+
+def test_totals_carried_from_page_to_page():
+    file = (
+        f"{TABLE} / ,Carried forward,,100 / Page 1 / {HEADER} / ,Brought forward,,100 / "
+        "C,Gamma,1,5 / D,Delta,1,7 / ,Page total,,12 / ,Total,,112 / Page 2"
+    )
+    assert values(file) == [60, 40, 5, 7]
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        TABLE,
+        f"Report / {TABLE} / ,Total,,100 / Prices may change.",
+        f"Account: ONE / {TABLE} / Page 1",
+        f"{TABLE} / Page 1 / {HEADER} / C,Gamma,1,5 / Page 2",
+    ],
+)
+def test_a_file_appended_to_itself_is_refused(file):
+    for again in (file, file.replace("60", "61").replace("100", "101")):
+        with pytest.raises(DeliveryError, match="the header is repeated") as refused:
+            read(f"{file} / {again}")
+        assert refused.value.check == "no_duplicates"
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (f"Page 1 of 3 / {TABLE} / Page 2 of 3 / {HEADER} / C,Gamma,1,5", "2 of its 3 pages"),
+        (f"{TABLE} / ,Total,,100 / Bonds / C,Gamma,1,5", "this one does not: the file is cut off"),
+        (b"ticker,market_value\nA,1.50\nB,2.25\nC,3.75\nD,12", "stops in the middle of a row"),
+        (f"{TABLE} / name,ticker,market_value,quantity / Gamma,C,5,1", "second table"),
+    ],
+)
+def test_a_report_that_shows_that_it_is_not_whole_is_refused(content, said):
+    with pytest.raises(DeliveryError, match=said):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    "title",
+    [
+        "Account: {}",
+        "Account,{}",
+        "Portfolio {}",
+        "{}",
+        "Tili {}",
+        "Positions for account {} as of 03/08/2024",
+    ],
+)
+def test_accounts_in_sections_are_taken_from_their_titles(title):
+    one, two = title.format("GROWTH"), title.format("A-1002")
+    file = f"Report / {one} / {TABLE} / ,Total,,100 /  / {two} / {TABLE} / ,Total,,100 / Total,200"
+    assert read(file)["portfolio_id"].to_list() == ["GROWTH", "GROWTH", "A-1002", "A-1002"]
+
+
+def test_an_accounts_title_may_stand_under_one_header_for_all():
+    file = f"{HEADER} / Account: ONE,,, / {ROWS} / Account: TWO,,, / C,Gamma,1,5"
+    assert read(file)["portfolio_id"].to_list() == ["ONE", "ONE", "TWO"]
+
+
+def test_each_account_has_the_date_of_its_own_title():
+    file = f"Account: ONE / As of 2024-03-08 / {TABLE} / Account: TWO / As of 2024-03-07 / {TABLE}"
+    assert [day.day for day in read(file, as_of_label="As of")["as_of"]] == [8, 8, 7, 7]
+
+
+def test_headings_of_asset_classes_are_not_accounts():
+    assert "portfolio_id" not in read(f"Equities / {TABLE} / Bonds / {HEADER} / C,Gamma,1,5")
+
+
+def test_the_title_of_a_lone_table_names_its_holder_only_if_the_feed_owes_that_one():
+    assert "portfolio_id" not in read(f"Account: 12345 / {TABLE}")
+    rows = read(f"Account: 12345 / {TABLE}", portfolios=["12345", "OTHER"])
+    assert set(rows["portfolio_id"]) == {"12345"}
+
+
+@pytest.mark.parametrize("label", ["Total", "Kokku"])
+def test_one_accounts_wrong_total_is_that_accounts_fault_alone(label):
+    found = faults(ACCOUNTS.format(f"ONE,{label},130", f"TWO,{label},12 / ,{label},142"))
+    assert list(found) == ["ONE"]
+    assert "file.csv, row 4: " in found["ONE"]
+    assert "says 130.00 and the rows come to 100.00" in found["ONE"]
+
+
+def test_a_wrong_total_of_all_accounts_refuses_the_file():
+    with pytest.raises(DeliveryError, match=r"says 150\.00 and the rows come to 112\.00"):
+        reading(ACCOUNTS.format("ONE,Total,100", "TWO,Total,12 / ,Total,150"))
+
+
+def test_accounts_totals_may_stand_together_at_the_end():
+    assert values(ACCOUNTS.format("ONE,E,1", "ONE,Total,101 / TWO,Total,12")) == [60, 40, 1, 7, 5]
+
+
+def test_a_broken_row_among_one_accounts_rows_is_that_accounts_fault():
+    assert list(faults(ACCOUNTS.format("ONE,E", "TWO,F,1"))) == ["ONE"]
+    for broken, last in [("E,1", "TWO,F,1"), ("ONE,E,1", "TWO,F")]:
+        with pytest.raises(DeliveryError, match="it has 2 cells"):
+            reading(ACCOUNTS.format(broken, last))
+
+
+def test_a_total_is_not_called_wrong_because_one_of_its_cells_is_bad():
+    rows = reading(f"{TABLE} / C,Gamma,1,10l1 / ,Total,,1111").rows
+    assert rows["market_value"].to_list() == [60, 40, None]
+    assert rows["fault"].drop_nulls().to_list() == [
+        "file.csv, row 4, column 'market_value' (market_value): '10l1' is not a number. "
+        "Ask for a corrected file, or set `decimal`."
+    ]
