@@ -28,7 +28,7 @@ def reading(content, kind="positions", **keys):
 
 
 def read(content, kind="positions", **keys):
-    """The columns that hold anything. The first fault is raised, as the pipeline does by default."""
+    """The columns that hold anything. The first fault is raised, as it is by default."""
     rows = reading(content, kind, **keys).rows.filter(excluded=False)
     for fault in rows["fault"].drop_nulls():
         raise DeliveryError(f"{kind}: {fault}")

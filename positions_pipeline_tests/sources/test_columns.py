@@ -101,7 +101,10 @@ def test_rates_as_rows_or_as_the_ecb_writes_them(content):
 
 
 def test_corporate_actions():
-    file = "ticker,ex_date,ends,ratio,receives,currency / A,2024-05-09,Yes,1:3,B,GBp / C,2024-05-10,x,,, / D,2024-05-10,,2,E,"
+    file = (
+        "ticker,ex_date,ends,ratio,receives,currency / A,2024-05-09,Yes,1:3,B,GBp / "
+        "C,2024-05-10,x,,, / D,2024-05-10,,2,E,"
+    )
     rows = read(file, "corporate_actions").select("ex_date", "ends", "ratio", "currency").rows()
     assert rows == [
         (MAY_9, True, 1 / 3, "GBp"),
@@ -144,7 +147,10 @@ def test_every_row_of_a_securities_file_is_kept_but_its_notes():
 
 @pytest.mark.parametrize("kind", Kind)
 def test_an_empty_file_has_the_schema_of_a_full_one(kind):
-    file = "as_of,ex_date,ticker,weight,price,split,currency,rate,level / 2024-05-10,2024-05-10,A,1,1,2,USD,1,1"
+    file = (
+        "as_of,ex_date,ticker,weight,price,split,currency,rate,level / "
+        "2024-05-10,2024-05-10,A,1,1,2,USD,1,1"
+    )
     full, empty = reading(file, kind).rows, reading(b"", kind).rows
     assert (len(full), len(empty)) == (1, 0)
     assert empty.schema == full.schema

@@ -89,7 +89,7 @@ class Report:
         ]
         pick.shuffle(self.columns)
         self.label_column = pick.choice([c for c in self.columns if c in ("ticker", "name")])
-        # Without a word for it, a net total of longs and shorts cannot be told from a small holding.
+        # Without a word for it, a wrong total of longs and shorts looks like a small holding.
         self.has_shorts = self.language.is_known and pick.random() < 0.4
         self.accounts = pick.choice(
             [[None], [None], ["GROWTH", "A-1002", "VALUE"][: pick.randint(2, 3)]]

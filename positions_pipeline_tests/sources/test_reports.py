@@ -161,7 +161,7 @@ def test_notes_in_the_date_column_in_any_language(notes):
 def test_a_trailers_count_is_checked(trailer):
     assert values(f"{TABLE} / {trailer.format(2)}") == [60, 40]
     with pytest.raises(
-        DeliveryError, match="row 4: it (counts 3 records and there are 2|has 2 cells)"
+        DeliveryError, match=r"row 4: it (counts 3 records and there are 2|has 2 cells)"
     ):
         read(f"{TABLE} / {trailer.format(3)}")
 

@@ -3,7 +3,9 @@
 import csv
 import io
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
@@ -31,8 +33,10 @@ _SEPARATORS = ",;\t|"
 _HEAD_BYTES = (1 << 17) - 1
 _LARGE_BYTES = limits.MIB
 # A large file is read in blocks, so that one irregular line slows only its own block.
-_BLOCK_BYTES = 8 * limits.MIB
+_BLOCK_BYTES = 4 * limits.MIB
+_BLOCKS_AT_ONCE = 2
 _NARROW = 8
+_RUN_SAMPLE = 30
 _BATCH_CELLS = 500_000
 # Each cell that a short row lacks takes time and memory, though it takes no room in the file.
 _MOST_PADDING = 50_000_000
@@ -117,15 +121,33 @@ class _Body:
 
     def read(self, start: int) -> pl.DataFrame:
         frames: list[pl.DataFrame] = []
-        is_large = len(self.part.content) > _LARGE_BYTES
-        for block in self._blocks(start):
-            if is_large:
-                # At worst, each byte of the block is a separator and becomes a cell.
-                needed = limits.BYTES_PER_CELL * len(block) + _LATER_BYTES_PER_ROW * self.count
-                limits.require_memory(self.feed, self.part.name, needed)
-            regular = self._regular(block) if is_large else None
-            frames += self._irregular(block) if regular is None else [regular]
+        for block, regular in self._tried_by_polars(self._blocks(start)):
+            if regular is None:
+                frames += self._irregular(block)
+            else:
+                frames.append(regular)
+                self.count += len(regular)
         return pl.concat(frames) if frames else pl.DataFrame(schema=self.schema)
+
+    def _tried_by_polars(
+        self, blocks: Iterator[bytes]
+    ) -> Iterator[tuple[bytes, pl.DataFrame | None]]:
+        if len(self.part.content) <= _LARGE_BYTES:
+            yield from ((block, None) for block in blocks)
+            return
+        # One block is cut out and cast while Polars parses another.
+        with ThreadPoolExecutor(_BLOCKS_AT_ONCE) as pool:
+            pending: deque[tuple[bytes, Future[pl.DataFrame | None]]] = deque()
+            for block in blocks:
+                # At worst, each byte is a separator and becomes a cell.
+                cells = limits.BYTES_PER_CELL * len(block) * _BLOCKS_AT_ONCE
+                needed = cells + _LATER_BYTES_PER_ROW * self.count
+                limits.require_memory(self.feed, self.part.name, needed)
+                pending.append((block, pool.submit(self._regular, block)))
+                if len(pending) > _BLOCKS_AT_ONCE:
+                    oldest, parsed = pending.popleft()
+                    yield oldest, parsed.result()
+            yield from ((block, parsed.result()) for block, parsed in pending)
 
     def _blocks(self, start: int) -> Iterator[bytes]:
         """Runs of whole lines that do not end inside quotes."""
@@ -153,17 +175,18 @@ class _Body:
         if width > _NARROW and block.count(b"\n") * width > len(block):
             return None
         try:
-            cells = rows.cast(self.schema).collect(engine="streaming")
+            cells = rows.collect().rechunk()
         except pl.exceptions.PolarsError:
             return None
         if cells.to_series(-1).has_nulls():  # only the separators show whether a row is short
-            texts = pl.col(pl.String, pl.Categorical).cast(pl.String)
+            texts = pl.col(pl.String)
             inside = texts.str.count_matches(self.separator, literal=True).sum()
             in_cells = sum(cells.select(inside).row(0)) if has_quotes else 0
             if block.count(self.separator.encode()) - in_cells != len(cells) * (width - 1):
                 return None
-        self.count += len(cells)
-        return cells
+        return pl.DataFrame(
+            [_as_categories(c) if self.schema[c.name] == pl.Categorical else c for c in cells]
+        )
 
     def _irregular(self, block: bytes) -> Iterator[pl.DataFrame]:
         rows, width = self._padded_rows(block), len(self.schema)
@@ -206,6 +229,14 @@ class _Body:
     def _refuse(self, problem: str) -> DeliveryError:
         place = f"{self.part.name}, row {self.header_line + self.count + 1}"
         return refusal(self.feed, place, problem)
+
+
+def _as_categories(column: pl.Series) -> pl.Series:
+    """A date or an account repeats for many rows on end, and is looked up once for each run."""
+    if column.head(_RUN_SAMPLE).n_unique() > _RUN_SAMPLE / 10:
+        return column.cast(pl.Categorical)
+    runs = column.rle().struct.field("value").cast(pl.Categorical)
+    return runs.gather(column.rle_id()).alias(column.name)
 
 
 def _past_open_quote(content: bytes, start: int, end: int, line_end: bytes) -> int:

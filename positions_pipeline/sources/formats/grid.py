@@ -16,6 +16,8 @@ from positions_pipeline.sources.request import refusal
 
 # Titles and fund facts take a dozen rows at most; this leaves room for far worse.
 HEADER_SEARCH_ROWS = 200
+# A title seldom names this many columns, and a table of fund facts is shorter than this.
+_SURE_SCORE, _ROWS_PAST_SURE_HEADER = 4, 40
 DAMAGED = "It is damaged or cut off; ask for it again."
 
 
@@ -100,5 +102,10 @@ def quoted(cell: str) -> str:
 
 def best_header(rows: Sequence[Sequence[str]], finder: HeaderFinder) -> tuple[int, int]:
     """The score and index of the first row that names the most wanted columns."""
-    scores = [len(finder.match(row)) for row in rows]
-    return (max(scores), scores.index(max(scores))) if scores else (0, 0)
+    best = (0, 0)
+    for index, row in enumerate(rows):
+        if (score := len(finder.match(row))) > best[0]:
+            best = (score, index)
+        elif best[0] >= _SURE_SCORE and index > best[1] + _ROWS_PAST_SURE_HEADER:
+            break
+    return best

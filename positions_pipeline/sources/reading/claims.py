@@ -110,7 +110,7 @@ class _Claims:
         if not above.nearest.rows or (may_be_of_all and abs(stated - whole) < abs(stated - found)):
             holder, found = None, everything
         is_explained = abs(stated - whole) <= sums.tolerance(column, stated, above.everything.rows)
-        is_count = line.is_ragged and stated in (run.rows for run in above)
+        is_count = line.is_ragged and any(stated == run.rows for run in above)
         if is_explained or is_count or holder in report.holder_faults or report.is_dropped(line):
             return
         self.shortfall += stated - found

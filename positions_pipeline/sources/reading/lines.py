@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from operator import and_, or_
 
 import polars as pl
@@ -133,7 +133,7 @@ class Shapes:
         if "price" in self._amounts:
             is_thin &= self._amounts["price"].is_null()
         for name, labels in self._labels.items():
-            if mentions := [label for label in labels if MENTIONS_TOTAL.fullmatch(label)]:
+            if mentions := [label for label in labels if _mentions_total(label)]:
                 is_thin |= self._texts[name].is_in(mentions).fill_null(False) & ~self._has_code
         return is_thin & self._has_amount
 
@@ -188,8 +188,21 @@ def _labels(name: str, values: list[str]) -> list[str]:
     """The values of a naming column that are words, and not identifiers."""
     if name == "name":
         return values
-    words = [value for value in values if not _CODE.fullmatch(value)]
-    lower = [word for word in words if re.fullmatch(r"[a-z0-9.-]+", word)]
+    words = [value for value in values if not _is_code(value)]
+    lower = [
+        word for word in words if re.fullmatch(r"[a-z0-9.-]+", word) and not _mentions_total(word)
+    ]
     if len(lower) > len(values) / 2:  # a file that writes its tickers in lower case
         words = list(set(words) - set(lower))
-    return words + [value for value in values if MENTIONS_TOTAL.fullmatch(value)]
+    return words
+
+
+# A backfill meets the same names in every file.
+@lru_cache(maxsize=1 << 16)
+def _mentions_total(value: str) -> bool:
+    return bool(MENTIONS_TOTAL.fullmatch(value))
+
+
+@lru_cache(maxsize=1 << 16)
+def _is_code(value: str) -> bool:
+    return bool(_CODE.fullmatch(value)) and not _mentions_total(value)

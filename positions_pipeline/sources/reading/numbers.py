@@ -33,7 +33,12 @@ _PROOF = "|".join(
     ]
 )
 _PROVES = {".": _PROOF.format(r"\.", ","), ",": _PROOF.format(",", r"\.")}
+_PLAIN = {
+    ".": r"^-?([0-9]+|[1-9][0-9]{0,2}(,[0-9]{3})+)(\.[0-9]+)?$",
+    ",": r"^-?([0-9]+|[1-9][0-9]{0,2}(\.[0-9]{3})+)(,[0-9]+)?$",
+}
 _SAMPLE = 2_000
+_SLICE = 250_000
 
 
 def looks_like_number(cell: str) -> bool:
@@ -83,12 +88,36 @@ def first_ambiguous(column: pl.Series) -> int | None:
 
 def parse(column: pl.Series, decimal: str) -> pl.DataFrame:
     """`value`, which is null if absent or `is_unreadable`; and `has_percent_sign`."""
-    if column.dtype != pl.String or decimal == ".":
-        values = column.cast(pl.Float64, strict=False)
-        if values.null_count() == column.null_count() and values.is_finite().all():
-            no = pl.lit(False)
-            return values.to_frame("value").with_columns(is_unreadable=no, has_percent_sign=no)
-    cells = column.cast(pl.String).to_frame("cell").lazy()
+    values = _plain_values(column, decimal)
+    no = pl.lit(False)
+    parsed = values.to_frame("value").with_columns(is_unreadable=no, has_percent_sign=no)
+    if values.null_count() == column.null_count():
+        return parsed
+    # Only the cells that are not plain go the long way.
+    rest = (values.is_null() & column.is_not_null()).arg_true()
+    slices = column.gather(rest).cast(pl.String).to_frame("cell").iter_slices(_SLICE)
+    dressed = pl.concat([_dressed_values(cells.lazy(), decimal) for cells in slices])
+    return pl.DataFrame([whole.scatter(rest, dressed[whole.name]) for whole in parsed])
+
+
+def _plain_values(column: pl.Series, decimal: str) -> pl.Series:
+    """The cells that are digits, with perhaps a minus and marks. Others are null."""
+    values = column
+    if column.dtype == pl.String:
+        grouping = "," if decimal == "." else "."
+        if decimal == "," or column.head(_SAMPLE).str.contains(grouping, literal=True).any():
+            cell, is_plain = pl.first(), pl.first().str.contains(_PLAIN[decimal])
+            digits = cell.str.replace_all(grouping, "", literal=True).str.replace(",", ".")
+            values = column.to_frame().select(pl.when(is_plain).then(digits)).to_series()
+        values = values.cast(pl.Float64, strict=False)
+    return (
+        values
+        if values.is_finite().all()
+        else values.set(~values.is_finite().fill_null(True), None)
+    )
+
+
+def _dressed_values(cells: pl.LazyFrame, decimal: str) -> pl.DataFrame:
     for step in _parsing_steps(decimal):
         cells = cells.with_columns(**step)
     return cells.select("value", "is_unreadable", "has_percent_sign").collect()

@@ -160,7 +160,7 @@ class _Draft:
     def settle_date(self) -> None:
         written: list[str | None] = []
         if "as_of" in self.found:
-            written = list(filter(dates.is_date, _values(self.grid, self.found["as_of"])))
+            written = [v for v in _values(self.grid, self.found["as_of"]) if dates.is_date(v)]
         elif label := _date_label(self.grid.titles):
             self.keys["as_of_label"] = label
             written = [dates.after_label(self.grid.titles, [label])]

@@ -24,6 +24,8 @@ from positions_pipeline.sources.reading.headers import Headers
 from positions_pipeline.sources.reading.layout import Layout, account_for_lines
 from positions_pipeline.sources.reading.rates import has_column_per_currency, one_rate_to_a_row
 
+_HASHED_ROWS = 250_000
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -128,6 +130,8 @@ def _fingerprints(cells: Cells, typed: Mapping[str, pl.Series]) -> pl.Series:
             column = grid.column(position)
             columns.append((fold(heading), column.cast(pl.String).fill_null("")))
     columns.sort(key=lambda named: named[0])
-    if not columns:
+    if not len(grid):
         return pl.Series(dtype=pl.UInt64)
-    return pl.DataFrame({str(n): column for n, (_, column) in enumerate(columns)}).hash_rows()
+    table = pl.DataFrame({str(n): column for n, (_, column) in enumerate(columns)})
+    # In slices, since hashing a whole table of many chunks first copies it.
+    return pl.concat([rows.hash_rows() for rows in table.iter_slices(_HASHED_ROWS)])

@@ -10,11 +10,14 @@ from positions_pipeline.sources.formats.grid import cell_text
 from positions_pipeline.sources.reading.cells import Cells
 from positions_pipeline.sources.reading.headers import is_incidental
 
+_SHORT_COLUMN = 2_000
 _YES, _NO = ["yes", "y", "true", "1", "x"], ["no", "n", "false", "0", ""]
 
 
 def read_texts(cells: Cells) -> dict[str, pl.Series]:
-    return {name: _read(cells, name) for name in cells.columns if name not in NUMBER_COLUMNS}
+    columns = {name: cells.column(name) for name in cells.columns if name not in NUMBER_COLUMNS}
+    values = pl.DataFrame(columns).select(pl.all().unique().drop_nulls().implode())
+    return {name: _read(cells, name, values[name][0].to_list()) for name in columns}
 
 
 def tidied(column: pl.Series) -> pl.Series:
@@ -47,9 +50,8 @@ def is_not_currency(cells: Cells, column: pl.Series) -> bool:
     return not all(len(code) == 3 and code.isalpha() for code in distinct(column))
 
 
-def _read(cells: Cells, name: str) -> pl.Series:
+def _read(cells: Cells, name: str, values: list[str]) -> pl.Series:
     column = cells.column(name)
-    values = distinct(column)
     if cells.grid.has_margins and column.dtype != pl.Float64:
         # A stray quote swallows the rows after it into one cell.
         width = max(len(cells.grid.header) - 1, 1)
@@ -70,6 +72,9 @@ def require_no_stray_quote(cells: Cells, is_record: pl.Series) -> None:
 
 
 def _respelled(column: pl.Series, values: list[str], spelled: list[str | None]) -> pl.Series:
+    if spelled != values and len(column) <= _SHORT_COLUMN:  # Polars takes longer to set up
+        spelling = dict(zip(values, spelled, strict=True))
+        return pl.Series([spelling.get(cell) for cell in column.to_list()], dtype=pl.Categorical)
     if spelled != values:
         return column.replace_strict(values, spelled, default=None, return_dtype=pl.Categorical)
     return (column if values else column.cast(pl.String)).cast(pl.Categorical)

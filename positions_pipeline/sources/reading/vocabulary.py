@@ -21,7 +21,8 @@ TOTAL = re.compile(
 )
 # Perhaps a total, as "Total equities" is; perhaps a holding, as "Total SA" is.
 MENTIONS_TOTAL = re.compile(
-    rf"\W*(?:{_TOTAL})\b(?! return).*|.*[ (](?:{_TOTAL})\W*|.*[合小総总總][計计]|net assets?( value)?",
+    rf"\W*(?:{_TOTAL})\b(?! return).*|.*[ (](?:{_TOTAL})\W*|.*[合小総总總][計计]"
+    r"|net assets?( value)?",
     re.I | re.S,
 )
 
