@@ -35,6 +35,7 @@ _LARGE_BYTES = limits.MIB
 # A large file is read in blocks, so that one irregular line slows only its own block.
 _BLOCK_BYTES = 4 * limits.MIB
 _BLOCKS_AT_ONCE = 2
+# Up to this many columns, a block of blank lines fits in memory as cells.
 _NARROW = 8
 _RUN_SAMPLE = 30
 _BATCH_CELLS = 500_000
@@ -44,6 +45,8 @@ _MOST_PADDING = 50_000_000
 _LATER_BYTES_PER_ROW = 40
 # A line added after the last. If it does not come back as a row, an open quote swallowed it.
 _END = "\x03end"
+# The empty column of a file whose rows end in a separator, and whose header does not.
+_PAST_THE_END = "past the end"
 _OPEN_QUOTE = "a quote is never closed: the file is cut off or broken. Ask for it again."
 
 Schema = dict[Any, type[pl.DataType]]
@@ -121,8 +124,13 @@ class _Body:
 
     def read(self, start: int) -> pl.DataFrame:
         frames: list[pl.DataFrame] = []
+        irregular = 0
         for block, regular in self._tried_by_polars(self._blocks(start)):
             if regular is None:
+                irregular += len(block)
+                kind, share = "CSV with uneven rows or quotes", limits.IRREGULAR_SHARE
+                if irregular > _LARGE_BYTES:
+                    limits.require_share(self.feed, self.part.name, irregular, kind, share)
                 frames += self._irregular(block)
             else:
                 frames.append(regular)
@@ -170,20 +178,27 @@ class _Body:
             return None
         # Polars makes categories faster from text than while it parses.
         parsed = {n: pl.String if t == pl.Categorical else t for n, t in self.schema.items()}
+        first_line = block[:_HEAD_BYTES].partition(b"\n")[0].decode(errors="replace")
+        first_row = next(csv.reader(first_line.splitlines()[:1], delimiter=self.separator), [])
+        if first_row[width:] == [""]:
+            parsed[_PAST_THE_END] = pl.String
         rows = pl.scan_csv(block, has_header=False, separator=self.separator, schema=parsed)
-        # It pads a short row with nulls, so a wide header over short rows could fill the memory.
+        # Polars pads a short row with nulls, so under a wide header such rows fill the memory.
         if width > _NARROW and block.count(b"\n") * width > len(block):
             return None
         try:
             cells = rows.collect().rechunk()
         except pl.exceptions.PolarsError:
             return None
+        if _PAST_THE_END in cells and cells[_PAST_THE_END].count():
+            return None
         if cells.to_series(-1).has_nulls():  # only the separators show whether a row is short
             texts = pl.col(pl.String)
             inside = texts.str.count_matches(self.separator, literal=True).sum()
             in_cells = sum(cells.select(inside).row(0)) if has_quotes else 0
-            if block.count(self.separator.encode()) - in_cells != len(cells) * (width - 1):
+            if block.count(self.separator.encode()) - in_cells != len(cells) * (cells.width - 1):
                 return None
+        cells = cells.drop(_PAST_THE_END, strict=False)
         return pl.DataFrame(
             [_as_categories(c) if self.schema[c.name] == pl.Categorical else c for c in cells]
         )

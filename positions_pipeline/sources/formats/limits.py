@@ -13,13 +13,13 @@ from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.sources.request import refusal
 
 MIB = 1 << 20
-# Lines that are not plain records are looked at one by one, at some 20,000 a second.
+# Lines that are not plain records are looked at one by one, at some 10,000 a second.
 MOST_ODD_LINES = 100_000
 MOST_BLANK_LINES = 2_000_000
 MOST_COLUMNS = 2_000
 LONGEST_LINE_BYTES = 8 * MIB
-# Workbooks and JSON are read cell by cell, at a few megabytes a second.
-WORKBOOK_SHARE, JSON_SHARE = 64, 32
+# Workbooks, JSON and irregular CSV are read cell by cell, at a few megabytes a second.
+WORKBOOK_SHARE, JSON_SHARE, IRREGULAR_SHARE = 64, 64, 16
 BYTES_PER_CELL = 16
 # Small files are never refused for memory, so that reading them costs no system call.
 _ALWAYS_FITS = 16 * MIB
@@ -46,7 +46,7 @@ def require_share(feed: Feed, file: str, size: int, kind: str, share: int) -> No
     if size * share > feed.max_unpacked_bytes:
         problem = (
             f"this is past `max_unpacked_bytes` = {feed.max_unpacked_bytes:,}, of which {kind} may "
-            f"take 1/{share}. Ask for CSV or Parquet, or raise that under [{feed.kind}]."
+            f"take 1/{share}. Ask for plain CSV or Parquet, or raise that under [{feed.kind}]."
         )
         raise refusal(feed, file, problem)
 

@@ -19,8 +19,10 @@ from positions_pipeline.sources.request import refusal
 
 _START = re.compile(rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*(\{\s*["}]|\[\s*[\[\]{])')
 _HEAD_BYTES = 4096
-# Python's objects take this many times the room of the JSON that they are made from.
-_GROWTH = 12
+# Python's objects take up to this many times the room of the JSON that they are made from.
+_GROWTH = 25
+# An empty record takes as long to lay out as one of this size.
+_BYTES_PER_RECORD = 30
 _MOST_ENVELOPES = 50
 
 Records = list[dict[str, Any]]
@@ -35,6 +37,7 @@ def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
     document = parse(part, feed)
     try:
         path, records = find(document, part, feed, finder)
+        require_share(feed, part.name, _BYTES_PER_RECORD * len(records), "JSON", JSON_SHARE)
         rows = [flatten(record) for record in records]
         header = list(dict.fromkeys(key for row in rows for key in row))
         require_columns(feed, part.name, len(header))

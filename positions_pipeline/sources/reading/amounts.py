@@ -7,6 +7,7 @@ from positions_pipeline.sources.reading import numbers
 from positions_pipeline.sources.reading.cells import Cells
 from positions_pipeline.sources.reading.headers import is_incidental
 
+NOT_A_NUMBER = "is not a number. Ask for a corrected file, or set `decimal`."
 _NOT_POSITIVE = {
     "split": "is not a split. Write 2 or 2:1.",
     "ratio": "is not a ratio. Write 0.5 or 1:2.",
@@ -84,10 +85,9 @@ def _holds_words(cells: Cells, name: str, is_record: pl.Series) -> bool:
 
 def _checked(cells: Cells, name: str) -> pl.Series:
     values, is_unreadable, is_percent = cells.parsed[name].get_columns()
-    problem = "is not a number. Ask for a corrected file, or set `decimal`."
-    cells.flag(is_unreadable, name, problem)
+    cells.flag(is_unreadable, name, NOT_A_NUMBER)
     if name not in ("weight", "return", "price"):
-        values = _without(cells, name, values, is_percent, problem)
+        values = _without(cells, name, values, is_percent, NOT_A_NUMBER)
     if name == "return":
         advice = 'If these are percents, set `return_unit = "percent"`.'
         return _without(cells, name, values, values < -1, f"is a loss of more than 100%. {advice}")

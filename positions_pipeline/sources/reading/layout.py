@@ -16,6 +16,7 @@ from positions_pipeline.sources.formats.limits import (
     too_many_odd_lines,
 )
 from positions_pipeline.sources.reading import claims, counts, endings, notes, sections, totals
+from positions_pipeline.sources.reading.amounts import NOT_A_NUMBER
 from positions_pipeline.sources.reading.cells import Cells
 from positions_pipeline.sources.reading.lines import Line, Role, Shapes, blank_rows
 from positions_pipeline.sources.reading.report import Report
@@ -40,6 +41,7 @@ def account_for_lines(
     blank = blank_rows(cells, wordy)
     odd = wordy.scatter(blank, False).arg_true() if cells.grid.has_margins else blank.clear()
     if len(odd) > MOST_ODD_LINES or len(blank) > MOST_BLANK_LINES:
+        _require_readable_amounts(cells)
         raise too_many_odd_lines(cells.feed, cells.part.name)
     suspects = shapes.like_totals().arg_true() if cells.feed.has_holders else odd.clear()
     indices = {*odd, *cells.grid.ragged, *suspects.head(MOST_ODD_LINES)}
@@ -59,6 +61,13 @@ def account_for_lines(
     sections.require_no_repeat(report, found)
     endings.require_whole(report)
     return Layout(report, found, _set_aside(report))
+
+
+def _require_readable_amounts(cells: Cells) -> None:
+    """A wrong `decimal` leaves every row without an amount, and is the better thing to report."""
+    for name, parsed in cells.parsed.items():
+        if parsed["is_unreadable"].sum() > MOST_ODD_LINES:
+            raise cells.refuse_cell(parsed["is_unreadable"].arg_true()[0], name, NOT_A_NUMBER)
 
 
 def _last_of_each_run(length: int, indices: set[int], blank: pl.Series) -> set[int]:

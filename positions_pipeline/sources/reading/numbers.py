@@ -93,8 +93,11 @@ def parse(column: pl.Series, decimal: str) -> pl.DataFrame:
     parsed = values.to_frame("value").with_columns(is_unreadable=no, has_percent_sign=no)
     if values.null_count() == column.null_count():
         return parsed
-    # Only the cells that are not plain go the long way.
-    rest = (values.is_null() & column.is_not_null()).arg_true()
+    # Only the cells that are neither plain nor empty go the long way.
+    is_filled = column != "" if column.dtype == pl.String else column.is_not_null()
+    rest = (values.is_null() & is_filled).arg_true()
+    if rest.is_empty():
+        return parsed
     slices = column.gather(rest).cast(pl.String).to_frame("cell").iter_slices(_SLICE)
     dressed = pl.concat([_dressed_values(cells.lazy(), decimal) for cells in slices])
     return pl.DataFrame([whole.scatter(rest, dressed[whole.name]) for whole in parsed])

@@ -7,6 +7,7 @@ row carries a `fault`, and the caller decides how much to refuse.
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import polars as pl
 
@@ -23,8 +24,6 @@ from positions_pipeline.sources.reading.dating import read_dates
 from positions_pipeline.sources.reading.headers import Headers
 from positions_pipeline.sources.reading.layout import Layout, account_for_lines
 from positions_pipeline.sources.reading.rates import has_column_per_currency, one_rate_to_a_row
-
-_HASHED_ROWS = 250_000
 
 
 @dataclass(frozen=True)
@@ -133,5 +132,9 @@ def _fingerprints(cells: Cells, typed: Mapping[str, pl.Series]) -> pl.Series:
     if not len(grid):
         return pl.Series(dtype=pl.UInt64)
     table = pl.DataFrame({str(n): column for n, (_, column) in enumerate(columns)})
-    # In slices, since hashing a whole table of many chunks first copies it.
-    return pl.concat([rows.hash_rows() for rows in table.iter_slices(_HASHED_ROWS)])
+    # Chunk by chunk, since hashing a table of many chunks first copies it into one.
+    lengths = grid.column(0).chunk_lengths()
+    starts = accumulate(lengths, initial=0)
+    return pl.concat(
+        [table.slice(*chunk).hash_rows() for chunk in zip(starts, lengths, strict=False)]
+    )

@@ -7,17 +7,20 @@ import polars as pl
 from positions_pipeline.model.spelling import fold, tidy
 from positions_pipeline.settings.feeds import NUMBER_COLUMNS
 from positions_pipeline.sources.formats.grid import cell_text
+from positions_pipeline.sources.formats.limits import require_memory
 from positions_pipeline.sources.reading.cells import Cells
 from positions_pipeline.sources.reading.headers import is_incidental
 
+# Up to this length, Python is done before Polars has started.
 _SHORT_COLUMN = 2_000
+# A distinct value is held as written, as tidied and as a category.
+_BYTES_PER_VALUE = 400
 _YES, _NO = ["yes", "y", "true", "1", "x"], ["no", "n", "false", "0", ""]
 
 
 def read_texts(cells: Cells) -> dict[str, pl.Series]:
-    columns = {name: cells.column(name) for name in cells.columns if name not in NUMBER_COLUMNS}
-    values = pl.DataFrame(columns).select(pl.all().unique().drop_nulls().implode())
-    return {name: _read(cells, name, values[name][0].to_list()) for name in columns}
+    names = [name for name in cells.columns if name not in NUMBER_COLUMNS]
+    return {name: _read(cells, name) for name in names}
 
 
 def tidied(column: pl.Series) -> pl.Series:
@@ -26,7 +29,12 @@ def tidied(column: pl.Series) -> pl.Series:
 
 
 def distinct(column: pl.Series) -> list[str]:
-    return [value for value in column.unique().to_list() if value is not None]
+    if len(column) <= _SHORT_COLUMN:
+        return [value for value in dict.fromkeys(column.to_list()) if value is not None]
+    # Chunk by chunk, since `unique` first copies a column of many chunks into one.
+    return (
+        pl.concat([chunk.unique() for chunk in column.get_chunks()]).unique().drop_nulls().to_list()
+    )
 
 
 def is_among(column: pl.Series, values: Iterable[str]) -> pl.Series:
@@ -50,8 +58,10 @@ def is_not_currency(cells: Cells, column: pl.Series) -> bool:
     return not all(len(code) == 3 and code.isalpha() for code in distinct(column))
 
 
-def _read(cells: Cells, name: str, values: list[str]) -> pl.Series:
+def _read(cells: Cells, name: str) -> pl.Series:
     column = cells.column(name)
+    values = distinct(column)
+    require_memory(cells.feed, cells.part.name, _BYTES_PER_VALUE * len(values))
     if cells.grid.has_margins and column.dtype != pl.Float64:
         # A stray quote swallows the rows after it into one cell.
         width = max(len(cells.grid.header) - 1, 1)
@@ -72,7 +82,7 @@ def require_no_stray_quote(cells: Cells, is_record: pl.Series) -> None:
 
 
 def _respelled(column: pl.Series, values: list[str], spelled: list[str | None]) -> pl.Series:
-    if spelled != values and len(column) <= _SHORT_COLUMN:  # Polars takes longer to set up
+    if spelled != values and len(column) <= _SHORT_COLUMN:
         spelling = dict(zip(values, spelled, strict=True))
         return pl.Series([spelling.get(cell) for cell in column.to_list()], dtype=pl.Categorical)
     if spelled != values:
