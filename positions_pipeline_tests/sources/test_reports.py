@@ -2,6 +2,8 @@
 
 import datetime as dt
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -293,3 +295,11 @@ def test_a_total_is_not_called_wrong_because_one_of_its_cells_is_bad():
         "file.csv, row 4, column 'market_value' (market_value): '10l1' is not a number. "
         "Ask for a corrected file, or set `decimal`."
     ]
+
+
+def test_the_manuals_example_is_read_as_it_says():
+    page = (Path(__file__).parents[2] / "docs/reading.md").read_text(encoding="utf-8")
+    report, message = re.findall(r"```text\n(.*?)\n```", page, re.S)
+    assert reading(report).rows["portfolio_id"].to_list() == ["GROWTH"] * 3 + ["VALUE"]
+    ((holder, fault),) = faults(report).items()
+    assert (holder, fault[: len(message)]) == ("VALUE", message)
