@@ -123,6 +123,7 @@ def test_an_official_return_takes_its_unit_and_needs_no_date_in_a_dated_feed():
     [
         ("fx", "Date,USD / 2024-05-10,0", "row 2.*'0' is not a rate"),
         ("fx", "Date,USD,JPY / 2024-05-09,1.1,167.5 / 2024-05-10,1.1", "row 3: it has 2 cells"),
+        ("fx", "Date,USD,JPY / 2024-05-10,1.1,1x / 2024-05-09,1.1,2.5", "row 2.*not a number"),
         ("fx", "currency,rate / USD,1.1", "as_of is missing"),
         ("official", "Date,level / 2024-05-10,-1", "is not a level"),
         ("official", "Date,level / 2024-05-10,1 / ,2", "row 3.*is not a date"),
@@ -139,7 +140,7 @@ def test_a_bad_reference_file_is_refused(kind, content, said):
 
 def test_every_row_of_a_securities_file_is_kept_but_its_notes():
     rows = read(
-        "ticker,name,sector / A,,Energy / brk.b,Berkshire, / ,Gamma,Health / Source: us",
+        "ticker,name,sector / SUM,,Energy / brk.b,Berkshire, / ,Gamma,Health / Source: us",
         "securities",
     )
     assert rows["name"].to_list() == [None, "Berkshire", "Gamma"]

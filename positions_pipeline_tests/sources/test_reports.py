@@ -80,6 +80,10 @@ def test_drop_turns_off_the_check_of_a_total_of_something_else():
             [617.25, 617.25, 1234.5],
         ),
         (f"{HEADER} / A,Alpha,1,50 / ,Deposit,,50", [50, 50]),
+        ("ticker,market_value / A,60 / ROW,2 / TRL,3 / SUM,7 / B,3", [60, 2, 3, 7, 3]),
+        ("ticker,market_value / Apple,60 / Ford,40 / Intel,100 / X,5", [60, 40, 100, 5]),
+        ("ticker,weight,market_value / A,0.25,1 / B,0.25,1 / ,0.5,2", [1, 1, 2]),
+        ("ticker,quantity,price,market_value / A,1,7,7 / TOTAL,1,6,6", [7, 6]),
         (f"{TABLE} / ,Cash,,500", [60, 40, 500]),
         (f"{TABLE} / ,Käteinen,,5", [60, 40, 5]),
         (f"{TABLE} / ,Käteinen,,500 / ,Total,,600", [60, 40, 500]),
@@ -174,6 +178,14 @@ def test_a_trailers_sum_is_checked_beside_its_count():
         read(f"{TABLE} / TRAILER,2,130.00")
 
 
+def test_a_trailer_in_a_file_whose_lines_start_with_their_type():
+    file = "H,20240308 / type,ticker,market_value / D,A,60 / D,B,40 / T,{}"
+    assert values(file.format("2,100")) == values(file.format("2")) == [60, 40]
+    for trailer, said in [("3,100", "counts 3 records"), ("2,130", "says 130")]:
+        with pytest.raises(DeliveryError, match=said):
+            read(file.format(trailer))
+
+
 def test_a_count_in_a_title_or_in_json_may_leave_out_cash_but_no_more_rows_may_be_missing():
     assert values(f"Number of holdings,1 / {TABLE}") == [60, 40]
     records = json.dumps({"meta": {"count": 3}, "rows": [{"ticker": "A", "weight": 1}]})
@@ -219,6 +231,8 @@ def test_a_file_appended_to_itself_is_refused(file):
         (f"Page 1 of 3 / {TABLE} / Page 2 of 3 / {HEADER} / C,Gamma,1,5", "2 of its 3 pages"),
         (f"{TABLE} / ,Total,,100 / Bonds / C,Gamma,1,5", "this one does not: the file is cut off"),
         (b"ticker,market_value\nA,1.50\nB,2.25\nC,3.75\nD,12", "stops in the middle of a row"),
+        (f"{TABLE} / C / D,Delta,1,4", "row 4: it has 1 cells"),
+        (f"{TABLE} / Pending trades / {HEADER} / C,Gamma,1,5", "second table"),
         (f"{TABLE} / name,ticker,market_value,quantity / Gamma,C,5,1", "second table"),
     ],
 )

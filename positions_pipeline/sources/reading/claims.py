@@ -71,7 +71,7 @@ class _Claims:
         stands_alone = self.report.record_near(line.index, -1) != line.index - 1
         if line.index in totals.covered and not (is_labelled and stands_alone):
             return False
-        if line.is_bare and is_labelled and stands_alone and not line.has_code:
+        if is_labelled and stands_alone and line.is_bare and "price" not in line.amounts:
             return True
         if line.is_bare and "quantity" not in line.amounts:
             heads_rows = self._has_totals_in_headings and not self.report.is_beside_gap(
@@ -132,6 +132,8 @@ class _Claims:
         """A line that may as well be a holding as not is left to the user."""
         figure: Figure = self.totals.figures[line.index][0]
         if line.is_cash or line.index in self.totals.covered or not figure.amount:
+            return
+        if self.totals.is_part_of_whole(line):
             return
         if line.gaps:
             is_in_doubt = section.rows > 1 and "quantity" not in line.amounts

@@ -8,16 +8,27 @@ import polars as pl
 from positions_pipeline.sources.reading import dates
 from positions_pipeline.sources.reading.lines import Line, Role
 from positions_pipeline.sources.reading.report import Report
-from positions_pipeline.sources.reading.vocabulary import COUNT
+from positions_pipeline.sources.reading.vocabulary import COUNT, TRAILER_TYPES
 
 _WHOLE_NUMBER = re.compile(r"(?<![\w.,/-])(\d{1,3}(?:[,.']\d{3})+|\d{1,15})(?![\w/-]|[.,:]\d)")
 _RECENT_BREAKS = 100
 _ADVICE = "rows are missing or doubled. Ask for the file again."
 
 
-def is_count(line: Line) -> bool:
-    is_holding = line.amounts and not line.gaps and not line.is_ragged and len(line.filled) > 2
-    return not is_holding and _has_count_label(line.text) and bool(_whole_numbers(line.text))
+def is_count(report: Report, line: Line) -> bool:
+    if not _whole_numbers(line.text):
+        return False
+    if line.cells[0] in TRAILER_TYPES and 0 not in report.cells.columns.values():
+        return line.index >= report.last_with_amounts and _is_only_one_of_its_type(report, line)
+    # ROW and TRL are tickers, and "Holdings" may be a name.
+    is_unmistakable = len(line.filled) == 2 and re.search("count|trailer|records", line.text, re.I)
+    is_holding = line.amounts and not line.is_bare and not is_unmistakable
+    return not is_holding and _has_count_label(line.text)
+
+
+def _is_only_one_of_its_type(report: Report, line: Line) -> bool:
+    types = report.cells.grid.column(0).head(line.index)
+    return types.n_unique() == 1 and types[0] != line.cells[0]
 
 
 def check(report: Report) -> None:
@@ -55,7 +66,8 @@ def _title_texts(report: Report) -> list[str]:
     grid = report.cells.grid
     if grid.has_margins:
         return [" ".join(title) for title in grid.titles]
-    return [f"{path.rpartition('.')[2]}: {value}" for path, value in grid.titles]
+    # In JSON, a title is a path and a value.
+    return [": ".join(title).rpartition(".")[2] for title in grid.titles]
 
 
 def _check_title(report: Report, title: str, count: int) -> None:

@@ -86,13 +86,18 @@ class Line:
         others = [name for name in names if name in self.words and not self.is_ragged]
         if self.has_code and not self.is_ragged:
             return False
-        return any(map(MENTIONS_TOTAL.fullmatch, self.words)) and (
+        return self.has_total_word and (
             all(map(MENTIONS_TOTAL.fullmatch, others)) or any(map(TOTAL.fullmatch, names))
         )
 
+    @property
+    def has_total_word(self) -> bool:
+        return any(map(MENTIONS_TOTAL.fullmatch, self.words))
+
     @cached_property
     def says_total(self) -> bool:
-        is_company = "quantity" in self.amounts and len(self.named.keys() & NAMING) > 1
+        is_described = "price" in self.amounts or len(self.named.keys() & NAMING) > 1
+        is_company = "quantity" in self.amounts and is_described
         return self.mentions_total and any(map(TOTAL.fullmatch, self.words)) and not is_company
 
 
@@ -189,12 +194,9 @@ def _labels(name: str, values: list[str]) -> list[str]:
     if name == "name":
         return values
     words = [value for value in values if not _is_code(value)]
-    lower = [
-        word for word in words if re.fullmatch(r"[a-z0-9.-]+", word) and not _mentions_total(word)
-    ]
-    if len(lower) > len(values) / 2:  # a file that writes its tickers in lower case
-        words = list(set(words) - set(lower))
-    return words
+    single = {word for word in words if " " not in word and not _mentions_total(word)}
+    # If most of them are single words, that is how this file writes its identifiers.
+    return list(set(words) - single) if len(single) > max(2, len(values) * 2 / 3) else words
 
 
 # A backfill meets the same names in every file.
@@ -205,4 +207,5 @@ def _mentions_total(value: str) -> bool:
 
 @lru_cache(maxsize=1 << 16)
 def _is_code(value: str) -> bool:
-    return bool(_CODE.fullmatch(value)) and not _mentions_total(value)
+    """SUM and SOMA are words for a total, and tickers too."""
+    return bool(_CODE.fullmatch(value)) and (len(value) <= 4 or not _mentions_total(value))

@@ -10,6 +10,7 @@ from positions_pipeline.sources.reading.lines import Line, Role
 from positions_pipeline.sources.reading.numbers import looks_like_number
 from positions_pipeline.sources.reading.report import Report, without_digits
 from positions_pipeline.sources.reading.sections import page_numbers
+from positions_pipeline.sources.reading.vocabulary import ASSET_CLASS, REMARK
 
 _SENTENCE_WORDS = 4
 # No record has a sentence in one of these.
@@ -27,9 +28,11 @@ def give_roles(report: Report) -> None:
     pages = 1 + len(report.with_role(Role.HEADER))
     titles = {without_digits(" ".join(title)) for title in cells.grid.titles} - {""}
     for line in report.with_role(Role.RECORD):
-        if counts.is_count(line):
+        if counts.is_count(report, line):
             line.role, line.states_count = Role.COUNT, True
-        elif (pages > 1 or line.text == "1") and _is_top_or_foot_of_page(line, pages, titles):
+        elif (pages > 1 or _is_page_one(report, line)) and _is_top_or_foot_of_page(
+            line, pages, titles
+        ):
             line.role = Role.NOTE
         elif line.is_ragged:
             line.role = Role.BROKEN if _is_broken_record(report, line) else Role.NOTE
@@ -37,6 +40,12 @@ def give_roles(report: Report) -> None:
             line.role = Role.NOTE
     _settle_lone_codes(report)
     _require_one_header(report)
+
+
+def _is_page_one(report: Report, line: Line) -> bool:
+    """A lone 1, among values that have cents."""
+    values = report.amounts.get("market_value")
+    return line.text == "1" and values is not None and bool((values % 1 != 0).any())
 
 
 def _is_top_or_foot_of_page(line: Line, pages: int, titles: set[str]) -> bool:
@@ -52,8 +61,8 @@ def _is_top_or_foot_of_page(line: Line, pages: int, titles: set[str]) -> bool:
 
 
 def _is_record_without_amounts(report: Report, line: Line) -> bool:
-    if len(line.filled) < 2 or line.says_total:
-        return len(line.cells) <= 2 and _starts_as_record(report, line)
+    if len(line.filled) < 2 or (line.says_total and report.cells.feed.has_holders):
+        return False
     if _is_remark(line):
         return False
     has_bad_cell = any(report.cells.is_unreadable(name, line.index) for name in report.amounts)
@@ -97,14 +106,30 @@ def _is_remark(line: Line) -> bool:
 
 
 def _settle_lone_codes(report: Report) -> None:
-    """In two columns, "FUNDS," is a heading if the table has others, and else an empty holding."""
-    headings = [
-        line for line in report.with_role(Role.NOTE) if line.index < report.last_with_amounts
-    ]
-    if report.cells.feed.has_holders and headings:
-        for line in report.with_role(Role.RECORD):
-            if not line.amounts and len(line.filled) == 1:
-                line.role = Role.NOTE
+    """A line of only "FUNDS" is a heading in a table with headings, and else a row's remains."""
+    notes = report.with_role(Role.NOTE, Role.HEADER)
+    lone = {
+        line.index: line
+        for line in notes
+        if len(line.filled) == 1
+        and _starts_as_record(report, line)
+        and not _is_heading(report, line)
+    }
+    if any(line.index not in lone and line.index < report.last_with_amounts for line in notes):
+        return
+    for line in lone.values():
+        line.role = Role.BROKEN if line.is_ragged else Role.RECORD
+
+
+def _is_heading(report: Report, line: Line) -> bool:
+    """By its words, or by its place: first, or after a blank or what may be a total."""
+    before = report.by_index.get(line.index - 1)
+    follows_record = (
+        not before.is_bare if before else line.index and report.is_plain[line.index - 1]
+    )
+    is_heading_place = line.is_ragged or len(line.cells) > 2
+    is_worded_so = ASSET_CLASS.fullmatch(line.text) or REMARK.match(line.text)
+    return bool(is_worded_so or (is_heading_place and not follows_record))
 
 
 def _require_one_header(report: Report) -> None:

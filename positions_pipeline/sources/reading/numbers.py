@@ -7,7 +7,7 @@ import polars as pl
 
 _CODES = "USD|EUR|GBP|GBX|CHF|JPY|CAD|AUD|NZD|SEK|NOK|DKK|HKD|SGD|CNY|INR|KRW|BRL|ZAR|MXN|PLN|KR"
 _CURRENCY = rf"(?:[A-Z]{{0,3}}[$€£¥₹₩]|{_CODES})"
-_ABSENT = rf"(?i)^(?:{_CURRENCY} *)?(?:|-+|–|—|#?n/?a|n\.a\.|null|none|nil|nan|\\N)$"
+_ABSENT = rf"(?i)^(?:{_CURRENCY} *)?(?:|\.|-+|–|—|#?n/?a|n\.a\.|null|none|nil|nan|\\N)$"
 _DRESSED = (
     rf"(?i)^(?P<before>[(+\-− ]*(?:{_CURRENCY}[(+\-− ]*)?)"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,'’ ]*[0-9])?\.?(?:e[+-]?[0-9]+)?)"

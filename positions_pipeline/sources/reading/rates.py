@@ -35,7 +35,7 @@ def one_rate_to_a_row(cells: Cells) -> Cells:
     )
     names = rows.columns[1:]
     header = [grid.header[cells.columns[name]] if name == "as_of" else name for name in names]
-    long = Grid(header, rows.drop("row"), rows["row"], grid.titles)
+    long = Grid(header, rows.drop("row"), rows["row"], grid.titles, has_margins=False)
     return replace(cells, grid=long, columns={name: n for n, name in enumerate(names)})
 
 

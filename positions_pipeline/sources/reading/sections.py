@@ -10,11 +10,12 @@ from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.spelling import fold, tidy
 from positions_pipeline.sources.reading import dates
 from positions_pipeline.sources.reading.lines import NAMING, Line, Role
-from positions_pipeline.sources.reading.report import Report
+from positions_pipeline.sources.reading.report import Report, without_digits
 from positions_pipeline.sources.reading.vocabulary import ASSET_CLASS, HOLDER_TITLE, PAGE_OF
 
 _PAGE = re.compile(r"(?:[^\W\d]{1,8}\.?:? ?|[-–—(\[] ?)?(\d{1,4})(?: ?[-–—)\]页頁]| ?ページ)?")
 _HOLDER_CODE = re.compile(r"[A-Z0-9][A-Z0-9._-]+")
+_ENDING_LINES = 20
 _LONGEST_TITLE_WORDS = 8
 
 
@@ -96,11 +97,18 @@ def _is_introduced(report: Report, section: Section) -> bool:
     holders = [report.holder_near(section.start, step) for step in (-1, 1)]
     if holders[0] != holders[1] and section.titles:
         return True
-    top = {_text(title) for title in report.cells.grid.titles}
-    ending = {line.text for line in report.lines[-20:] if line.index > report.last_record}
-    titles = [_filled(title) for title in section.titles]
-    is_new = any(_text(title) not in top | ending or page_numbers(title) for title in titles)
-    return is_new or report.cells.grid.has_page_breaks
+    titles = [title for title in map(_filled, section.titles) if title]
+    if report.cells.grid.has_page_breaks or any(map(page_numbers, titles)):
+        return True
+    own = set(map(_text, titles))
+    top = {_text(title) for title in report.cells.grid.titles} - {""}
+    ending = {
+        line.text for line in report.lines[-_ENDING_LINES:] if line.index > report.last_record
+    }
+    new = own - top - ending
+    # A title takes the place of the first table's, or a footer comes again with another number.
+    is_numbered = not set(map(without_digits, new)).isdisjoint(map(without_digits, ending))
+    return bool(new and (top - own or is_numbered)) or any(map(ASSET_CLASS.fullmatch, new))
 
 
 def _appended(report: Report, index: int) -> DeliveryError:

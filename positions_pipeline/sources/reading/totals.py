@@ -49,6 +49,7 @@ class Totals:
     _labels: set[str] = field(default_factory=set)
     _label_ends: set[tuple[int, str]] = field(default_factory=set)
     _earlier: dict[Figure, int] = field(default_factory=dict)
+    _are_weights_whole: bool = False
 
     def prove(self) -> None:
         for _ in range(_MOST_ROUNDS):
@@ -71,9 +72,16 @@ class Totals:
         )
         return line.mentions_total or is_alike or self.has_same_label(line)
 
+    def is_part_of_whole(self, line: Line) -> bool:
+        """Whether the weights need this line to come to 100%."""
+        return self._are_weights_whole and bool(line.amounts.get("weight")) and not line.is_ragged
+
     def _walk(self, step: int) -> None:
         """Prove the totals that stand below (1) or above (-1) their rows."""
         walk = Walk(self.sums, step)
+        self._are_weights_whole = "weight" in self.sums.columns and self.sums.adds_up(
+            self.sums.whole, "weight", 1
+        )
         for line in self.report.lines[::step]:
             walk.move_to(line)
             is_open = line.index not in self.proven and (step > 0 or line.index not in self.covered)
@@ -103,6 +111,8 @@ class Totals:
     def _is_no_chance(self, line: Line, figure: Figure, run: Run, step: int) -> bool:
         if line.role == Role.TOTAL or (self.has_label(line) and (line.gaps or run.rows > 1)):
             return True
+        if self.is_part_of_whole(line):
+            return False
         quantity = None if line.is_ragged else line.amounts.get("quantity")
         if quantity is not None and not self.sums.adds_up(run, "quantity", quantity):
             return False
@@ -113,7 +123,7 @@ class Totals:
         # Two equal lots and a third of twice the size are common enough.
         adds_several = run.rows > (2 if line.has_code and not line.gaps else 1)
         has_many_digits = figure.has_many_digits or line.weighs_all
-        return is_bare + adds_several + has_many_digits + line.mentions_total >= 2
+        return is_bare + adds_several + has_many_digits + line.has_total_word >= 2
 
     def _is_barer(self, line: Line, step: int) -> bool:
         """Whether the line lacks more than the one row that it equals."""
@@ -148,7 +158,11 @@ def find(report: Report) -> Totals | None:
             line.role = Role.TOTAL
     for line in report.with_role(Role.COUNT):
         # A trailer may give a sum too. Its whole numbers may be a date or a file's number.
-        if any(readings(cell) and re.search(r"[.,]\d\d\D*$", cell) for cell in line.filled):
+        has_cents = any(readings(cell) and re.search(r"[.,]\d\d\D*$", cell) for cell in line.filled)
+        has_value = (
+            "market_value" in line.amounts and sum(map(bool, map(readings, line.filled))) > 1
+        )
+        if has_cents or has_value:
             line.role = Role.TOTAL
     summed = [name for name in SUMMED if name in report.amounts]
     figures = {line.index: found for line in report.lines if (found := _figures(line, summed))}
@@ -172,7 +186,12 @@ def _figures(line: Line, summed: list[str]) -> list[Figure]:
     if line.role == Role.TOTAL or (
         line.role == Role.RECORD and (line.mentions_total or not is_security)
     ):
-        return [Figure(name, line.amounts[name]) for name in summed if name in line.amounts][:1]
+        found = [Figure(name, line.amounts[name]) for name in summed if name in line.amounts]
+        return (
+            []
+            if "price" in line.amounts and found[:1] and found[0].column == "quantity"
+            else found[:1]
+        )
     return []
 
 

@@ -36,9 +36,11 @@ _HOW_MANY = (
 # A count's label, once its digits and punctuation are taken out.
 COUNT = re.compile(
     rf"(?:{_HOW_MANY})? ?(?:{_RECORDS}) ?(?:count|selected|affected|returned|exported)?"
-    r"|(?:total ?)?count|anzahl|(?:trailer|trlr?|eof|end of file)(?: .*)?",
+    r"|(?:total ?)?count|anzahl|trailer(?: .*)?|trlr?|eof|end of file",
     re.I,
 )
+# In a file that starts each line with its type, the trailer's.
+TRAILER_TYPES = ("T", "TR", "TRL", "TRLR", "Z", "9", "99")
 PAGE_OF = re.compile(
     r"(?<![\d/.-])(\d{1,4}) ?(?:/|of|von|de|di|sur|van|av|af|z|из) ?(\d{1,4})(?![\d/.-])", re.I
 )
