@@ -1,6 +1,6 @@
 """Dagster's entry point: the definitions for the configuration that POSITIONS_CONFIG names."""
 
 from positions_pipeline.config import load_settings
-from positions_pipeline.defs.project import build_definitions
+from positions_pipeline.defs.project import definitions_for
 
-defs = build_definitions(load_settings())
+defs = definitions_for(load_settings())

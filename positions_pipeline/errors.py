@@ -1,5 +1,6 @@
 """How work can end, and the errors that say so. Any other exception is a bug."""
 
+import datetime as dt
 from enum import IntEnum, StrEnum
 
 
@@ -14,6 +15,7 @@ class Outcome(StrEnum):
     """How one attempt at one stage and day ended."""
 
     PUBLISHED = "published"
+    PARTIAL = "partial"
     BLOCKED = "blocked"
     MISSING = "missing"
     FAILED = "failed"
@@ -28,6 +30,10 @@ class Outcome(StrEnum):
         if self in (Outcome.PUBLISHED, Outcome.SKIPPED, Outcome.SUPERSEDED):
             return Exit.OK
         return Exit.FAILED if self in (Outcome.FAILED, Outcome.INTERRUPTED) else Exit.UNFINISHED
+
+    @property
+    def has_published(self) -> bool:
+        return self in (Outcome.PUBLISHED, Outcome.PARTIAL)
 
 
 class FailureKind(StrEnum):
@@ -58,6 +64,10 @@ class UsageError(PipelineError):
 
 class StoreError(PipelineError):
     """The store or the history holds something that cannot be used."""
+
+
+class DamagedFileError(StoreError):
+    """A stored file is gone, or is not what was written."""
 
 
 class DeliveryError(PipelineError):
@@ -93,10 +103,15 @@ class SourceRefusedError(PipelineError):
 
 
 class WaitingError(PipelineError):
-    """The day before is needed and is not published."""
+    """An earlier day is needed and is not published."""
 
     outcome = Outcome.WAITING
     kind = None
+
+    def __init__(self, message: str, waits_for: dt.date | None = None) -> None:
+        super().__init__(message)
+        self.waits_for = waits_for
+        """The day at fault, if the wait is for more than the opening to be published."""
 
 
 class NotPublishedError(PipelineError):

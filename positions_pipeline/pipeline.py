@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import sqlalchemy as sa
 
-from positions_pipeline.errors import FailureKind, Outcome
+from positions_pipeline.errors import FailureKind, NotPublishedError, Outcome, UsageError
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.decisions import Decision, Decisions, Ruling
 from positions_pipeline.model.stages import Stage
@@ -18,6 +18,7 @@ from positions_pipeline.store import attempts, schema, versions
 from positions_pipeline.store.calendars import load_calendar
 from positions_pipeline.store.database import Database, utc_now
 from positions_pipeline.store.folder import Folder
+from positions_pipeline.store.manifests import Manifest
 
 if TYPE_CHECKING:
     from positions_pipeline.store.parquet import ParquetStore
@@ -31,6 +32,8 @@ class Pipeline:
         self.calendar = load_calendar(settings)
         self.folder = Folder(settings.store)
         self.database = Database(settings.facts)
+        self.references_read: dict[Any, Any] = {}
+        """Reference files as first read, so that a run asks for each only once."""
 
     def __enter__(self) -> Self:
         return self
@@ -40,7 +43,7 @@ class Pipeline:
 
     @cached_property
     def store(self) -> "ParquetStore":
-        # Imported late: it brings pandas, and `status` seldom opens a table.
+        # Imported late: it brings Polars, and `status` seldom opens a table.
         from positions_pipeline.store.parquet import ParquetStore
 
         self.folder.require_known_format()
@@ -60,32 +63,81 @@ class Pipeline:
         decision = Decision(kind, date, reason, current_user(), utc_now(), **details)
         self.database.write(schema.decisions.insert().values(asdict(decision)))
 
+    def trading_days(self, first: dt.date, last: dt.date | None = None) -> list[dt.date]:
+        settings = self.settings
+        if last and last < first:
+            raise UsageError(f"The last day, {last}, is before {first}.")
+        if days := self.calendar.between(first, last or first):
+            return days
+        self.calendar.require_known(first)
+        span = f"from {settings.start}" + (
+            "" if settings.end == dt.date.max else f" to {settings.end}"
+        )
+        asked = f"{first} to {last} holds no" if last else f"{first} is not a"
+        raise UsageError(
+            f"{asked} trading day of this pipeline, which follows {settings.calendar} {span}."
+        )
+
+    def moment(self, written: dt.datetime | str | None) -> dt.datetime | None:
+        """A time without a zone is the calendar's. A date alone is the end of that day."""
+        if written is None:
+            return None
+        text = str(written).strip()
+        try:
+            moment = dt.datetime.fromisoformat(text)
+        except ValueError:
+            raise UsageError(f"{text!r} is not a time like 2024-03-11T08:30.") from None
+        if len(text) <= len("2024-03-11"):
+            moment = dt.datetime.combine(moment, dt.time.max)
+        return moment if moment.tzinfo else moment.replace(tzinfo=self.calendar.zone)
+
+    def published(self, stage: Stage, day: dt.date) -> Manifest:
+        if version := versions.current_of(self.database, stage, day):
+            return version.manifest
+        raise NotPublishedError(f"{stage} is not published for {day}. Run: positions run {day}")
+
     def publishing(self) -> AbstractContextManager[object]:
         """Held for the moment in which a file is replaced and the history told."""
         return self.database.locks.hold("publishing")
 
     def reconcile(self) -> None:
-        """Close every attempt whose process has gone, by what it left in the store."""
+        """Ends every attempt whose process has gone, by what it left in the store."""
         for row in attempts.running(self.database):
             if row.worker and not self.database.locks.is_held(row.worker):
-                self.settle(
-                    row.id, Stage(row.task), row.logical_period, Outcome.INTERRUPTED, _KILLED
-                )
+                with self.publishing():
+                    self.settle(
+                        row.id, Stage(row.task), row.logical_period, Outcome.INTERRUPTED, _KILLED
+                    )
                 self.database.locks.forget(row.worker)
 
     def settle(
         self, attempt_id: int, stage: Stage, day: dt.date, otherwise: Outcome, message: str
     ) -> None:
-        """End an attempt that may or may not have published before it was cut short."""
-        with self.publishing():
-            lineage = self.store.intact_lineage(stage, day)
-            version = lineage and versions.find(self.database, lineage.version)
-            if lineage and version and version.attempt_id == attempt_id:
-                versions.make_current(self.database, lineage, version)
-            else:
-                self.database.write(
-                    attempts.ended(attempt_id, otherwise, message, failure_kind=FailureKind.CODE)
-                )
+        """Ends an attempt that was cut short, perhaps after it had replaced the published file.
+
+        The caller holds the publishing lock.
+        """
+        version = self.unrecorded(stage, day)
+        if version and version.attempt_id == attempt_id:
+            versions.make_current(self.database, version.manifest, attempt_id)
+        else:
+            ending = attempts.ended(
+                attempt_id, otherwise, message=message, failure_kind=FailureKind.CODE
+            )
+            self.database.write(ending)
+
+    def unrecorded(self, stage: Stage, day: dt.date) -> versions.Version | None:
+        """A version whose file is in place, though the history has not yet been told so."""
+        announced = versions.select(
+            self.database,
+            schema.versions.c.task == stage,
+            schema.versions.c.logical_period == day,
+            schema.versions.c.published_at.is_(None),
+        )
+        lineage = self.store.lineage(self.folder.published(stage, day)) if announced else None
+        return next(
+            (v for v in announced if lineage and v.manifest.version == lineage.version), None
+        )
 
 
 def current_user() -> str:

@@ -10,7 +10,7 @@ from positions_pipeline_tests.support.project import MON
         ({"calender": "XNYS"}, "calender: unknown key"),
         ({"calendar": "Wall Street"}, "'Wall Street' is not known"),
         ({"positions": {"sorce": "x"}}, "positions.sorce: unknown key"),
-        ({"positions": {"name": "x"}}, "positions.name: unknown key"),
+        ({"positions": {"name": "../x"}}, "positions.name: String should match"),
         ({"positions": {"columns": {"shares": "x"}}}, "columns.shares is not one of"),
         ({"positions": {"source": "{day}.csv"}}, "{day} cannot be filled in"),
         (
@@ -57,4 +57,7 @@ def test_paths_are_relative_to_the_file_and_a_feeds_keys_beat_its_preset(project
         project.configure(positions={"preset": "ark", "weight_unit": "fraction"}).file
     )
     assert settings.store == str(project.folder / "store")
-    assert (settings.positions.weight_unit, settings.positions.day_first) == ("fraction", False)
+    assert (settings.positions[0].weight_unit, settings.positions[0].day_first) == (
+        "fraction",
+        False,
+    )

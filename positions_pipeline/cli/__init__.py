@@ -7,8 +7,16 @@ from typing import Any
 
 import click
 
-from positions_pipeline.cli import deciding, demo, looking, operating, running
-from positions_pipeline.cli.tuning import short_lived_process
+from positions_pipeline.cli import (
+    deciding,
+    demo,
+    doctor,
+    inspecting,
+    looking,
+    operating,
+    restating,
+    running,
+)
 from positions_pipeline.errors import Exit, PipelineError
 from positions_pipeline.redaction import redact
 
@@ -36,7 +44,7 @@ def _unexpected(error: Exception) -> str:
     cause = getattr(error, "orig", error)
     library = type(cause).__module__.partition(".")[0]
     said = f"{type(cause).__name__}: {str(cause).strip()}"
-    if library in ("sqlalchemy", "sqlite3", "psycopg2"):
+    if library in ("sqlalchemy", "sqlite3", "psycopg2", "dagster_postgres"):
         return f"The history or Dagster's database cannot be used. {said}"
     if isinstance(error, OSError) or library in ("botocore", "aiobotocore", "redis", "kombu"):
         return f"The store, a file or a service cannot be used. {said}"
@@ -57,12 +65,15 @@ for _command in (
     looking.show,
     looking.sql,
     looking.export,
-    looking.inspect,
+    restating.versions,
+    restating.diff,
+    inspecting.inspect,
     deciding.accept,
     deciding.skip,
     deciding.suppress,
     operating.ui,
     operating.watchdog,
+    doctor.doctor,
     operating.report,
     operating.prune,
     demo.demo,
@@ -75,5 +86,4 @@ def console() -> None:
     # The locale's encoding may lack the letters in a security's name.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
-    with short_lived_process():
-        main()
+    main()

@@ -4,10 +4,11 @@ import datetime as dt
 
 import click
 
-from positions_pipeline.cli.arguments import DATE, open_pipeline, reason_option, trading_days
+from positions_pipeline.cli.arguments import DATE, open_pipeline, reason_option
 from positions_pipeline.errors import UsageError
 from positions_pipeline.model.decisions import Ruling
 from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.wording import command, listed
 from positions_pipeline.settings.section import EVERY_OTHER
 
 
@@ -17,31 +18,49 @@ from positions_pipeline.settings.section import EVERY_OTHER
 @reason_option
 @click.option("--portfolio", help="Accept it for this portfolio or benchmark alone.")
 def accept(date: dt.date, check: str, reason: str, portfolio: str | None) -> None:
-    """Let exactly the rows that CHECK refused past it, at every stage, on the next run."""
+    """Let the findings that CHECK has shown pass on the next run, for exactly those rows."""
     from positions_pipeline.store import attempts
 
     pipeline = open_pipeline()
-    trading_days(pipeline, date)
+    pipeline.trading_days(date)
     settings = pipeline.settings
-    if portfolio and not {*settings.portfolios, *settings.benchmarks} & {portfolio, EVERY_OTHER}:
+    if portfolio and not {*settings.portfolios, *settings.benchmarks, *settings.blends} & {
+        portfolio,
+        EVERY_OTHER,
+    }:
         raise UsageError(f"{portfolio!r} is not one of {', '.join(settings.portfolios)}.")
-    latest = {row.id: row for row in attempts.latest_attempts(pipeline.database, [date]).values()}
-    failed = attempts.failed_checks(pipeline.database, latest, date)
-    refused = [latest[result.attempt_id] for result in failed if result.check_name == check]
-    if not refused:
-        others = ", ".join(sorted({result.check_name for result in failed})) or "none"
+    latest = [row.id for row in attempts.latest_attempts(pipeline.database, [date]).values()]
+    failed = {row.check_name for row in attempts.failed_checks(pipeline.database, latest, [date])}
+    standing = attempts.standing_findings(pipeline.database, latest)
+    shown = [row for row in standing if row.check_name == check]
+    rerun = command("run", date, "--stored")
+    if not shown and check in failed:
+        raise UsageError(
+            f"{check}'s findings on {date} are not on record. Have them made again: {rerun}"
+        )
+    if not shown:
+        others = ", ".join(sorted(failed)) or "none"
         raise UsageError(
             f"{check} has not failed on {date}, so there is nothing to accept. Failed: {others}."
         )
-    origins = {key: rows for attempt in refused for key, rows in (attempt.origins or {}).items()}
-    if not origins:
-        raise UsageError(
-            f"The delivery could not be read, so it has no rows to accept. {refused[0].message}"
-        )
+    own = [
+        row for row in shown if not portfolio or portfolio in (row.portfolio_id, row.benchmark_id)
+    ]
+    covers = [row.key for row in own if row.key]
     pipeline.decide(
-        Ruling.ACCEPT, date, reason, check_name=check, portfolio_id=portfolio, origins=origins
+        Ruling.ACCEPT, date, reason, check_name=check, portfolio_id=portfolio, covers=covers
     )
-    click.echo(f"Accepted {check} for these rows of {date}. Now: positions run {date}")
+    if not own:
+        others = listed(
+            {row.portfolio_id or row.benchmark_id or "the total": None for row in shown}
+        )
+        click.echo(
+            f"This covers nothing: {check} has not failed for {portfolio}, but for {others}."
+        )
+    elif not covers:
+        click.echo(f"This covers nothing, as no right table can be made from it. {own[0].message}")
+    else:
+        click.echo(f"Accepted {check} for these rows of {date}. Now: {rerun}")
 
 
 @click.command()
@@ -54,7 +73,7 @@ def skip(date: dt.date, reason: str, portfolio: str | None, undo: bool) -> None:
     from positions_pipeline.store import versions
 
     pipeline = open_pipeline()
-    trading_days(pipeline, date)
+    pipeline.trading_days(date)
     is_portfolio = portfolio and pipeline.settings.benchmark_of(portfolio, date)
     if portfolio == EVERY_OTHER or (portfolio and not is_portfolio):
         raise UsageError(f"{portfolio!r} is not a portfolio on {date}.")

@@ -64,7 +64,10 @@ def watchdog(now: str | None, ping: str | None) -> None:
         moment = dt.datetime.fromisoformat(now) if now else dt.datetime.now(dt.UTC)
     except ValueError:
         raise click.BadParameter("write it like 2024-03-11T08:30", param_hint="--now") from None
-    outcome = patrol(load_settings(), moment, ping)
+    settings = load_settings()
+    if settings.is_demo:
+        click.echo("This watches the demo. Set POSITIONS_CONFIG to watch your own feeds.", err=True)
+    outcome = patrol(settings, moment, ping)
     for problem in outcome.problems:
         silenced = outcome.suppressed.get(problem.key)
         note = (
@@ -114,23 +117,22 @@ def report(out: Path, days: int) -> None:
     metavar="DAYS",
     help="Remove only what is older than this.",
 )
+@click.option(
+    "--as-reported", is_flag=True, help="Also remove the earlier versions of attribution_input."
+)
 @click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")
-def prune(days: int, dry_run: bool) -> None:
+def prune(days: int, as_reported: bool, dry_run: bool) -> None:
     """Remove old versions, quarantine, unused deliveries and Dagster's old runs.
 
-    A published day, the delivery and the run behind it, and the history always stay.
+    The history stays, and so does every attribution_input that was published, with its deliveries.
     """
     from positions_pipeline.defs.instance import prune_runs
-    from positions_pipeline.store import attempts, versions
+    from positions_pipeline.store import versions
     from positions_pipeline.store.retention import expired
 
     pipeline = open_pipeline()
     before = dt.datetime.now(dt.UTC) - dt.timedelta(days=days)
-    old = expired(
-        pipeline.store,
-        before,
-        lambda: {row.logical_period for row in attempts.running(pipeline.database)},
-    )
+    old = expired(pipeline.store, pipeline.database, before, keep_reported=not as_reported)
     for item in old:
         click.echo(item.folder)
         if not dry_run:

@@ -7,7 +7,9 @@ from typing import Any
 import dagster as dg
 
 from positions_pipeline.defs import runs
-from positions_pipeline.defs.flags import flag_overdue, flags_to_raise
+from positions_pipeline.defs.flags import flags_to_raise
+from positions_pipeline.defs.liveness import live_runs
+from positions_pipeline.defs.names import Names
 from positions_pipeline.model.calendar import Calendar
 from positions_pipeline.monitor import outbox
 from positions_pipeline.monitor.backfills import quiet_backfills, summarise_backfill
@@ -15,6 +17,8 @@ from positions_pipeline.monitor.expected import refresh_expected_runs
 from positions_pipeline.monitor.incidents import raise_incidents
 from positions_pipeline.monitor.launches import Launched, in_the_daemons_hands, plan_launches
 from positions_pipeline.monitor.machinery import HEARTBEAT
+from positions_pipeline.monitor.outages import paging_on_failure
+from positions_pipeline.monitor.store_probe import store_problems
 from positions_pipeline.monitor.survey import survey
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings import Settings
@@ -22,10 +26,11 @@ from positions_pipeline.store.attempts import Trigger
 from positions_pipeline.store.database import utc_now
 
 
-def daily_schedule(calendar: Calendar, job: Any) -> dg.ScheduleDefinition:
+def daily_schedule(calendar: Calendar, job: Any, names: Names) -> dg.ScheduleDefinition:
     run_at = calendar.settings.run_at.time
 
     @dg.schedule(
+        name=names.of("daily"),
         job=job,
         cron_schedule=f"{run_at.minute} {run_at.hour} * * *",
         execution_timezone=calendar.zone.key,
@@ -37,8 +42,8 @@ def daily_schedule(calendar: Calendar, job: Any) -> dg.ScheduleDefinition:
             date = pipeline.calendar.starting_on(calendar.today(context.scheduled_execution_time))
             if date is None or not pipeline.day(date).expected_stages:
                 return dg.SkipReason("No day is expected to start today.")
-            live = runs.live_runs(context.instance, pipeline, utc_now())
-            if date in runs.days_in_flight(live, pipeline):
+            live = live_runs(context.instance, pipeline, utc_now())
+            if date in runs.days_in_flight(live, pipeline, names):
                 return dg.SkipReason(f"{date} is running already.")
         tags = {runs.TRIGGER_TAG: Trigger.SCHEDULE.value}
         return dg.RunRequest(str(date), partition_key=str(date), tags=tags)
@@ -46,28 +51,38 @@ def daily_schedule(calendar: Calendar, job: Any) -> dg.ScheduleDefinition:
     return daily
 
 
-def sensors(settings: Settings, job: Any) -> list[dg.SensorDefinition]:
+def sensors(settings: Settings, job: Any, flagging: Any, names: Names) -> list[dg.SensorDefinition]:
     seconds, running = settings.monitor.tick_seconds, dg.DefaultSensorStatus.RUNNING
 
-    @dg.sensor(job=job, minimum_interval_seconds=seconds, default_status=running)
+    @dg.sensor(
+        name=names.of("arrival_sensor"),
+        job=job,
+        minimum_interval_seconds=seconds,
+        default_status=running,
+    )
     def arrival_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Runs a late or corrected delivery, then the days that wait for it or rest on it."""
         with Pipeline(settings) as pipeline:
-            return _launch(context, pipeline, utc_now())
+            return _launch(context, pipeline, names, utc_now())
 
-    @dg.sensor(job=flag_overdue, minimum_interval_seconds=seconds, default_status=running)
+    @dg.sensor(
+        name=names.of("overdue_sensor"),
+        job=flagging,
+        minimum_interval_seconds=seconds,
+        default_status=running,
+    )
     def overdue_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Flags each asset and day that is due and never materialised, and sends the alerts."""
-        with Pipeline(settings) as pipeline:
-            return _flag_and_alert(context, pipeline, utc_now())
+        with paging_on_failure(settings, "overdue_sensor"), Pipeline(settings) as pipeline:
+            return _flag_and_alert(context, pipeline, names, utc_now())
 
     return [arrival_sensor, overdue_sensor]
 
 
 def _launch(
-    context: dg.SensorEvaluationContext, pipeline: Pipeline, now: dt.datetime
+    context: dg.SensorEvaluationContext, pipeline: Pipeline, names: Names, now: dt.datetime
 ) -> dg.SensorResult:
-    in_flight = runs.days_in_flight(runs.live_runs(context.instance, pipeline, now), pipeline)
+    in_flight = runs.days_in_flight(live_runs(context.instance, pipeline, now), pipeline, names)
     remembered = json.loads(context.cursor or "{}")
     launched = {dt.date.fromisoformat(day): Launched(*past) for day, past in remembered.items()}
     launches, watched = plan_launches(pipeline, now, in_flight, launched)
@@ -78,7 +93,8 @@ def _launch(
         # No run key: a day may need several runs, and the cursor bounds them.
         request = dg.RunRequest(
             partition_key=str(launch.date),
-            asset_selection=[dg.AssetKey(stage.value) for stage in launch.stages],
+            asset_selection=[*map(names.key, launch.stages)],
+            run_config=names.run_config(stored=not launch.feeds, feeds=launch.feeds),
             tags={runs.TRIGGER_TAG: Trigger.SENSOR.value},
         )
         requests.append(request)
@@ -87,14 +103,17 @@ def _launch(
 
 
 def _flag_and_alert(
-    context: dg.SensorEvaluationContext, pipeline: Pipeline, now: dt.datetime
+    context: dg.SensorEvaluationContext, pipeline: Pipeline, names: Names, now: dt.datetime
 ) -> dg.SensorResult:
-    live = runs.live_runs(context.instance, pipeline, now)
-    in_flight = runs.days_in_flight(live, pipeline)
-    pipeline.database.set_mark(HEARTBEAT, {"queued": runs.queued_since(live)}, now)
+    live = live_runs(context.instance, pipeline, now)
+    in_flight = runs.days_in_flight(live, pipeline, names)
+    pipeline.database.set_mark(
+        HEARTBEAT, {"queued": runs.queued_since(live, pipeline.settings)}, now
+    )
     refresh_expected_runs(pipeline, now)
 
-    problems, days = survey(pipeline, now)
+    problems, days = survey(pipeline, now, every_file=False)
+    problems += store_problems(pipeline.folder)
     handled = in_flight | in_the_daemons_hands(pipeline, days, now)
     raise_incidents(pipeline, problems, now, {str(day) for day in handled})
     for backfill in quiet_backfills(pipeline, now) - runs.backfills_in_flight(live):
@@ -103,5 +122,7 @@ def _flag_and_alert(
         context.log.error(f"{unsent} alerts could not be sent. They are kept, and tried again.")
 
     dates, flagged = flags_to_raise(days, in_flight, json.loads(context.cursor or "{}"), now)
-    request = dg.RunRequest(run_config={"ops": {"flag_days": {"config": {"days": dates}}}})
+    request = dg.RunRequest(
+        run_config={"ops": {names.of("flag_days"): {"config": {"days": dates}}}}
+    )
     return dg.SensorResult([request] if dates else [], cursor=json.dumps(flagged))

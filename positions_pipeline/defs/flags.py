@@ -5,10 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 
 import dagster as dg
 
+from positions_pipeline.defs import runs
 from positions_pipeline.defs.events import arrival, evaluations
+from positions_pipeline.defs.names import Names
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.monitor.states import Status, statuses
+from positions_pipeline.monitor.observing import statuses
+from positions_pipeline.monitor.states import Status
 from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.settings import Settings
 from positions_pipeline.store.attempts import record_results
 from positions_pipeline.store.database import utc_now
 
@@ -25,9 +29,9 @@ def flags_to_raise(
     flagged: Mapping[str, int],
     now: dt.datetime,
 ) -> tuple[list[str], dict[str, int]]:
-    """The days to flag or unflag now, and the new record of which attempt each flag followed.
+    """The days whose flag must change now, and for each flagged day its latest attempt.
 
-    A run resets its checks in the UI, so a day is flagged again after each that leaves it short.
+    A run resets its checks in the UI, so a day that is still late is flagged again after each run.
     """
     changes: list[str] = []
     standing = {}
@@ -45,31 +49,36 @@ def flags_to_raise(
     return changes, standing
 
 
-@dg.op(required_resource_keys={"pipeline"})
-def flag_days(context: dg.OpExecutionContext, config: FlagConfig) -> None:
-    pipeline: Pipeline = context.resources.pipeline
-    # Looked up again, since the day may have landed while this run was queued.
-    for status in statuses(
-        pipeline, [dt.date.fromisoformat(day) for day in config.days], utc_now()
-    ):
-        for stage in (stage for stage in Stage if stage not in status.observed.versions):
-            is_expected = stage in status.observed.unbuilt
-            said = (
-                f"Due, and not materialised: the day is {status.state}."
-                if is_expected
-                else "Not expected."
-            )
-            result = arrival(
-                stage, f"{said} {status.message or ''}".strip(), passed=not is_expected
-            )
-            with pipeline.database.engine.begin() as connection:
-                record_results(connection, [result], context.run.run_id, stage, status.date)
-            for evaluation in evaluations(context.instance, stage, status.date, [result]):
-                context.log_event(evaluation)  # type: ignore[arg-type]  # accepted, though not listed
+def flagging_job(settings: Settings, names: Names) -> dg.JobDefinition:
+    @dg.op(name=names.of("flag_days"), required_resource_keys={names.of("pipeline")})
+    def flag_days(context: dg.OpExecutionContext, config: FlagConfig) -> None:
+        pipeline = getattr(context.resources, names.of("pipeline"))
+        # Looked up again, since the day may have landed while this run was queued.
+        for status in statuses(pipeline, [*map(dt.date.fromisoformat, config.days)], utc_now()):
+            _flag(context, pipeline, status, names)
+
+    @dg.job(
+        name=names.of("flag_overdue"),
+        executor_def=dg.in_process_executor,
+        description="Marks overdue days in the `arrived` check.",
+        run_tags=runs.own_tags(settings),
+    )
+    def flag_overdue() -> None:
+        flag_days()
+
+    return flag_overdue
 
 
-@dg.job(
-    executor_def=dg.in_process_executor, description="Marks overdue days in the `arrived` check."
-)
-def flag_overdue() -> None:
-    flag_days()
+def _flag(context: dg.OpExecutionContext, pipeline: Pipeline, status: Status, names: Names) -> None:
+    for stage in (stage for stage in Stage if stage not in status.observed.versions):
+        is_expected = stage in status.observed.unbuilt
+        said = (
+            f"Due, and not materialised: the day is {status.state}."
+            if is_expected
+            else "Not expected."
+        )
+        result = arrival(stage, f"{said} {status.message or ''}".strip(), passed=not is_expected)
+        with pipeline.database.engine.begin() as connection:
+            record_results(connection, [result], context.run.run_id, stage, status.date)
+        for evaluation in evaluations(context.instance, names.key(stage), status.date, [result]):
+            context.log_event(evaluation)  # type: ignore[arg-type]  # accepted, though not listed

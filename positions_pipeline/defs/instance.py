@@ -1,50 +1,44 @@
 """The Dagster instance as the `positions` command uses it: to run days, and to prune old runs."""
 
 import datetime as dt
-import re
-import threading
-import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import contextmanager
 
 import dagster as dg
 
+from positions_pipeline.background import in_background
 from positions_pipeline.config import load_settings
 from positions_pipeline.defs import runs
-from positions_pipeline.defs.event_log import OpenEventLog
-from positions_pipeline.defs.flags import flag_overdue
-from positions_pipeline.defs.project import build_definitions
+from positions_pipeline.defs.attendance import attended
+from positions_pipeline.defs.names import Names
+from positions_pipeline.defs.project import definitions_for
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store.dagster_home import dagster_home
-from positions_pipeline.store.database import utc_now
 
 Result = tuple[str, list[str]]
 """A run's id, and any failure in it that is not a day's own."""
-_COMMAND_TAG, _POLL_SECONDS = "positions/command", 3
+_POLL_SECONDS = 3
 
 
 @contextmanager
 def open_instance(pipeline: Pipeline) -> Iterator[dg.DagsterInstance]:
     home = dagster_home(pipeline.settings)
-    file, overrides = home / "dagster.yaml", {}
-    if not (file.exists() and re.search(r"^(event_log_)?storage:", file.read_text("utf-8"), re.M)):
-        config = {"base_dir": str(home / "history" / "runs")}
-        overrides["event_log_storage"] = {
-            "module": OpenEventLog.__module__,
-            "class": OpenEventLog.__name__,
-            "config": config,
-        }
     # Dagster creates its tables on first use, and is not safe against a twin doing the same.
     with pipeline.database.locks.hold("instance"):
-        instance = dg.DagsterInstance.local_temp(str(home), overrides)
+        instance = dg.DagsterInstance.from_config(str(home))
     with instance:
         yield instance
 
 
 def materialize(
-    pipeline: Pipeline, days: Sequence[dt.date], stages: Sequence[Stage], *, stored: bool
+    pipeline: Pipeline,
+    days: Sequence[dt.date],
+    stages: Sequence[Stage],
+    *,
+    stored: bool = False,
+    feeds: Sequence[str] = (),
 ) -> Result:
     """Run the days as one Dagster run."""
     settings = pipeline.settings
@@ -52,12 +46,12 @@ def materialize(
     span = dict(zip(runs.RANGE_TAGS, (str(days[0]), str(days[-1])), strict=True))
     tags = span if len(days) > 1 else {runs.PARTITION_TAG: str(days[0])}
     config = {
-        "resources": {"options": {"config": {"stored": stored}}},
+        **Names().run_config(stored=stored, feeds=feeds),
         "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
     }
-    job = build_definitions(settings).resolve_job_def(runs.JOB_NAME)
-    with open_instance(pipeline) as instance:
-        runs.live_runs(instance, pipeline, utc_now())
+    job = definitions_for(settings).resolve_job_def(Names().job)
+    with open_instance(pipeline) as instance, attended(instance, pipeline) as own_tags:
+        tags |= own_tags
         if settings.executor == "in_process":
             result = job.execute_in_process(
                 config, instance, raise_on_error=False, asset_selection=selection, tags=tags
@@ -75,38 +69,27 @@ def materialize(
 
         if settings.executor == "multiprocess":
             return execute()
-        tags[_COMMAND_TAG] = uuid.uuid4().hex
-        return _outliving_workers(execute, instance, pipeline, tags)
+        return _outliving_workers(execute, instance, own_tags)
 
 
 def _outliving_workers(
     execute: Callable[[], Result],
     instance: dg.DagsterInstance,
-    pipeline: Pipeline,
     tags: dict[str, str],
 ) -> Result:
-    """Celery waits for ever on a worker that was killed. The history knows, so it is asked."""
-    future: Future[Result] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(execute())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
+    """Celery waits for ever on a worker that was killed. `attended` then fails the run."""
+    future = in_background(execute)
     ours = dg.RunsFilter(tags=tags, statuses=[dg.DagsterRunStatus.FAILURE])
     while not wait([future], _POLL_SECONDS).done:
         failed = instance.get_runs(ours)
         if failed and not wait([future], _POLL_SECONDS).done:
             return failed[0].run_id, ["A worker has gone."]
-        runs.live_runs(instance, pipeline, utc_now())
     return future.result()
 
 
 def job_from(file: str | None) -> dg.JobDefinition:
     """How another process builds the same job."""
-    return build_definitions(load_settings(file)).resolve_job_def(runs.JOB_NAME)
+    return definitions_for(load_settings(file)).resolve_job_def(Names().job)
 
 
 def prune_runs(
@@ -117,9 +100,7 @@ def prune_runs(
         old = [
             run.run_id
             for run in instance.get_runs(dg.RunsFilter(updated_before=before))
-            if run.is_finished
-            and run.run_id not in keep
-            and (runs.is_ours(run) or run.job_name == flag_overdue.name)
+            if run.is_finished and run.run_id not in keep and runs.is_ours(run, pipeline.settings)
         ]
         for run_id in () if dry_run else old:
             instance.compute_log_manager.delete_logs(prefix=[run_id])

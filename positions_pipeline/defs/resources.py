@@ -1,26 +1,33 @@
 """What a run is given: the opened pipeline, and the options of this run."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import dagster as dg
 from pydantic import Field
 
-from positions_pipeline.defs.io_manager import parquet_io_manager
+from positions_pipeline.config import built_in_settings, load_settings
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.settings import Settings
 
 
-class Options(dg.ConfigurableResource):  # type: ignore[type-arg]
+class PipelineResource(dg.ConfigurableResource[Pipeline]):
+    """The calendar, the Parquet store and the run history."""
+
+    # Dagster stores and shows a resource's fields, so this is the path, and not the settings.
+    file: str = Field(description="The configuration file. Empty for the built-in demo.")
+
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Pipeline]:
+        with Pipeline(load_settings(self.file) if self.file else built_in_settings()) as pipeline:
+            yield pipeline
+
+
+class RunOptions(dg.ConfigurableResource["RunOptions"]):
+    """Which sources this run leaves alone."""
+
     stored: bool = Field(
-        default=False, description="Read the stored deliveries, and leave the vendors alone."
+        default=False, description="Read the stored deliveries, and ask no vendor."
     )
-
-
-def build_resources(settings: Settings) -> dict[str, object]:
-    # The settings are closed over and not run config, which Dagster stores and shows, secrets too.
-    @dg.resource(description="The calendar, the Parquet store and the run history.")
-    def pipeline() -> Iterator[Pipeline]:
-        with Pipeline(settings) as opened:
-            yield opened
-
-    return {"pipeline": pipeline, "store": parquet_io_manager, "options": Options()}
+    feeds: list[str] = Field(
+        default=[], description="Ask only these feeds, and take the others from the store."
+    )

@@ -1,10 +1,8 @@
-"""The five datasets, what each reads, and how much it matters when one is late.
+"""The five stages and what each reads. The watchdog needs them too, so Dagster is not involved."""
 
-They are declared here, away from Dagster, so that the watchdog can read them while it is down.
-"""
+from enum import StrEnum
 
-from dataclasses import dataclass
-from enum import IntEnum, StrEnum
+from positions_pipeline.settings.feeds import Kind
 
 DAG = "positions_pipeline"
 
@@ -17,40 +15,35 @@ class Stage(StrEnum):
     ATTRIBUTION_INPUT = "attribution_input"
 
 
-class Tier(IntEnum):
-    TOP = 1  # someone outside waits for it, so its deadline is worth a page
-    INTERMEDIATE = 2
-
-
-@dataclass(frozen=True)
-class Dataset:
-    tier: Tier
-    upstream: tuple[Stage, ...] = ()
-    feed: str | None = None
-    reference: str | None = None
-    """The optional file that it also reads."""
-
-
-DATASETS = {
-    Stage.FETCH_POSITIONS: Dataset(Tier.INTERMEDIATE, feed="positions"),
-    Stage.FETCH_CONSTITUENTS: Dataset(Tier.INTERMEDIATE, feed="constituents"),
-    Stage.FILTERED: Dataset(Tier.INTERMEDIATE, (Stage.FETCH_POSITIONS,)),
-    Stage.JOINED: Dataset(
-        Tier.INTERMEDIATE, (Stage.FILTERED, Stage.FETCH_CONSTITUENTS), reference="securities"
-    ),
-    Stage.ATTRIBUTION_INPUT: Dataset(Tier.TOP, (Stage.JOINED,), reference="corporate_actions"),
+UPSTREAM: dict[Stage, tuple[Stage, ...]] = {
+    Stage.FETCH_POSITIONS: (),
+    Stage.FETCH_CONSTITUENTS: (),
+    Stage.FILTERED: (Stage.FETCH_POSITIONS,),
+    Stage.JOINED: (Stage.FILTERED, Stage.FETCH_CONSTITUENTS),
+    Stage.ATTRIBUTION_INPUT: (Stage.JOINED,),
 }
-FETCHES = tuple(stage for stage, dataset in DATASETS.items() if dataset.feed)
+FETCHES = {Stage.FETCH_POSITIONS: Kind.POSITIONS, Stage.FETCH_CONSTITUENTS: Kind.CONSTITUENTS}
+REFERENCES: dict[Stage, tuple[Kind, ...]] = {
+    Stage.FETCH_POSITIONS: (Kind.FX,),
+    Stage.FETCH_CONSTITUENTS: (Kind.FX,),
+    Stage.FILTERED: (),
+    Stage.JOINED: (Kind.SECURITIES,),
+    Stage.ATTRIBUTION_INPUT: (Kind.CORPORATE_ACTIONS, Kind.FX, Kind.PRICES, Kind.OFFICIAL),
+}
 
 
 def with_downstream(*stages: Stage) -> list[Stage]:
     """These stages and all that are built from them, in running order."""
     reached = set(stages)
-    for stage, dataset in DATASETS.items():
-        if reached & set(dataset.upstream):
+    for stage, upstream in UPSTREAM.items():
+        if reached & set(upstream):
             reached.add(stage)
     return [stage for stage in Stage if stage in reached]
 
 
-def feeds_of(stage: Stage) -> list[str]:
-    return [str(DATASETS[fetch].feed) for fetch in FETCHES if stage in with_downstream(fetch)]
+def kinds_behind(stage: Stage) -> list[Kind]:
+    return [kind for fetch, kind in FETCHES.items() if stage in with_downstream(fetch)]
+
+
+def holder_column(stage: Stage) -> str:
+    return "benchmark_id" if stage == Stage.FETCH_CONSTITUENTS else "portfolio_id"

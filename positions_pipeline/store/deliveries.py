@@ -10,18 +10,18 @@ from pydantic import BaseModel
 from positions_pipeline.errors import NotDeliveredError, StoreError
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.store.folder import Folder
-
-DELIVERIES = "deliveries"
+from positions_pipeline.store.manifests import DELIVERIES
 
 
 class _Entry(BaseModel):
     name: str
     book: str | None
+    """The holder that the part was fetched for, under its name in format 1."""
     stored_as: str
     blake3: str
 
 
-class _Manifest(BaseModel):
+class _Contents(BaseModel):
     asked_at: dt.datetime
     parts: list[_Entry]
 
@@ -31,7 +31,7 @@ class Deliveries:
         self._folder = folder
 
     def keep(self, feed: str, day: dt.date, parts: Sequence[Part], asked_at: dt.datetime) -> str:
-        """Store the parts under their hash, which is returned. The manifest is written last."""
+        """Store the parts under their hash, which is returned. Their list is written last."""
         entries = [
             _Entry(
                 name=part.name,
@@ -43,10 +43,10 @@ class Deliveries:
         ]
         digests = "".join(entry.blake3 for entry in entries)
         digest = digests if len(entries) == 1 else _hash(digests.encode())
-        manifest = _Manifest(asked_at=asked_at, parts=entries).model_dump_json(indent=1).encode()
+        manifest = _Contents(asked_at=asked_at, parts=entries).model_dump_json(indent=1).encode()
         contents = {e.stored_as: part.content for e, part in zip(entries, parts, strict=True)}
         for name, content in {**contents, "manifest.json": manifest}.items():
-            self._folder.write(f"{folder_of(feed, day, digest)}/{name}", content)
+            self._folder.write(f"{_folder_of(feed, day, digest)}/{name}", content)
         return digest
 
     def latest(self, feed: str, day: dt.date) -> str:
@@ -56,22 +56,22 @@ class Deliveries:
             raise NotDeliveredError(
                 f"{feed}: no delivery is stored for {day}. Run: positions run {day}"
             )
-        return max(digests, key=lambda digest: self._manifest(feed, day, digest).asked_at)
+        return max(digests, key=lambda digest: self._contents(feed, day, digest).asked_at)
 
     def load(self, feed: str, day: dt.date, digest: str) -> list[Part]:
         parts = []
-        for entry in self._manifest(feed, day, digest).parts:
-            path = f"{folder_of(feed, day, digest)}/{entry.stored_as}"
+        for entry in self._contents(feed, day, digest).parts:
+            path = f"{_folder_of(feed, day, digest)}/{entry.stored_as}"
             content = self._folder.read(path) if self._folder.size(path) is not None else None
             if content is None or _hash(content) != entry.blake3:
                 raise self._damaged(path, day)
             parts.append(Part(entry.name, content, entry.book))
         return parts
 
-    def _manifest(self, feed: str, day: dt.date, digest: str) -> _Manifest:
-        path = f"{folder_of(feed, day, digest)}/manifest.json"
+    def _contents(self, feed: str, day: dt.date, digest: str) -> _Contents:
+        path = f"{_folder_of(feed, day, digest)}/manifest.json"
         try:
-            return _Manifest.model_validate_json(self._folder.read(path))
+            return _Contents.model_validate_json(self._folder.read(path))
         except (FileNotFoundError, ValueError):
             raise self._damaged(path, day) from None
 
@@ -81,7 +81,7 @@ class Deliveries:
         )
 
 
-def folder_of(feed: str, day: dt.date | str, digest: str) -> str:
+def _folder_of(feed: str, day: dt.date | str, digest: str) -> str:
     return f"{DELIVERIES}/{feed}/date={day}/{digest}"
 
 

@@ -15,7 +15,7 @@ import fsspec
 
 from positions_pipeline.errors import StoreError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _S3 = {
     # botocore's defaults wait for minutes on a server that has gone.
     "config_kwargs": {"connect_timeout": 10, "read_timeout": 60, "retries": {"max_attempts": 2}},
@@ -81,15 +81,21 @@ class Folder:
 
     def write(self, path: str, content: bytes | memoryview) -> None:
         """The file appears whole or not at all."""
-        if self._format is None:
+        if self._format != FORMAT_VERSION:
+            self.require_known_format()
             self._write("format.json", b'{"format": %d}\n' % FORMAT_VERSION)
             self._format = FORMAT_VERSION
         self._write(path, content)
 
     def copy(self, source: str, target: str) -> None:
+        """The copy appears whole or not at all."""
         if self.is_local:
-            Path(self._full(target)).parent.mkdir(parents=True, exist_ok=True)
-        self._files.cp_file(self._full(source), self._full(target))
+            self._write(target, self.read(source))
+        else:
+            self._files.cp_file(self._full(source), self._full(target))
+
+    def ending(self, path: str, length: int) -> bytes:
+        return bytes(self._files.cat_file(self._full(path), start=-length))
 
     def replace(self, source: str, target: str) -> None:
         """A reader of `target` gets the whole old file or the whole new one."""

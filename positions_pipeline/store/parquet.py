@@ -1,36 +1,35 @@
 """The five assets as Parquet files, with their side tables, earlier versions and quarantine.
 
-A version's files are written first, under a name of their own. One atomic replace then publishes
-the table, whose lineage names that version: a reader who follows it cannot get a mixture.
+The history says which manifest is current. The manifest names the files and their checksums, so a
+reader gets one whole version or an error, even while another run publishes.
 """
 
 import datetime as dt
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import IO
 
-import pandas as pd
+import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
+from blake3 import blake3
 
-from positions_pipeline.core.tables import Tables, from_arrow
-from positions_pipeline.errors import NotPublishedError, StoreError
+from positions_pipeline.errors import DamagedFileError, NotPublishedError
+from positions_pipeline.model.schemas import SCHEMAS
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.store.encoding import Encoding
+from positions_pipeline.model.tables import Tables, conform
+from positions_pipeline.store.encoding import LINEAGE_KEY, decode, decode_unproven, encode
 from positions_pipeline.store.folder import Folder, require_known_format
-from positions_pipeline.store.lineage import LINEAGE_KEY, Lineage
+from positions_pipeline.store.manifests import QUARANTINE, Delivered, Lineage, Manifest
 
-VERSIONS, QUARANTINE = "versions", "quarantine"
-
-
-class DamagedFileError(StoreError):
-    pass
+LATE_RECONCILIATION = "late_reconciliation"
+"""Stands in for a version's `reconciliation` once official figures have come after it."""
 
 
 @dataclass(frozen=True)
 class Stored:
-    lineage: Lineage
+    manifest: Manifest
     tables: Tables
 
 
@@ -38,103 +37,139 @@ class ParquetStore:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
 
-    def lineage(self, stage: Stage, day: dt.date) -> Lineage | None:
-        path = self.folder.published(stage, day)
+    def load(self, manifest: Manifest) -> Stored:
+        return Stored(manifest, Tables(self.read(manifest), self.side_tables(manifest)))
+
+    def side_tables(self, manifest: Manifest) -> Mapping[str, pl.DataFrame]:
+        return _SideTables(self, manifest)
+
+    def read(self, manifest: Manifest) -> pl.DataFrame:
+        """The version's table, wherever it lies now, with every column of today's format."""
+        published = self.folder.published(manifest.stage, manifest.day)
+        for path in (published, manifest.archived):
+            with suppress(FileNotFoundError):
+                content = self.folder.read(path)
+                if self._is_version(content, manifest):
+                    rows = self._decode(
+                        content, manifest.checksum, path, manifest.day, manifest.empty_columns
+                    )
+                    return conform(rows, SCHEMAS[manifest.stage])
+        raise self._damaged(published, manifest.day, "it is gone, or is not what was written")
+
+    def read_side(self, manifest: Manifest, name: str) -> pl.DataFrame:
+        path, checksum = f"{manifest.folder}/{name}.parquet", manifest.side_tables.get(name)
         try:
-            with self._naming_damage(path, day):
-                return self._lineage_in(self.folder.peek(path, pq.read_metadata), path)
+            content = self.folder.read(path)
         except FileNotFoundError:
-            return None
+            raise self._damaged(path, manifest.day, "it is gone") from None
+        if checksum and blake3(content).hexdigest() != checksum:
+            raise self._damaged(path, manifest.day, "it is not what was written")
+        return self._decode(content, checksum, path, manifest.day)
 
-    def intact_lineage(self, stage: Stage, day: dt.date) -> Lineage | None:
-        """For a publisher, to whom a damaged file is as good as none."""
-        try:
-            return self.lineage(stage, day)
-        except DamagedFileError:
-            return None
-
-    def read(self, stage: Stage, day: dt.date) -> Stored:
-        lineage, table = self.read_arrow(stage, day, keep_encoded=True)
-        return Stored(lineage, Tables(from_arrow(table), _Sides(self, lineage)))
-
-    def read_arrow(
-        self, stage: Stage, day: dt.date, *, keep_encoded: bool = False
-    ) -> tuple[Lineage, pa.Table]:
-        try:
-            return self._read(self.folder.published(stage, day), day, keep_encoded)
-        except FileNotFoundError:
-            raise NotPublishedError(
-                f"{stage} is not published for {day}. Run: positions run {day}"
-            ) from None
-
-    def read_side(
-        self, lineage: Lineage, name: str, *, area: str = VERSIONS, keep_encoded: bool = False
-    ) -> pa.Table:
-        path = f"{lineage.folder(area)}/{name}.parquet"
-        try:
-            return self._read(path, lineage.day, keep_encoded)[1]
-        except FileNotFoundError:
-            raise self._damaged(path, lineage.day, "it is gone") from None
-
-    def read_quarantined(self, stage: Stage, day: dt.date) -> tuple[Lineage, pa.Table]:
-        """The candidate that was refused last."""
-        paths = [
-            p
-            for p in self.folder.find(f"{QUARANTINE}/{stage}/date={day}")
-            if p.endswith("/data.parquet")
-        ]
-        if not paths:
+    def quarantined(self, stage: Stage, day: dt.date) -> dict[str, str]:
+        """The paths of the candidate that was refused last: "data", and each side table."""
+        found = self.folder.find(f"{QUARANTINE}/{stage}/date={day}")
+        last = max((path for path in found if path.endswith("/data.parquet")), default=None)
+        if last is None:
             raise NotPublishedError(
                 f"{stage} has nothing in quarantine for {day}. A delivery that could not be read "
                 f"is kept as it came, under {self.folder.locate('deliveries')}."
             )
-        return self._read(max(paths), day, False)
+        folder = last.removesuffix("data.parquet")
+        return {
+            p.removeprefix(folder).removesuffix(".parquet"): p
+            for p in found
+            if p.startswith(folder)
+        }
 
-    def quarantine(self, encoding: Encoding, lineage: Lineage) -> None:
-        self._write_all(lineage.folder(QUARANTINE), encoding.finish(lineage, "data"))
+    def read_file(self, path: str, day: dt.date) -> pl.DataFrame:
+        return self._decode(self.folder.read(path), None, path, day)
 
-    def prepare(self, encoding: Encoding, lineage: Lineage) -> int:
-        """Write a version without publishing it, and return its table's size in bytes."""
-        files = encoding.finish(lineage, "candidate")
-        self._write_all(lineage.folder(VERSIONS), files)
-        return len(files["candidate"])
+    def lineage(self, path: str) -> Lineage | None:
+        """What a file says of itself. None if it is gone or damaged."""
+        import pyarrow.parquet as pq
 
-    def publish(self, lineage: Lineage, replacing: Lineage | None) -> None:
-        published = self.folder.published(lineage.stage, lineage.day)
+        def look(file: IO[bytes]) -> bytes:
+            return bytes((pq.read_metadata(file).metadata or {})[LINEAGE_KEY.encode()])
+
+        with suppress(FileNotFoundError, DamagedFileError), self._naming_damage(path, dt.date.min):
+            written = json.loads(self.folder.peek(path, look))
+            require_known_format(written["format_version"], self.folder.locate(path))
+            return Lineage.model_validate(written)
+        return None
+
+    def locate(self, manifest: Manifest) -> str | None:
+        """The path of the version's table, or None if it has been pruned or lost."""
+        if self.folder.size(manifest.archived) is not None:
+            return manifest.archived
+        published = self.folder.published(manifest.stage, manifest.day)
+        lineage = self.lineage(published)
+        return published if lineage and lineage.version == manifest.version else None
+
+    def pruned(self, manifest: Manifest) -> NotPublishedError:
+        return NotPublishedError(
+            f"{manifest.stage} {manifest.day}: version {manifest.version} has been pruned. "
+            f"See what is kept: positions versions {manifest.day} --stage {manifest.stage}"
+        )
+
+    def deliveries_behind(self, manifest: Manifest) -> list[Delivered]:
+        """Format 1 has the whole list only in the file itself."""
+        path = manifest.format_version == 1 and self.locate(manifest)
+        if not (path and (lineage := self.lineage(path))):
+            return manifest.deliveries
+        names = ((*key.split(), digest) for key, digest in lineage.deliveries.items())
+        return [Delivered(feed=feed, day=day, digest=digest) for feed, day, digest in names]
+
+    def write(
+        self, folder: str, name: str, rows: pl.DataFrame, manifest: Manifest
+    ) -> tuple[str, int]:
+        """Returns the file's checksum and size."""
+        content = encode(rows, manifest.lineage)
+        self.folder.write(f"{folder}/{name}.parquet", content)
+        return blake3(content).hexdigest(), len(content)
+
+    def quarantine(self, tables: Tables, manifest: Manifest) -> None:
+        folder = f"{QUARANTINE}/{manifest.stage}/date={manifest.day}/{manifest.build}"
+        for name, rows in {**tables.side_tables, "data": tables.rows}.items():
+            self.write(folder, name, rows, manifest)
+
+    def publish(self, manifest: Manifest, replacing: Manifest | None) -> None:
+        """One atomic replace. The version before it is put away first."""
         if replacing:
-            self.folder.copy(published, f"{replacing.folder(VERSIONS)}/data.parquet")
-        self.folder.replace(f"{lineage.folder(VERSIONS)}/candidate.parquet", published)
+            self.archive(replacing)
+        published = self.folder.published(manifest.stage, manifest.day)
+        self.folder.replace(f"{manifest.folder}/candidate.parquet", published)
 
-    def discard(self, lineage: Lineage) -> None:
-        self.folder.remove(lineage.folder(VERSIONS))
+    def archive(self, manifest: Manifest) -> None:
+        if (path := self.locate(manifest)) and path != manifest.archived:
+            self.folder.copy(path, manifest.archived)
 
-    def _write_all(self, folder: str, files: Mapping[str, pa.Buffer]) -> None:
-        for name, content in files.items():
-            self.folder.write(f"{folder}/{name}.parquet", memoryview(content))
+    def _is_version(self, content: bytes, manifest: Manifest) -> bool:
+        if manifest.checksum:
+            return blake3(content).hexdigest() == manifest.checksum
+        return (
+            len(content) == manifest.size and f'"version":"{manifest.version}"'.encode() in content
+        )
 
-    def _read(self, path: str, day: dt.date, keep_encoded: bool) -> tuple[Lineage, pa.Table]:
-        # Read in one piece, so that a publish in the middle cannot tear it.
-        content = pa.BufferReader(self.folder.read(path))
+    def _decode(
+        self,
+        content: bytes,
+        checksum: str | None,
+        path: str,
+        day: dt.date,
+        leaving_out: Collection[str] = (),
+    ) -> pl.DataFrame:
+        if checksum:
+            return decode(content, leaving_out)
         with self._naming_damage(path, day):
-            metadata = pq.read_metadata(content)
-            lineage = self._lineage_in(metadata, path)
-            texts = [f.name for f in metadata.schema.to_arrow_schema() if f.type == pa.string()]
-            encoded = texts if keep_encoded else None
-            return lineage, pq.ParquetFile(
-                content, read_dictionary=encoded, page_checksum_verification=True
-            ).read()
-
-    def _lineage_in(self, metadata: pq.FileMetaData, path: str) -> Lineage:
-        written = json.loads((metadata.metadata or {})[LINEAGE_KEY.encode()])
-        require_known_format(written["format_version"], self.folder.locate(path))
-        return Lineage.model_validate(written)
+            return decode_unproven(content)
 
     @contextmanager
     def _naming_damage(self, path: str, day: dt.date) -> Iterator[None]:
         try:
             yield
         except (pa.ArrowException, OSError, KeyError, ValueError) as error:
-            # Arrow reports bad bytes as a bare OSError; the system's own errors carry a number.
+            # Arrow reports bad bytes as a bare OSError. The system's own errors carry a number.
             if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
                 raise
             raise self._damaged(path, day, str(error).strip().splitlines()[0]) from None
@@ -146,24 +181,22 @@ class ParquetStore:
         )
 
 
-class _Sides(Mapping[str, pd.DataFrame]):
-    """A published version's side tables, each read when first asked for."""
+class _SideTables(Mapping[str, pl.DataFrame]):
+    """A version's side tables, each read when it is first asked for."""
 
-    def __init__(self, store: ParquetStore, lineage: Lineage) -> None:
-        self._store, self._lineage = store, lineage
-        self._read: dict[str, pd.DataFrame] = {}
+    def __init__(self, store: ParquetStore, manifest: Manifest) -> None:
+        self._store, self._manifest = store, manifest
+        self._read: dict[str, pl.DataFrame] = {}
 
-    def __getitem__(self, name: str) -> pd.DataFrame:
-        if name not in self._lineage.sides:
+    def __getitem__(self, name: str) -> pl.DataFrame:
+        if name not in self._manifest.side_tables:
             raise KeyError(name)
         if name not in self._read:
-            self._read[name] = from_arrow(
-                self._store.read_side(self._lineage, name, keep_encoded=True)
-            )
+            self._read[name] = self._store.read_side(self._manifest, name)
         return self._read[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._lineage.sides)
+        return iter(self._manifest.side_tables)
 
     def __len__(self) -> int:
-        return len(self._lineage.sides)
+        return len(self._manifest.side_tables)

@@ -3,18 +3,25 @@
 import datetime as dt
 import json
 import re
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import duckdb
+import polars as pl
 import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.fs
 import sqlalchemy as sa
 
-from positions_pipeline.core.contracts import SCHEMAS
-from positions_pipeline.errors import UsageError
+from positions_pipeline.errors import NotPublishedError, UsageError
+from positions_pipeline.model.schemas import RECONCILIATION, SCHEMAS, VERDICTS
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.store import schema
+from positions_pipeline.store import schema, versions
 from positions_pipeline.store.database import Database
-from positions_pipeline.store.parquet import ParquetStore
+from positions_pipeline.store.encoding import plain_schema
+from positions_pipeline.store.manifests import QUARANTINE, VERSIONS, Manifest
+from positions_pipeline.store.parquet import LATE_RECONCILIATION, ParquetStore
 
 _ARROW_TYPES = [
     (schema.Moment, pa.timestamp("us")),
@@ -23,46 +30,111 @@ _ARROW_TYPES = [
     (sa.Integer, pa.int64()),
     (sa.Float, pa.float64()),
 ]
+_PERIOD = Stage.ATTRIBUTION_INPUT
 
 
-def run_sql(query: str, store: ParquetStore, database: Database) -> pa.Table:
+def run_sql(
+    query: str, store: ParquetStore, database: Database, as_of: dt.datetime | None = None
+) -> pa.Table:
+    files = _Files(store, database, as_of)
+    tables: dict[str, Callable[[], Any]] = {
+        **{stage: partial(files.asset, stage) for stage in Stage},
+        "reconciliation": files.reconciliation,
+        "verdicts": files.verdicts,
+        **{
+            name: partial(_history, table, database)
+            for name, table in schema.metadata.tables.items()
+        },
+    }
     named = set(re.findall(r"\w+", query.lower()))
-    everything = bool(named & {"show", "information_schema"})
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-    for stage in Stage:
-        if everything or stage in named:
-            connection.register(stage, _asset(stage, store))
-    for name, table in schema.metadata.tables.items():
-        if everything or name in named:
-            connection.register(name, _history(table, database))
+    for name, table in tables.items():
+        if named & {name, "show", "information_schema"}:
+            connection.register(name, table())
     try:
         connection.execute("set TimeZone = 'UTC'; set enable_external_access = false")
         return pa.table(connection.sql(query))
-    except duckdb.Error as error:
-        for stage in filter(named.__contains__, Stage):
-            _name_damaged_file(stage, store)
-        tables = ", ".join([*Stage, *schema.metadata.tables])
-        raise UsageError(f"{error}\nThe tables are {tables}.") from None
+    except (duckdb.Error, OSError, pa.ArrowException) as error:
+        files.name_unreadable(str(error))
+        raise UsageError(f"{error}\nThe tables are {', '.join(tables)}.") from None
 
 
-def _asset(stage: Stage, store: ParquetStore) -> Any:
-    """Read lazily, so that `where date = ...` opens one file."""
-    import pyarrow.dataset as ds
+class _Files:
+    """The files behind each table. They are opened lazily, so `where date = ...` opens one."""
 
-    filesystem, root = store.folder.filesystem()
-    by_date = pa.schema([("date", pa.date32())])
-    return ds.dataset(
-        [f"{root}/{path}" for path in sorted(store.folder.find(f"published/{stage}"))],
-        schema=pa.schema([*(field.with_nullable(True) for field in SCHEMAS[stage]), *by_date]),
-        format=ds.ParquetFileFormat(page_checksum_verification=True),
-        filesystem=filesystem,
-        partitioning=ds.partitioning(by_date, flavor="hive"),
-    )
+    def __init__(self, store: ParquetStore, database: Database, as_of: dt.datetime | None) -> None:
+        self._store, self._database, self._as_of = store, database, as_of
+        self._opened: dict[str, Manifest] = {}
 
+    def asset(self, stage: Stage) -> Any:
+        paths = {}
+        for day, version in self._versions(stage).items():
+            manifest = version.manifest
+            paths[day] = (
+                self._store.folder.published(stage, day)
+                if version.is_current
+                else manifest.archived
+            )
+            self._opened[paths[day]] = manifest
+        if self._as_of and not paths:
+            raise NotPublishedError(f"No {stage} had been published by {self._as_of.isoformat()}.")
+        return self._dataset(paths, SCHEMAS[stage])
 
-def _name_damaged_file(stage: Stage, store: ParquetStore) -> None:
-    for path in store.folder.find(f"published/{stage}"):
-        store.lineage(stage, dt.date.fromisoformat(path.split("/")[-2].removeprefix("date=")))
+    def verdicts(self) -> Any:
+        return self._dataset(self._side_tables("verdicts"), VERDICTS)
+
+    def reconciliation(self) -> Any:
+        """A day that was refused and never published shows its last candidate's."""
+        paths, folder = self._side_tables("reconciliation"), self._store.folder
+        if not self._as_of:
+            present = folder.find(f"{VERSIONS}/{_PERIOD}")
+            late = {
+                day: path.replace("/reconciliation.", f"/{LATE_RECONCILIATION}.")
+                for day, path in paths.items()
+            }
+            paths |= {day: path for day, path in late.items() if path in present}
+            refused = {
+                dt.date.fromisoformat(path.split("/")[2].removeprefix("date=")): path
+                for path in sorted(folder.find(f"{QUARANTINE}/{_PERIOD}"))
+                if path.endswith("/reconciliation.parquet")
+            }
+            paths = refused | paths
+        return self._dataset(paths, RECONCILIATION)
+
+    def name_unreadable(self, error: str) -> None:
+        for path, manifest in self._opened.items():
+            if path in error:
+                if path == manifest.archived and not self._store.locate(manifest):
+                    raise self._store.pruned(manifest)
+                self._store.read(manifest)
+
+    def _versions(self, stage: Stage) -> dict[dt.date, versions.Version]:
+        if self._as_of:
+            return versions.as_of(self._database, stage, self._as_of)
+        found = versions.select(
+            self._database, versions.IS_CURRENT, schema.versions.c.task == stage
+        )
+        return {version.manifest.day: version for version in found}
+
+    def _side_tables(self, name: str) -> dict[dt.date, str]:
+        manifests = (version.manifest for version in self._versions(_PERIOD).values())
+        return {m.day: f"{m.folder}/{name}.parquet" for m in manifests if name in m.side_tables}
+
+    def _dataset(self, paths: Mapping[dt.date, str], columns: pl.Schema) -> Any:
+        remote, root = self._store.folder.filesystem()
+        filesystem = (
+            pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(remote))
+            if remote
+            else pyarrow.fs.LocalFileSystem()
+        )
+        days = sorted(paths)
+        return ds.FileSystemDataset.from_paths(
+            [f"{root}/{paths[day]}" for day in days],
+            schema=plain_schema(columns).append(pa.field("date", pa.date32())),
+            format=ds.ParquetFileFormat(page_checksum_verification=True),
+            filesystem=filesystem,
+            partitions=[ds.field("date") == day for day in days],
+        )
 
 
 def _history(table: sa.Table, database: Database) -> pa.Table:

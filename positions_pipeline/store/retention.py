@@ -2,13 +2,14 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.store.deliveries import DELIVERIES, folder_of
-from positions_pipeline.store.parquet import QUARANTINE, VERSIONS, DamagedFileError, ParquetStore
+from positions_pipeline.store import attempts, versions
+from positions_pipeline.store.database import Database
+from positions_pipeline.store.manifests import DELIVERIES, QUARANTINE, VERSIONS
+from positions_pipeline.store.parquet import ParquetStore
 
 
 @dataclass(frozen=True)
@@ -18,28 +19,23 @@ class Expired:
 
 
 def expired(
-    store: ParquetStore, before: dt.datetime, busy_days: Callable[[], Collection[dt.date]]
+    store: ParquetStore, database: Database, before: dt.datetime, *, keep_reported: bool
 ) -> list[Expired]:
+    """With `keep_reported`, every `attribution_input` that was ever published stays too."""
     # In this order, whatever a run writes meanwhile is either unlisted, busy or published.
     folders: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for area in (VERSIONS, QUARANTINE, DELIVERIES):
         for path, info in store.folder.find(area).items():
             if path.count("/") == 4:
                 folders[path.rpartition("/")[0]].append(info)
-    needed, spared_days = set(), {str(day) for day in busy_days()}
-    for path in store.folder.find("published"):
-        _, stage, partition, _ = path.split("/")
-        day = partition.removeprefix("date=")
-        try:
-            lineage = store.lineage(Stage(stage), dt.date.fromisoformat(day))
-        except DamagedFileError:
-            spared_days.add(day)  # what it rests on is unknown, and is needed to rebuild it
-            continue
-        if lineage:
-            needed.add(lineage.folder(VERSIONS))
-            for key, digest in lineage.deliveries.items():
-                feed, delivered_for = key.split()
-                needed.add(folder_of(feed, delivered_for, digest))
+    spared_days = {str(row.logical_period) for row in attempts.running(database)}
+    kept = versions.select(database, versions.IS_CURRENT)
+    if keep_reported:
+        kept += versions.ever_published(database, Stage.ATTRIBUTION_INPUT)
+    needed = set()
+    for manifest in (version.manifest for version in kept):
+        needed |= {manifest.folder, manifest.archived.rpartition("/")[0]}
+        needed |= {delivery.folder for delivery in store.deliveries_behind(manifest)}
     return [
         Expired(folder, sum(info["size"] for info in files))
         for folder, files in sorted(folders.items())

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Date, Double, Index, Integer, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
 metadata = sa.MetaData()
 
 
@@ -58,10 +58,12 @@ facts = Table(
     Column("backfill_id", Text),
     Column("source_stamp", Text),
     Column("worker", Text),
-    Column("origins", JSON),
+    Column("origins", JSON),  # filled in format 1 only
+    Column("waits_for", Date),
     Index("facts_by_day", "logical_period", "task", "id"),
     Index("facts_by_task", "task", "id"),
     Index("facts_by_status", "status"),
+    Index("facts_by_outcome", "outcome"),
     Index("facts_by_run", "run_id"),
     Index("facts_by_backfill", "backfill_id"),
 )
@@ -88,6 +90,43 @@ check_results = Table(
     Index("checks_by_day", "logical_period", "task"),
 )
 
+findings = Table(
+    "findings",
+    metadata,
+    _id(),
+    _required("attempt_id", Integer),
+    _required("task", Text),
+    _required("logical_period", Date),
+    Column("check_name", Text),
+    Column("feed", Text),
+    Column("portfolio_id", Text),
+    Column("benchmark_id", Text),
+    Column("security", Text),
+    Column("measured", Double),
+    Column("lower_limit", Double),
+    Column("upper_limit", Double),
+    _required("severity", Text),
+    _required("accepted", Boolean),
+    _required("message", Text),
+    Column("key", Text),
+    Index("findings_by_attempt", "attempt_id"),
+)
+
+feed_results = Table(
+    "feed_results",
+    metadata,
+    _id(),
+    _required("attempt_id", Integer),
+    _required("feed", Text),
+    _required("logical_period", Date),
+    _required("outcome", Text),
+    Column("row_count", BigInteger),
+    Column("delivery", Text),
+    Column("stamp", Text),
+    Column("message", Text),
+    Index("feed_results_by_day", "logical_period", "feed", "id"),
+)
+
 expected_runs = Table(
     "expected_runs",
     metadata,
@@ -109,15 +148,22 @@ versions = Table(
     _required("content_hash", Text),
     _required("row_count", BigInteger),
     _required("byte_count", BigInteger),
-    Column("delivery", Text),
-    Column("opening", Date),
-    Column("notice", Text),
-    _required("skipped_portfolios", JSON),
     _required("restarts", JSON),
     _required("measures", JSON),
+    Column("manifest", JSON),
+    # What has changed since in the configuration and the reference files: see `stages.changes`.
+    Column("changes", JSON),
+    Column("needs_attention", Boolean),
+    Column("swept_with", Text),
+    Column("withdrawn_at", Moment),
+    Index("versions_by_day", "task", "logical_period"),
+    Index("versions_by_attention", "needs_attention"),
+    Index("versions_by_sweep", "is_current", "task", "swept_with"),
+    Index("versions_by_withdrawal", "withdrawn_at"),
     Index("current_versions", "is_current", "task", "logical_period", "content_hash"),
 )
 
+# An index of the current manifests' inputs, so that outdated days are found without reading them all.
 version_inputs = Table(
     "version_inputs",
     metadata,
@@ -139,10 +185,11 @@ decisions = Table(
     _required("logical_period", Date),
     Column("portfolio_id", Text),
     Column("check_name", Text),
-    _required("origins", JSON),
     _required("reason", Text),
     _required("decided_by", Text),
     _required("decided_at", Moment),
+    Column("covers", JSON),
+    Column("deliveries", JSON),
 )
 
 incidents = Table(

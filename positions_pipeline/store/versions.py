@@ -1,32 +1,115 @@
-"""The history's index of the store: which version of each day is current, and from what."""
+"""The history's index of the store: each version's manifest, and which version is current."""
 
 import datetime as dt
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import sqlalchemy as sa
 
-from positions_pipeline.core.results import Profile
-from positions_pipeline.errors import Outcome
+from positions_pipeline.model.findings import Profile
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.store.attempts import ended
-from positions_pipeline.store.database import Database, Row, utc_now
-from positions_pipeline.store.lineage import Lineage
+from positions_pipeline.store.database import Database, utc_now
+from positions_pipeline.store.manifests import Manifest
 from positions_pipeline.store.schema import version_inputs, versions
 
-# The bands want 8 recent days and 8 of one weekday; 80 days hold both, holidays and all.
+# The bands want 8 recent days and 8 of one weekday. 80 days hold both, holidays and all.
 _LOOK_BACK, _OF_EACH_KIND = 80, 10
-_LIGHT = [column for column in versions.c if column.name != "measures"]
 IS_CURRENT = versions.c.is_current == sa.true()
+Key = tuple[dt.date, Stage]
 
 
-def current(database: Database, days: Collection[dt.date]) -> dict[tuple[dt.date, str], Row]:
+@dataclass(frozen=True)
+class Change:
+    """What came of comparing a version with the configuration, or with one kind of reference file."""
+
+    compared_with: str
+    message: str | None = None
+    outdates: bool = False
+    check: str | None = None
+
+
+@dataclass(frozen=True)
+class Version:
+    manifest: Manifest
+    attempt_id: int
+    published_at: dt.datetime | None
+    is_current: bool = True
+    withdrawn_at: dt.datetime | None = None
+    noted: Mapping[str, Any] | None = None
+
+    @cached_property
+    def changes(self) -> dict[str, Change]:
+        """By what it was compared with: "settings", or a kind of reference file."""
+        as_built = {name: Change(state) for name, state in self.manifest.compared_with.items()}
+        return as_built | {name: Change(**change) for name, change in (self.noted or {}).items()}
+
+
+def select(
+    database: Database, *where: sa.ColumnElement[bool], limit: int | None = None
+) -> list[Version]:
+    """The newest day first, and within it the newest version."""
+    columns = versions.c[
+        "manifest", "attempt_id", "published_at", "is_current", "withdrawn_at", "changes"
+    ]
+    order = (versions.c.logical_period.desc(), versions.c.published_at.desc())
+    rows = database.rows(sa.select(*columns).where(*where).order_by(*order).limit(limit))
+    return [Version(Manifest.model_validate(manifest), *rest) for manifest, *rest in rows]
+
+
+def current(database: Database, days: Collection[dt.date]) -> dict[Key, Version]:
     wanted = versions.c.task.in_(list(Stage)) & versions.c.logical_period.in_(days)
-    rows = database.rows(sa.select(*_LIGHT).where(IS_CURRENT, wanted))
-    return {(row.logical_period, row.task): row for row in rows}
+    return {(v.manifest.day, v.manifest.stage): v for v in select(database, IS_CURRENT, wanted)}
 
 
-def find(database: Database, version: str) -> Row | None:
-    return next(iter(database.rows(sa.select(*_LIGHT).where(versions.c.version == version))), None)
+def current_of(database: Database, stage: Stage, day: dt.date) -> Version | None:
+    return next(iter(select(database, IS_CURRENT, *_of(stage, day))), None)
+
+
+def current_hashes(database: Database, days: Collection[dt.date]) -> dict[Key, str]:
+    return _of_current(database, versions.c.content_hash, days)
+
+
+def publication_times(database: Database, days: Collection[dt.date]) -> dict[Key, dt.datetime]:
+    return _of_current(database, versions.c.published_at, days)
+
+
+def _of_current(
+    database: Database, column: sa.Column[Any], days: Collection[dt.date]
+) -> dict[Key, Any]:
+    wanted = versions.c.task.in_(list(Stage)) & versions.c.logical_period.in_(days)
+    rows = database.rows(
+        sa.select(versions.c.logical_period, versions.c.task, column).where(IS_CURRENT, wanted)
+    )
+    return {(day, Stage(task)): value for day, task, value in rows}
+
+
+def find(database: Database, version: str) -> Version | None:
+    return next(iter(select(database, versions.c.version == version)), None)
+
+
+def ever_published(database: Database, stage: Stage, day: dt.date | None = None) -> list[Version]:
+    of_day = [versions.c.logical_period == day] if day else []
+    return select(database, versions.c.task == stage, versions.c.published_at.is_not(None), *of_day)
+
+
+def as_of(
+    database: Database, stage: Stage, moment: dt.datetime, days: Collection[dt.date] | None = None
+) -> dict[dt.date, Version]:
+    """By day, the version that was the published one at that moment."""
+    of_days = [] if days is None else [versions.c.logical_period.in_(days)]
+    found = select(database, versions.c.task == stage, versions.c.published_at <= moment, *of_days)
+    newest = {version.manifest.day: version for version in reversed(found)}
+    return {
+        day: v for day, v in newest.items() if not (v.withdrawn_at and v.withdrawn_at <= moment)
+    }
+
+
+def withdrawn_days(database: Database) -> set[dt.date]:
+    query = sa.select(versions.c.logical_period).where(versions.c.withdrawn_at.is_not(None))
+    return set(database.column(query))
 
 
 def published_days(database: Database, stage: Stage) -> set[dt.date]:
@@ -41,24 +124,26 @@ def current_runs(database: Database) -> set[str]:
     return set(database.column(sa.select(versions.c.run_id).where(IS_CURRENT)))
 
 
-def with_changed_inputs(database: Database) -> set[tuple[dt.date, str]]:
-    changed = sa.select(version_inputs.c.logical_period, version_inputs.c.task)
-    return {
-        (row.logical_period, row.task)
-        for row in database.rows(changed.where(version_inputs.c.has_changed == sa.true()))
-    }
+def days_in_doubt(database: Database) -> set[dt.date]:
+    """The published days that are outdated or partial. Indexes answer this, however many there are."""
+    changed = sa.select(version_inputs.c.logical_period).where(
+        version_inputs.c.has_changed == sa.true()
+    )
+    flagged = sa.select(versions.c.logical_period).where(
+        versions.c.needs_attention == sa.true(), IS_CURRENT
+    )
+    return set(database.column(sa.union(changed, flagged)))
 
 
-def has_current_inputs(database: Database, lineage: Lineage) -> bool:
-    now = current(database, {source.day for source in lineage.inputs}) if lineage.inputs else {}
-    hashes = {key: row.content_hash for key, row in now.items()}
+def has_current_inputs(database: Database, manifest: Manifest) -> bool:
+    hashes = current_hashes(database, {source.day for source in manifest.inputs})
     return all(
-        hashes.get((s.day, s.stage), s.content_hash) == s.content_hash for s in lineage.inputs
+        hashes.get((s.day, s.stage), s.content_hash) == s.content_hash for s in manifest.inputs
     )
 
 
 def profiles(database: Database, stage: Stage, before: dt.date) -> list[Profile]:
-    """Accepted days before `before`, newest first. Only those in use have their measures."""
+    """Accepted days before `before`, newest first. Only those that the checks use have measures."""
     recent = database.rows(
         sa.select(versions.c.version, versions.c.logical_period, versions.c.restarts)
         .where(IS_CURRENT, versions.c.task == stage, versions.c.logical_period < before)
@@ -67,23 +152,43 @@ def profiles(database: Database, stage: Stage, before: dt.date) -> list[Profile]
     )
     same_weekday = [row for row in recent if row.logical_period.weekday() == before.weekday()]
     used = {row.version for row in [*recent[:_OF_EACH_KIND], *same_weekday[:_OF_EACH_KIND]]}
-    found = database.rows(
-        sa.select(versions.c.version, versions.c.measures).where(versions.c.version.in_(used))
-    )
-    measures = {row.version: row.measures for row in found}
+    measures = measures_of(database, used)
     return [
         Profile(row.logical_period, measures.get(row.version, {}), row.restarts) for row in recent
     ]
 
 
-def make_current(database: Database, lineage: Lineage, version: Row) -> None:
-    """Record a publish that has happened, and its attempt's success, in one transaction.
+def measures_of(
+    database: Database, names: Collection[str]
+) -> dict[str, dict[str, dict[str, float]]]:
+    query = sa.select(versions.c.version, versions.c.measures).where(versions.c.version.in_(names))
+    return {row.version: row.measures for row in database.rows(query)}
 
-    The caller holds the day's publishing lock, which `pipeline.publishing` takes.
+
+def announce(manifest: Manifest, attempt_id: int, profile: Profile) -> sa.Insert:
+    """A new version, before it is published."""
+    return versions.insert().values(
+        version=manifest.version,
+        task=manifest.stage,
+        logical_period=manifest.day,
+        is_current=False,
+        content_hash=manifest.content_hash,
+        row_count=manifest.row_count,
+        byte_count=manifest.size,
+        **_of_build(manifest, attempt_id, profile),
+    )
+
+
+def make_current(
+    database: Database, manifest: Manifest, attempt_id: int, confirming: Profile | None = None
+) -> None:
+    """Records a publish and its attempt's end in one transaction, under the publishing lock.
+
+    With `confirming`, the version is the current one already, and only gets a new manifest.
     """
-    stage, day = lineage.stage, lineage.day
-    same_day = (versions.c.task == stage) & (versions.c.logical_period == day)
-    inputs, known = version_inputs.c, current(database, {s.day for s in lineage.inputs})
+    stage, day = manifest.stage, manifest.day
+    this_version = versions.update().where(versions.c.version == manifest.version)
+    inputs, hashes = version_inputs.c, current_hashes(database, {s.day for s in manifest.inputs})
     own_inputs = [
         {
             "task": stage,
@@ -91,30 +196,72 @@ def make_current(database: Database, lineage: Lineage, version: Row) -> None:
             "input_task": source.stage,
             "input_period": source.day,
             "input_hash": source.content_hash,
-            "has_changed": (key := (source.day, source.stage)) in known
-            and known[key].content_hash != source.content_hash,
+            "has_changed": hashes.get((source.day, source.stage), source.content_hash)
+            != source.content_hash,
         }
-        for source in lineage.inputs
+        for source in manifest.inputs
     ]
-    with database.engine.begin() as connection:
-        for statement in (
-            versions.update().where(IS_CURRENT, same_day).values(is_current=False),
-            versions.update()
-            .where(versions.c.version == lineage.version)
-            .values(is_current=True, published_at=utc_now()),
-            version_inputs.delete().where(inputs.task == stage, inputs.logical_period == day),
-            version_inputs.update()
-            .where(inputs.input_task == stage, inputs.input_period == day)
-            .values(has_changed=inputs.input_hash != lineage.content_hash),
-            ended(
-                version.attempt_id,
-                Outcome.PUBLISHED,
-                version.notice,
-                rows_written=version.row_count,
-                partitions_written=1,
-                watermark_to=day,
-            ),
-        ):
-            connection.execute(statement)
-        if own_inputs:
-            connection.execute(version_inputs.insert(), own_inputs)
+    statements: Sequence[sa.Executable] = (
+        [this_version.values(_of_build(manifest, attempt_id, confirming))]
+        if confirming
+        else [
+            versions.update().where(IS_CURRENT, *_of(stage, day)).values(is_current=False),
+            this_version.values(is_current=True, published_at=utc_now()),
+        ]
+    )
+    database.write(
+        *statements,
+        version_inputs.delete().where(inputs.task == stage, inputs.logical_period == day),
+        version_inputs.update()
+        .where(inputs.input_task == stage, inputs.input_period == day)
+        .values(has_changed=inputs.input_hash != manifest.content_hash),
+        *([version_inputs.insert().values(own_inputs)] if own_inputs else []),
+        ended(
+            attempt_id,
+            manifest.outcome,
+            rows_written=manifest.row_count,
+            partitions_written=1,
+            watermark_to=day,
+        ),
+    )
+
+
+def withdraw(database: Database, manifest: Manifest) -> None:
+    this_version = versions.update().where(versions.c.version == manifest.version, IS_CURRENT)
+    database.write(this_version.values(is_current=False, withdrawn_at=utc_now()))
+
+
+def note_changes(
+    version: Version, changes: Mapping[str, Change], swept_with: str | None
+) -> sa.Update:
+    """It has no effect if a rerun has given the version another manifest in the meantime."""
+    needs_attention = bool(version.manifest.withheld) or any(c.outdates for c in changes.values())
+    return (
+        versions.update()
+        .where(
+            versions.c.version == version.manifest.version,
+            versions.c.attempt_id == version.attempt_id,
+        )
+        .values(
+            changes={name: vars(change) for name, change in changes.items()},
+            needs_attention=needs_attention,
+            swept_with=swept_with,
+        )
+    )
+
+
+def _of(stage: Stage, day: dt.date) -> tuple[sa.ColumnElement[bool], ...]:
+    return versions.c.task == stage, versions.c.logical_period == day
+
+
+def _of_build(manifest: Manifest, attempt_id: int, profile: Profile) -> dict[str, Any]:
+    return {
+        "manifest": manifest.model_dump(mode="json"),
+        "attempt_id": attempt_id,
+        "run_id": manifest.run_id,
+        "restarts": profile.restarts,
+        "measures": profile.measures,
+        "changes": {},
+        "needs_attention": bool(manifest.withheld),
+        "swept_with": None,
+    }

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from positions_pipeline.config import built_in_settings, load_settings
-from positions_pipeline.defs.project import build_definitions
-from positions_pipeline.model.stages import DATASETS, Stage
+from positions_pipeline.defs.project import definitions_for
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.store.calendars import load_calendar
 from positions_pipeline.store.database import utc_now
 from positions_pipeline_tests.support.project import FRI, MON, ROOT, THU, TUE, WED
@@ -40,12 +40,12 @@ def test_every_asset_is_monitored_and_reads_exactly_its_declared_dependencies(pr
     project("run", MON, "--to", TUE)
     specs = {
         s.key.to_user_string(): s
-        for s in build_definitions(load_settings(project.file)).resolve_all_asset_specs()
+        for s in definitions_for(load_settings(project.file)).resolve_all_asset_specs()
     }
     assert (
         {row["task"] for row in project.sql("select task from expected_runs")}
         == set(specs)
-        == set(DATASETS)
+        == set(Stage)
     )
     for name, spec in specs.items():
         read = project.sql(f"select distinct input_task from version_inputs where task = '{name}'")
@@ -118,7 +118,7 @@ def test_with_no_configuration_a_past_day_materialises_as_demo_data(project, mon
 def test_a_users_own_asset_gets_a_dataframe(project):
     project.configure(timing="open").deliver_books(MON)
     project("run", MON)
-    definitions = build_definitions(load_settings(project.file))
+    definitions = definitions_for(load_settings(project.file))
     assert len(definitions.load_asset_value("attribution_input", partition_key=MON)) == 30
 
 

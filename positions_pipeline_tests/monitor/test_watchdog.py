@@ -68,7 +68,7 @@ def test_refused_data_pages_at_once_and_a_refused_rerun_is_a_ticket(watched, ser
 
 
 def test_a_code_failure_pages_engineering(watched, server, monkeypatch):
-    monkeypatch.setattr("positions_pipeline.defs.assets.join_sides", None)
+    monkeypatch.setattr("positions_pipeline.stages.steps.join_benchmarks", None)
     watched.deliver_books(MON)
     watched("run", MON, expect=1)
     watched("watchdog", "--now", EARLY, expect=3)

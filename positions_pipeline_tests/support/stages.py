@@ -1,24 +1,37 @@
-"""The five stages' own functions over text, without Dagster or a store, for tests by the dozen."""
+"""The five steps over text, without Dagster or a store, for tests by the dozen."""
 
 import datetime as dt
+from functools import partial
 from pathlib import Path
 
+from positions_pipeline.checks.audit import Provenance, audit
+from positions_pipeline.checks.candidate import Candidate
 from positions_pipeline.config import build_feed
-from positions_pipeline.core.tables import to_arrow
-from positions_pipeline.defs.assets import BOUNDARIES
+from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.decisions import Decisions
 from positions_pipeline.model.delivery import Part
-from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.schemas import SCHEMAS
+from positions_pipeline.model.stages import FETCHES, Stage
+from positions_pipeline.model.tables import Tables, as_plain, conform
 from positions_pipeline.settings import Settings
-from positions_pipeline.sources.assembly import read_delivery, read_reference
+from positions_pipeline.settings.feeds import Kind
+from positions_pipeline.stages import references
+from positions_pipeline.stages.fetching import read_delivery
+from positions_pipeline.stages.steps import STEPS
 from positions_pipeline.store.calendars import load_calendar
+from positions_pipeline.transforms.currencies import Rates
 from positions_pipeline_tests.support.project import MON, TUE, lines
 
+REFERENCES = [kind.value for kind in Kind if kind not in FETCHES.values()]
 
-def a_day(date=MON, portfolios=None, **feed):
+
+def a_day(date=MON, portfolios=None, top=None, files=(), ours=None, theirs=None, **both):
+    """`ours` and `theirs` are the two feeds' keys, `both` is for both, and `top` for the top level."""
     feeds = {
-        name: build_feed(name, {"source": "file", **feed}) for name in ("positions", "constituents")
+        "positions": both | (ours or {}),
+        "constituents": both | (theirs or {}),
+        **{kind: {"base": "USD"} if kind == "fx" else {} for kind in files},
     }
     settings = Settings(
         file=Path(),
@@ -27,7 +40,8 @@ def a_day(date=MON, portfolios=None, **feed):
         store="",
         facts="",
         portfolios=portfolios or {"FUND": "INDEX"},
-        **feeds,
+        **{kind: [build_feed(kind, {"source": "file", **keys})] for kind, keys in feeds.items()},
+        **top or {},
     )
     return Day(dt.date.fromisoformat(date), load_calendar(settings), Decisions())
 
@@ -37,61 +51,97 @@ def as_part(content):
 
 
 def plain(rows):
-    table = to_arrow(rows).to_pandas()
-    return table.astype(dict.fromkeys(table.select_dtypes("category"), object))
-
-
-def read(content, **feed):
-    """The delivered rows, without the columns that are absent or only say where a row stood."""
-    rows = plain(read_delivery([as_part(content)], Stage.FETCH_POSITIONS, a_day(**feed)).rows)
-    return rows.drop(columns=["file", "row", "copy", "portfolio_id"]).dropna(axis=1, how="all")
+    return as_plain(rows).to_pandas()
 
 
 class _Inputs:
     def __init__(self, day, files, opening):
         self.day, self.files, self.built, self._opening = day, files, {}, opening
+        self.withheld = {}
 
-    def delivery(self):
-        return read_delivery(
-            [as_part(self.files[self.day.feed(self.stage).name])], self.stage, self.day
+    def deliveries(self):
+        (feed,) = self.day.settings.feeds_of(FETCHES[self.stage])
+        return [read_delivery([as_part(self.files[feed.kind])], feed)]
+
+    def published(self, stage, built=None):
+        tables = (built or self.built)[stage]
+        return Tables(conform(tables.rows, SCHEMAS[stage]), tables.side_tables)
+
+    def opening(self):
+        return self._opening and self.published(Stage.JOINED, self._opening)
+
+    def _get(self, feed, day):
+        return references.parse([as_part(self.files[feed.kind])], feed, day)
+
+    def whole_files(self, kind):
+        return references.whole_files(kind, self.day, self._get)
+
+    def securities(self):
+        return self.whole_files(Kind.SECURITIES)
+
+    def dated(self, kind, first, last):
+        return references.require_readable(
+            references.between(kind, first, last, self.day, self._get)
         )
 
-    def published(self, stage):
-        return self.built[stage]
-
-    def opening(self, stage):
-        return self._opening and self._opening[stage]
-
-    def reference(self):
-        name = "securities" if self.stage == Stage.JOINED else "corporate_actions"
-        text = self.files.get(name)
-        return (
-            None
-            if text is None
-            else read_reference([as_part(text)], build_feed(name, {"source": "file"}))
-        )
+    def rates(self, date):
+        for feed in self.day.settings.fx:
+            first = references.rates_from(date, feed)
+            return Rates(
+                date, feed, partial(references.between, Kind.FX, first, date, self.day, self._get)
+            )
+        return Rates(date)
 
 
-def build(day, positions, constituents, opening=None, **references):
-    inputs = _Inputs(
-        day, {"positions": positions, "constituents": constituents, **references}, opening
-    )
-    for boundary in BOUNDARIES[: 5 if opening or not day.settings.needs_opening else 4]:
-        inputs.stage = boundary.stage
-        inputs.built[boundary.stage] = boundary.compute(day, inputs)
+def build(day, positions, constituents, opening=None, until=None, **files):
+    """Each stage's tables. A fault raises, as it would stop a run."""
+    inputs = _Inputs(day, {"positions": positions, "constituents": constituents, **files}, opening)
+    for stage in list(Stage)[: 5 if opening or not day.settings.needs_opening else 4]:
+        inputs.stage = stage
+        tables = inputs.built[stage] = STEPS[stage](day, inputs)
+        if faults := [finding.text for finding in tables.findings if not finding.severity]:
+            raise DeliveryError(" ".join(faults))
+        if stage == until:
+            break
     return inputs.built
 
 
-def join(positions, constituents, portfolios=None, **references):
-    return plain(
-        build(a_day(portfolios=portfolios), positions, constituents, **references)[
-            Stage.JOINED
-        ].rows
-    )
+def _split(keys):
+    files = {kind: keys.pop(kind) for kind in REFERENCES if kind in keys}
+    return {kind: text for kind, text in files.items() if text is not None}
 
 
-def period(before, after, portfolios=None, **references):
-    """`attribution_input` from two closes, each a pair of files."""
-    opening = build(a_day(MON, portfolios), *before, **references)
-    built = build(a_day(TUE, portfolios), *after, opening, **references)
-    return plain(built[Stage.ATTRIBUTION_INPUT].rows).set_index("security_id")
+def join(positions, constituents, portfolios=None, **keys):
+    files = _split(keys)
+    day = a_day(portfolios=portfolios, files=files, **keys)
+    rows = build(day, positions, constituents, until=Stage.JOINED, **files)[Stage.JOINED].rows
+    return plain(conform(rows, SCHEMAS[Stage.JOINED]))
+
+
+def two_days(before, after, portfolios=None, **keys):
+    """Tuesday and its tables, from two closes, each a pair of files."""
+    files = _split(keys)
+    monday, tuesday = (a_day(date, portfolios, files=files, **keys) for date in (MON, TUE))
+    return tuesday, build(tuesday, *after, build(monday, *before, **files), **files)
+
+
+def period(before, after, portfolios=None, **keys):
+    """`attribution_input` from two closes."""
+    rows = two_days(before, after, portfolios, **keys)[1][Stage.ATTRIBUTION_INPUT].rows
+    return plain(conform(rows, SCHEMAS[Stage.ATTRIBUTION_INPUT])).set_index("security_id")
+
+
+def audit_of(day, stage, tables, past=(), sample=None):
+    results, profile = audit(Candidate(stage, day, tables, None, past, sample), Provenance())
+    return {result.check: result for result in results}, profile
+
+
+def findings_of(before, after, portfolios=None, **keys):
+    """By check, what the period's checks have found: each finding's severity and text."""
+    day, built = two_days(before, after, portfolios, **keys)
+    results = audit_of(day, Stage.ATTRIBUTION_INPUT, built[Stage.ATTRIBUTION_INPUT])[0]
+    return {
+        name: " ".join(f"{finding.severity}: {finding.text}" for finding in result.findings)
+        for name, result in results.items()
+        if result.findings
+    }

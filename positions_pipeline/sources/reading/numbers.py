@@ -7,7 +7,7 @@ import polars as pl
 
 _CODES = "USD|EUR|GBP|GBX|CHF|JPY|CAD|AUD|NZD|SEK|NOK|DKK|HKD|SGD|CNY|INR|KRW|BRL|ZAR|MXN|PLN|KR"
 _CURRENCY = rf"(?:[A-Z]{{0,3}}[$€£¥₹₩]|{_CODES})"
-_ABSENT = rf"(?i)^(?:{_CURRENCY} *)?(?:|-+|–|—|#?n/?a|n\.a\.|null|none|nan|\\N)$"
+_ABSENT = rf"(?i)^(?:{_CURRENCY} *)?(?:|\.|-+|–|—|#?n/?a|n\.a\.|null|none|nil|nan|\\N)$"
 _DRESSED = (
     rf"(?i)^(?P<before>[(+\-− ]*(?:{_CURRENCY}[(+\-− ]*)?)"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,'’ ]*[0-9])?\.?(?:e[+-]?[0-9]+)?)"
@@ -15,9 +15,11 @@ _DRESSED = (
 )
 # Whatever the locale, this is a program's way to write a number.
 _SCIENTIFIC = r"^-?[0-9]*\.?[0-9]+[eE][+-]?[0-9]+$"
+_TAIL = r"([eE][+-]?[0-9]+)?$"
 _WELL_FORMED = {
-    ".": r"^([0-9]*|[1-9][0-9]{0,2}([,'’ ][0-9]{3})+|[0-9]{1,2}(,[0-9][0-9])+,[0-9]{3})(\.[0-9]*)?([eE][+-]?[0-9]+)?$",
-    ",": r"^([0-9]*|[1-9][0-9]{0,2}([.'’ ][0-9]{3})+)(,[0-9]*)?([eE][+-]?[0-9]+)?$",
+    ".": r"^([0-9]*|[1-9][0-9]{0,2}([,'’ ][0-9]{3})+|[0-9]{1,2}(,[0-9][0-9])+,[0-9]{3})"
+    rf"(\.[0-9]*)?{_TAIL}",
+    ",": r"^([0-9]*|[1-9][0-9]{0,2}([.'’ ][0-9]{3})+)(,[0-9]*)?" + _TAIL,
 }
 _EITHER_WAY = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,eE]*( ?[A-Za-z]{3})?$"
 # For the point, in turn: 0.125, 1.5, 1234.567, 1,234.567 and 1,234,567.
@@ -31,11 +33,33 @@ _PROOF = "|".join(
     ]
 )
 _PROVES = {".": _PROOF.format(r"\.", ","), ",": _PROOF.format(",", r"\.")}
+_PLAIN = {
+    ".": r"^-?([0-9]+|[1-9][0-9]{0,2}(,[0-9]{3})+)(\.[0-9]+)?$",
+    ",": r"^-?([0-9]+|[1-9][0-9]{0,2}(\.[0-9]{3})+)(,[0-9]+)?$",
+}
 _SAMPLE = 2_000
+_SLICE = 250_000
 
 
 def looks_like_number(cell: str) -> bool:
     return bool(re.match(_DRESSED, " ".join(cell.split())))
+
+
+def readings(cell: str) -> list[float]:
+    """What one cell may stand for, under either decimal mark."""
+    found = re.match(_DRESSED, " ".join(cell.split()))
+    if not found:
+        return []
+    sign, digits = (
+        -1 if re.search(r"[(\-−]", found["before"] + found["after"]) else 1,
+        found["digits"],
+    )
+    if re.match(_SCIENTIFIC, digits):
+        return [sign * float(digits)]
+    marks = [mark for mark, pattern in _WELL_FORMED.items() if re.match(pattern, digits)]
+    return [
+        sign * float(re.sub(rf"[^0-9{mark}eE+-]", "", digits).replace(",", ".")) for mark in marks
+    ]
 
 
 def decimal_marks(column: pl.Series) -> list[str]:
@@ -64,12 +88,39 @@ def first_ambiguous(column: pl.Series) -> int | None:
 
 def parse(column: pl.Series, decimal: str) -> pl.DataFrame:
     """`value`, which is null if absent or `is_unreadable`; and `has_percent_sign`."""
-    if column.dtype != pl.String or decimal == ".":
-        values = column.cast(pl.Float64, strict=False)
-        if values.null_count() == column.null_count() and values.is_finite().all():
-            no = pl.lit(False)
-            return values.to_frame("value").with_columns(is_unreadable=no, has_percent_sign=no)
-    cells = column.cast(pl.String).to_frame("cell").lazy()
+    values = _plain_values(column, decimal)
+    no = pl.lit(False)
+    parsed = values.to_frame("value").with_columns(is_unreadable=no, has_percent_sign=no)
+    if values.null_count() == column.null_count():
+        return parsed
+    # Only the cells that are neither plain nor empty go the long way.
+    is_filled = column != "" if column.dtype == pl.String else column.is_not_null()
+    rest = (values.is_null() & is_filled).arg_true()
+    if rest.is_empty():
+        return parsed
+    slices = column.gather(rest).cast(pl.String).to_frame("cell").iter_slices(_SLICE)
+    dressed = pl.concat([_dressed_values(cells.lazy(), decimal) for cells in slices])
+    return pl.DataFrame([whole.scatter(rest, dressed[whole.name]) for whole in parsed])
+
+
+def _plain_values(column: pl.Series, decimal: str) -> pl.Series:
+    """The cells that are digits, with perhaps a minus and marks. Others are null."""
+    values = column
+    if column.dtype == pl.String:
+        grouping = "," if decimal == "." else "."
+        if decimal == "," or column.head(_SAMPLE).str.contains(grouping, literal=True).any():
+            cell, is_plain = pl.first(), pl.first().str.contains(_PLAIN[decimal])
+            digits = cell.str.replace_all(grouping, "", literal=True).str.replace(",", ".")
+            values = column.to_frame().select(pl.when(is_plain).then(digits)).to_series()
+        values = values.cast(pl.Float64, strict=False)
+    return (
+        values
+        if values.is_finite().all()
+        else values.set(~values.is_finite().fill_null(True), None)
+    )
+
+
+def _dressed_values(cells: pl.LazyFrame, decimal: str) -> pl.DataFrame:
     for step in _parsing_steps(decimal):
         cells = cells.with_columns(**step)
     return cells.select("value", "is_unreadable", "has_percent_sign").collect()

@@ -1,4 +1,4 @@
-"""Reads a part's columns of text. Each distinct value is looked at once, however often it repeats."""
+"""Reads a part's columns of text. Each distinct value is looked at only once."""
 
 from collections.abc import Iterable
 
@@ -7,22 +7,34 @@ import polars as pl
 from positions_pipeline.model.spelling import fold, tidy
 from positions_pipeline.settings.feeds import NUMBER_COLUMNS
 from positions_pipeline.sources.formats.grid import cell_text
+from positions_pipeline.sources.formats.limits import require_memory
 from positions_pipeline.sources.reading.cells import Cells
 from positions_pipeline.sources.reading.headers import is_incidental
 
+# Up to this length, Python is done before Polars has started.
+_SHORT_COLUMN = 2_000
+# A distinct value is held as written, as tidied and as a category.
+_BYTES_PER_VALUE = 400
 _YES, _NO = ["yes", "y", "true", "1", "x"], ["no", "n", "false", "0", ""]
 
 
 def read_texts(cells: Cells) -> dict[str, pl.Series]:
-    return {name: _read(cells, name) for name in cells.columns if name not in NUMBER_COLUMNS}
+    names = [name for name in cells.columns if name not in NUMBER_COLUMNS]
+    return {name: _read(cells, name) for name in names}
 
 
 def tidied(column: pl.Series) -> pl.Series:
-    return _tidied(column, distinct(column))
+    values = distinct(column)
+    return _respelled(column, values, [tidy(cell_text(value)) for value in values])
 
 
 def distinct(column: pl.Series) -> list[str]:
-    return [value for value in column.unique().to_list() if value is not None]
+    if len(column) <= _SHORT_COLUMN:
+        return [value for value in dict.fromkeys(column.to_list()) if value is not None]
+    # Chunk by chunk, since `unique` first copies a column of many chunks into one.
+    return (
+        pl.concat([chunk.unique() for chunk in column.get_chunks()]).unique().drop_nulls().to_list()
+    )
 
 
 def is_among(column: pl.Series, values: Iterable[str]) -> pl.Series:
@@ -39,9 +51,9 @@ def read_yes_or_no(cells: Cells, name: str, column: pl.Series) -> pl.Series:
     return is_yes.set(is_unknown, None)
 
 
-def is_another_column(cells: Cells, name: str, column: pl.Series) -> bool:
+def is_not_currency(cells: Cells, column: pl.Series) -> bool:
     """Whether a header that happens to be called "currency" holds words such as "US Dollar"."""
-    if name != "currency" or not is_incidental(cells.feed, name):
+    if not is_incidental(cells.feed, "currency"):
         return False
     return not all(len(code) == 3 and code.isalpha() for code in distinct(column))
 
@@ -49,20 +61,30 @@ def is_another_column(cells: Cells, name: str, column: pl.Series) -> bool:
 def _read(cells: Cells, name: str) -> pl.Series:
     column = cells.column(name)
     values = distinct(column)
+    require_memory(cells.feed, cells.part.name, _BYTES_PER_VALUE * len(values))
     if cells.grid.has_margins and column.dtype != pl.Float64:
         # A stray quote swallows the rows after it into one cell.
         width = max(len(cells.grid.header) - 1, 1)
         swallowed = [v for v in values if "\n" in v and max(map(v.count, ",;\t|")) >= width > 1]
         if swallowed:
-            problem = "holds whole rows: a quote is astray. Ask for a corrected file."
-            cells.flag(column.is_in(swallowed), name, problem)
-    return _tidied(column, values)
-
-
-def _tidied(column: pl.Series, values: list[str]) -> pl.Series:
+            cells.swallowed[name] = column.is_in(swallowed)
     spelled = [tidy(cell_text(value)) for value in values]
-    if spelled == values:
-        return (
-            column.cast(pl.Categorical) if values else column.cast(pl.String).cast(pl.Categorical)
-        )
-    return column.replace_strict(values, spelled, default=None, return_dtype=pl.Categorical)
+    cells.distinct[name] = [value for value in spelled if value]
+    return _respelled(column, values, spelled)
+
+
+def require_no_stray_quote(cells: Cells, is_record: pl.Series) -> None:
+    """The rows that it swallowed may be any holder's, so the whole file is refused."""
+    for name, is_swallowed in cells.swallowed.items():
+        for index in (is_swallowed & is_record).arg_true():
+            problem = "holds whole rows: a quote is astray. Ask for a corrected file."
+            raise cells.refuse_cell(index, name, problem)
+
+
+def _respelled(column: pl.Series, values: list[str], spelled: list[str | None]) -> pl.Series:
+    if spelled != values and len(column) <= _SHORT_COLUMN:
+        spelling = dict(zip(values, spelled, strict=True))
+        return pl.Series([spelling.get(cell) for cell in column.to_list()], dtype=pl.Categorical)
+    if spelled != values:
+        return column.replace_strict(values, spelled, default=None, return_dtype=pl.Categorical)
+    return (column if values else column.cast(pl.String)).cast(pl.Categorical)

@@ -1,0 +1,77 @@
+"""A firm's own checks: a query or a function in the configuration. Each row it gives is a finding."""
+
+import pkgutil
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import polars as pl
+
+from positions_pipeline.checks.candidate import Candidate, Verdict
+from positions_pipeline.errors import PipelineError
+from positions_pipeline.model.findings import Finding
+from positions_pipeline.model.schemas import SCHEMAS
+from positions_pipeline.model.tables import as_plain, conform
+from positions_pipeline.settings import Settings
+from positions_pipeline.settings.checks import CheckSettings
+
+_CELLS_SHOWN = 4
+
+
+def evaluator(name: str, keys: CheckSettings, settings: Settings) -> Callable[[Candidate], Verdict]:
+    def evaluate(candidate: Candidate) -> Verdict:
+        table = conform(candidate.tables.rows, SCHEMAS[candidate.stage])
+        try:
+            if keys.sql:
+                found = _query(keys.sql, table, candidate)
+            else:
+                found = _call(str(keys.function), table, settings)
+        except Exception as error:  # it is the firm's code, so it may raise anything
+            raise PipelineError(
+                f"The check {name} could not run, so nothing is published. "
+                f"{type(error).__name__}: {error}\nMend [checks.{name}]."
+            ) from error
+        return Verdict("Nothing was found.", [*map(_finding, found)], len(found), (None, 0))
+
+    return evaluate
+
+
+def _query(sql: str, table: pl.DataFrame, candidate: Candidate) -> list[dict[str, Any]]:
+    import duckdb
+
+    named = set(re.findall(r"\w+", sql.lower()))
+    tables = {stage: load() for stage, load in candidate.upstream.items() if stage in named}
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+        for stage, rows in (tables | {candidate.stage: table}).items():
+            connection.register(stage, as_plain(rows.with_columns(date=candidate.day.date)))
+        connection.execute("set enable_external_access = false")
+        result = connection.sql(sql)
+        return [dict(zip(result.columns, row, strict=True)) for row in result.fetchall()]
+
+
+def _call(function: str, table: pl.DataFrame, settings: Settings) -> list[dict[str, Any]]:
+    import pandas as pd
+
+    if settings.file and str(settings.file.parent) not in sys.path:
+        sys.path.append(str(settings.file.parent))
+    found = pkgutil.resolve_name(function)(as_plain(table).to_pandas())
+    if isinstance(found, pd.DataFrame):
+        rows: list[dict[str, Any]] = (
+            found.astype(object).where(found.notna(), None).to_dict("records")
+        )
+        return rows
+    if isinstance(found, list):
+        return [row if isinstance(row, dict) else {"message": row} for row in found]
+    raise TypeError(f"{function} gave a {type(found).__name__}, not a DataFrame or a list")
+
+
+def _finding(row: dict[str, Any]) -> Finding:
+    row = {name: str(value) for name, value in row.items() if value is not None}
+    portfolio = row.get("portfolio_id")
+    benchmark = None if portfolio else row.get("benchmark_id")
+    security = row.get("ticker") or row.get("security_id") or row.get("name")
+    cells = ", ".join(f"{name} is {value}" for name, value in list(row.items())[:_CELLS_SHOWN])
+    subject = " in ".join(filter(None, (security, portfolio or benchmark)))
+    what = row.get("message") or ("it is among the check's rows." if security else f"{cells}.")
+    return Finding(f"{subject}: {what}" if subject else what, portfolio, benchmark, security)

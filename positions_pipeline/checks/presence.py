@@ -1,0 +1,117 @@
+"""The check that follows each portfolio and benchmark from its delivery to its period."""
+
+import polars as pl
+
+from positions_pipeline.checks.candidate import Candidate, Verdict
+from positions_pipeline.checks.registry import check
+from positions_pipeline.checks.volume import ROWS_OF_A_CLOSING_ACCOUNT, departed
+from positions_pipeline.model.findings import Finding, Severity
+from positions_pipeline.model.schemas import Reason
+from positions_pipeline.model.stages import FETCHES, Stage
+from positions_pipeline.model.wording import command, listed
+from positions_pipeline.settings.section import EVERY_OTHER
+
+_FEWEST_TO_RECOGNISE, _SHARE_RECOGNISED = 3, 0.1
+
+
+@check(
+    *FETCHES,
+    Stage.FILTERED,
+    Stage.ATTRIBUTION_INPUT,
+    rank=2,
+    follows_the_rows=True,
+    advice="Ask for the right file.",
+)
+def all_present(candidate: Candidate) -> Verdict:
+    """Every configured portfolio or benchmark is there, and no file holds another one."""
+    if candidate.stage == Stage.ATTRIBUTION_INPUT:
+        left_out = candidate.tables.side_tables["left_out"].rows()
+        findings = [_warning(candidate, p, f"{p} is left out: {why}.") for p, why in left_out]
+        return Verdict("No portfolio is left out.", findings, len(findings), (None, 0))
+
+    feed, day, totals = candidate.feed, candidate.day, candidate.totals
+    feeds = [feed] if feed else day.settings.positions
+    if candidate.rows.is_empty() and any(each.may_be_empty for each in feeds):
+        return Verdict("No rows, which `may_be_empty` allows.", value=0)
+    present = set(totals.filter(pl.col("held") > 0)["holder"])
+    required = (day.required_holders(feed) if feed else day.portfolios) - {EVERY_OTHER}
+    absent = required - present
+    if any(each.may_be_empty and each.holder in each.placeholders for each in feeds):
+        absent &= set(totals["holder"])  # an empty file of its own is allowed
+    delivered = listed(totals["holder"], 5) or "nothing"
+    closed = [
+        _warning(candidate, p, f"{p} has closed.") for p in sorted(absent & _emptied(candidate))
+    ]
+    findings = [
+        candidate.finding(
+            holder,
+            f"{holder} has no holdings; the delivery has {delivered}.",
+            advice=_advice(candidate, holder),
+        )
+        for holder in sorted(absent - {finding.holder for finding in closed})
+    ]
+    if feed:
+        findings = [
+            *_in_wrong_files(candidate),
+            *findings,
+            *_comings_and_goings(candidate, present - required),
+            *_unrecognisable(candidate),
+        ]
+    limits = (len(required), None)
+    return Verdict(f"{len(present):,} present.", findings, len(present), limits, explained=closed)
+
+
+def _warning(candidate: Candidate, holder: str, text: str) -> Finding:
+    return candidate.finding(holder, text, severity=Severity.WARN, advice="")
+
+
+def _advice(candidate: Candidate, holder: str) -> str | None:
+    if candidate.stage == Stage.FETCH_CONSTITUENTS:
+        return None
+    skip = command("skip", candidate.day, "--portfolio", holder)
+    return f"Ask for the right file, or give the account up for the day: {skip}"
+
+
+def _emptied(candidate: Candidate) -> set[str]:
+    """Accounts that had sold down to cash, and are now delivered with nothing in them."""
+    if candidate.stage != Stage.FETCH_POSITIONS or candidate.totals["held"].min():
+        return set()
+    zeros = candidate.rows.filter(reason=Reason.ZERO.value).select(candidate.holder)
+    before = zeros.join(candidate.last("volume_band", "rows"), "holder")
+    return set(before.filter(pl.col("rows") <= ROWS_OF_A_CLOSING_ACCOUNT)["holder"])
+
+
+def _in_wrong_files(candidate: Candidate) -> list[Finding]:
+    foreign = candidate.rows.lazy().filter(reason=Reason.WRONG_FILE.value)
+    pairs = foreign.select("file", "requested_for", candidate.holder).unique(maintain_order=True)
+    return [
+        candidate.finding(wanted, f"{file} was fetched for {wanted} and holds {found}.")
+        for file, wanted, found in pairs.collect().rows()
+    ]
+
+
+def _comings_and_goings(candidate: Candidate, unnamed: set[str]) -> list[Finding]:
+    if candidate.stage != Stage.FETCH_POSITIONS or not candidate.past:
+        return []
+    name = candidate.remembered_as("volume_band")
+    known = {holder for profile in candidate.past for holder in profile.measures.get(name, ())}
+    changes = dict.fromkeys(departed(candidate), "has gone")
+    changes |= dict.fromkeys(sorted(unnamed - known), "is new")
+    return [_warning(candidate, holder, f"{holder} {what}.") for holder, what in changes.items()]
+
+
+def _unrecognisable(candidate: Candidate) -> list[Finding]:
+    """In a file that does not name its fund, this is the only sign of a wrong one."""
+    if candidate.previous_sample is None:
+        return []
+    is_strange = (pl.len() >= _FEWEST_TO_RECOGNISE) & (
+        pl.col("was_there").sum() <= _SHARE_RECOGNISED * pl.len()
+    )
+    strange = (
+        candidate.sample.join(candidate.previous_sample, ["feed", "holder"], "semi")
+        .group_by("holder")
+        .agg(is_strange=is_strange)
+        .filter("is_strange")
+    )
+    said = "shares almost nothing with its last delivery. Is it the right file?"
+    return [_warning(candidate, holder, f"{holder} {said}") for holder in strange["holder"].sort()]

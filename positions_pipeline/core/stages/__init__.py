@@ -1,1 +1,0 @@
-"""The steps inside each of the five assets. The two fetches share `fetch`."""

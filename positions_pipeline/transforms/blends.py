@@ -1,0 +1,62 @@
+"""Benchmarks that are made of other benchmarks, whose parts drift until they are rebalanced."""
+
+import datetime as dt
+from collections.abc import Mapping
+
+import polars as pl
+
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.schemas import NUMBER, TEXT
+from positions_pipeline.settings.mandates import Blend
+
+PartReturns = Mapping[dt.date, Mapping[str, float]]
+"""By day and benchmark, the returns of earlier periods, all in one currency."""
+
+
+def days_of_drift(blend: Blend, day: Day) -> list[Day]:
+    """The days whose returns have moved the parts off target by the time that `day` opens."""
+    dates = day.calendar.between(blend.first_day_of_cycle(day.date), day.previous)
+    earlier = map(day.on, dates)
+    return [each for each in earlier if each.has_period and not day.decisions.given_up(each.date)]
+
+
+def target_weights(blend: Blend) -> pl.DataFrame:
+    return _as_shares(blend.weights)
+
+
+def is_known(blend: Blend, day: Day, returns: PartReturns) -> bool:
+    return all(
+        blend.weights.keys() <= returns.get(d.date, {}).keys() for d in days_of_drift(blend, day)
+    )
+
+
+def drifted_weights(blend: Blend, day: Day, returns: PartReturns) -> pl.DataFrame:
+    grown = dict(blend.weights)
+    for earlier in days_of_drift(blend, day):
+        grown = {part: size * (1 + returns[earlier.date][part]) for part, size in grown.items()}
+    return _as_shares(grown)
+
+
+def blended(name: str, shares: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:
+    """The blend's members in each currency. A security that is in two parts is one row."""
+    weight, known = pl.col("weight"), pl.col("return").is_not_null()
+    return (
+        members.join(shares, "benchmark_id")
+        .with_columns(weight=weight * pl.col("share"))
+        .filter(weight != 0)
+        .group_by("reporting_currency", "security")
+        .agg(
+            weight.sum(),
+            pl.when(known.any())
+            .then((weight * pl.col("return")).sum() / weight.sum())
+            .alias("return"),
+            pl.exclude("weight", "return", "share", "benchmark_id").drop_nulls().first(),
+        )
+        .with_columns(benchmark_id=pl.lit(name, TEXT))
+        .select(members.columns)
+    )
+
+
+def _as_shares(sizes: Mapping[str, float]) -> pl.DataFrame:
+    shares = [(part, size / sum(sizes.values())) for part, size in sizes.items()]
+    return pl.DataFrame(shares, {"benchmark_id": TEXT, "share": NUMBER}, orient="row")

@@ -1,0 +1,111 @@
+"""Compares each return that is rebuilt from holdings with the official one, and names suspects."""
+
+import datetime as dt
+from collections.abc import Sequence
+
+import polars as pl
+
+from positions_pipeline.errors import DeliveryError
+from positions_pipeline.model.schemas import NUMBER, RECONCILIATION, TEXT
+from positions_pipeline.model.tables import conform
+
+BASIS_POINT = 1e-4
+_SUSPECTS = 3
+# A return is extreme if it lies this many typical deviations, or this far, from its holder's median.
+_EXTREME_DEVIATIONS, _EXTREME_MOVE = 3, 0.05
+# A suspect that fits less than this share as well as the likeliest is left unnamed.
+_AS_LIKELY = 0.25
+# Below this a gap is rounding, and nothing is to be blamed for it.
+_SMALLEST_GAP_BP = 0.5
+
+
+def official_returns(
+    figures: pl.DataFrame, last_close: dt.date, days: Sequence[dt.date]
+) -> pl.DataFrame:
+    """By `id`, the official return from the last close through these trading days, if it is known."""
+    if figures.is_empty():
+        return pl.DataFrame(None, {"id": TEXT, "official": NUMBER})
+    figures = figures.unique(["id", "as_of", "return", "level"], keep="first", maintain_order=True)
+    for name in ("return", "level"):
+        for row in (
+            figures.drop_nulls(name).filter(pl.struct("id", "as_of").is_duplicated()).to_dicts()
+        ):
+            raise DeliveryError(
+                f"{row['feed']}: {row['file']}, row {row['row']}: {row['id']} has two different "
+                f"figures for {row['as_of']}. Remove one."
+            )
+
+    def level_on(date: dt.date) -> pl.Expr:
+        return pl.col("level").filter(pl.col("as_of") == date).max()
+
+    daily = pl.col("return").filter(pl.col("as_of").is_in(days))
+    compounded = pl.when(daily.count() == len(days)).then((1 + daily).product() - 1)
+    official = pl.coalesce(compounded, level_on(days[-1]) / level_on(last_close) - 1)
+    return figures.group_by("id").agg(official=official).drop_nulls()
+
+
+def reconcile(rows: pl.DataFrame, benchmarks: pl.DataFrame, official: pl.DataFrame) -> pl.DataFrame:
+    """One row per portfolio and benchmark. `official` and the gap are null where there is none."""
+    portfolios = rows.lazy().select(
+        "security_id", "ticker", "return_source", id="portfolio_id", weight="portfolio_weight",
+        **{"return": "portfolio_return"},
+    )  # fmt: skip
+    tickers = rows.lazy().select("security_id", "ticker").unique("security_id")
+    members = benchmarks.lazy().rename({"benchmark_id": "id"}).join(tickers, "security_id", "left")
+    parts = [
+        _reconciled(portfolios, "portfolio", official),
+        _reconciled(members, "benchmark", official),
+    ]
+    return pl.concat(parts)
+
+
+def _reconciled(holdings: pl.LazyFrame, kind: str, official: pl.DataFrame) -> pl.DataFrame:
+    gaps = (
+        holdings.group_by("id")
+        .agg(rebuilt=(pl.col("weight") * pl.col("return")).sum())
+        .join(official.lazy(), "id", "left")
+        .with_columns(
+            kind=pl.lit(kind), gap_bp=(pl.col("rebuilt") - pl.col("official")) / BASIS_POINT
+        )
+        .sort("id")
+        .collect()
+    )
+    if len(breaks := gaps.filter(pl.col("gap_bp").abs() > _SMALLEST_GAP_BP)):
+        gaps = gaps.join(_suspects(holdings, breaks), "id", "left", maintain_order="left")
+    return conform(gaps, RECONCILIATION)
+
+
+def _suspects(holdings: pl.LazyFrame, breaks: pl.DataFrame) -> pl.DataFrame:
+    """The holdings with extreme returns that would close the gap if they were ordinary."""
+    own_return, gap = pl.col("return").fill_null(0), pl.col("gap_bp") * BASIS_POINT
+    excess, fit = pl.col("excess"), pl.col("fit")
+    is_extreme = (excess.abs() > _EXTREME_MOVE) | (
+        excess.abs() > _EXTREME_DEVIATIONS * excess.abs().median().over("id")
+    )
+    share_closed = 1 - ((gap - pl.col("weight") * excess) / gap).abs()
+    # A holding with no price counts as 0, so it is suspect if a possible return would explain it.
+    needed = (gap / pl.col("weight")).abs()
+    is_unpriced = (pl.col("return_source") == "none") & (needed < 1)
+    name = pl.when(pl.col("ticker") != pl.col("security_id")).then(
+        pl.format("{} ({})", "ticker", "security_id")
+    )
+    return (
+        holdings.filter(pl.col("weight") != 0)
+        .join(breaks.lazy().select("id", "gap_bp"), "id")
+        .with_columns(excess=own_return - own_return.median().over("id"))
+        .with_columns(
+            fit=pl.when(is_unpriced)
+            .then(_EXTREME_MOVE)
+            .when(is_extreme)
+            .then(excess.abs() * share_closed)
+        )
+        .filter(fit > 0, fit >= _AS_LIKELY * fit.max().over("id"))
+        .sort("fit", "security_id", descending=[True, False])
+        .group_by("id")
+        .agg(
+            suspect=pl.coalesce(name, pl.col("security_id").cast(pl.String))
+            .head(_SUSPECTS)
+            .str.join(", ")
+        )
+        .collect()
+    )
