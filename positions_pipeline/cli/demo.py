@@ -4,13 +4,20 @@ import datetime as dt
 import shlex
 import shutil
 import sys
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from textwrap import indent
+from typing import TYPE_CHECKING
 
 import click
 
 from positions_pipeline.cli.progress import progress
 from positions_pipeline.errors import PipelineError, UsageError
 from positions_pipeline.model.stages import Stage
+
+if TYPE_CHECKING:
+    from positions_pipeline.demo.folder import Fault
+    from positions_pipeline.monitor.states import Status
 
 
 @click.command()
@@ -39,34 +46,61 @@ def demo(folder: Path) -> None:
     days = load_calendar(built_in_settings(store=str(folder))).runnable(now)[-DAYS:]
     planted = write_demo(folder, days)
     click.echo(
-        f"Running {len(days)} trading days of made-up feeds in {folder}, three of them bad.\n"
+        f"Running {len(days)} trading days of made-up feeds from two custodians in {folder}, "
+        f"with {len(planted)} planted faults.\n"
     )
 
     with Pipeline(load_settings(config)) as pipeline:
         with progress(pipeline, len(days) * len(Stage)):
-            _, faults = materialize(pipeline, days, list(Stage), stored=False)
-        found = statuses(pipeline, days, now)
+            _, crashes = materialize(pipeline, days, list(Stage), stored=False)
+        found = {status.date: status for status in statuses(pipeline, days, now)}
         write_board(pipeline, board, dt.datetime.now(dt.UTC), DAYS)
-    unpublished = [status for status in found if not status.state.is_finished]
-    for status in unpublished:
-        cause = planted.get(status.date, "not planted")
-        click.secho(f"{status.date}: {cause}, so the day is {status.state}", bold=True)
-        click.echo("  " + (status.message or "").replace("\n", "\n  ") + "\n")
-    if faults or {status.date for status in unpublished} != planted.keys():
-        raise PipelineError(f"The demo did not go as planned. {' '.join(faults)}")
-    click.echo(f"The other {len(days) - len(planted)} days are published. Open {board}, or try:\n")
-    click.echo(_next_steps(folder, days, min(planted)))
+    if surprises := [*crashes, *_surprises(found, planted)]:
+        raise PipelineError("\n".join(["The demo did not go as planned.", *surprises]))
+    for fault in planted:
+        status = found[fault.day]
+        click.secho(f"{fault.day}: {fault.story}, so the day is {status.state}", bold=True)
+        click.echo(indent(status.message or "", "  "))
+        if fault.holds_up:
+            later = found[fault.holds_up]
+            click.echo(f"  {later.date} opens on that close, so it is {later.state}.")
+        click.echo()
+    whole = sum(status.state == "published" for status in found.values())
+    click.echo(f"{whole} days are published whole, and agree with the official returns.")
+    click.echo(f"Open {board}, or look around and then mend the rest:\n")
+    click.echo(_next_steps(folder, days, planted[0].day))
+
+
+def _surprises(found: Mapping[dt.date, "Status"], planted: Sequence["Fault"]) -> Iterator[str]:
+    """Each day that is not as its fault should leave it, or that has trouble without one."""
+    faults = {day: fault for fault in planted for day in (fault.day, fault.holds_up)}
+    for day, status in found.items():
+        if fault := faults.get(day):
+            is_as_planned = (
+                not status.state.is_finished
+                and {entry.holder for entry in status.withheld} == set(fault.withheld)
+                and (day != fault.day or fault.named in str(status.message))
+            )
+        else:
+            is_as_planned = status.state.is_finished and not status.warnings
+        if not is_as_planned:
+            said = [status.message or "", *(warning.message for warning in status.warnings)]
+            yield f"{day} is {status.state}. {' '.join(said)}"
 
 
 def _next_steps(folder: Path, days: list[dt.date], first_bad: dt.date) -> str:
-    here, tools = shlex.quote(str(folder)), Path(sys.executable).parent
-    activate = [] if shutil.which("positions") else [f"source {shlex.quote(str(tools))}/activate"]
+    here, tools = shlex.quote(str(folder.absolute())), Path(sys.executable).parent
+    activate = (
+        [] if shutil.which("positions") else [f'export PATH={shlex.quote(str(tools))}:"$PATH"']
+    )
     commands = [
         *activate,
-        f"export POSITIONS_CONFIG={shlex.quote(str(folder.absolute() / 'positions.toml'))}",
+        f"export POSITIONS_CONFIG={here}/positions.toml",
         f"positions status {days[0]} --to {days[-1]}",
-        f"positions show attribution_input {days[-1]} | head",
-        f"cp {here}/corrected/* {here}/feeds/ && positions run {first_bad} --to {days[-1]}",
+        'positions sql "select * from reconciliation order by abs(gap_bp) desc limit 5"',
+        f"cp {here}/corrected/* {here}/feeds/",
+        f"positions run {first_bad} --to {days[-1]}",
+        f"positions report --out {here}/report.html",
         "positions ui",
     ]
     return "\n".join(f"  {command}" for command in commands)

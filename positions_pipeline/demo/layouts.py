@@ -1,0 +1,79 @@
+"""The ledger as its custodians and vendors would send it, each in a layout of its own."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+
+from positions_pipeline.demo.ledger import BENCHMARK, Action, Close, Ledger, security
+
+NEW_YORK_PORTFOLIOS, FRANKFURT_PORTFOLIOS = ("BALANCED", "GROWTH", "INCOME"), ("GLOBAL", "PENSION")
+
+
+def new_york_holdings(close: Close) -> str:
+    """Commas, American dates, and every value in dollars."""
+    header = "As Of Date,Account,Symbol,Description,Sector,Currency,Shares,Price,Market Value"
+    rows, date = [], f"{close.date:%m/%d/%Y}"
+    for portfolio in NEW_YORK_PORTFOLIOS:
+        for number, shares in close.shares[portfolio].items():
+            price = close.prices[number]
+            value = f"{close.in_dollars(number, shares * price):,.2f}"
+            rows.append([date, portfolio, *_described(number), shares, f"{price:.2f}", value])
+        cash = f"{close.cash[portfolio]:,.2f}"
+        rows.append([date, portfolio, "", "US dollar cash", "Cash", "USD", cash, "1.00", cash])
+    return _as_csv(header, rows)
+
+
+def frankfurt_holdings(close: Close) -> str:
+    """Semicolons, German headings and decimal commas, and each value in its own currency."""
+
+    def german(*amounts: float) -> list[str]:
+        return [f"{amount:.2f}".replace(".", ",") for amount in amounts]
+
+    header = "Stichtag,Depot,Kuerzel,Bezeichnung,Branche,Waehrung,Bestand,Kurs,Kurswert"
+    rows, date = [], f"{close.date:%d.%m.%Y}"
+    for portfolio in FRANKFURT_PORTFOLIOS:
+        for number, shares in close.shares[portfolio].items():
+            amounts = german(shares, close.prices[number], shares * close.prices[number])
+            rows.append([date, portfolio, *_described(number), *amounts])
+        amounts = german(close.cash[portfolio], 1, close.cash[portfolio])
+        rows.append([date, portfolio, "", "US dollar cash", "Cash", "USD", *amounts])
+    return _as_csv(header, rows, ";")
+
+
+def constituents(close: Close) -> str:
+    rows, whole = [], close.worth(BENCHMARK)
+    for number, shares in close.shares[BENCHMARK].items():
+        price = close.prices[number]
+        weight = close.in_dollars(number, shares * price) / whole
+        rows.append([close.date, BENCHMARK, *_described(number), f"{price:.2f}", f"{weight:.8f}"])
+    return _as_csv("as_of,benchmark_id,ticker,name,sector,currency,price,weight", rows)
+
+
+def rates(ledger: Ledger) -> str:
+    rows = ([close.date, "USD", close.dollars_per_euro] for close in ledger.closes)
+    return _as_csv("as_of,currency,rate", rows)
+
+
+def official_levels(ledger: Ledger) -> str:
+    rows = ([date, holder, f"{level:.6f}"] for (date, holder), level in ledger.levels.items())
+    return _as_csv("as_of,id,level", rows)
+
+
+def corporate_actions(actions: Iterable[Action]) -> str:
+    rows = []
+    for action in sorted(actions, key=lambda action: action.ex_date):
+        receives = action.receives and security(action.receives).ticker
+        terms = [action.split, action.dividend, receives, action.ratio]
+        rows.append([action.ex_date, security(action.security).ticker, *terms])
+    return _as_csv("ex_date,ticker,split,dividend,receives,ratio", rows)
+
+
+def _described(number: int) -> list[str]:
+    found = security(number)
+    return [found.ticker, found.name, found.sector, found.currency]
+
+
+def _as_csv(header: str, rows: Iterable[Sequence[object]], delimiter: str = ",") -> str:
+    file = io.StringIO()
+    csv.writer(file, delimiter=delimiter, lineterminator="\n").writerows([header.split(","), *rows])
+    return file.getvalue()

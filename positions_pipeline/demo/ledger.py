@@ -1,0 +1,181 @@
+"""The books of a made-up firm: shares, cash and net asset values, close by close.
+
+It knows nothing of weights or returns, so the official figures that come from it are an
+independent test of the pipeline's.
+"""
+
+import datetime as dt
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from positions_pipeline.demo.market import IN_BENCHMARK, SECTORS, closing_prices, made_up_market
+
+BENCHMARK = "WORLD200"
+REPORTING_CURRENCY = {
+    "BALANCED": "USD",
+    "GROWTH": "USD",
+    "INCOME": "USD",
+    "GLOBAL": "USD",
+    "PENSION": "EUR",
+}
+SPIN_OFF_HOLDER = "GROWTH"
+
+# Securities go by their number in the market. The spin-off's two are outside the benchmark.
+_MEMBERS, _PARENT, _CHILD = range(200), IN_BENCHMARK, IN_BENCHMARK + 1
+_SPUN_OFF_SHARE, _SPIN_OFF_RATIO = 0.2, 0.5
+_POSITION_DOLLARS, _DIVIDEND_YIELD = 1e6, 0.006
+# Fees, and trades away from the close, leave the few basis points of gap that real books have.
+_DAILY_FEE, _TRADE_SLIPPAGE = 0.006 / 252, 0.01
+
+
+@dataclass(frozen=True)
+class Security:
+    ticker: str
+    name: str
+    sector: str
+    currency: str
+
+
+@dataclass(frozen=True)
+class Action:
+    ex_date: dt.date
+    security: int
+    split: int | None = None
+    dividend: float | None = None
+    receives: int | None = None
+    ratio: float | None = None
+
+
+@dataclass(frozen=True)
+class Close:
+    date: dt.date
+    dollars_per_euro: float
+    prices: Mapping[int, float]
+    """In each security's own currency."""
+    shares: Mapping[str, Mapping[int, int]]
+    """By portfolio or benchmark."""
+    cash: Mapping[str, float]
+    """In dollars."""
+
+    def in_dollars(self, number: int, amount: float) -> float:
+        return amount * (self.dollars_per_euro if security(number).currency == "EUR" else 1)
+
+    def worth(self, holder: str) -> float:
+        """In the holder's reporting currency."""
+        held = self.shares[holder].items()
+        dollars = self.cash[holder] + sum(self.in_dollars(n, q * self.prices[n]) for n, q in held)
+        return dollars / (self.dollars_per_euro if REPORTING_CURRENCY.get(holder) == "EUR" else 1)
+
+
+@dataclass(frozen=True)
+class Ledger:
+    closes: Sequence[Close]
+    actions: Sequence[Action]
+    levels: Mapping[tuple[dt.date, str], float]
+    """Each portfolio's net asset value per share, and the benchmark's total-return close."""
+
+
+@cache
+def security(number: int) -> Security:
+    market, currency = made_up_market(), "EUR" if number % 4 == 3 else "USD"
+    sector = SECTORS[market.sectors[number]]
+    return Security(market.tickers[number], market.names[number], sector, currency)
+
+
+def keep_books(days: Sequence[dt.date], spin_off_day: dt.date) -> Ledger:
+    actions = _actions(days, spin_off_day)
+    closes = [_first_close(days[0], actions)]
+    levels = {(days[0], holder): 100.0 for holder in closes[0].shares}
+    for day in days[1:]:
+        before, after = closes[-1], _next_close(closes[-1], day, actions)
+        for holder in after.shares:
+            growth = after.worth(holder) / before.worth(holder)
+            levels[day, holder] = levels[before.date, holder] * growth
+        # An index reinvests its dividends, and so keeps no cash overnight.
+        cash = {**after.cash, BENCHMARK: 0.0}
+        closes.append(Close(day, after.dollars_per_euro, after.prices, after.shares, cash))
+    return Ledger(closes, actions, levels)
+
+
+def _actions(days: Sequence[dt.date], spin_off_day: dt.date) -> list[Action]:
+    prices = closing_prices(days[0])
+    dividends = [
+        Action(day, number, dividend=round(_DIVIDEND_YIELD * float(prices[number]), 2))
+        for first, day in enumerate(days[1:], 1)
+        for number in _MEMBERS[first::50]
+    ]
+    split = Action(days[2], _MEMBERS[0], split=2)
+    return [
+        *dividends,
+        split,
+        Action(spin_off_day, _PARENT, receives=_CHILD, ratio=_SPIN_OFF_RATIO),
+    ]
+
+
+def _prices(day: dt.date, actions: Sequence[Action]) -> dict[int, float]:
+    prices = closing_prices(day)
+    for action in (action for action in actions if action.ex_date <= day):
+        if action.split:
+            prices[action.security] /= action.split
+        if action.receives and action.ratio:
+            prices[action.receives] = prices[action.security] * _SPUN_OFF_SHARE / action.ratio
+            prices[action.security] *= 1 - _SPUN_OFF_SHARE
+    return dict(enumerate(prices.round(2).tolist()))
+
+
+def _dollars_per_euro(day: dt.date) -> float:
+    noise = np.random.default_rng([1, day.toordinal()]).normal(0, 0.002)
+    return round(1.1 + 0.04 * math.sin(day.toordinal() / 40) + noise, 4)
+
+
+def _first_close(day: dt.date, actions: Sequence[Action]) -> Close:
+    prices, random = _prices(day, actions), np.random.default_rng(7)
+    shares = {BENCHMARK: {number: int(made_up_market().shares[number]) for number in _MEMBERS}}
+    for place, portfolio in enumerate(REPORTING_CURRENCY):
+        held = [
+            *random.choice(_MEMBERS, 40 + 4 * place, replace=False).tolist(),
+            _CHILD + 1 + place,
+        ]
+        dollars = {number: random.uniform(0.4, 1.6) * _POSITION_DOLLARS for number in held}
+        if portfolio == SPIN_OFF_HOLDER:
+            dollars[_PARENT] = 2 * _POSITION_DOLLARS
+        shares[portfolio] = {n: 100 * round(dollars[n] / prices[n] / 100) for n in dollars}
+    cash = dict.fromkeys(REPORTING_CURRENCY, 1.5 * _POSITION_DOLLARS) | {BENCHMARK: 0.0}
+    return Close(day, _dollars_per_euro(day), prices, shares, cash)
+
+
+def _next_close(before: Close, day: dt.date, actions: Sequence[Action]) -> Close:
+    shares, cash = (
+        {holder: Counter(held) for holder, held in before.shares.items()},
+        {**before.cash},
+    )
+    close = Close(day, _dollars_per_euro(day), _prices(day, actions), shares, cash)
+    random = np.random.default_rng([2, day.toordinal()])
+    for holder, held in shares.items():
+        for action in (each for each in actions if each.ex_date == day and each.security in held):
+            number = action.security
+            held[number] *= action.split or 1
+            cash[holder] += close.in_dollars(number, held[number] * (action.dividend or 0))
+            if action.receives and action.ratio:
+                held[action.receives] = int(held[number] * action.ratio)
+        if holder == BENCHMARK:
+            continue
+        # One new holding a day, paid for by selling part of the largest.
+        members = [number for number in held if number in _MEMBERS]
+        largest = max(members, key=lambda number: held[number] * close.prices[number])
+        new = int(random.choice([number for number in _MEMBERS if number not in held]))
+        for number, dollars in (
+            (largest, -0.4 * _POSITION_DOLLARS),
+            (new, 0.4 * _POSITION_DOLLARS),
+        ):
+            bought = round(dollars / close.in_dollars(number, close.prices[number]))
+            paid = bought * close.prices[number] * (1 + random.uniform(-1, 1) * _TRADE_SLIPPAGE)
+            held[number] += bought
+            cash[holder] -= close.in_dollars(number, paid)
+        cash[holder] -= _DAILY_FEE * before.worth(holder)
+    return close
