@@ -97,7 +97,7 @@ def watchdog(now: str | None, ping: str | None) -> None:
     type=click.IntRange(1, 260),
     default=30,
     show_default=True,
-    help="Trading days to show.",
+    help="Trading days in the table and the plots. Older unfinished days still count.",
 )
 def report(out: Path, days: int) -> None:
     """Write the status board as one self-contained HTML file."""

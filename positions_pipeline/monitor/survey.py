@@ -17,7 +17,7 @@ from positions_pipeline.store.schema import incidents
 
 # A backfill's summary speaks for its days, except for the last few, which someone is waiting for.
 _DAYS_STILL_AWAITED = 5
-_LOST = "lost:"
+LOST = "lost:"
 
 
 def survey(
@@ -47,9 +47,9 @@ def survey(
 
 
 def _known_lost(pipeline: Pipeline) -> set[dt.date]:
-    is_open = incidents.c.cleared_at.is_(None) & incidents.c.key.startswith(_LOST)
+    is_open = incidents.c.cleared_at.is_(None) & incidents.c.key.startswith(LOST)
     keys = pipeline.database.column(sa.select(incidents.c.key).where(is_open))
-    return {dt.date.fromisoformat(key.removeprefix(_LOST)) for key in keys}
+    return {dt.date.fromisoformat(key.removeprefix(LOST)) for key in keys}
 
 
 def _of_day(
@@ -59,7 +59,7 @@ def _of_day(
     day, trouble = observed.day, observed.trouble
     if observed.lost_file and status.state == State.FAILED:
         return Problem(
-            f"{_LOST}{day}", f"The published file of {day} is lost", str(status.message), Level.PAGE
+            f"{LOST}{day}", f"The published file of {day} is lost", str(status.message), Level.PAGE
         )
     is_due = day.calendar.is_due(day.date, now)
     earlier = others.get(day.opening) if day.opening and _only_waits(status) else None

@@ -1,0 +1,159 @@
+"""Draws a plot with Matplotlib, as SVG that takes its colours and its font from the page."""
+
+import io
+import math
+import re
+import warnings
+from typing import Any
+from xml.etree import ElementTree
+
+import matplotlib
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from positions_pipeline.monitor.board.plots import Mark, Plot
+
+# Matplotlib takes only real colours. Each of these stands in for a variable of the style sheet.
+_COLOURS = {
+    name: f"#00000{number}"
+    for number, name in enumerate(("soft", "line", "band", "edge", "accent", "bad", "warn"), 1)
+}
+_MARKERS: dict[Mark, dict[str, Any]] = {
+    Mark.USUAL: {"marker": "o", "ms": 4, "mew": 0, "color": _COLOURS["accent"]},
+    Mark.BAD: {"marker": "x", "ms": 6.5, "mew": 2, "color": _COLOURS["bad"]},
+    Mark.ACCEPTED: {"marker": "D", "ms": 6, "mew": 0, "color": _COLOURS["warn"]},
+    Mark.OFF_SCALE: {"marker": "^", "ms": 7, "mew": 0, "color": _COLOURS["bad"]},
+    Mark.ABSENT: {"marker": "o", "ms": 6, "mew": 1.5, "mfc": "none", "color": _COLOURS["bad"]},
+}
+# In points, which the page shows at about one pixel each, on a phone too.
+_WIDTH, _HEIGHT, _FONT_SIZE = 330, 180, 11
+_LEFT, _RIGHT, _BOTTOM, _TOP = 58, 16, 24, 10
+_DATES_NAMED, _LONGEST_LABEL = 4, 20
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,  # a portfolio's name may hold dollar signs
+    "font.size": _FONT_SIZE,
+    "text.color": _COLOURS["soft"],
+    "axes.labelcolor": _COLOURS["soft"],
+    "axes.edgecolor": _COLOURS["edge"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.spines.left": False,
+    "axes.axisbelow": True,
+    "grid.color": _COLOURS["line"],
+    "xtick.color": _COLOURS["edge"],
+    "xtick.labelcolor": _COLOURS["soft"],
+    "ytick.labelcolor": _COLOURS["soft"],
+    "ytick.left": False,
+    "ytick.major.pad": 1,
+}
+
+
+def as_svg(plot: Plot) -> Markup:
+    file = io.BytesIO()
+    # The browser sets the text, so a letter that Matplotlib's own font lacks does no harm.
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE)
+        figure = Figure((_WIDTH / 72, _HEIGHT / 72))
+        width, height = _WIDTH - _LEFT - _RIGHT, _HEIGHT - _BOTTOM - _TOP
+        axes = figure.add_axes(
+            (_LEFT / _WIDTH, _BOTTOM / _HEIGHT, width / _WIDTH, height / _HEIGHT)
+        )
+        _draw_values(axes, plot)
+        _draw_axes(axes, plot)
+        figure.savefig(file, format="svg", transparent=True)
+    return _for_the_page(file.getvalue(), plot)
+
+
+def _draw_values(axes: Axes, plot: Plot) -> None:
+    place = {date: number for number, date in enumerate(plot.dates)}
+    if plot.band:
+        limits = [plot.band.get(date, (math.nan, math.nan)) for date in plot.dates for _ in "lr"]
+        edges = [number + side for number in place.values() for side in (-0.5, 0.5)]
+        lows, highs = zip(*limits, strict=True)
+        axes.fill_between(edges, lows, highs, color=_COLOURS["band"], lw=0, zorder=0)
+        for limit in (lows, highs):
+            axes.plot(edges, limit, color=_COLOURS["edge"], lw=0.8)
+    for date, (low, high) in plot.ranges.items():
+        axes.vlines(place[date], low, high, color=_COLOURS["accent"], lw=2)
+    if plot.zero_is:
+        axes.axhline(0, color=_COLOURS["edge"], lw=1, ls="--")
+    if plot.as_bars:
+        days, values = [place[p.date] for p in plot.points], [p.value for p in plot.points]
+        axes.bar(days, values, 0.7, color=_COLOURS["accent"])
+        return
+    for mark, style in _MARKERS.items():
+        own = [point for point in plot.points if point.mark == mark]
+        days, values = [place[point.date] for point in own], [point.value for point in own]
+        if mark == Mark.ABSENT:
+            # What has not come is later than any time, and fewer than any number of rows.
+            values = [0.97 if plot.zero_is else 0.05] * len(own)
+            style = {**style, "transform": axes.get_xaxis_transform()}
+        if own:
+            axes.plot(days, values, ls="", clip_on=False, **style)
+    for point in (point for point in plot.points if point.label):
+        name = "".join(filter(str.isprintable, str(point.label)))
+        on_left = place[point.date] > len(place) / 2
+        axes.annotate(
+            name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 1]}…",
+            (place[point.date], point.value),
+            (-8 if on_left else 8, 0),
+            textcoords="offset points",
+            ha="right" if on_left else "left",
+            va="center",
+        )
+
+
+def _draw_axes(axes: Axes, plot: Plot) -> None:
+    last = len(plot.dates) - 1
+    named = range(last, -1, -math.ceil(len(plot.dates) / _DATES_NAMED))
+    axes.set_xticks(named, [f"{plot.dates[n].day} {plot.dates[n]:%b}" for n in named])
+    axes.set_xlim(-0.5, last + 0.5)
+    has_absent = any(point.mark == Mark.ABSENT for point in plot.points)
+    axes.margins(y=0.2 if has_absent else 0.1)
+    is_count = all(float(point.value).is_integer() for point in plot.points)
+    low, high = axes.get_ylim()
+    if is_count and high - low < 2:
+        axes.set_ylim(low if plot.as_bars else low - 1, high + 1)
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=is_count))
+    axes.yaxis.set_major_formatter(lambda value, _: _figure(value, plot))
+    axes.grid(axis="y")
+    axes.set_ylabel(plot.unit)
+    axes.yaxis.set_label_coords((_FONT_SIZE - _LEFT) / (_WIDTH - _LEFT - _RIGHT), 0.5)
+
+
+def _figure(value: float, plot: Plot) -> str:
+    if plot.zero_is and not value:
+        return plot.zero_is
+    if plot.unit == "rows" and value < 0:
+        return ""
+    for size, letter in ((1e6, "M"), (1e4, "k")):
+        if abs(value) >= size:
+            return f"{value / (1e6 if letter == 'M' else 1e3):g}{letter}"
+    return f"{value:z,g}".replace("-", "−")
+
+
+def _for_the_page(svg: bytes, plot: Plot) -> Markup:
+    """It is edited as a tree, so that no replacement can touch a feed's text."""
+    root = ElementTree.fromstring(svg)
+    variables = {colour: f"var(--{name})" for name, colour in _COLOURS.items()}
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2]
+        element.attrib = {name.rpartition("}")[2]: v for name, v in element.attrib.items()}
+        if element.tag == "g":  # every plot gives its groups the same ids
+            element.attrib.pop("id", None)
+        if style := element.get("style"):
+            style = re.sub(r"font-family: [^;]*;?", "", style)
+            element.set("style", re.sub(r"#\w{6}", lambda c: variables.get(c[0], c[0]), style))
+    for parent in list(root.iter()):
+        parent[:] = [child for child in parent if child.tag not in ("metadata", "style")]
+    root.attrib = {
+        "viewBox": root.attrib["viewBox"],
+        "role": "img",
+        "aria-label": f"{plot.title}, in {plot.unit}, by trading day",
+    }
+    return Markup(ElementTree.tostring(root, "unicode"))

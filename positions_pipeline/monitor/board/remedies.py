@@ -1,0 +1,132 @@
+"""The answer to the third question: what do I run? No command is taken from a message's text."""
+
+import datetime as dt
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from positions_pipeline.errors import Outcome
+from positions_pipeline.model.findings import Severity
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.wording import command
+from positions_pipeline.monitor.board.days import RECONCILES, BoardDay, Standing
+from positions_pipeline.monitor.states import Status, Tried
+from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.store import attempts
+
+_MOST_SKIPS_OFFERED = 3
+
+
+@dataclass(frozen=True)
+class Step:
+    label: str
+    commands: Sequence[str]
+
+
+def steps_for(pipeline: Pipeline, day: BoardDay, last: dt.date) -> list[Step]:
+    """The ways on for this day and those after it, through `last`. The likeliest comes first."""
+    status, date = day.status, day.date
+    observed = status.observed
+    match day.standing:
+        case Standing.LOST:
+            return [Step("Rebuild it from the stored deliveries", [_run(date, last, "--stored")])]
+        case Standing.UNRECONCILED:
+            label = "When the official figures are in, look again"
+            return [Step(label, [command("status", *_span(date, last))])]
+        case Standing.RUNNING:
+            return [Step("See whether it has ended", [command("status", date)])]
+        case Standing.OVERDUE:
+            return [Step("Run it" if date == last else "Run them", [_run(date, last)])]
+        case Standing.PARTIAL:
+            return _for_withheld(status, last)
+    if refused := observed.trouble or _refused_in_part(day):
+        return _for_refusal(pipeline, status, refused, last)
+    if day.standing == Standing.OUTDATED:
+        return [_rebuild(status, last)]
+    return _for_waiting(status, last)
+
+
+def _refused_in_part(day: BoardDay) -> Tried | None:
+    attempts, stage = day.status.observed.attempts, day.status.stage
+    return attempts[stage] if stage and day.standing == Standing.RERUN_REFUSED else None
+
+
+def _for_refusal(pipeline: Pipeline, status: Status, tried: Tried, last: dt.date) -> list[Step]:
+    date, observed = status.date, status.observed
+    label = {
+        Outcome.MISSING: "When the file has come",
+        Outcome.FAILED: "When the fault is mended",
+        Outcome.INTERRUPTED: "Run it again",
+    }.get(tried.outcome or Outcome.FAILED, "When it is mended")
+    steps = [Step(label, [_run(date, last)]), *_look(status, [tried.stage])]
+    standing = attempts.standing_findings(pipeline.database, [tried.id])
+    blocking = [row for row in standing if row.severity == Severity.BLOCK]
+    if blocking and all(row.key for row in blocking):
+        steps.append(_accept([(date, row.check_name) for row in blocking], last))
+    if Stage.ATTRIBUTION_INPUT not in observed.versions:
+        after = [_run(last, last)] if last != date else []
+        steps.append(Step("Or give the day up", [command("skip", date), *after]))
+    return steps
+
+
+def _for_withheld(status: Status, last: dt.date) -> list[Step]:
+    withheld, date = status.withheld, status.date
+    first = min(entry.day or date for entry in withheld)
+    feeds = dict.fromkeys(entry.feed for entry in withheld)
+    only = [] if None in feeds else [word for feed in feeds for word in ("--feed", feed)]
+    is_late = all(entry.outcome == Outcome.MISSING for entry in withheld)
+    label = "When the file has come" if is_late else "When it is mended"
+    steps = [Step(label, [_run(first, last, *only)])]
+    steps += _look(status, [entry.stage for entry in withheld])
+    if acceptable := [(e.day or date, str(e.check)) for e in withheld if e.can_be_accepted]:
+        steps.append(_accept(acceptable, last))
+    if len(withheld) <= _MOST_SKIPS_OFFERED:
+        skips = [command("skip", e.day or date, "--portfolio", e.holder) for e in withheld]
+        label = f"Or give {'it' if len(skips) == 1 else 'them'} up for the day"
+        steps.append(Step(label, [*skips, _run(first, last)]))
+    return steps
+
+
+def _for_waiting(status: Status, last: dt.date) -> list[Step]:
+    day, tried = status.observed.day, status.stage and status.observed.attempts.get(status.stage)
+    if day.opening and not status.observed.is_published(day.opening):
+        return [
+            Step("Run the day whose close it needs", [_run(day.opening, last)]),
+            Step("Or give that day up", [command("skip", day.opening), _run(day.date, last)]),
+        ]
+    if tried and tried.waits_for:
+        return [Step("Run it with the day that it waits for", [_run(tried.waits_for, last)])]
+    label = "When the official figures are in" if status.check == RECONCILES else "Finish it"
+    return [Step(label, [_run(day.date, last, "--from-stage", status.stage)])]
+
+
+def _rebuild(status: Status, last: dt.date) -> Step:
+    observed, date = status.observed, status.date
+    why = next(iter(observed.stale.values()), None)
+    if why and why.needs_a_person:
+        rerun = _run(observed.day.opening or date, last)
+        return Step("If the new settings are meant to restate it", [rerun])
+    if why and last == date:
+        return Step("Rebuild it", [why.command])
+    return Step("Rebuild it" if last == date else "Rebuild them", [_run(date, last, "--stored")])
+
+
+def _look(status: Status, stages: Sequence[Stage]) -> list[Step]:
+    """An attempt's message offers `show` only if there are rows in quarantine."""
+    tried = status.observed.attempts
+    shows = {stage: command("show", stage, status.date, "--quarantined") for stage in stages}
+    kept = [show for s, show in shows.items() if s in tried and show in str(tried[s].message)]
+    return [Step("See the refused rows", kept)] if kept else []
+
+
+def _accept(checks: Sequence[tuple[dt.date, str]], last: dt.date) -> Step:
+    accepts = [command("accept", date, check) for date, check in dict.fromkeys(checks)]
+    rerun = _run(min(checks)[0], last, "--stored")
+    return Step("If the data is right as it is", [*accepts, rerun])
+
+
+def _run(first: dt.date, last: dt.date, *options: object) -> str:
+    return command("run", *_span(first, last), *options)
+
+
+def _span(first: dt.date, last: dt.date) -> list[object]:
+    return [first] if first == last else [first, "--to", last]

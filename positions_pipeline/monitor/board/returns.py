@@ -1,0 +1,50 @@
+"""A published day's gaps to the official returns, as they stand with any figures that came late."""
+
+from dataclasses import dataclass
+
+from positions_pipeline.checks.official import awaited
+from positions_pipeline.checks.registry import checks_on
+from positions_pipeline.errors import DamagedFileError
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.monitor.board.days import RECONCILES
+from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.settings import Settings
+from positions_pipeline.store.parquet import LATE_RECONCILIATION
+from positions_pipeline.store.versions import Version
+
+
+@dataclass(frozen=True)
+class Gap:
+    id: str
+    kind: str
+    gap_bp: float | None
+    is_break: bool
+    is_awaited: bool = False
+
+
+def limits_bp(settings: Settings) -> dict[str, float]:
+    """By kind of holder. Empty if there are no official returns."""
+    return {
+        kind: check.limits[f"{kind}_bp"]
+        for check in checks_on(Stage.ATTRIBUTION_INPUT, settings)
+        if check.name == RECONCILES
+        for kind in ("portfolio", "benchmark")
+    }
+
+
+def reconciliation_of(pipeline: Pipeline, version: Version) -> list[Gap]:
+    manifest, limits = version.manifest, limits_bp(pipeline.settings)
+    if not limits or "reconciliation" not in manifest.side_tables:
+        return []
+    has_late = pipeline.folder.size(f"{manifest.folder}/{LATE_RECONCILIATION}.parquet") is not None
+    try:
+        table = pipeline.store.read_side(
+            manifest, LATE_RECONCILIATION if has_late else "reconciliation"
+        )
+    except DamagedFileError:  # the board is needed most when the store is not well
+        return []
+    lacking = set(awaited(table, set(table.drop_nulls("official")["id"])))
+    return [
+        Gap(holder, kind, gap, abs(gap or 0) > limits[kind], (holder, kind) in lacking)
+        for holder, kind, gap in table.select("id", "kind", "gap_bp").rows()
+    ]
