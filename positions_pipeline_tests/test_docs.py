@@ -72,7 +72,7 @@ def test_the_documented_queries_find_what_they_say(project, server):
     for day, file in ((MON, book(20)), (MON, book(21)), (TUE, "")):
         project.deliver(day, file)
         project("run", day)
-    never, empty, retried, durations, restated = map(project.sql, blocks("sql"))
+    never, empty, retried, durations, restated = map(project.sql, blocks("sql", ROOT / "docs/history.md"))
     assert [row["logical_period"] for row in never] == [WED] * 5
     assert {row["logical_period"] for row in empty} == {TUE}
     assert retried == [{"task": "fetch_constituents", "retries": 1}]
@@ -80,19 +80,25 @@ def test_the_documented_queries_find_what_they_say(project, server):
     assert restated == [{"earliest_day": MON}]
 
 
+def test_the_other_pages_queries_run(project):
+    for query in blocks("sql", ROOT / "docs/numbers.md", ROOT / "docs/firm.md"):
+        assert project.sql(query) == []
+
+
 def test_every_key_and_check_is_documented():
     keys = {*Settings.model_fields, *Feed.model_fields, *Monitor.model_fields} - {
         "file",
         "preset_columns",
+        "kind",
     }
     configuration, checks = (
-        (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
-        for name in ("configuration", "checks")
+        "".join((ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in names)
+        for names in (("configuration", "sources", "reading", "alerts"), ("checks",))
     )
     assert not [key for key in keys if f"`{key}`" not in configuration]
     for name, check in CHECKS.items():
         (row,) = re.findall(rf"^\| `{name}` .*", checks, re.M)
-        assert all(f"`{key}` {default}" in row for key, default in check.limits.items())
+        assert all(f"`{key}` {str(default).lower()}" in row for key, default in check.limits.items())
 
 
 def test_every_link_leads_somewhere():

@@ -68,10 +68,12 @@ class Project:
 
     def configure(self, timing=None, **keys):
         for key, value in keys.items():
-            is_feed = key in ("positions", "constituents")
+            is_feed = key in ("positions", "constituents") and isinstance(value, dict)
             self.keys[key] = {**self.keys[key], **value} if is_feed else value
-        for feed in ("positions", "constituents") if timing else ():
-            self.keys[feed]["timing"] = timing
+        for kind in ("positions", "constituents") if timing else ():
+            feeds = self.keys[kind]
+            for feed in feeds if isinstance(feeds, list) else [feeds]:
+                feed["timing"] = timing
         self.file.write_text(
             "".join(f"{k} = {to_toml(v)}\n" for k, v in self.keys.items()), "utf-8"
         )

@@ -26,12 +26,14 @@ from positions_pipeline_tests.support.project import MON, TUE, lines
 REFERENCES = [kind.value for kind in Kind if kind not in FETCHES.values()]
 
 
-def a_day(date=MON, portfolios=None, top=None, files=(), ours=None, theirs=None, **both):
+def a_day(
+    date=MON, portfolios=None, top=None, files=(), ours=None, theirs=None, base="USD", **both
+):
     """`ours` and `theirs` are the two feeds' keys, `both` is for both, and `top` for the top level."""
     feeds = {
         "positions": both | (ours or {}),
         "constituents": both | (theirs or {}),
-        **{kind: {"base": "USD"} if kind == "fx" else {} for kind in files},
+        **{kind: {"base": base} if kind == "fx" else {} for kind in files},
     }
     settings = Settings(
         file=Path(),

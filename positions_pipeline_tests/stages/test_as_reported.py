@@ -1,0 +1,103 @@
+import datetime as dt
+import json
+
+import pandas as pd
+import pytest
+
+import positions_pipeline
+from positions_pipeline_tests.support.direct import run
+from positions_pipeline_tests.support.firm import holdings, open_firm, send, send_all
+from positions_pipeline_tests.support.project import MON, TUE, WED, Project
+
+QUERY = f"select portfolio_weight from attribution_input where date = '{WED}' and portfolio_id = 'N1' and ticker = 'S0'"
+
+
+def now():
+    return dt.datetime.now(dt.UTC).isoformat()
+
+
+def restate(project):
+    """N1's first holding on Tuesday is doubled, which changes its weights for Wednesday."""
+    project.before_anything = now()
+    send_all(open_firm(project, end=WED), MON, TUE, WED)
+    run(project, MON, WED)
+    project.then, project.first_weight = now(), project.sql(QUERY)[0]["portfolio_weight"]
+    send(project, "north", TUE, N1=holdings("N1", TUE, first_quantity=20))
+    run(project, TUE, WED)
+    return project
+
+
+@pytest.fixture(scope="module")
+def restated(tmp_path_factory):
+    return restate(Project(tmp_path_factory.mktemp("restated")))
+
+
+def rows(project, *arguments):
+    return json.loads(project(*arguments, "--format", "json").stdout)
+
+
+def test_every_way_of_reading_gives_the_day_as_it_was_reported(restated):
+    then, out = ("--as-of", restated.then), restated.folder / "out"
+    restated("export", WED, "--portfolio", "N1", "--out", out, *then)
+    frame = positions_pipeline.read(
+        "attribution_input", WED, WED, "N1", restated.then, config=restated.file
+    )
+    assert [
+        rows(restated, "sql", QUERY, *then)[0]["portfolio_weight"],
+        rows(restated, "show", "attribution_input", WED, *then)[0]["portfolio_weight"],
+        pd.read_csv(out / "portfolio.csv").weight[0],
+        frame.portfolio_weight[0],
+    ] == pytest.approx([restated.first_weight] * 4)
+    assert restated.sql(QUERY)[0]["portfolio_weight"] > 1.9 * restated.first_weight
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("sql", QUERY),
+        ("show", "joined", WED),
+        ("export", WED, "--portfolio", "N1", "--out", "unwritten"),
+    ],
+)
+def test_a_time_before_anything_was_published_gives_a_message(restated, arguments):
+    assert (
+        "been published by"
+        in restated(*arguments, "--as-of", restated.before_anything, expect=3).output
+    )
+
+
+def test_versions_and_diff_say_what_changed_and_why(restated):
+    first, second = rows(restated, "versions", WED)
+    assert (first["is_current"], second["is_current"]) == (False, True)
+    assert second["cause"] == f"north was delivered anew for {TUE}"
+    changed = rows(restated, "diff", WED)
+    assert changed == rows(restated, "diff", WED, "--from", first["version"])
+    assert {(row["portfolio_id"], row["cause"]) for row in changed} == {("N1", second["cause"])}
+    assert len(changed) == 20
+    assert changed[0]["old_portfolio_weight"] == restated.first_weight
+    assert changed[0]["return_change_bp"] == pytest.approx(
+        1e4 * (changed[0]["new_return"] - changed[0]["old_return"])
+    )
+    assert second["cause"] in restated("diff", WED).output
+    assert rows(restated, "diff", TUE) == []
+    assert "has no version" in restated("diff", WED, "--from", "nonsense", expect=2).output
+
+
+def test_prune_keeps_what_was_reported_unless_it_is_told_not_to(project):
+    then = ("--as-of", restate(project).then)
+    project("prune", "--older-than", 0)
+    assert rows(project, "sql", QUERY, *then) == [{"portfolio_weight": project.first_weight}]
+    assert len(list(project.store.glob(f"deliveries/north/date={TUE}/*"))) == 2
+    assert "has been pruned" in project("show", "joined", TUE, *then, expect=3).output
+
+    project("prune", "--older-than", 0, "--as-reported")
+    assert [row["is_kept"] for row in rows(project, "versions", WED)] == [False, True]
+    for arguments in (
+        ("sql", QUERY, *then),
+        ("show", "attribution_input", WED, *then),
+        ("diff", WED),
+    ):
+        assert "has been pruned" in project(*arguments, expect=3).output
+    assert rows(project, "sql", QUERY.replace(WED, TUE), *then) == project.sql(
+        QUERY.replace(WED, TUE)
+    )

@@ -1,0 +1,230 @@
+"""A day is called published only while it is still what its inputs would give."""
+
+import datetime as dt
+import json
+
+import pandas as pd
+import pytest
+
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.stages.publishing import publish
+from positions_pipeline.stages.running import build
+from positions_pipeline_tests.support.direct import job_for, run
+from positions_pipeline_tests.support.project import FRI, INDEX, MON, THU, TUE, WED, book
+
+FROM_FILTERED = list(Stage)[2:]
+
+
+def export(project, first, last, *flags, expect=0):
+    out = project.folder / "out"
+    return project(
+        "export", first, "--to", last, "--portfolio", "FUND", "--out", out, *flags, expect=expect
+    ).output
+
+
+@pytest.fixture
+def week(project):
+    project.deliver_books(MON, TUE, WED, THU)
+    project.write("actions.csv", "ticker,ex_date,split")
+    project.configure(end=THU, corporate_actions={"source": "actions.csv"})
+    assert not run(project, MON, THU)
+    return project
+
+
+def test_a_failed_rerun_leaves_an_outdated_day_outdated(week):
+    week.deliver(MON, book(21, day=3))
+    run(week, MON)
+    (week.folder / f"positions-{TUE}.csv").unlink()
+    week("run", TUE, expect=3)
+    assert week.status(TUE)["state"] == "outdated"
+    assert "the day is outdated" in export(week, TUE, TUE, expect=3)
+
+
+def test_an_accept_does_not_cover_the_next_days_finding(project):
+    for day, figure in ((MON, 0.01), (TUE, 0.3), (WED, 2.5)):
+        rows = [f"S{n},Tech,0.2,{figure + n / 1000}" for n in range(5)]
+        index = f"ticker,weight,return / S1,1,{figure / 100}"
+        project.deliver(day, " / ".join(["ticker,sector,weight,return", *rows]), index)
+    run(project, MON, TUE)
+    project("accept", TUE, "plausible_returns", "--reason", "a takeover wave")
+    run(project, TUE, WED)
+    assert project.states(TUE, WED) == ["published", "blocked"]
+
+
+def test_an_accept_outlasts_saving_the_same_rows_in_another_order(project):
+    project.deliver_books(MON, TUE)
+    header, *rows = book(10, day=1).split(" / ")
+    project.deliver(TUE, " / ".join([header, *rows]))
+    run(project, MON, TUE)
+    project("accept", TUE, "volume_band", "--reason", "sold half")
+    project.deliver(TUE, " / ".join([header, *rows[::-1]]))
+    assert not run(project, TUE)
+
+
+def test_rows_that_a_new_setting_brings_in_are_checked_before_they_are_used(project):
+    file = f"as_of,portfolio_id,ticker,weight / {MON},FUND,A,1 / 2023-03-03,OLD,A,0.4"
+    project.configure(timing="open").deliver(MON, file, INDEX)
+    run(project, MON)
+    before = project.published()
+    project.configure(portfolios={"FUND": "INDEX", "OLD": "INDEX"})
+    (project.folder / f"positions-{MON}.csv").unlink()
+    said = project("run", MON, "--from-stage", "filtered", expect=3).output
+    assert "OLD is dated 2023-03-03" in said
+    assert "OLD's weights come to 40.00%" in said
+    assert project.published() == before
+
+
+def test_a_new_keep_rule_applies_from_the_stored_delivery(week):
+    week.configure(positions={"drop": {"ticker": ["S0"]}})
+    assert not run(week, TUE, stages=FROM_FILTERED)
+    assert week.show("filtered", TUE, "--rejected").ticker.tolist() == ["S0"]
+
+
+def test_another_benchmark_outdates_its_days_and_no_other(week):
+    mandates = [
+        {"benchmark": "INDEX", "to": TUE},
+        {"benchmark": "OTHER", "from": WED, "to": WED},
+        {"benchmark": "INDEX", "from": THU},
+    ]
+    week.configure(portfolios={"FUND": mandates})
+    assert week.states(TUE, THU) == ["published", "outdated", "published"]
+    assert f"positions run {TUE} --to {WED}" in week.status(WED)["message"]
+    week.configure(portfolios={"FUND": "INDEX"})
+    assert week.states(TUE, THU) == ["published"] * 3
+
+
+def test_a_listed_split_outdates_its_day_and_no_other(week):
+    week.write("actions.csv", f"ticker,ex_date,split / S1,{WED},1")
+    assert week.states(TUE, THU) == ["published", "outdated", "published"]
+    assert f"{WED} is outdated" in week("watchdog", expect=3).output
+    run(week, WED, stages=[Stage.ATTRIBUTION_INPUT])
+    week.write("actions.csv", f"Split;Ex Date;Ticker /  / 1;6 March 2024;S1 / 2;{FRI};S2")
+    assert week.states(TUE, THU) == ["published"] * 3
+
+
+def test_keys_about_reading_or_monitoring_outdate_nothing(week):
+    week.write("securities.csv", "ticker,sector / S1,Other")
+    week.configure(
+        positions={"retries": 9, "decimal": "."},
+        portfolios={"FUND": "INDEX", "LATER": [{"benchmark": "INDEX", "from": FRI}]},
+        securities={"source": "securities.csv"},
+        monitor={"tick_seconds": 5},
+    )
+    assert week.states(TUE, THU) == ["published"] * 3
+
+
+def test_a_corrected_rate_outdates_the_days_that_used_it(project):
+    def rates(tuesday, more=""):
+        figures = zip((MON, TUE, WED, THU), (150, tuesday, 152, 153), strict=True)
+        project.write(
+            "fx.csv",
+            " / ".join(["as_of,currency,rate", *(f"{d},JPY,{r}" for d, r in figures)]) + more,
+        )
+
+    project.configure(end=THU, currency="USD", fx={"source": "fx.csv", "base": "USD"})
+    for day in (MON, TUE, WED, THU):
+        project.deliver(day, "ticker,quantity,price,currency / A,1,50,USD / B,1,7500,JPY", INDEX)
+    rates(151)
+    run(project, MON, THU)
+    assert project.show("attribution_input", TUE, "--side", "rates").rate.tolist() == [150, 151]
+    rates(151, f" / {TUE},CHF,0.9")
+    assert project.states(TUE, THU) == ["published"] * 3
+    rates(149)
+    assert project.states(TUE, THU) == ["outdated", "outdated", "published"]
+    run(project, TUE, WED, stored=True)
+    assert project.states(TUE, THU) == ["published"] * 3
+
+
+def test_an_identical_rerun_keeps_the_published_files(week):
+    before = week.published()
+    run(week, MON, THU)
+    assert week.published() == before
+
+
+@pytest.mark.parametrize("damage", ["deleted", "zeros", "one byte"])
+def test_a_lost_file_shows_everywhere_and_withholds_the_ping(week, server, damage):
+    week.configure(monitor={"ping_url": f"{server.url}/alive"})
+    file = week.store / f"published/attribution_input/date={THU}/data.parquet"
+    content = file.read_bytes()
+    file.unlink()
+    if damage != "deleted":
+        file.write_bytes(
+            bytes(len(content)) if damage == "zeros" else content[:9] + b"!" + content[10:]
+        )
+    assert "gone or damaged" in week("status", expect=1).output
+    assert f"The published file of {THU} is lost" in week("watchdog", expect=3).output
+    assert not server.requests
+    run(week, THU, stored=True)
+    week("watchdog")
+    assert len(server.requests) == 1
+
+
+def periods(project):
+    files = sorted(project.store.glob("published/attribution_input/*/data.parquet"))
+    return [tuple(map(str, pd.read_parquet(file).iloc[0, :2])) for file in files]
+
+
+def test_a_day_that_is_skipped_while_it_runs_is_not_published(project):
+    project.deliver_books(MON, TUE, WED)
+    run(project, MON, TUE, stages=list(Stage)[:4])
+    with project.open() as pipeline:
+        audited = build(
+            job_for(pipeline), Stage.ATTRIBUTION_INPUT, pipeline.day(dt.date(2024, 3, 5))
+        )
+        project("skip", TUE, "--reason", "never mind")
+        run(project, WED)
+        assert publish(pipeline, audited).outcome == "skipped"
+    assert periods(project) == [(TUE, WED)]
+
+
+def test_a_period_whose_skip_is_undone_while_it_runs_is_not_published(project):
+    project.deliver_books(MON, TUE, WED)
+    project("skip", TUE, "--reason", "never came")
+    run(project, MON, WED, stages=list(Stage)[:4])
+    with project.open() as pipeline:
+        audited = build(
+            job_for(pipeline), Stage.ATTRIBUTION_INPUT, pipeline.day(dt.date(2024, 3, 6))
+        )
+        project("skip", TUE, "--undo", "--reason", "it came")
+        run(project, TUE)
+        assert not publish(pipeline, audited).outcome.has_published
+    assert periods(project) == [(TUE, TUE)]
+
+
+def test_a_period_is_withdrawn_when_a_day_within_it_is_published(project):
+    project.deliver_books(MON, TUE, WED)
+    project("skip", TUE, "--reason", "never came")
+    run(project, MON, WED)
+    project("skip", TUE, "--undo", "--reason", "it came")
+    assert project.states(TUE, WED) == ["overdue", "outdated"]
+    then = dt.datetime.now(dt.UTC).isoformat()
+    run(project, TUE)
+    assert (periods(project), project.states(TUE, WED)) == ([(TUE, TUE)], ["published", "outdated"])
+    assert "1 periods" in export(project, TUE, WED, "--as-of", then)
+    run(project, WED)
+    assert periods(project) == [(TUE, TUE), (WED, WED)]
+
+
+def test_a_holding_that_gains_an_isin_has_one_identifier_in_an_export(project):
+    index = "isin,ticker,quantity,market_value / US5949181045,X,1,100"
+    for number, day in enumerate((MON, TUE, WED, THU)):
+        entered = f" / US0378331005,NEW,1,{50 + number}" if day >= WED else ""
+        project.deliver(day, f"ticker,quantity,market_value / NEW,1,{50 + number}", index + entered)
+    project.configure(checks={"volume_band": {"small_share": 1}})
+    assert not run(project, MON, THU)
+    export(project, TUE, THU)
+    assert (
+        pd.read_csv(project.folder / "out/portfolio.csv").identifier.tolist()
+        == ["US0378331005"] * 3
+    )
+
+
+def test_a_warning_on_one_day_of_a_range_is_in_the_output_of_run_status_and_export(project):
+    project.deliver_books(MON, TUE, WED)
+    project.deliver(MON, book(19) + " / GONE,Tech,10,1000")
+    warning = f"{TUE}  warning: priced: "
+    assert warning in project("run", MON, "--to", WED).output
+    assert warning in project("status", MON, "--to", WED).output
+    assert warning in export(project, TUE, WED)
+    days = json.loads(project("status", TUE, "--to", WED, "--json").stdout)
+    assert [[each["check"] for each in day.get("warnings", [])] for day in days] == [["priced"], []]
