@@ -72,7 +72,9 @@ def test_the_documented_queries_find_what_they_say(project, server):
     for day, file in ((MON, book(20)), (MON, book(21)), (TUE, "")):
         project.deliver(day, file)
         project("run", day)
-    never, empty, retried, durations, restated = map(project.sql, blocks("sql", ROOT / "docs/history.md"))
+    never, empty, retried, durations, restated = map(
+        project.sql, blocks("sql", ROOT / "docs/history.md")
+    )
     assert [row["logical_period"] for row in never] == [WED] * 5
     assert {row["logical_period"] for row in empty} == {TUE}
     assert retried == [{"task": "fetch_constituents", "retries": 1}]
@@ -98,7 +100,9 @@ def test_every_key_and_check_is_documented():
     assert not [key for key in keys if f"`{key}`" not in configuration]
     for name, check in CHECKS.items():
         (row,) = re.findall(rf"^\| `{name}` .*", checks, re.M)
-        assert all(f"`{key}` {str(default).lower()}" in row for key, default in check.limits.items())
+        assert all(
+            f"`{key}` {str(default).lower()}" in row for key, default in check.limits.items()
+        )
 
 
 def test_every_link_leads_somewhere():

@@ -80,7 +80,7 @@ class Candidate:
         return f"{measure}:{self.feed.name}" if self.feed and is_named else measure
 
     def history(self, measure: str) -> pl.DataFrame:
-        """Each `holder`'s `past` values by `day`, newest first, back to where its history restarts."""
+        """Each `holder`'s `past` values by `day`, newest first, since its history restarted."""
         name, restarted = self.remembered_as(measure), set[str]()
         days: list[dt.date] = []
         holders: list[str] = []

@@ -67,7 +67,10 @@ def breaks(table: pl.DataFrame, limits: Mapping[str, Any], figures: pl.DataFrame
     for row in table.filter(pl.col("gap_bp").abs() > limit).to_dicts():
         holder, rebuilt, official, gap = row["id"], row["rebuilt"], row["official"], row["gap_bp"]
         column, most = f"{row['kind']}_id", limits[row["kind"]]
-        said = f"{holder} comes to {rebuilt:+.2%} and its official return is {official:+.2%}: {abs(gap):,.1f} bp apart."
+        said = (
+            f"{holder} comes to {rebuilt:+.2%} and its official return is {official:+.2%}: "
+            f"{abs(gap):,.1f} bp apart."
+        )
         details = {"value": gap, "limits": (-most, most)}
         given = figures.filter(pl.col("id") == holder, pl.col("return").is_not_null()).tail(1)
         if len(given) and abs(official / 100 - rebuilt) < abs(rebuilt) / 4:

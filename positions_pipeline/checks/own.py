@@ -1,4 +1,4 @@
-"""A firm's own checks: a query or a function in the configuration. Each row it gives is a finding."""
+"""A firm's own checks: a configured query or function. Each row that it gives is a finding."""
 
 import pkgutil
 import re

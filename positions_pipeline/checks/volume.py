@@ -80,7 +80,8 @@ def volume_band(
     explained: list[Finding] = []
     for row in _with_explanations(outside, candidate, level_value).to_dicts():
         days = f"{candidate.day.date:%A}s" if row["is_weekday"] else "recent days"
-        said = f"{row['holder']} has {row['rows']:,} rows; {days} have {row['low']:,.0f} to {row['high']:,.0f}."
+        band = f"{row['low']:,.0f} to {row['high']:,.0f}"
+        said = f"{row['holder']} has {row['rows']:,} rows; {days} have {band}."
         finding = candidate.finding(
             row["holder"], said, value=row["rows"], limits=(row["low"], row["high"])
         )
@@ -104,7 +105,7 @@ def volume_band(
 
 
 def departed(candidate: Candidate) -> dict[str, float]:
-    """Accounts under "*" that the last accepted delivery had and this one lacks, with their rows."""
+    """Accounts under "*" that the last accepted delivery had and this one lacks, and rows."""
     if candidate.stage != Stage.FETCH_POSITIONS or not candidate.past:
         return {}
     assert candidate.feed
@@ -127,7 +128,7 @@ def _missed(candidate: Candidate) -> pl.DataFrame:
 
 
 def _comparable_days(candidate: Candidate) -> pl.DataFrame:
-    """Each holder's last few days of the same weekday, or its last few days until there are enough."""
+    """Each holder's last few days: those of the same weekday, once there are enough of them."""
     is_weekday = pl.col("day").dt.weekday() == candidate.day.date.isoweekday()
     return (
         candidate.history("volume_band")
@@ -139,7 +140,7 @@ def _comparable_days(candidate: Candidate) -> pl.DataFrame:
 
 
 def _with_explanations(outside: pl.DataFrame, candidate: Candidate, level: float) -> pl.DataFrame:
-    """An account that invests its cash, or sells down to cash, changes its rows and not its value."""
+    """An account that invests its cash, or sells down to cash, changes in rows, not in value."""
     if candidate.stage != Stage.FETCH_POSITIONS or outside.is_empty():
         return outside.with_columns(is_explained=False)
     is_level = pl.col("has_values") & ((pl.col("net") / pl.col("net_before") - 1).abs() <= level)

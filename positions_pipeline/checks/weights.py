@@ -63,8 +63,10 @@ def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: flo
     for holder, apart in (
         sums.filter(pl.col("apart") > _VALUES_AND_WEIGHTS_APART).select("holder", "apart").rows()
     ):
-        said = f"{holder}'s market values are {apart:.0%} from its delivered weights. The values are used."
-        advice = "If they are in several currencies, map `currency` and add [fx]."
+        said = f"{holder}'s market values are {apart:.0%} from its delivered weights."
+        advice = (
+            "The values are used. If they are in several currencies, map `currency` and add [fx]."
+        )
         findings.append(
             candidate.finding(holder, said, value=apart, severity=Severity.WARN, advice=advice)
         )
@@ -129,7 +131,7 @@ def _all_in_cash(candidate: Candidate) -> list[str]:
 
 
 def _contradictory_signs(candidate: Candidate) -> list[Finding]:
-    """A forward may well be worth less than nothing. A share that is has lost its sign somewhere."""
+    """A long forward may have a negative value. A long share with one has a wrong sign."""
     is_contrary = (pl.col("quantity") * pl.col("market_value") < 0) & pl.col("exposure").is_null()
     label = pl.coalesce("ticker", "name", "security_id", "isin", "cusip", "sedol")
     rows = candidate.rows.lazy().filter(IS_HOLDING, is_contrary)

@@ -35,7 +35,7 @@ class ParquetIOManager(dg.ConfigurableIOManager):
     pipeline: dg.ResourceDependency[Pipeline]
 
     def handle_output(self, context: dg.OutputContext, obj: Iterable[Audited]) -> None:
-        """Each day is built only when the one before is published, since it is judged against it."""
+        """A day is judged against the one before, so it is built only once that is published."""
         for audited in obj:
             audited.ended = ended = publish(self.pipeline, audited)
             if ended.manifest:

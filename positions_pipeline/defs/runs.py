@@ -1,4 +1,4 @@
-"""What we need to know of Dagster's runs: which are ours, why one started, and what is in flight."""
+"""Questions about Dagster's runs: which are ours, why one started, and what is in flight."""
 
 import datetime as dt
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What is new at the sources since each day's last attempt. A source that stalls has nothing new."""
+"""What is new at the sources since each day's last attempt. A stalled source has nothing new."""
 
 import datetime as dt
 from collections.abc import Collection, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Gathers what is on record for some days, in a fixed number of queries, and has `states` judge it."""
+"""Gathers some days' records, in a fixed number of queries, and has `states` judge them."""
 
 import datetime as dt
 from collections import defaultdict
@@ -30,7 +30,7 @@ _FILES_READ_WHOLE = 2
 def statuses(
     pipeline: Pipeline, dates: Collection[dt.date], now: dt.datetime, *, verify: bool = False
 ) -> list[Status]:
-    """With `verify` it also looks at each published file, since the history cannot see one get lost."""
+    """With `verify` it looks at each published file too: the history cannot see one get lost."""
     observed = _observe(pipeline, dates)
     if verify:
         built = [each.day.date for each in observed if Stage.ATTRIBUTION_INPUT in each.versions]

@@ -154,7 +154,8 @@ def judge(observed: Observed, now: dt.datetime) -> Status:
     if running and (observed.stale or observed.unbuilt):
         return Status(observed, State.RUNNING, running[0])
     if observed.lost_file and not running:
-        said = f"{observed.lost_file} is gone or damaged. Rebuild it: {command('run', day, '--stored')}"
+        rebuild = command("run", day, "--stored")
+        said = f"{observed.lost_file} is gone or damaged. Rebuild it: {rebuild}"
         return Status(observed, State.FAILED, Stage.ATTRIBUTION_INPUT, message=said)
     if observed.unbuilt:
         return _judge_unbuilt(observed, now)
@@ -179,7 +180,7 @@ def _judge_unbuilt(observed: Observed, now: dt.datetime) -> Status:
             )
         return Status(observed, State.WAITING, stage, last.check, last.message)
     if observed.was_withdrawn and stage == Stage.ATTRIBUTION_INPUT:
-        said = f"Its period spanned a day that has been published since, and was withdrawn. Run: {resume}"
+        said = f"It was withdrawn, since a day within its period was published. Run: {resume}"
         return Status(observed, State.OUTDATED, stage, message=said)
     due = day.calendar.due_in_words(day.date)
     if day.calendar.is_due(day.date, now):

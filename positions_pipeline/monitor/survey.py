@@ -23,7 +23,7 @@ _LOST = "lost:"
 def survey(
     pipeline: Pipeline, now: dt.datetime, *, every_file: bool = True
 ) -> tuple[list[Problem], list[Status]]:
-    """Without `every_file`, only the recent days' files are looked for, and those known to be lost."""
+    """Without `every_file`, it looks only for recent days' files and those known to be lost."""
     runnable, monitor = pipeline.calendar.runnable(now), pipeline.settings.monitor
     recent = {
         day

@@ -54,7 +54,7 @@ def export_periods(
 
 
 def _under_one_identifier(pipeline: Pipeline, served: Sequence[Served]) -> list[pl.DataFrame]:
-    """A security's label changes when it gains a stronger identifier. The newest is used throughout."""
+    """A label changes when its security gains a stronger identifier. All days get the newest."""
     known: list[Listing] = []
     labels: list[str] = []
     relabelled = []
@@ -151,7 +151,7 @@ def _residuals(
         )
     left = {"portfolio": own["official"] - own["rebuilt"]}
     if theirs := gaps.get(("benchmark", rows["benchmark_id"][0])):
-        # The benchmark's official return may be in another currency, so its gap is carried over as a ratio.
+        # The benchmark's official return may be in another currency, so its gap is used as a ratio.
         rebuilt = rows.select(
             (pl.col("benchmark_weight") * pl.col("benchmark_return")).sum()
         ).item()

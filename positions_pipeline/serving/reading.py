@@ -1,4 +1,4 @@
-"""The published rows of a run of days. Whatever uses them would take a gap in silence, so it is refused."""
+"""The published rows of a run of days. A gap would go unnoticed downstream, so it is refused."""
 
 import datetime as dt
 from collections.abc import Iterator, Sequence
@@ -157,5 +157,6 @@ def _as_reported(
 
 def _gap(whose: str, day: dt.date, why: str) -> NotPublishedError:
     return NotPublishedError(
-        f"{whose} has a gap at {day}: {why.strip()}\nClose the gap, or take the days on each side of it."
+        f"{whose} has a gap at {day}: {why.strip()}\n"
+        "Close the gap, or take the days on each side of it."
     )

@@ -94,7 +94,7 @@ class Comparer:
             return Change(state)
         return Change(
             state,
-            f"The benchmark, blend or currency of {wording.listed(changed)} has changed since it was built.",
+            f"The benchmark, blend or currency of {wording.listed(changed)} has changed since.",
             True,
         )
 

@@ -36,8 +36,9 @@ def earlier_benchmark_returns(
                 returns[earlier.date] = _returns_on(earlier, inputs)
             if lacking := blend.weights.keys() - returns[earlier.date].keys():
                 inputs.waits_for = inputs.first_unpublished or earlier.date
-                said = f"{name} has drifted with {min(lacking)}'s return on {earlier}, which is not known."
-                advice = f"Publish or skip that day and the one before: {command('status', earlier.last_close, '--to', earlier)}"
+                said = f"{name} drifts with {min(lacking)}'s return on {earlier}, which is unknown."
+                look = command("status", earlier.last_close, "--to", earlier)
+                advice = f"Publish or skip that day and the one before: {look}"
                 findings.append(
                     Finding(said, benchmark=name, advice=advice, outcome=Outcome.WAITING)
                 )

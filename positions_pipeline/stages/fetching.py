@@ -138,7 +138,7 @@ class Fetch:
 
 
 def own_digests(manifest: Manifest) -> dict[str, str]:
-    """By feed, the delivery that a fetch read. Any that only gave it carried rows are listed first."""
+    """By feed, the delivery that a fetch read. It is listed after any that gave carried rows."""
     return {each.feed: each.digest for each in manifest.deliveries if each.day == manifest.day}
 
 

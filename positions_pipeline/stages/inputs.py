@@ -99,7 +99,8 @@ class Inputs:
             stored = self._read(Stage.JOINED, day.opening)
         except NotPublishedError:
             raise WaitingError(
-                f"{needs} is not published. Run that day: {command('run', day.opening, '--to', day)}\n"
+                f"{needs} is not published. "
+                f"Run that day: {command('run', day.opening, '--to', day)}\n"
                 f"Or give it up: {command('skip', day.opening)}"
             ) from None
         if stored.manifest.format_version == 1 and settings.fx:
@@ -123,7 +124,7 @@ class Inputs:
         return stored.tables
 
     def benchmarks_on(self, date: dt.date) -> Tables | None:
-        """An earlier day's `joined` without its portfolios, so that it rests on the constituents alone."""
+        """An earlier day's `joined` without portfolios, so it rests on the constituents alone."""
         if date not in self._benchmarks:
             version = versions.current_of(self._pipeline.database, Stage.JOINED, date)
             self._benchmarks[date] = None

@@ -143,7 +143,7 @@ def _provenance(stage: Stage, day: Day, inputs: Inputs) -> Provenance:
     for manifest in inputs.manifests:
         for name, holders in manifest.restarts.items():
             if manifest.stage == Stage.FETCH_CONSTITUENTS:
-                # A benchmark's size shows in the rows of each portfolio that is measured against it.
+                # A benchmark's size shows in the rows of each portfolio measured against it.
                 using = (withholding.measured_against(b, day.portfolios, day) for b in holders)
                 holders = [EVERY_OTHER] if EVERY_OTHER in holders else list(set().union(*using))
             restarts.setdefault(name.partition(":")[0], set()).update(holders)

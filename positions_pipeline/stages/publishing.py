@@ -127,7 +127,7 @@ def _objection(
         return Ended(Outcome.UNREADY, f"{manifest.stage} {day}: {said}")
 
     def rank(candidate: Manifest, attempt_id: int) -> tuple[bool, int]:
-        """A table made from the current inputs beats one that is not. Then the later attempt wins."""
+        """A table made from current inputs beats one that is not. Then the later attempt wins."""
         return versions.has_current_inputs(pipeline.database, candidate), attempt_id
 
     if incumbent and rank(incumbent.manifest, incumbent.attempt_id) > rank(

@@ -20,7 +20,7 @@ Parsed = TypeVar("Parsed")
 
 
 class TryAgainError(Exception):
-    """A source is down and has tries left. The attempt ends, and another follows after the pause."""
+    """A source is down and has tries left. This attempt ends, and another follows a pause."""
 
     def __init__(self, error: SourceDownError, pause: float) -> None:
         super().__init__(str(error))

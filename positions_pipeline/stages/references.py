@@ -1,4 +1,4 @@
-"""The rows of the reference files: securities, corporate actions, rates, prices, official returns."""
+"""Reads the reference files: securities, corporate actions, rates, prices, official returns."""
 
 import datetime as dt
 import json

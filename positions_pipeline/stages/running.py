@@ -1,4 +1,4 @@
-"""Takes one stage through one day: record the attempt, compute, audit. `publishing` does the rest."""
+"""Takes one stage through one day: record the attempt, compute and audit."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

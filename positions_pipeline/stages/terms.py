@@ -43,7 +43,7 @@ def blend_of(settings: Settings, benchmark: str | None) -> str | None:
 
 
 def of_files(feeds: Iterable[Feed], day: Day) -> str:
-    """Of these feeds' keys and their files' sizes and times. A source with no files has no times."""
+    """A digest of these feeds' keys and, where they have files, those files' sizes and times."""
     stamps = [
         (feed.model_dump_json(exclude={"headers"}), Fetcher(feed, day.on(date)).stamp())
         for feed in feeds

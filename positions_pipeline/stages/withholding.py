@@ -118,7 +118,7 @@ def verdicts(tables: Tables, withheld: Mapping[str, Withheld], day: Day) -> pl.D
 def _relying_on(
     feed: Feed, day: Day, tables: Tables, present: set[str], past: Sequence[Profile]
 ) -> set[str]:
-    """Those that the feed has delivered or owes, and any that it might have and no other feed has."""
+    """Those that the feed delivered or owes, and any that it might have and no other feed has."""
     own = tables.workings.get(feed.name)
     delivered = (
         set()

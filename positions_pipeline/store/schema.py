@@ -163,7 +163,7 @@ versions = Table(
     Index("current_versions", "is_current", "task", "logical_period", "content_hash"),
 )
 
-# An index of the current manifests' inputs, so that outdated days are found without reading them all.
+# An index of the current manifests' inputs. It finds outdated days without reading each manifest.
 version_inputs = Table(
     "version_inputs",
     metadata,

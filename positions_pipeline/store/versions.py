@@ -23,7 +23,7 @@ Key = tuple[dt.date, Stage]
 
 @dataclass(frozen=True)
 class Change:
-    """What came of comparing a version with the configuration, or with one kind of reference file."""
+    """How a version compared with the configuration, or with one kind of reference file."""
 
     compared_with: str
     message: str | None = None
@@ -125,7 +125,7 @@ def current_runs(database: Database) -> set[str]:
 
 
 def days_in_doubt(database: Database) -> set[dt.date]:
-    """The published days that are outdated or partial. Indexes answer this, however many there are."""
+    """The published days that are outdated or partial. Indexes alone answer this."""
     changed = sa.select(version_inputs.c.logical_period).where(
         version_inputs.c.has_changed == sa.true()
     )

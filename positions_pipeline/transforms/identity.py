@@ -187,7 +187,7 @@ class _Resolver:
         """Merge those that share a key at `level`, closest first, unless a third fits as well."""
         if len(candidates) < 2:
             return
-        # For each stronger identifier: what each candidate has, and how many different ones that is.
+        # For each stronger identifier: each candidate's code, and how many of them differ.
         stronger = [[c.keys[above] for c in candidates] for above in range(level)]
         counted = [(keys, len(frozenset().union(*keys))) for keys in stronger]
         if any(all(keys) and different >= sum(map(len, keys)) for keys, different in counted):

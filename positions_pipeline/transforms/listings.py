@@ -142,7 +142,7 @@ def _are_apart(higher: pl.Expr, lower: pl.Expr) -> pl.Expr:
 
 
 def _unit_value(rows: pl.DataFrame) -> pl.Expr:
-    """A future's value is its profit so far, which differs from lot to lot. Its exposure does not."""
+    """A future's value is its profit so far, which differs by lot. Its exposure does not."""
     worth = pl.coalesce(*filled(rows, ["exposure"]), _column(rows, "value"))
     quantity = _column(rows, "quantity")
     return pl.when(quantity != 0, worth != 0).then(worth / quantity)

@@ -32,7 +32,7 @@ def pair(holdings: pl.DataFrame, members: pl.DataFrame, portfolios: pl.DataFrame
 
 
 def described(rows: pl.DataFrame, securities: pl.DataFrame) -> pl.DataFrame:
-    """Adds each security's label, ticker and name, and its sector where the benchmark gives none."""
+    """Adds each security's label, ticker and name, and its sector if the benchmark gives none."""
     of_row = securities.select("security_id", "ticker", "name", "sector")[rows["security"]]
     return rows.with_columns(
         *of_row.drop("sector").get_columns(),

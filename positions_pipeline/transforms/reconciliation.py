@@ -11,7 +11,7 @@ from positions_pipeline.model.tables import conform
 
 BASIS_POINT = 1e-4
 _SUSPECTS = 3
-# A return is extreme if it lies this many typical deviations, or this far, from its holder's median.
+# A return is extreme if it is this many typical deviations, or this far, from its holder's median.
 _EXTREME_DEVIATIONS, _EXTREME_MOVE = 3, 0.05
 # A suspect that fits less than this share as well as the likeliest is left unnamed.
 _AS_LIKELY = 0.25
@@ -22,7 +22,7 @@ _SMALLEST_GAP_BP = 0.5
 def official_returns(
     figures: pl.DataFrame, last_close: dt.date, days: Sequence[dt.date]
 ) -> pl.DataFrame:
-    """By `id`, the official return from the last close through these trading days, if it is known."""
+    """By `id`, the official return from the last close through these trading days, if known."""
     if figures.is_empty():
         return pl.DataFrame(None, {"id": TEXT, "official": NUMBER})
     figures = figures.unique(["id", "as_of", "return", "level"], keep="first", maintain_order=True)

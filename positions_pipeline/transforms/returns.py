@@ -41,7 +41,7 @@ class Returns:
 def period_returns(
     period: Period, listed: pl.DataFrame, rates: tuple[Rates, Rates], day: Day
 ) -> Returns:
-    """By the first rule that applies: the feed's own return, the holder's prices, anyone's prices."""
+    """The first that is known: the feed's own return, the holder's prices, anyone's prices."""
     today, settings = period.today, day.settings
     holdings, members = opening_holdings(period, day), opening_members(period, day)
     splits = pl.DataFrame(None, {"security": pl.UInt32, "inferred": NUMBER})
@@ -141,7 +141,7 @@ def _with_ratios(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _price_returns(rows: pl.DataFrame, actions: Actions, closing: Rates) -> pl.DataFrame:
-    """(closing price x shares + payouts) / opening price - 1, all in the opening price's currency."""
+    """(closing price x shares + payouts) / opening price - 1, in the opening price's currency."""
     rows = rows.join(
         actions.summary.select("security", "shares"), "security", "left", maintain_order="left"
     )

@@ -108,8 +108,9 @@ def misdelivered(rows: pl.DataFrame, kind: Kind, day: Day) -> list[Finding]:
         said = f"{holder} is delivered by {' and '.join(sorted(delivering))}"
         if not allowed.issuperset(delivering) or (len(delivering) > 1 and not may_be_split):
             said += (
-                f", and owed by {' and '.join(sorted(allowed)) if may_be_split else 'no one feed'}. "
-                f"If each has a part of it, list it under `{key}` for each; else `drop` it from one."
+                f", and owed by {' and '.join(sorted(allowed)) if may_be_split else 'no one feed'}."
+                f" If each has a part of it, list it under `{key}` for each;"
+                " else `drop` it from one."
             )
             findings.append(about(column, holder, said, check="no_duplicates"))
         elif len(delivering) > 1 and unvalued:
@@ -152,5 +153,6 @@ def _require_distinct(holders: list[str], named: set[str], feed: Feed) -> None:
     spellings = Counter(map(fold, holders))
     if twins := sorted(h for h in holders if spellings[fold(h)] > 1 and h not in named):
         raise DeliveryError(
-            f"{feed.name}: {twins[:4]} differ only in case or spacing. Name them under [portfolios]."
+            f"{feed.name}: {twins[:4]} differ only in case or spacing. "
+            "Name them under [portfolios]."
         )

@@ -1,4 +1,4 @@
-"""What each delivered holding is worth: multipliers, accrued income, and one currency per holder."""
+"""What each delivered holding is worth: multipliers, accrued income and currencies."""
 
 import re
 from collections.abc import Iterator
@@ -190,7 +190,7 @@ def _in_unknown_currency(rows: pl.DataFrame, feed: Feed) -> Iterator[Finding]:
 
 
 def _without_value(rows: pl.DataFrame, feed: Feed) -> Iterator[Finding]:
-    """A holder's weights come from its values if it has any, and else from its delivered weights."""
+    """A holder's weights come from its values or, if it has none, its delivered weights."""
     if not rows["value"].has_nulls():
         return
     has_values = (IS_HOLDING & pl.col("value").is_not_null()).any().over(feed.holder_column)

@@ -1,6 +1,7 @@
 """Whatever happens in whatever order, what is called published is right."""
 
 import datetime as dt
+import itertools
 import json
 import random
 
@@ -100,7 +101,7 @@ class Firm:
 
 
 def by_hand(pipeline, account, opening, date):
-    """The account's weights from the rows that its opening fetch has accepted, and their returns."""
+    """The account's weights, from the rows that its opening fetch accepted, and their returns."""
     lots = pipeline.store.read(pipeline.published(Stage.FETCH_POSITIONS, opening)).to_pandas()
     lots = lots[lots.portfolio_id == account].astype({"ticker": str, "feed": str})
     assert set(lots.feed) == {feed for feed in OWED if account in OWED[feed]}
@@ -135,10 +136,7 @@ def assert_true(firm):
                 assert rows.portfolio_return.to_dict() == pytest.approx(returns)
     files = sorted(project.store.glob("published/attribution_input/*/data.parquet"))
     tables = [table for table in map(pd.read_parquet, files) if len(table)]
-    assert all(
-        one.thru_date[0] < other.from_date[0]
-        for one, other in zip(tables, tables[1:], strict=False)
-    )
+    assert all(one.thru_date[0] < other.from_date[0] for one, other in itertools.pairwise(tables))
     if tables:
         firm.reported[now.isoformat()] = pd.concat(tables).portfolio_weight.tolist()
 

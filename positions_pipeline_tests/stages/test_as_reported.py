@@ -9,7 +9,10 @@ from positions_pipeline_tests.support.direct import run
 from positions_pipeline_tests.support.firm import holdings, open_firm, send, send_all
 from positions_pipeline_tests.support.project import MON, TUE, WED, Project
 
-QUERY = f"select portfolio_weight from attribution_input where date = '{WED}' and portfolio_id = 'N1' and ticker = 'S0'"
+QUERY = (
+    "select portfolio_weight from attribution_input "
+    f"where date = '{WED}' and portfolio_id = 'N1' and ticker = 'S0'"
+)
 
 
 def now():

@@ -7,7 +7,10 @@ from positions_pipeline_tests.support.project import INDEX, MON, TUE, WED
 from positions_pipeline_tests.support.ui import check_states
 
 RESTRICTED = {"on": "joined", "sql": "select * from joined where ticker = 'XYZ'"}
-HELD = "ticker,sector,quantity,market_value / A,Tech,1,100 / B,Energy,1,100 / C,Tech,1,100 / D,Tech,1,100"
+HELD = (
+    "ticker,sector,quantity,market_value"
+    " / A,Tech,1,100 / B,Energy,1,100 / C,Tech,1,100 / D,Tech,1,100"
+)
 
 
 @pytest.fixture
@@ -49,7 +52,8 @@ def test_a_function_beside_the_configuration_gets_a_pandas_frame(firm):
 
 
 def test_a_query_may_look_at_the_days_earlier_stages(firm):
-    query = "from joined where held_by = 'both' and ticker not in (select ticker from filtered where sector = 'Tech')"
+    tech = "select ticker from filtered where sector = 'Tech'"
+    query = f"from joined where held_by = 'both' and ticker not in ({tech})"
     assert "B in FUND" in run(firm.configure(checks={"tech": {"on": "joined", "sql": query}}), MON)
 
 

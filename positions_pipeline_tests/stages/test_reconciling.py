@@ -158,7 +158,8 @@ def blended(project):
         blend = {"weights": {"STOCKS": 0.6, "BONDS": 0.4}, "rebalance": rebalance}
         project.configure(start=DAYS[0], end=THU, portfolios={"FUND": "MIX"}, blends={"MIX": blend})
         for number, day in enumerate(DAYS):
-            index = f"benchmark_id,ticker,quantity,market_value / STOCKS,A,1,{100 * 1.1**number} / BONDS,B,1,100"
+            stocks = f"STOCKS,A,1,{100 * 1.1**number}"
+            index = f"benchmark_id,ticker,quantity,market_value / {stocks} / BONDS,B,1,100"
             project.deliver(day, H + "B,Bonds,1,100", index)
         return project
 

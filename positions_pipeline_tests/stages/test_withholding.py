@@ -50,7 +50,8 @@ def test_a_broken_cell_withholds_its_account_for_that_day_and_the_period_it_open
     assert published_accounts(firm, TUE) == published_accounts(firm, WED) == ["N1", "S1", "SPLIT"]
     assert set(firm.show("fetch_positions", TUE, "--quarantined").portfolio_id) == {"N2"}
     verdicts = firm.sql(
-        f"select portfolio_id, verdict from verdicts where date = '{WED}' and verdict != 'published'"
+        f"select portfolio_id, verdict from verdicts "
+        f"where date = '{WED}' and verdict != 'published'"
     )
     assert verdicts == [{"portfolio_id": "N2", "verdict": "withheld"}]
 
@@ -97,7 +98,8 @@ def test_a_late_custodian_withholds_what_it_owes_and_is_then_fetched_alone(firm)
     firm("run", TUE, "--feed", "south")
     assert published_accounts(firm, TUE) == ACCOUNTS
     outcomes = firm.sql(
-        f"select outcome from feed_results where feed = 'south' and logical_period = '{TUE}' order by id"
+        f"select outcome from feed_results "
+        f"where feed = 'south' and logical_period = '{TUE}' order by id"
     )
     assert [row["outcome"] for row in outcomes] == ["missing", "published"]
 

@@ -29,7 +29,7 @@ REFERENCES = [kind.value for kind in Kind if kind not in FETCHES.values()]
 def a_day(
     date=MON, portfolios=None, top=None, files=(), ours=None, theirs=None, base="USD", **both
 ):
-    """`ours` and `theirs` are the two feeds' keys, `both` is for both, and `top` for the top level."""
+    """`ours` and `theirs` are the two feeds' keys, `both` is for both, `top` for the top."""
     feeds = {
         "positions": both | (ours or {}),
         "constituents": both | (theirs or {}),

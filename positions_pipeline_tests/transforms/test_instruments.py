@@ -151,7 +151,8 @@ def test_prices_that_differ_are_warned_of_whosever_are_used(whose, expected):
 @pytest.mark.parametrize("identifier", ["security_id", "isin", "ticker"])
 def test_rows_under_one_identifier_at_other_prices_are_other_holdings(identifier):
     code = "KR0000000001" if identifier == "isin" else "KRW"
-    file = f"{identifier},name,quantity,market_value / {code},Won cash,1300000,{{}} / {code},Won forward,13000000,-1"
+    rows = f"{code},Won cash,1300000,{{}} / {code},Won forward,13000000,-1"
+    file = f"{identifier},name,quantity,market_value / {rows}"
     table = join(file.format(1000), INDEX).dropna(subset="name").set_index("name")
     assert table.portfolio_weight.to_dict() == pytest.approx(
         {"Won cash": 1000 / 999, "Won forward": -1 / 999}
