@@ -1,10 +1,9 @@
 import datetime as dt
-import json
 
 import pytest
 
 from positions_pipeline.cli import main
-from positions_pipeline_tests.support.project import FRI, MON, TUE
+from positions_pipeline_tests.support.project import FRI, MON
 
 
 @pytest.mark.parametrize(
@@ -56,12 +55,6 @@ def test_tables_print_in_three_formats_and_markup_stays_text(project):
     assert project.sql(query) == [{"date": MON, "name": "[red]<script>", "weight": 1, "n": 1}]
     assert project.sql("select * from attribution_input") == []
 
-    project.configure(end=TUE)("report", "--out", project.folder / "board.html")
-    page = (project.folder / "board.html").read_text()
-    assert "&lt;script&gt;" in page
-    assert "<script" not in page
-    assert f"{TUE} is <b>overdue</b>" in page
-
 
 @pytest.mark.parametrize(("style", "encoding"), [("table", "ascii"), ("csv", "cp1252")])
 def test_output_is_utf8_whatever_the_locale(project, monkeypatch, style, encoding):
@@ -99,8 +92,3 @@ def test_the_history_has_a_full_row_for_each_attempt(project):
         (1, "first"),
         (2, "rerun"),
     ]
-
-
-def test_the_demo_will_not_write_over_other_files(project):
-    assert "holds other files" in project("demo", project.folder, expect=2).output
-    assert json.loads(project("status", "--json", expect=3).stdout)

@@ -1,4 +1,4 @@
-"""Dagster's own UI and the status board, in Chromium."""
+"""Dagster's own UI, in Chromium."""
 
 import re
 
@@ -60,16 +60,3 @@ def test_the_ui_materialises_days_and_shows_a_refused_and_an_overdue_one(project
 
         see_failed(page, url, "fetch_positions", "not_empty", WED, "There are no rows")
         see_failed(page, url, "attribution_input", "arrived", "2024-03-11", "never ran")
-
-
-def test_a_security_named_script_stays_text_on_the_board(project, page):
-    name = "<script>document.title='run'</script>"
-    project.configure(timing="open", end=MON).deliver(
-        MON, f"ticker,name,weight / <script>,{name},1", "ticker,weight / B,1"
-    )
-    project("run", MON)
-    project("report", "--out", project.folder / "board.html")
-    page.goto((project.folder / "board.html").as_uri())
-    assert page.get_by_role("heading", level=1).inner_text() == f"Monday {MON} is published"
-    assert page.get_by_role("cell", name=name).is_visible()
-    assert page.locator("script").count() == 0

@@ -2,14 +2,17 @@
 
 import datetime as dt
 import uuid
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 from positions_pipeline.errors import Exit
-from positions_pipeline.model.stages import UPSTREAM, Stage
+from positions_pipeline.model.stages import FETCHES, UPSTREAM, Stage
 from positions_pipeline.stages.fetching import Options
 from positions_pipeline.stages.outcomes import Audited
 from positions_pipeline.stages.publishing import publish
 from positions_pipeline.stages.running import Job, build
 from positions_pipeline.store.attempts import Run, Trigger
+from positions_pipeline.store.schema import facts
 
 
 def job_for(pipeline, trigger=Trigger.MANUAL, **options):
@@ -40,3 +43,15 @@ def run(project, first, last=None, stages=tuple(Stage), **options):
                     said.append(ended.message)
                     stopped |= set() if ended.outcome.has_published else {stage}
     return "\n".join(said)
+
+
+def in_place_of_dagster(monkeypatch):
+    """`positions run` and `positions demo` then call `run`, and are otherwise as they were."""
+
+    def materialize(pipeline, days, stages, *, stored=False, feeds=(), **_):
+        opened = SimpleNamespace(open=lambda: nullcontext(pipeline))
+        last, fetches = days[-1] if days[1:] else None, bool(FETCHES.keys() & set(stages))
+        run(opened, days[0], last, stages, stored=stored, feeds=feeds, fetches=fetches)
+        return pipeline.database.rows(facts.select().order_by(facts.c.id))[-1].run_id, []
+
+    monkeypatch.setattr("positions_pipeline.defs.instance.materialize", materialize)

@@ -1,12 +1,13 @@
 """The answer to the second question: for whom is a day not finished, and why?"""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.monitor.board.days import RECONCILES, BoardDay, Standing
-from positions_pipeline.monitor.board.prose import explanation
+from positions_pipeline.monitor.board.prose import counted, explanation
 from positions_pipeline.monitor.board.remedies import Step, steps_for
 from positions_pipeline.monitor.board.returns import reconciliation_of
 from positions_pipeline.pipeline import Pipeline
@@ -14,6 +15,8 @@ from positions_pipeline.pipeline import Pipeline
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 # One cause often leaves a long run of days in one of these, and one command mends them all.
 _COME_IN_RUNS = (Standing.OVERDUE, Standing.OUTDATED, Standing.UNRECONCILED)
+# More withheld portfolios than this are not all in view, so they are counted by check.
+_FEW = 3
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,22 @@ class Case:
         return self.days[0].standing
 
     @property
-    def withheld(self) -> int:
-        return len(self.days[0].status.withheld) if self.standing == Standing.PARTIAL else 0
+    def consequence(self) -> str:
+        said, withheld = [], self.days[0].status.withheld
+        if len(self.days) > 1:
+            said.append(f"{counted(len(self.days), 'trading day')}.")
+        if self.standing == Standing.PARTIAL:
+            checks = Counter(entry.check or "the delivery" for entry in withheld).most_common()
+            tally = ", ".join(f"{count:,} for {check}" for check, count in checks)
+            without = f"Published without {counted(len(withheld), 'portfolio')}"
+            said.append(f"{without}: {tally}." if len(withheld) > _FEW else f"{without}.")
+        if self.standing == Standing.OUTDATED and self.days[0].published_at:
+            said.append("The earlier version is still in place, and export refuses it.")
+        if self.standing == Standing.RERUN_REFUSED:
+            said.append("The earlier version stands.")
+        if self.held_up:
+            said.append(f"It also leaves {self.held_up.date} {self.held_up.standing}.")
+        return " ".join(said)
 
 
 def cases_of(pipeline: Pipeline, days: Sequence[BoardDay]) -> list[Case]:
@@ -71,7 +88,8 @@ def cases_of(pipeline: Pipeline, days: Sequence[BoardDay]) -> list[Case]:
 def _only_waits(day: BoardDay, opening: BoardDay) -> bool:
     status = day.status
     if day.standing == Standing.PARTIAL == opening.standing:
-        return all(entry.day == opening.date for entry in status.withheld)
+        is_all_inherited = all(entry.day == opening.date for entry in status.withheld)
+        return is_all_inherited and not day.is_unreconciled
     return day.standing == Standing.WAITING and not status.observed.is_published(opening.date)
 
 
@@ -94,7 +112,8 @@ def _causes(pipeline: Pipeline, day: BoardDay) -> list[Cause]:
         for entry in status.withheld:
             holders.setdefault(entry.message, []).append(entry.holder)
         shared_first = sorted(holders, key=lambda message: -len(holders[message]))
-        return [Cause(holders[message], message) for message in shared_first]
+        causes = [Cause(holders[message], message) for message in shared_first]
+        return [*causes, *(_unreconciled(pipeline, day) if day.is_unreconciled else ())]
     if day.standing == Standing.UNRECONCILED:
         return _unreconciled(pipeline, day)
     if day.standing == Standing.OVERDUE:

@@ -106,7 +106,7 @@ class BoardDay:
             return Standing.NOT_WATCHED
         if not status.state.is_finished or day.decisions.given_up(day.date):
             return Standing(status.state)
-        if any(warning.check == RECONCILES for warning in status.warnings):
+        if self.is_unreconciled:
             return Standing.UNRECONCILED
         if status.stage:
             return Standing.RERUN_REFUSED
@@ -118,6 +118,10 @@ class BoardDay:
     def needs_attention(self) -> bool:
         is_late = self.standing == Standing.RUNNING and self.is_due
         return is_late or self.standing.tone in (Tone.BAD, Tone.WARN)
+
+    @property
+    def is_unreconciled(self) -> bool:
+        return any(warning.check == RECONCILES for warning in self.status.warnings)
 
     @property
     def is_given_up(self) -> bool:

@@ -24,6 +24,7 @@ _MARKERS: dict[Mark, dict[str, Any]] = {
     Mark.USUAL: {"marker": "o", "ms": 4, "mew": 0, "color": _COLOURS["accent"]},
     Mark.BAD: {"marker": "x", "ms": 6.5, "mew": 2, "color": _COLOURS["bad"]},
     Mark.ACCEPTED: {"marker": "D", "ms": 6, "mew": 0, "color": _COLOURS["warn"]},
+    Mark.PARTIAL: {"marker": "o", "ms": 7, "fillstyle": "left", "color": _COLOURS["warn"]},
     Mark.OFF_SCALE: {"marker": "^", "ms": 7, "mew": 0, "color": _COLOURS["bad"]},
     Mark.ABSENT: {"marker": "o", "ms": 6, "mew": 1.5, "mfc": "none", "color": _COLOURS["bad"]},
 }
@@ -117,7 +118,10 @@ def _draw_axes(axes: Axes, plot: Plot) -> None:
     axes.margins(y=0.2 if has_absent else 0.1)
     is_count = all(float(point.value).is_integer() for point in plot.points)
     low, high = axes.get_ylim()
-    if is_count and high - low < 2:
+    if plot.zero_is:  # room above the line, where what is late or absent goes
+        high = max(high, -low / 2, 0.5)
+        axes.set_ylim(min(low, -high / 10), high)
+    elif is_count and high - low < 2:
         axes.set_ylim(low if plot.as_bars else low - 1, high + 1)
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=is_count))
     axes.yaxis.set_major_formatter(lambda value, _: _figure(value, plot))
@@ -131,9 +135,10 @@ def _figure(value: float, plot: Plot) -> str:
         return plot.zero_is
     if plot.unit == "rows" and value < 0:
         return ""
-    for size, letter in ((1e6, "M"), (1e4, "k")):
-        if abs(value) >= size:
-            return f"{value / (1e6 if letter == 'M' else 1e3):g}{letter}"
+    if abs(value) >= 1e6:
+        return f"{value / 1e6:g}M"
+    if abs(value) >= 1e4:
+        return f"{value / 1e3:g}k"
     return f"{value:z,g}".replace("-", "−")
 
 

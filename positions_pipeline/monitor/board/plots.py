@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from positions_pipeline.errors import Outcome
 from positions_pipeline.model.findings import Severity
 from positions_pipeline.model.stages import FETCHES, Stage
-from positions_pipeline.monitor.board.days import RECONCILES, BoardDay
+from positions_pipeline.monitor.board.days import RECONCILES, BoardDay, Standing
 from positions_pipeline.monitor.board.prose import counted
 from positions_pipeline.monitor.board.returns import Gap, limits_bp, reconciliation_of
 from positions_pipeline.pipeline import Pipeline
@@ -35,6 +35,7 @@ class Mark(Enum):
     USUAL = auto()
     BAD = auto()
     ACCEPTED = auto()
+    PARTIAL = auto()
     ABSENT = auto()
     """Drawn at the plot's edge, since there is no value."""
     OFF_SCALE = auto()
@@ -179,10 +180,11 @@ def rows(pipeline: Pipeline, days: Sequence[BoardDay]) -> list[Plot]:
                 for (date, name), row in outcomes.items()
                 if name == feed and row.outcome != Outcome.PUBLISHED and row.row_count is None
             ]
-            plots.append(_row_plot(f"Delivered by {feed}", dates, own, found, absent))
+            plots.append(_row_plot(f"Delivered by {feed}", dates, own, found, absent=absent))
     for stage, title in _ROWS_OF.items():
         own, found = ([row for row in among if row.task == stage] for among in (results, findings))
-        plots.append(_row_plot(title, dates, own, found, []))
+        partial = [day.date for day in days if day.cell(stage).standing == Standing.PARTIAL]
+        plots.append(_row_plot(title, dates, own, found, partial=partial))
     return plots
 
 
@@ -191,7 +193,9 @@ def _row_plot(
     dates: Sequence[dt.date],
     results: Sequence[Row],
     findings: Sequence[Row],
-    absent: Sequence[dt.date],
+    *,
+    absent: Sequence[dt.date] = (),
+    partial: Sequence[dt.date] = (),
 ) -> Plot:
     """The point is always the total. It is marked as bad if any one holder's count is."""
     totals, band = {}, {}
@@ -200,16 +204,17 @@ def _row_plot(
             totals[row.logical_period] = row.measured
         if row.check_name == "volume_band" and row.upper_limit is not None:
             band[row.logical_period] = (row.lower_limit, row.upper_limit)
-    marks = {row.logical_period: Mark.ACCEPTED for row in results if row.accepted}
+    marks = dict.fromkeys(partial, Mark.PARTIAL)
+    marks |= {row.logical_period: Mark.ACCEPTED for row in results if row.accepted}
     marks |= {row.logical_period: Mark.BAD for row in results if not row.passed}
     points = [Point(date, total, marks.get(date, Mark.USUAL)) for date, total in totals.items()]
     unread = [date for date in absent if date not in totals]
     points += [Point(date, mark=Mark.ABSENT) for date in unread]
 
-    said = [f"{totals[max(totals)]:,.0f} rows on {max(totals)}." if totals else "No rows yet."]
+    said = [f"Latest: {counted(int(totals[max(totals)]), 'row')}." if totals else "No rows yet."]
     if standing := [row for row in findings if not row.accepted]:
         last = max(standing, key=lambda row: (row.logical_period, row.severity == Severity.BLOCK))
-        said.append(f"{last.logical_period}: {last.message}")
+        said.append(f"On {last.logical_period}: {last.message}")
     if unread:
         said.append(f"Nothing was read on {counted(len(unread), 'trading day')}.")
     return Plot(title, " ".join(said), "rows", dates, points, band)

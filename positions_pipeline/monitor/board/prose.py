@@ -16,7 +16,7 @@ _ARGUMENT = (
 )
 _COMMAND = (
     rf"positions (?:accept \d{{4}}-\d\d-\d\d \w+|suppress {_WORD}|ui|doctor|watchdog"
-    rf"|(?:run|skip|show|status|versions)(?= (?:\d|{_STAGE})))(?: (?:{_ARGUMENT}))*"
+    rf"|(?:run|skip|show|status|versions) (?:{_ARGUMENT}))(?: (?:{_ARGUMENT}))*"
 )
 _CODE = re.compile(rf"(?<=: )({_COMMAND})(?=\s|$)|`([^`\n]+)`")
 _LABELLED = re.compile(r"  (look|next|feed|if real|when mended): +")

@@ -20,6 +20,8 @@ _MOST_SKIPS_OFFERED = 3
 class Step:
     label: str
     commands: Sequence[str]
+    is_a_decision: bool = False
+    """It accepts a finding or gives something up, so it is not the first thing to try."""
 
 
 def steps_for(pipeline: Pipeline, day: BoardDay, last: dt.date) -> list[Step]:
@@ -46,8 +48,12 @@ def steps_for(pipeline: Pipeline, day: BoardDay, last: dt.date) -> list[Step]:
 
 
 def _refused_in_part(day: BoardDay) -> Tried | None:
-    attempts, stage = day.status.observed.attempts, day.status.stage
-    return attempts[stage] if stage and day.standing == Standing.RERUN_REFUSED else None
+    stage = day.status.stage
+    return (
+        day.status.observed.attempts[stage]
+        if stage and day.standing == Standing.RERUN_REFUSED
+        else None
+    )
 
 
 def _for_refusal(pipeline: Pipeline, status: Status, tried: Tried, last: dt.date) -> list[Step]:
@@ -64,7 +70,9 @@ def _for_refusal(pipeline: Pipeline, status: Status, tried: Tried, last: dt.date
         steps.append(_accept([(date, row.check_name) for row in blocking], last))
     if Stage.ATTRIBUTION_INPUT not in observed.versions:
         after = [_run(last, last)] if last != date else []
-        steps.append(Step("Or give the day up", [command("skip", date), *after]))
+        steps.append(
+            Step("To give the day up", [command("skip", date), *after], is_a_decision=True)
+        )
     return steps
 
 
@@ -81,17 +89,18 @@ def _for_withheld(status: Status, last: dt.date) -> list[Step]:
         steps.append(_accept(acceptable, last))
     if len(withheld) <= _MOST_SKIPS_OFFERED:
         skips = [command("skip", e.day or date, "--portfolio", e.holder) for e in withheld]
-        label = f"Or give {'it' if len(skips) == 1 else 'them'} up for the day"
-        steps.append(Step(label, [*skips, _run(first, last)]))
+        label = f"To give {'it' if len(skips) == 1 else 'them'} up for the day"
+        steps.append(Step(label, [*skips, _run(first, last)], is_a_decision=True))
     return steps
 
 
 def _for_waiting(status: Status, last: dt.date) -> list[Step]:
     day, tried = status.observed.day, status.stage and status.observed.attempts.get(status.stage)
     if day.opening and not status.observed.is_published(day.opening):
+        give_up = [command("skip", day.opening), _run(day.date, last)]
         return [
             Step("Run the day whose close it needs", [_run(day.opening, last)]),
-            Step("Or give that day up", [command("skip", day.opening), _run(day.date, last)]),
+            Step("To give that day up", give_up, is_a_decision=True),
         ]
     if tried and tried.waits_for:
         return [Step("Run it with the day that it waits for", [_run(tried.waits_for, last)])]
@@ -121,7 +130,7 @@ def _look(status: Status, stages: Sequence[Stage]) -> list[Step]:
 def _accept(checks: Sequence[tuple[dt.date, str]], last: dt.date) -> Step:
     accepts = [command("accept", date, check) for date, check in dict.fromkeys(checks)]
     rerun = _run(min(checks)[0], last, "--stored")
-    return Step("If the data is right as it is", [*accepts, rerun])
+    return Step("If the data is right as it is", [*accepts, rerun], is_a_decision=True)
 
 
 def _run(first: dt.date, last: dt.date, *options: object) -> str:

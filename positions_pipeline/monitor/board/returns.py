@@ -1,6 +1,7 @@
 """A published day's gaps to the official returns, as they stand with any figures that came late."""
 
 from dataclasses import dataclass
+from typing import cast
 
 from positions_pipeline.checks.official import awaited
 from positions_pipeline.checks.registry import checks_on
@@ -25,7 +26,7 @@ class Gap:
 def limits_bp(settings: Settings) -> dict[str, float]:
     """By kind of holder. Empty if there are no official returns."""
     return {
-        kind: check.limits[f"{kind}_bp"]
+        kind: cast(float, check.limits[f"{kind}_bp"])
         for check in checks_on(Stage.ATTRIBUTION_INPUT, settings)
         if check.name == RECONCILES
         for kind in ("portfolio", "benchmark")

@@ -1,0 +1,264 @@
+import datetime as dt
+import re
+from importlib.resources import files
+
+import pytest
+
+from positions_pipeline.monitor.board import plots
+from positions_pipeline.monitor.board.days import Standing, gather_days
+from positions_pipeline.monitor.board.drawing import as_svg
+from positions_pipeline.monitor.board.plots import Mark, Plot, Point
+from positions_pipeline.monitor.board.prose import as_html
+from positions_pipeline.store import schema
+from positions_pipeline_tests.support import board as days
+from positions_pipeline_tests.support import direct, servers
+from positions_pipeline_tests.support.board import HOSTILE, Board
+from positions_pipeline_tests.support.project import MON, TUE, WED
+
+PAGE = files("positions_pipeline.monitor.board") / "page"
+
+
+def in_view(pipeline):
+    return gather_days(pipeline, pipeline.calendar.between(), [], dt.datetime.now(dt.UTC))
+
+
+def points_of(plot):
+    return {str(point.date): (point.value, point.mark) for point in plot.points}
+
+
+def with_official(project, figures, end=TUE):
+    """FUND's return is 1% on Monday, 2% on Tuesday, and so on."""
+    project.configure(timing="open", end=end, official={"source": "official.csv"})
+    project.write("official.csv", f"as_of,id,return / {figures}")
+    for number, day in enumerate((MON, TUE, WED), 1):
+        file = f"ticker,sector,weight,return / A,Tech,1,{number / 100}"
+        project.deliver(day, file, file)
+    direct.run(project, MON, end)
+    return project
+
+
+def test_an_unreconciled_day_counts_however_old_until_its_figure_comes(project):
+    project.configure(monitor={"correction_days": 1})
+    board = Board(with_official(project, f"{TUE},FUND,0.02"), "--days", 1)
+    assert board.texts("h1") == ["1 trading day needs attention"]
+    assert board.texts("counts") == ["1 unreconciled"]
+    assert board.texts("names", board.case(MON)) == ["FUND"]
+
+    project.write("official.csv", f"as_of,id,return / {MON},FUND,0.0099 / {TUE},FUND,0.02")
+    board = Board(project)
+    assert board.texts("h1") == ["Everything due is published and reconciled"]
+    assert board.texts("warnings") == ["Warnings none"]
+    gaps = board.figure("Gap to the official return: portfolios")
+    assert f"The widest is +1.00 bp: FUND on {MON}" in board.texts("figcaption", gaps)[0]
+    assert {"basis points", "4 Mar", "5 Mar"} <= set(board.texts("text", gaps))
+
+
+def test_a_refused_gap_is_plotted_and_its_accept_stays_with_who_and_why(project, monkeypatch):
+    with_official(project, f"{MON},FUND,0.01 / {TUE},FUND,0.03")
+    with project.open() as pipeline:
+        (before,) = plots.gaps(pipeline, in_view(pipeline))
+    monkeypatch.setenv("LOGNAME", "operations")
+    project("accept", TUE, "reconciles", "--reason", "A large inflow")
+    direct.run(project, TUE, stored=True)
+    with project.open() as pipeline:
+        (after,) = plots.gaps(pipeline, in_view(pipeline))
+    assert points_of(before)[TUE] == (pytest.approx(-100), Mark.BAD)
+    assert points_of(after)[TUE] == (pytest.approx(-100), Mark.ACCEPTED)
+    (said,) = Board(project, "--days", 1).texts("decisions")
+    for words in (f"Accepted reconciles for {TUE}", "operations", "A large inflow", "100.0 bp"):
+        assert words in said
+
+
+def test_skips_and_refused_reruns_never_look_like_a_clean_record(project):
+    project.configure(timing="open", end=TUE).deliver_books(MON)
+    direct.run(project, MON)
+    project("skip", TUE, "--reason", "No file")
+    board = Board(project)
+    assert board.texts("h1") == ["Everything due is published, except for skips on 1 trading day"]
+    assert "nothing is reconciled" in board.texts("headline")[0]
+    assert board.all("headline")[0].get("class").split()[-1] == "quiet"
+
+    project.deliver(MON, "")
+    direct.run(project, MON)
+    board = Board(project)
+    assert board.texts("counts") == ["1 rerun refused1 skipped"]
+    assert "The earlier version stands" in board.texts("case-head")[0]
+
+
+def test_arrival_is_the_first_whole_publication_against_due(project):
+    with_official(project, f"{MON},FUND,0.01 / {TUE},FUND,0.02 / {WED},FUND,0.5", end=WED)
+    versions = schema.versions
+    with project.open() as pipeline:
+        for day, moment in ((MON, "2024-03-05T06:30-05:00"), (TUE, "2024-03-06T11:00-05:00")):
+            own = versions.update().where(versions.c.logical_period == dt.date.fromisoformat(day))
+            pipeline.database.write(own.values(published_at=dt.datetime.fromisoformat(moment)))
+        plot = plots.arrivals(pipeline, in_view(pipeline))
+    assert plot.unit == "hours after due"
+    assert points_of(plot) == {MON: (-1.5, Mark.USUAL), TUE: (3, Mark.BAD), WED: (0, Mark.ABSENT)}
+
+
+def test_days_that_never_ran_are_one_case_and_every_incident_can_be_reached(project):
+    board = Board(project.configure(end="2024-04-30"), "--days", 5)
+    assert board.texts("h1") == ["41 trading days need attention"]
+    assert len(board.all("case")) == 1
+    assert board.steps(MON) == [[f"positions run {MON} --to 2024-04-30"]]
+    assert len(board.all("incident")) == 41
+    assert [row.split()[1] for row in board.texts("tr")[1:3]] == [
+        "2024-04-30overdue",
+        "2024-04-29overdue",
+    ]
+
+
+def test_a_pipeline_that_has_not_begun_has_nothing_due(project):
+    tomorrow = dt.datetime.now(dt.UTC).date() + dt.timedelta(days=2)
+    project.configure(calendar="24/7", start=tomorrow, end="2999-01-01")
+    assert Board(project).texts("h1") == ["Nothing is due yet"]
+
+
+def test_a_stopped_daemon_turns_the_headline(project):
+    project.configure(timing="open", end=MON).deliver_books(MON)
+    direct.run(project, MON)
+    with project.open() as pipeline:
+        pipeline.database.set_mark("daemon", {"queued": {}}, pipeline.moment(TUE))
+    board = Board(project)
+    assert board.texts("h1") == ["1 incident needs attention"]
+    assert "positions ui" in board.texts("command")
+
+
+@pytest.mark.parametrize(
+    ("message", "command"),
+    [
+        (
+            "Run: positions run 2024-03-04 --to 2024-03-05",
+            "positions run 2024-03-04 --to 2024-03-05",
+        ),
+        (
+            "So: positions accept 2024-03-04 priced It is late.",
+            "positions accept 2024-03-04 priced",
+        ),
+        (
+            "Or: positions skip 2024-03-04 --portfolio 'A B'",
+            "positions skip 2024-03-04 --portfolio &#39;A B&#39;",
+        ),
+        ("'x: positions run 2024-03-04; reboot' is not a number", None),
+        ("feed: positions run late on Fridays", None),
+    ],
+)
+def test_only_a_whole_plain_command_is_set_as_one(message, command):
+    found = re.findall(r'<code class="command">(.*?)</code>', as_html(message))
+    assert found == ([command] if command else [])
+
+
+@pytest.mark.parametrize("name", ["</text><b>x", "$a_{$", "#000001", "日本\x00"])
+def test_a_name_inside_a_plot_stays_text(name):
+    day = dt.date(2024, 3, 4)
+    svg = as_svg(Plot(name, "", "rows", [day], [Point(day, 1, Mark.BAD, name)]))
+    assert f">{name.replace('<', '&lt;').replace('>', '&gt;').strip(chr(0))}</text>" in svg
+    assert "<b>" not in svg
+    assert not re.search(r"(fill|stroke): #", svg), "a colour that dark mode cannot change"
+
+
+def contrast(one, other):
+    """As WCAG 2 defines it."""
+
+    def luminance(colour):
+        channels = [int(colour[n : n + 2], 16) / 255 for n in (1, 3, 5)]
+        linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels]
+        return sum(c * w for c, w in zip(linear, (0.2126, 0.7152, 0.0722), strict=True))
+
+    darker, lighter = sorted(map(luminance, (one, other)))
+    return (lighter + 0.05) / (darker + 0.05)
+
+
+@pytest.mark.parametrize("scheme", [0, 1], ids=["light", "dark"])
+def test_every_colour_meets_wcag_aa_on_every_ground_that_it_has(scheme):
+    assert contrast("#767676", "#ffffff") == pytest.approx(4.54, abs=0.01)
+    sheet = (PAGE / "board.css").read_text()
+    colours = dict(re.findall(r"--([\w-]+): (#\w{6})", sheet.split(":root")[scheme + 1]))
+    assert len(re.findall(r"#[0-9a-f]{3,6}\b", sheet)) == 2 * len(colours)
+    tones, grounds = ("good", "bad", "warn", "quiet"), ("page", "card", "well", "band")
+    texts = [(text, ground) for text in ("ink", "soft", "accent", *tones) for ground in grounds]
+    for text, ground in [*texts, *((tone, f"{tone}-tint") for tone in tones)]:
+        assert contrast(colours[text], colours[ground]) >= 4.5, (text, ground)
+    for ground in ("card", "band"):
+        assert contrast(colours["edge"], colours[ground]) >= 3
+
+
+def test_no_two_standings_share_a_shape():
+    shapes = dict(re.findall(r'^  "([a-z ]+)": "(M.*)",$', (PAGE / "parts.html").read_text(), re.M))
+    assert set(Standing) - shapes.keys() == {Standing.NOT_BUILT, Standing.NOT_WATCHED}
+    assert len(set(shapes.values())) == len(shapes)
+
+
+@pytest.mark.slow
+def test_the_headline_counts_each_kind_of_trouble_beyond_the_days_in_view(troubled):
+    board = Board(troubled, "--days", 1)
+    assert board.texts("h1") == ["11 trading days need attention"]
+    assert board.texts("li", board.all("counts")[0]) == [
+        *("1 lost", "1 blocked", "1 missing", "1 overdue"),
+        *("3 partial", "1 outdated", "3 waiting", "1 skipped"),
+    ]
+
+
+@pytest.mark.slow
+def test_a_case_says_for_whom_and_why_and_takes_in_the_day_that_it_holds_up(troubled_board):
+    board, case = troubled_board, troubled_board.case(days.PARTIAL)
+    assert board.case(days.AFTER_PARTIAL) is case
+    assert board.texts("names", case) == ["N1", "N2"]
+    assert "N1 has 5 rows" in board.texts("cause", case)[0]
+    assert board.steps(days.PARTIAL)[0] == [
+        f"positions run {days.PARTIAL} --to {days.AFTER_PARTIAL} --feed north"
+    ]
+    assert "Nothing in S1 matches its benchmark" in board.texts("warnings")[0]
+    assert f"The vendor lost it {HOSTILE}" in board.texts("decisions")[0]
+
+
+@pytest.mark.slow
+def test_a_failing_day_plots_the_feeds_total_and_is_marked(troubled):
+    with troubled.open() as pipeline:
+        by_title = {plot.title: plot for plot in plots.rows(pipeline, in_view(pipeline))}
+    north, index = (points_of(by_title[f"Delivered by {f}"]) for f in ("north", "constituents"))
+    assert north[days.OUTDATED] == (60, Mark.USUAL)
+    assert north[days.PARTIAL] == (25, Mark.BAD)
+    assert index[days.BLOCKED] == (0, Mark.BAD)
+    assert index[days.MISSING][1] == Mark.ABSENT
+    assert points_of(by_title["Holdings, with lots summed"])[days.PARTIAL] == (40, Mark.PARTIAL)
+
+
+@pytest.mark.slow
+def test_in_a_browser_it_is_offline_fits_a_phone_and_works_by_keyboard(troubled):
+    playwright, board = pytest.importorskip("playwright.sync_api"), Board(troubled)
+    assert "default-src 'none'" in board.source
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=servers.program("chromium"))
+        page, requests, complaints = browser.new_page(), [], []
+        page.set_default_timeout(90_000)
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: complaints.append(message.text))
+        page.goto(board.file.as_uri())
+        assert (requests, complaints) == ([board.file.as_uri()], [])
+        assert page.locator("script").count() == 0
+        assert page.get_by_role("cell", name=HOSTILE).first.is_visible()
+
+        ink = "getComputedStyle(document.querySelector('figure text')).fill"
+        in_light = page.evaluate(ink)
+        page.emulate_media(color_scheme="dark")
+        assert page.evaluate(ink) != in_light
+
+        command = page.locator(".step .command").first
+        command.click()
+        assert page.evaluate("String(getSelection())").strip() == board.steps(days.WAITING)[0][0]
+        page.keyboard.press("Tab")
+        assert page.evaluate("document.activeElement.innerText") == "If it cannot be mended"
+        page.keyboard.press("Enter")
+        assert page.get_by_text(f"positions skip {days.OVERDUE}").first.is_visible()
+
+        page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+        for width in (320, 768, 1024, 1280):
+            page.set_viewport_size({"width": width, "height": 600})
+            for box in ("document.documentElement", "document.querySelector('#days .scroll')"):
+                assert page.evaluate(f"{box}.scrollWidth <= {box}.clientWidth"), (width, box)
+        page.evaluate("document.querySelector('#days .scroll').scrollTop = 999")
+        stage, frame = page.locator("th.stage").last, page.locator("#days .scroll")
+        assert stage.bounding_box()["y"] >= frame.bounding_box()["y"]
+        browser.close()
