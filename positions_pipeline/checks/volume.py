@@ -80,8 +80,8 @@ def volume_band(
     explained: list[Finding] = []
     for row in _with_explanations(outside, candidate, level_value).to_dicts():
         days = f"{candidate.day.date:%A}s" if row["is_weekday"] else "recent days"
-        band = f"{row['low']:,.0f} to {row['high']:,.0f}"
-        said = f"{row['holder']} has {row['rows']:,} rows; {days} have {band}."
+        allowed = f"{row['low']:,.0f} to {row['high']:,.0f}"
+        said = f"{row['holder']} has {row['rows']:,} rows; {days} have {allowed}."
         finding = candidate.finding(
             row["holder"], said, value=row["rows"], limits=(row["low"], row["high"])
         )
