@@ -245,13 +245,13 @@ def test_in_a_browser_it_is_offline_fits_a_phone_and_works_by_keyboard(troubled)
         page.emulate_media(color_scheme="dark")
         assert page.evaluate(ink) != in_light
 
-        command = page.locator(".step .command").first
+        command = page.locator(f".case:has(#day-{days.MISSING}) .step .command").first
         command.click()
-        assert page.evaluate("String(getSelection())").strip() == board.steps(days.WAITING)[0][0]
+        assert page.evaluate("String(getSelection())").strip() == board.steps(days.MISSING)[0][0]
         page.keyboard.press("Tab")
         assert page.evaluate("document.activeElement.innerText") == "If it cannot be mended"
         page.keyboard.press("Enter")
-        assert page.get_by_text(f"positions skip {days.OVERDUE}").first.is_visible()
+        assert page.get_by_text(f"positions skip {days.MISSING}").first.is_visible()
 
         page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
         for width in (320, 768, 1024, 1280):

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from positions_pipeline.cli import main
 from positions_pipeline_tests.support import board as days
 from positions_pipeline_tests.support import direct, firm
+from positions_pipeline_tests.support.project import book
 
 pytestmark = pytest.mark.slow
 # As a person would copy it: from the program's name to the end of the line.
@@ -80,7 +81,7 @@ def test_a_cases_commands_get_its_day_published(troubled_board, fresh, day, step
     project = fresh()
     if is_mended:
         firm.send(project, "north", days.PARTIAL)
-        firm.send_all(project, days.MISSING)
+        project.deliver(days.MISSING, constituents=book(30, day=1))
     for command in troubled_board.steps(day)[step]:
         paste(project, command)
     assert project.status(day)["state"] == "published"
