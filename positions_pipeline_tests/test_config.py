@@ -3,6 +3,8 @@ import pytest
 from positions_pipeline.config import load_settings
 from positions_pipeline_tests.support.project import MON
 
+NORTH = {"name": "north", "source": "north.csv", "portfolios": ["FUND"]}
+
 
 @pytest.mark.parametrize(
     ("keys", "said"),
@@ -35,6 +37,16 @@ from positions_pipeline_tests.support.project import MON
         ({"checks": {"volume": {}}}, "checks.volume: unknown key"),
         ({"checks": {"volume_band": {"width": 1}}}, "checks.volume_band.width: unknown key"),
         ({"checks": {"priced": {"severity": "loud"}}}, '"block" or "warn"'),
+        ({"checks": {"own": {"on": "joined"}}}, "either `sql` or `function`"),
+        ({"positions": [NORTH, NORTH]}, "two feeds are named 'north'"),
+        (
+            {"positions": [NORTH], "portfolios": {"FUND": "INDEX", "OTHER": "INDEX"}},
+            "no positions feed owes OTHER",
+        ),
+        ({"blends": {"MIX": {"weights": {"A": 60, "B": 40}}}}, "the weights come to 100"),
+        ({"blends": {"MIX": {"weights": {"MIX": 1}}}}, "MIX is a blend itself"),
+        ({"fx": {"source": "fx.csv"}}, "`base` is required"),
+        ({"currency": "dollars"}, "is not a currency code"),
         ({"due": "tomorrow"}, 'write it as "T+1 06:00"'),
         ({"due": "T+1 05:00"}, "`due` is before `run_at`"),
         ({"end": "2020-01-01"}, "`end` is before `start`"),

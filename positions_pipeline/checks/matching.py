@@ -9,12 +9,17 @@ from positions_pipeline.model.findings import Finding, Severity, about
 from positions_pipeline.model.schemas import UNCLASSIFIED
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.wording import command
+from positions_pipeline.transforms.listings import is_cash
 
 
 @check(Stage.JOINED, rank=1)
 def match_rate(candidate: Candidate, *, max_fall: float = 0.5, min_points: float = 0.05) -> Verdict:
     """The weight that is found in the benchmark has not collapsed against its own history."""
-    weight, usual = pl.col("portfolio_weight").abs(), pl.col("usual")
+    # Cash is left out, so that an account that sells down is not taken for one that stops matching.
+    securities = candidate.tables.side_tables["securities"]
+    cash = securities.filter(is_cash(securities))["security_id"]
+    weight = pl.col("portfolio_weight").abs() * ~pl.col("security_id").is_in(cash.implode())
+    usual = pl.col("usual")
     past = (
         candidate.history("match_rate")
         .group_by("holder")
@@ -28,7 +33,7 @@ def match_rate(candidate: Candidate, *, max_fall: float = 0.5, min_points: float
             whole=weight.sum(),
             benchmark=pl.col("benchmark_weight").sum(),
         )
-        .filter(pl.col("benchmark") > 0)
+        .filter(pl.col("benchmark") > 0, pl.col("whole") > 0)
         .join(past.lazy(), "holder", "left")
         .select(
             "holder",

@@ -13,7 +13,7 @@ _SHARE_THAT_MAY_LEAVE = 0.1
 # An account with this few rows has sold down to cash, and is expected to leave.
 ROWS_OF_A_CLOSING_ACCOUNT = 2
 # A file that is cut short leaves its largest holding as it was. Selling down makes cash larger.
-_GROWTH_OF_THE_LARGEST = 1.25
+_GROWTH_OF_THE_LARGEST = 1.1
 
 
 @check(
@@ -80,8 +80,8 @@ def volume_band(
     explained: list[Finding] = []
     for row in _with_explanations(outside, candidate, level_value).to_dicts():
         days = f"{candidate.day.date:%A}s" if row["is_weekday"] else "recent days"
-        band = f"{row['low']:,.0f} to {row['high']:,.0f}"
-        said = f"{row['holder']} has {row['rows']:,} rows; {days} have {band}."
+        allowed = f"{row['low']:,.0f} to {row['high']:,.0f}"
+        said = f"{row['holder']} has {row['rows']:,} rows; {days} have {allowed}."
         finding = candidate.finding(
             row["holder"], said, value=row["rows"], limits=(row["low"], row["high"])
         )

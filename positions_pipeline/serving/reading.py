@@ -147,12 +147,16 @@ def _as_reported(
     then = Decisions(
         each for date in decisions.days for each in decisions.on(date) if each.decided_at <= moment
     )
+    periods = [(each.manifest.opening, date) for date, each in found.items()]
     for day in (Day(date, pipeline.calendar, then) for date in days):
-        if day.date not in found and stage in day.expected_stages:
+        # A skip that has been undone since still shows in the period that spanned it.
+        is_spanned = any(opening and opening < day.date < close for opening, close in periods)
+        is_expected = stage in day.expected_stages and not is_spanned
+        if is_expected and day.date not in found:
             raise NotPublishedError(
                 f"{stage} {day} had not been published by {moment.isoformat()}."
             )
-        yield day, found[day.date].manifest if stage in day.expected_stages else None, ()
+        yield day, found[day.date].manifest if is_expected else None, ()
 
 
 def _gap(whose: str, day: dt.date, why: str) -> NotPublishedError:

@@ -1,5 +1,4 @@
 import datetime as dt
-import json
 
 import pytest
 
@@ -102,5 +101,6 @@ def test_the_history_has_a_full_row_for_each_attempt(project):
 
 
 def test_the_demo_will_not_write_over_other_files(project):
+    before = {file.name: file.read_bytes() for file in project.folder.iterdir()}
     assert "holds other files" in project("demo", project.folder, expect=2).output
-    assert json.loads(project("status", "--json", expect=3).stdout)
+    assert {file.name: file.read_bytes() for file in project.folder.iterdir()} == before

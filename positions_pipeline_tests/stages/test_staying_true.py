@@ -123,9 +123,9 @@ def test_a_corrected_rate_outdates_the_days_that_used_it(project):
 
     project.configure(end=THU, currency="USD", fx={"source": "fx.csv", "base": "USD"})
     for day in (MON, TUE, WED, THU):
-        project.deliver(day, "ticker,quantity,price,currency / A,1,50,USD / B,1,7500,JPY", INDEX)
+        project.deliver(day, "ticker,quantity,price,currency / A,1,100,USD / B,1,15000,JPY", INDEX)
     rates(151)
-    run(project, MON, THU)
+    assert run(project, MON, THU) == ""
     assert project.show("attribution_input", TUE, "--side", "rates").rate.tolist() == [150, 151]
     rates(151, f" / {TUE},CHF,0.9")
     assert project.states(TUE, THU) == ["published"] * 3
@@ -227,4 +227,7 @@ def test_a_warning_on_one_day_of_a_range_is_in_the_output_of_run_status_and_expo
     assert warning in project("status", MON, "--to", WED).output
     assert warning in export(project, TUE, WED)
     days = json.loads(project("status", TUE, "--to", WED, "--json").stdout)
-    assert [[each["check"] for each in day.get("warnings", [])] for day in days] == [["priced"], []]
+    assert [[each["check"] for each in day.get("warnings", [])] for day in days] == [
+        ["priced", "prices_agree"],
+        [],
+    ]

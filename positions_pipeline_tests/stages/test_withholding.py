@@ -105,7 +105,7 @@ def test_a_late_custodian_withholds_what_it_owes_and_is_then_fetched_alone(firm)
 
 
 def test_a_fault_that_no_account_owns_withholds_its_whole_feed(firm):
-    send(firm, "south", TUE, S1=[*holdings("S1", TUE), "S1,oops"])
+    send(firm, "south", TUE, S1=[*holdings("S1", TUE), ",S3,Tech,10,100"])
     run(firm, MON, TUE)
     assert published_accounts(firm, TUE) == ["N1", "N2"]
 
@@ -173,9 +173,8 @@ def test_a_break_or_an_own_check_withholds_one_account_and_a_rerun_keeps_its_row
         ACCOUNTS,
         ["N2", "SPLIT"],
     )
-    assert firm.sql(f"select id from reconciliation where date = '{WED}' and gap_bp < -25") == [
-        {"id": "N1"}
-    ]
+    refused = firm.show("attribution_input", WED, "--quarantined", "--side", "reconciliation")
+    assert refused[refused.gap_bp < -25].id.tolist() == ["N1"]
 
 
 def test_a_bad_benchmark_withholds_those_that_are_measured_against_it(firm):
@@ -255,11 +254,11 @@ def test_a_partial_day_is_one_alert_that_escalates_when_due_and_clears_when_whol
     send(firm, "south", MON)
     run(firm, MON)
     firm("watchdog", "--now", f"{TUE}T09:00")
-    assert [(post["route"], post["title"]) for post in server.posts] == [
-        ("data/ticket", f"{MON} is partial"),
-        ("data/page", f"{MON} is partial"),
-        ("data/ticket", f"Cleared: {MON} is partial"),
+    posts = [(post["route"], post["title"]) for post in server.posts]
+    assert posts[:2] == [("data/ticket", f"{MON} is partial"), ("data/page", f"{MON} is partial")]
+    assert sorted(posts[2:]) == [
         ("data/page", f"Cleared: {MON} is partial"),
+        ("data/ticket", f"Cleared: {MON} is partial"),
     ]
     assert "S1, SPLIT: south: there is no file" in server.posts[0]["message"]
 

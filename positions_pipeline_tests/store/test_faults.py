@@ -1,26 +1,32 @@
 """Whatever dies in the middle, nothing is lost, torn or left green."""
 
 import os
-import random
-import signal
 import subprocess
-import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from positions_pipeline.model.stages import Stage
+from positions_pipeline_tests.support.crash import after_each_kill, is_killed
+from positions_pipeline_tests.support.direct import run
+from positions_pipeline_tests.support.firm import (
+    ACCOUNTS,
+    open_firm,
+    published_accounts,
+    send,
+    send_all,
+)
 from positions_pipeline_tests.support.project import (
     MON,
-    ROOT,
     Project,
     book,
     eventually,
     lines,
 )
 
-CRASH = ROOT / "positions_pipeline_tests/support/crash.py"
-WRITES_IN_A_RERUN = 50
+# The everyday tests try a few of a run's writes. The slow ones, between them, try them all.
+KILL_POINTS = [(20, 17), *(pytest.param(first, 2, marks=pytest.mark.slow) for first in (1, 2))]
 
 
 def held(names):
@@ -56,35 +62,53 @@ def published_once(project):
     return project
 
 
-def kill_at(project, point):
-    process = project.start(sys.executable, CRASH, point, "run", MON)
-    output, _ = process.communicate()
-    assert process.returncode == -signal.SIGKILL, output
+@pytest.fixture
+def partial(project):
+    """A day that was published without one custodian, whose file has now come."""
+    send_all(open_firm(project, timing="open"), MON)
+    (project.folder / f"south-{MON}.csv").unlink()
+    run(project, MON)
+    send(project, "south", MON)
+    return project
+
+
+@pytest.mark.parametrize(("first", "step"), KILL_POINTS)
+def test_kill_9_at_any_point_leaves_the_old_day_or_the_new(project, first, step):
+    for _ in after_each_kill(published_once(project), "run", MON, first=first, step=step):
+        assert_whole(project)
+        is_behind = names_published(project) != len(project.show("fetch_positions", MON)) - 1
+        assert project.status(MON)["state"] == ("outdated" if is_behind else "published")
+        run(project, MON)
+        assert names_published(project) == 21
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("point", sorted(random.Random(7).sample(range(2, WRITES_IN_A_RERUN), 8)))
-def test_kill_9_at_any_point_leaves_the_old_day_or_the_new(project, point):
-    kill_at(published_once(project), point)
-    assert_whole(project)
-    status = project.status(MON)
-    is_behind = names_published(project) != len(project.show("fetch_positions", MON)) - 1
-    assert status["state"] == ("outdated" if is_behind else "published")
-    project("run", MON)
-    assert names_published(project) == 21
+def test_kill_9_while_a_partial_day_is_completed_leaves_it_partial_or_whole(partial):
+    for _ in after_each_kill(partial, "run", MON, "--feed", "south", step=3):
+        is_whole = partial.status(MON)["state"] == "published"
+        assert published_accounts(partial, MON) == (ACCOUNTS if is_whole else ["N1", "N2"])
+        run(partial, MON)
+        assert published_accounts(partial, MON) == ACCOUNTS
+
+
+def test_racing_to_complete_a_partial_day_leaves_it_whole(partial):
+    with ThreadPoolExecutor() as racers:
+        list(racers.map(lambda _: run(partial, MON), range(3)))
+    assert partial.status(MON)["state"] == "published"
+    assert published_accounts(partial, MON) == ACCOUNTS
 
 
 @pytest.mark.slow
 def test_kill_9_while_the_history_is_first_created_needs_no_cleaning_up(project):
     project.configure(timing="open").deliver(MON, held(20), book(30))
-    kill_at(project, 1)
+    assert is_killed(project, 3, "run", MON)
     project("run", MON)
     assert_whole(project)
 
 
 @pytest.mark.slow
 def test_a_crash_between_publishing_and_recording_is_reconciled(either):
-    kill_at(published_once(either), "published")
+    assert is_killed(published_once(either), "published", "run", MON)
     assert either.status(MON) == {
         "date": MON,
         "state": "published",
