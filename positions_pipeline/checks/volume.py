@@ -13,7 +13,7 @@ _SHARE_THAT_MAY_LEAVE = 0.1
 # An account with this few rows has sold down to cash, and is expected to leave.
 ROWS_OF_A_CLOSING_ACCOUNT = 2
 # A file that is cut short leaves its largest holding as it was. Selling down makes cash larger.
-_GROWTH_OF_THE_LARGEST = 1.25
+_GROWTH_OF_THE_LARGEST = 1.1
 
 
 @check(

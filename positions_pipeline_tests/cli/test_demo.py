@@ -1,6 +1,5 @@
 import datetime as dt
 import hashlib
-import json
 import shlex
 from pathlib import Path
 
@@ -107,8 +106,9 @@ def test_a_demo_may_be_cleared_only_while_its_configuration_is_untouched(project
 
 
 def test_the_demo_will_not_write_over_other_files(project):
+    before = {file.name: file.read_bytes() for file in project.folder.iterdir()}
     assert "holds other files" in project("demo", project.folder, expect=2).output
-    assert json.loads(project("status", "--json", expect=3).stdout)
+    assert {file.name: file.read_bytes() for file in project.folder.iterdir()} == before
 
 
 def test_the_built_in_feeds_give_the_released_bytes():

@@ -1,5 +1,6 @@
 import datetime as dt
 import re
+import shutil
 from importlib.resources import files
 
 import pytest
@@ -13,7 +14,7 @@ from positions_pipeline.store import schema
 from positions_pipeline_tests.support import board as days
 from positions_pipeline_tests.support import direct, servers
 from positions_pipeline_tests.support.board import HOSTILE, Board
-from positions_pipeline_tests.support.project import MON, TUE, WED
+from positions_pipeline_tests.support.project import MON, ROOT, TUE, WED, Project
 
 PAGE = files("positions_pipeline.monitor.board") / "page"
 
@@ -107,6 +108,21 @@ def test_days_that_never_ran_are_one_case_and_every_incident_can_be_reached(proj
         "2024-04-30overdue",
         "2024-04-29overdue",
     ]
+
+
+def test_it_reads_a_store_that_the_first_release_wrote(tmp_path):
+    shutil.unpack_archive(ROOT / "positions_pipeline_tests/store/fixtures/format-1.zip", tmp_path)
+    board = Board(Project(tmp_path))
+    assert board.texts("counts") == ["1 overdue1 skipped"]
+    assert "never corrected" in board.texts("decisions")[0]
+
+
+def test_days_that_new_settings_outdate_are_one_case_and_one_command(project):
+    project.configure(end=WED).deliver_books(MON, TUE, WED)
+    direct.run(project, MON, WED)
+    board = Board(project.configure(portfolios={"FUND": "OTHER"}))
+    assert board.texts("counts") == ["2 outdated"]
+    assert board.steps(WED) == [[f"positions run {MON} --to {WED}"]]
 
 
 def test_a_pipeline_that_has_not_begun_has_nothing_due(project):
@@ -247,6 +263,11 @@ def test_in_a_browser_it_is_offline_fits_a_phone_and_works_by_keyboard(troubled)
 
         command = page.locator(f".case:has(#day-{days.MISSING}) .step .command").first
         command.click()
+        assert page.evaluate("String(getSelection())").strip() == board.steps(days.MISSING)[0][0]
+        page.locator("h1").click()
+        page.keyboard.press("Tab")
+        command.focus()
+        page.keyboard.press("Control+a")
         assert page.evaluate("String(getSelection())").strip() == board.steps(days.MISSING)[0][0]
         page.keyboard.press("Tab")
         assert page.evaluate("document.activeElement.innerText") == "If it cannot be mended"

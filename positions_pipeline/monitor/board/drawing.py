@@ -30,7 +30,7 @@ _MARKERS: dict[Mark, dict[str, Any]] = {
 }
 # In points, which the page shows at about one pixel each, on a phone too.
 _WIDTH, _HEIGHT, _FONT_SIZE = 330, 180, 11
-_LEFT, _RIGHT, _BOTTOM, _TOP = 58, 16, 24, 10
+_LEFT, _RIGHT, _BOTTOM, _TOP = 60, 18, 24, 8
 _DATES_NAMED, _LONGEST_LABEL = 4, 20
 _STYLE: Any = {
     "svg.fonttype": "none",
@@ -90,11 +90,7 @@ def _draw_values(axes: Axes, plot: Plot) -> None:
     for mark, style in _MARKERS.items():
         own = [point for point in plot.points if point.mark == mark]
         days, values = [place[point.date] for point in own], [point.value for point in own]
-        if mark == Mark.ABSENT:
-            # What has not come is later than any time, and fewer than any number of rows.
-            values = [0.97 if plot.zero_is else 0.05] * len(own)
-            style = {**style, "transform": axes.get_xaxis_transform()}
-        if own:
+        if own and mark != Mark.ABSENT:
             axes.plot(days, values, ls="", clip_on=False, **style)
     for point in (point for point in plot.points if point.label):
         name = "".join(filter(str.isprintable, str(point.label)))
@@ -114,17 +110,24 @@ def _draw_axes(axes: Axes, plot: Plot) -> None:
     named = range(last, -1, -math.ceil(len(plot.dates) / _DATES_NAMED))
     axes.set_xticks(named, [f"{plot.dates[n].day} {plot.dates[n]:%b}" for n in named])
     axes.set_xlim(-0.5, last + 0.5)
-    has_absent = any(point.mark == Mark.ABSENT for point in plot.points)
-    axes.margins(y=0.2 if has_absent else 0.1)
+    axes.margins(y=0.1)
     is_count = all(float(point.value).is_integer() for point in plot.points)
     low, high = axes.get_ylim()
-    if plot.zero_is:  # room above the line, where what is late or absent goes
-        high = max(high, -low / 2, 0.5)
-        axes.set_ylim(min(low, -high / 10), high)
+    if plot.zero_is:  # the line stays in view, with room on both sides
+        low, high = min(low, -high / 10), max(high, -low / 4)
     elif is_count and high - low < 2:
-        axes.set_ylim(low if plot.as_bars else low - 1, high + 1)
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=is_count))
-    axes.yaxis.set_major_formatter(lambda value, _: _figure(value, plot))
+        low, high = low if plot.as_bars else low - 1, high + 1
+    locator = MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=is_count)
+    ticks = {t: _figure(t, plot) for t in locator.tick_values(low, high) if low <= t <= high}
+    if absent := [plot.dates.index(p.date) for p in plot.points if p.mark == Mark.ABSENT]:
+        # These get a named line of their own, so that none is read as a value.
+        room = (high - low) / 7
+        level = high + room if plot.zero_is else low - room
+        ticks[level] = "not yet" if plot.zero_is else "none"
+        axes.plot(absent, [level] * len(absent), ls="", clip_on=False, **_MARKERS[Mark.ABSENT])
+        low, high = min(low, level - room / 2), max(high, level + room / 2)
+    axes.set_yticks(list(ticks), list(ticks.values()))
+    axes.set_ylim(low, high)
     axes.grid(axis="y")
     axes.set_ylabel(plot.unit)
     axes.yaxis.set_label_coords((_FONT_SIZE - _LEFT) / (_WIDTH - _LEFT - _RIGHT), 0.5)

@@ -37,7 +37,7 @@ class Mark(Enum):
     ACCEPTED = auto()
     PARTIAL = auto()
     ABSENT = auto()
-    """Drawn at the plot's edge, since there is no value."""
+    """Drawn beyond the scale, since there is no value."""
     OFF_SCALE = auto()
 
 
@@ -62,6 +62,10 @@ class Plot:
     zero_is: str | None = None
     """The name of a line at zero."""
     as_bars: bool = False
+
+    @property
+    def has_values(self) -> bool:
+        return any(point.mark != Mark.ABSENT for point in self.points)
 
 
 def gaps(pipeline: Pipeline, days: Sequence[BoardDay]) -> list[Plot]:
