@@ -40,6 +40,8 @@ def status(
 
     pipeline, now = open_pipeline(), dt.datetime.now(dt.UTC)
     if date is None and last is None:
+        # Once the calendar has ended, its last day would pass for the latest.
+        pipeline.calendar.require_known(min(pipeline.calendar.today(now), pipeline.settings.end))
         date = (pipeline.calendar.runnable(now)[-1:] or pipeline.calendar.between())[0]
     refresh_expected_runs(pipeline, now)
     found = statuses(

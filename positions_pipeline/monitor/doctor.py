@@ -28,7 +28,7 @@ from positions_pipeline.monitor.store_probe import store_fault
 from positions_pipeline.monitor.watchdog import LAST_ROUND, ping
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings import Settings
-from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.feeds import Feed, Kind
 from positions_pipeline.sources.transport.fetcher import Fetcher
 from positions_pipeline.store.calendars import load_calendar
 from positions_pipeline.store.database import Database
@@ -136,6 +136,8 @@ def _source(feed: Feed, calendar: Calendar, now: dt.datetime) -> tuple[Health, s
     except NotDeliveredError as error:
         if isinstance(error, SourceDownError):
             return Health.FAILED, f"{error}\nCheck `source`, and that it is running."
+        if feed.kind == Kind.OFFICIAL and not feed.require:
+            return Health.WARNING, f"{error}\nUntil it comes, {day} is not reconciled."
         if calendar.is_due(day.date, now):
             raise
         return Health.WARNING, f"{error}\n{day} is not due until {calendar.due_in_words(day.date)}."

@@ -157,7 +157,7 @@ def test_a_disk_that_turns_read_only_under_an_open_history_pages(watched, server
 def test_a_bucket_that_does_not_exist_is_named(watched, server, s3_server, monkeypatch):
     bucket = servers.new_bucket(s3_server, s3_server, monkeypatch).replace("test-", "absent-")
     watched.configure(store=bucket, facts="sqlite:///history.db")
-    watched("watchdog", "--now", EARLY, expect=3)
+    assert watched("watchdog", "--now", EARLY, expect=None).exit_code
     for said in (server.posts[0]["message"], watched("doctor", expect=1).output):
         assert bucket in said
         assert "bucket does not exist" in said

@@ -13,7 +13,7 @@ from positions_pipeline_tests.support.project import MON
 def fetcher(project, day=MON, **keys):
     settings = load_settings(project.configure(positions=keys).file)
     date = dt.date.fromisoformat(day)
-    return Fetcher(settings.positions, Day(date, load_calendar(settings), Decisions()))
+    return Fetcher(settings.positions[0], Day(date, load_calendar(settings), Decisions()))
 
 
 def fetched(project, **keys):
