@@ -10,9 +10,9 @@ from contextlib import closing
 import exchange_calendars
 import pytest
 
+from positions_pipeline.model.calendar import Calendar
 from positions_pipeline.monitor import addresses, watchdog
 from positions_pipeline.monitor.outages import OutageError
-from positions_pipeline.monitor.problems import Level, Problem
 from positions_pipeline_tests.defs.test_automation import Daemon
 from positions_pipeline_tests.support import servers
 from positions_pipeline_tests.support.pagers import as_pagerduty, as_slack
@@ -184,14 +184,17 @@ def test_a_fault_in_the_watchdog_itself_pages(watched, server, monkeypatch):
     assert not server.requests
 
 
-def test_the_dead_mans_switch_is_not_called_while_a_file_is_lost(watched, server, monkeypatch):
-    lost = Problem(f"lost:{MON}", "A file is lost", "", Level.PAGE)
-    monkeypatch.setattr(watchdog, "survey", lambda *_: ([lost], []))
+def test_the_dead_mans_switch_is_not_called_while_a_file_is_lost(watched, server):
+    watched.configure(end=MON).deliver_books(MON)
+    watched("run", MON)
+    (watched.store / f"published/attribution_input/date={MON}/data.parquet").unlink()
     assert "switch was not called" in watched("watchdog", expect=3).output
     assert not server.requests
 
 
-def test_a_calendar_that_ends_is_a_ticket_60_days_before_and_a_page_after(watched, server):
+def test_a_calendar_that_ends_is_a_ticket_60_days_before_and_a_page_after(
+    watched, server, monkeypatch
+):
     end = exchange_calendars.get_calendar("XSES", "2024-01-02", "2024-02-01").bound_max().date()
     watched.configure(calendar="XSES", start=end - dt.timedelta(5), end=end + dt.timedelta(99))
 
@@ -208,6 +211,8 @@ def test_a_calendar_that_ends_is_a_ticket_60_days_before_and_a_page_after(watche
     assert page["route"] == "engineering/page"
     assert f"XSES ended on {end}" in page["message"]
     assert "is overdue" in page["message"]
+    monkeypatch.setattr(Calendar, "today", lambda *_: end + dt.timedelta(5))
+    assert f"XSES ends on {end}" in watched("status", expect=2).output
 
 
 def test_the_sensor_keeps_the_stores_incident_open_and_pages_when_it_fails_itself(
