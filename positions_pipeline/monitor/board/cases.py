@@ -48,6 +48,7 @@ class Case:
         if self.standing == Standing.PARTIAL:
             checks = Counter(entry.check or "the delivery" for entry in withheld).most_common()
             tally = ", ".join(f"{count:,} for {check}" for check, count in checks)
+            tally = tally if checks[1:] else f"all for {checks[0][0]}"
             without = f"Published without {counted(len(withheld), 'portfolio')}"
             said.append(f"{without}: {tally}." if len(withheld) > _FEW else f"{without}.")
         if self.standing == Standing.OUTDATED and self.days[0].published_at:
