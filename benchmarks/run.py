@@ -1,4 +1,4 @@
-"""`python benchmarks/run.py [small] [history] [large]` prints the tables in docs/performance.md."""
+"""`python run.py [small] [history] [accounts] [large] [firm]` prints the manual's tables."""
 
 import datetime as dt
 import os
@@ -10,19 +10,17 @@ import time
 from pathlib import Path
 
 import dagster as dg
-import numpy as np
-import pyarrow as pa
 import sqlalchemy as sa
-from pyarrow import csv
 
+from positions_pipeline import build_definitions
 from positions_pipeline.config import load_settings
-from positions_pipeline.defs.project import build_definitions
 from positions_pipeline.demo import BENCHMARK
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store import schema
 
 HERE, TOOLS = Path(__file__).parent, Path(sys.executable).parent
 LAST = dt.date(2024, 6, 28)
+RECENT = dt.timedelta(days=90)  # the checks read no measures from further back
 
 
 def configure(folder, start, positions="demo://positions", constituents="demo://constituents"):
@@ -33,7 +31,7 @@ def configure(folder, start, positions="demo://positions", constituents="demo://
     return folder / "positions.toml"
 
 
-def measure(folder, *command, times=1, **environment):
+def measure(folder, *command, times=1, expect=0, **environment):
     """The median seconds and GiB of a command, in a process of its own."""
     inherited = {
         k: v for k, v in os.environ.items() if k not in ("DAGSTER_HOME", "PYTHONDONTWRITEBYTECODE")
@@ -50,8 +48,8 @@ def measure(folder, *command, times=1, **environment):
                 stdout=log,
                 stderr=log,
             )
-        _, failure, usage = os.wait4(process.pid, 0)
-        if failure:
+        _, status, usage = os.wait4(process.pid, 0)
+        if os.waitstatus_to_exitcode(status) != expect:
             sys.exit((folder / "log").read_text())
         samples.append((time.perf_counter() - started, usage.ru_maxrss / 2**20))
     return [statistics.median(column) for column in zip(*samples, strict=True)]
@@ -103,8 +101,26 @@ def history(folder):
         print(f"| {label} | {' | '.join(medians)} |")
 
 
+def accounts(folder):
+    """`status` for 10,000 accounts, with one day behind it and with ten years."""
+    ids = [f"SEC{number}" for number in range(10)]
+    held = [f"ACC{account},{each},1,100,0.01" for account in range(10_000) for each in ids]
+    header = "portfolio_id,security_id,quantity,market_value,return"
+    (folder / "lots.csv").write_text("\n".join([header, *held]))
+    members = ["security_id,sector,weight,return", *(f"{each},Any,0.1,0.01" for each in ids)]
+    (folder / "members.csv").write_text("\n".join(members))
+    configure(folder, LAST, "lots.csv", "members.csv")
+    measure(folder, "positions", "run", LAST)
+    for label, start in (("one day", LAST), ("ten years", "2014-06-30")):
+        with Pipeline(
+            load_settings(configure(folder, start, "lots.csv", "members.csv"))
+        ) as pipeline:
+            _repeat_first_day(pipeline, LAST)
+        print(f"| {label} | {measure(folder, 'positions', 'status', LAST, times=5)[0]:.2f} s |")
+
+
 def _tick(place):
-    definitions = build_definitions(load_settings(place / "positions.toml"))
+    definitions = build_definitions(place / "positions.toml")
     with dg.DagsterInstance.from_config(str(place / "store/dagster_home")) as instance:
         contexts = [dg.build_sensor_context(instance, definitions=definitions) for _ in range(2)]
         started = time.perf_counter()
@@ -134,6 +150,8 @@ def _repeat_first_day(pipeline, first):
                 "id": None,
                 "run_id": str(day),
                 "backfill_id": None,
+                "manifest": {**row.get("manifest", {}), "day": str(day), "inputs": []},
+                "measures": row.get("measures") if day >= first - RECENT else {},
             }
             for day in days
             for row in rows
@@ -146,50 +164,40 @@ def _repeat_first_day(pipeline, first):
 
 def large(folder):
     for lots in (1_000_000, 10_000_000):
-        (place := folder / str(lots)).mkdir()
-        configure(place, LAST, "lots.csv", "members.csv")
-        subprocess.run([sys.executable, __file__, "write_lots", place, str(lots)], check=True)
-        fused, ours = (
-            measure(place, "python", HERE / "fused.py"),
-            measure(place, "positions", "run", LAST),
-        )
-        cells = [f"{seconds:.1f} s, {memory:.2f} GiB" for seconds, memory in (fused, ours)]
-        print(f"| {lots:,} | {' | '.join(cells)} | {ours[0] / fused[0]:.2f}x |")
+        place = _large_feeds(folder, lots, "plain")
+        fused = measure(place, "python", HERE / "fused.py")
+        ours = measure(place, "positions", "run", LAST)
+        print(f"| {lots:,} | {_cost(fused)} | {_cost(ours)} | {ours[0] / fused[0]:.2f}x |")
 
 
-def write_lots(folder, lots):
-    random, lots = np.random.default_rng(1), int(lots)
-    ids = pa.array([f"SEC{number:05}" for number in range(550)])
-    returns, prices = random.normal(0, 0.01, 550).round(6), random.lognormal(4, 1, 550).round(2)
-    held, quantity = random.integers(0, 550, lots), random.integers(1, 900, lots)
-    accounts = pa.array([f"ACC{number:05}" for number in range(lots // 1000)])
-    tables = {
-        "lots.csv": {
-            "as_of": pa.repeat(LAST, lots),
-            "portfolio_id": accounts.take(np.arange(lots) // 1000),
-            "lot_number": np.arange(lots),
-            "security_id": ids.take(held),
-            "quantity": quantity,
-            "market_value": (quantity * prices[held]).round(2),
-            "return": returns[held],
-        },
-        "members.csv": {
-            "security_id": ids[:500],
-            "sector": ["Any"] * 500,
-            "weight": [1 / 500] * 500,
-            "return": returns[:500],
-        },
-    }
-    for name, columns in tables.items():
-        csv.write_csv(pa.table(columns), Path(folder, name), csv.WriteOptions(quoting_style="none"))
+def firm(folder, lots=10_000_000):
+    costs = {}
+    for kind, code in (("plain", 0), ("global", 0), ("custodians", 3)):
+        place = _large_feeds(folder, lots, kind)
+        costs[kind] = measure(place, "positions", "run", LAST, expect=code)
+    subprocess.run(
+        [sys.executable, HERE / "large_feeds.py", place, str(lots), "mended"], check=True
+    )
+    measure(place, "positions", "run", LAST)
+    costs["diff"] = measure(place, "positions", "diff", LAST)
+    for work, cost in costs.items():
+        print(f"| {work} | {_cost(cost)} | {cost[0] / costs['plain'][0]:.2f}x |")
+
+
+def _large_feeds(folder, lots, kind):
+    """Written by another process, so that its memory is not counted in a measured one's."""
+    (place := folder / f"{kind}-{lots}").mkdir()
+    subprocess.run([sys.executable, HERE / "large_feeds.py", place, str(lots), kind], check=True)
+    return place
+
+
+def _cost(measured):
+    return "{:.1f} s, {:.2f} GiB".format(*measured)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["write_lots"]:  # apart, so that its memory is not counted in the others'
-        write_lots(*sys.argv[2:])
-    else:
-        for part in (small, history, large):
-            if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-                print(f"\n{part.__name__}")
-                with tempfile.TemporaryDirectory() as scratch:
-                    part(Path(scratch))
+    for part in (small, history, accounts, large, firm):
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            print(f"\n{part.__name__}", flush=True)
+            with tempfile.TemporaryDirectory() as scratch:
+                part(Path(scratch))

@@ -1,7 +1,7 @@
 """What a stage produces, and a few small conveniences for tables with optional columns."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -23,6 +23,9 @@ class Tables:
     """Figures for the materialisation's metadata."""
     workings: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     """For the checks alone, and not stored. A fetch gives each feed's rows, under its name."""
+
+    def with_side_tables(self, **tables: pl.DataFrame) -> "Tables":
+        return replace(self, side_tables={**self.side_tables, **tables})
 
 
 def filled(rows: pl.DataFrame, names: Iterable[str] | None = None) -> list[str]:

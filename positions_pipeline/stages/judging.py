@@ -1,39 +1,33 @@
 """Audits a step's tables, and decides what may be published: all of them, a part, or nothing."""
 
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import polars as pl
 
-from positions_pipeline.checks.audit import Provenance, audit
-from positions_pipeline.checks.candidate import Candidate
-from positions_pipeline.errors import DamagedFileError, FailureKind, Outcome, WaitingError
+from positions_pipeline.errors import FailureKind, Outcome
 from positions_pipeline.model import wording
 from positions_pipeline.model.day import Day
-from positions_pipeline.model.findings import CheckResult, Finding, Profile, Severity, Withheld
+from positions_pipeline.model.findings import CheckResult, Finding, Profile, Severity
 from positions_pipeline.model.schemas import COLUMNS_OF, DATE, NUMBER, SCHEMAS, TEXT
 from positions_pipeline.model.stages import (
     FETCHES,
     Stage,
-    holder_column,
     kinds_behind,
-    with_downstream,
 )
 from positions_pipeline.model.tables import Tables, conform
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
-from positions_pipeline.settings.section import EVERY_OTHER
 from positions_pipeline.stages import terms, withholding
+from positions_pipeline.stages.auditing import owners_of, run_checks
 from positions_pipeline.stages.inputs import Inputs
 from positions_pipeline.stages.outcomes import Audited, Ended
+from positions_pipeline.stages.partial_versions import go_without, withheld_upstream
 from positions_pipeline.store import versions
 from positions_pipeline.store.attempts import Attempt
 from positions_pipeline.store.manifests import Manifest
 from positions_pipeline.transforms.attribution import require_whole_weights
-from positions_pipeline.transforms.samples import price_sample
 
 # Of several causes, the first of these is the one to act on.
 _GRAVITY = [Outcome.FAILED, Outcome.BLOCKED, Outcome.MISSING, Outcome.UNREADY, Outcome.WAITING]
@@ -55,7 +49,7 @@ def judge(
 ) -> Audited | Ended:
     stage = attempt.stage
     attempt.details |= {"rows_read": inputs.rows_read, "waits_for": inputs.waits_for}
-    inherited = _withheld_upstream(stage, day, tables, inputs)
+    inherited = withheld_upstream(stage, day, tables, inputs)
     if stage == Stage.JOINED and inherited.keys() - inputs.withheld.keys():
         tables = withholding.without(tables, stage, inherited)
     faults = [
@@ -67,26 +61,8 @@ def judge(
     results: list[CheckResult] = []
     profile = Profile(day.date, {}, {})
     if day.settings.withholds or not faults:
-        excused = {*inherited, *(fault.holder for fault in faults if fault.holder)}
-        if stage not in FETCHES:
-            holders = tables.rows["portfolio_id"].unique().to_list() if faults else []
-            excused |= {
-                p
-                for f in faults
-                if f.benchmark
-                for p in withholding.measured_against(f.benchmark, holders, day)
-            }
-        candidate = Candidate(
-            stage,
-            day,
-            tables,
-            None,
-            past,
-            _previous_sample(pipeline, stage, past),
-            excused,
-            _upstream(pipeline, stage, day),
-        )
-        results, profile = audit(candidate, _provenance(stage, day, inputs))
+        excused = {*inherited, *owners_of(faults, stage, day, tables)}
+        results, profile = run_checks(pipeline, stage, day, tables, inputs, past, excused)
     blocking = _in_order_of_cause(faults, results)
     manifest = _draft(attempt, day, inputs, states, profile)
     _note_cause(attempt, blocking)
@@ -109,77 +85,13 @@ def judge(
     if withheld:
         if refused:
             pipeline.store.quarantine(withholding.only(tables, stage, refused), manifest)
-        withheld = _go_without(pipeline, audited, withheld, blocking)
+        withheld = go_without(pipeline, audited, withheld, blocking)
     if stage == Stage.ATTRIBUTION_INPUT:
         require_whole_weights(audited.tables.rows)
         verdicts = withholding.verdicts(audited.tables, withheld, day)
-        audited.tables = replace(
-            audited.tables, side_tables={**audited.tables.side_tables, "verdicts": verdicts}
-        )
+        audited.tables = audited.tables.with_side_tables(verdicts=verdicts)
     _require_complete(audited.tables.rows, stage)
     return audited
-
-
-def _withheld_upstream(
-    stage: Stage, day: Day, tables: Tables, inputs: Inputs
-) -> dict[str, Withheld]:
-    """The portfolios that the inputs lack, and those whose benchmark they lack."""
-    withheld = dict(inputs.withheld)
-    for benchmark, entry in inputs.withheld_benchmarks.items():
-        for portfolio in withholding.measured_against(
-            benchmark, tables.rows["portfolio_id"].unique().to_list(), day
-        ):
-            withheld.setdefault(portfolio, replace(entry, holder=portfolio))
-    holders = set(tables.rows["portfolio_id"].unique()) if withheld else set()
-    if withheld and holders <= withheld.keys():
-        waits_for = next((entry.day for entry in withheld.values() if entry.day), day.date)
-        causes = " ".join(wording.who_is_withheld(list(withheld.values()))[:3])
-        raise WaitingError(f"Every portfolio is withheld. {causes}", waits_for)
-    return withheld
-
-
-def _provenance(stage: Stage, day: Day, inputs: Inputs) -> Provenance:
-    restarts: dict[str, set[str]] = {}
-    for manifest in inputs.manifests:
-        for name, holders in manifest.restarts.items():
-            if manifest.stage == Stage.FETCH_CONSTITUENTS:
-                # A benchmark's size shows in the rows of each portfolio measured against it.
-                using = (withholding.measured_against(b, day.portfolios, day) for b in holders)
-                holders = [EVERY_OTHER] if EVERY_OTHER in holders else list(set().union(*using))
-            restarts.setdefault(name.partition(":")[0], set()).update(holders)
-    return Provenance(
-        restarts, {f"{each.feed} {each.day}": each.digest for each in inputs.delivered}
-    )
-
-
-def _previous_sample(
-    pipeline: Pipeline, stage: Stage, past: Sequence[Profile]
-) -> pl.DataFrame | None:
-    version = (
-        stage in FETCHES and past and versions.current_of(pipeline.database, stage, past[0].day)
-    )
-    if not version:
-        return None
-    if "sample" in version.manifest.side_tables:
-        return pipeline.store.read_side(version.manifest, "sample")
-    # Format 1 had one feed of each kind, and kept its sample in another form.
-    rows = pipeline.store.read(version.manifest).with_columns(
-        feed=pl.lit(FETCHES[stage].value, TEXT)
-    )
-    return price_sample(rows, holder_column(stage))
-
-
-def _upstream(
-    pipeline: Pipeline, stage: Stage, day: Day
-) -> dict[Stage, Callable[[], pl.DataFrame]]:
-    def rows(earlier: Stage) -> pl.DataFrame:
-        return pipeline.store.read(pipeline.published(earlier, day.date))
-
-    return {
-        each: partial(rows, each)
-        for each in Stage
-        if each != stage and stage in with_downstream(each)
-    }
 
 
 def _in_order_of_cause(faults: Sequence[Finding], results: Sequence[CheckResult]) -> list[Finding]:
@@ -277,57 +189,6 @@ def _refuse(
         first.outcome, message, results, [fault for fault in faults if fault not in named.values()]
     )
     return Ended(first.outcome, message, results)
-
-
-def _go_without(
-    pipeline: Pipeline, audited: Audited, withheld: dict[str, Withheld], blocking: Sequence[Finding]
-) -> dict[str, Withheld]:
-    """Makes `audited` a partial version, and returns who is withheld from it.
-
-    A holder that was published keeps its last good rows. In a fetch those are inputs like any
-    other, so it is not withheld at all. In a period they are no longer what the inputs give.
-    """
-    stage, day, manifest = audited.attempt.stage, audited.day, audited.manifest
-    version = versions.current_of(pipeline.database, stage, day.date)
-    kept: list[str] = []
-    earlier_measures, deliveries = {}, manifest.deliveries
-    if version and _can_lend_rows(version.manifest, manifest):
-        with suppress(DamagedFileError):
-            published = pipeline.store.load(version.manifest).tables
-            kept = sorted(withheld.keys() & set(published.rows[holder_column(stage)].unique()))
-    if version and kept:
-        audited.tables = withholding.with_last_good_rows(audited.tables, published, stage, kept)
-        earlier_measures = versions.measures_of(pipeline.database, [version.manifest.version])[
-            version.manifest.version
-        ]
-        older = [
-            each
-            for each in pipeline.store.deliveries_behind(version.manifest)
-            if each not in deliveries
-        ]
-        deliveries = [*older, *deliveries]
-    audited.profile = withholding.profile_without(audited.profile, withheld, earlier_measures, kept)
-    if stage in FETCHES:
-        withheld = {holder: entry for holder, entry in withheld.items() if holder not in kept}
-    if blocking:
-        audited.message = redact(wording.withholding(stage, day.date, blocking, kept))
-    elif stage == Stage.ATTRIBUTION_INPUT:
-        audited.message = f"{stage} {day}: published without {wording.listed(sorted(withheld))}."
-    is_partial = blocking or stage == Stage.ATTRIBUTION_INPUT
-    audited.manifest = manifest.model_copy(
-        update={
-            "withheld": [withheld[holder] for holder in sorted(withheld)],
-            "deliveries": deliveries,
-            "outcome": Outcome.PARTIAL if is_partial else Outcome.PUBLISHED,
-        }
-    )
-    return withheld
-
-
-def _can_lend_rows(published: Manifest, new: Manifest) -> bool:
-    if new.stage in FETCHES:
-        return published.format_version == new.format_version
-    return new.stage == Stage.ATTRIBUTION_INPUT and published.opening == new.opening
 
 
 def _notice(stage: Stage, results: Sequence[CheckResult]) -> str | None:

@@ -23,15 +23,9 @@ _APPLIED = ("security_id", "split", "dividend", "cash", "receives", "ratio", "en
 _WEIGHT_TOLERANCE = 1e-12
 
 
-def attribute(
-    returns: Returns,
-    securities: pl.DataFrame,
-    absent: Collection[str],
-    earlier: PartReturns,
-    rates: tuple[Rates, Rates],
-    day: Day,
-) -> Tables:
+def attribute(returns: Returns, absent: Collection[str], earlier: PartReturns, day: Day) -> Tables:
     """`absent` are the portfolios to go without, and `earlier` what the blends have drifted by."""
+    securities, rates = returns.securities, returns.rates
     holdings = _open(returns.holdings, pl.col("portfolio_id").is_in(list(absent)))
     portfolios = _with_reporting_currencies(holdings, day)
     reporting = dict(portfolios.select("portfolio_id", "reporting_currency").rows())
@@ -40,8 +34,8 @@ def attribute(
     )
     holdings = in_reporting_currency(holdings, rates)
     members, faults = _members(_open(returns.members), portfolios, earlier, rates, day)
-    faults += _unknown_returns(holdings, "portfolio_id", securities, returns, rates)
-    faults += _unknown_returns(returns.members, "benchmark_id", securities, returns, rates)
+    faults += _unknown_returns(holdings, "portfolio_id", returns)
+    faults += _unknown_returns(returns.members, "benchmark_id", returns)
 
     ours = holdings.select("portfolio_id", "security", *filled(holdings, list(_RETURN)[1:]))
     rows = _paired(ours, members, portfolios, day)
@@ -60,15 +54,14 @@ def attribute(
         .sort("security_id"),
         "securities": securities.drop("security"),
     }
-    workings = {"benchmarks": benchmarks, "portfolios": portfolios}
-    return Tables(rows, side_tables, faults, workings=workings)
+    return Tables(rows, side_tables, faults, workings={"benchmarks": benchmarks})
 
 
-def benchmark_returns(returns: Returns, rates: tuple[Rates, Rates], day: Day) -> dict[str, float]:
+def benchmark_returns(returns: Returns, day: Day) -> dict[str, float]:
     """Each delivered benchmark's whole return, in one currency."""
     currency = day.settings.firm_currency or returns.members["value_currency"].max()
     members = returns.members.with_columns(reporting_currency=pl.lit(currency, TEXT))
-    members = in_reporting_currency(members, rates)
+    members = in_reporting_currency(members, returns.rates)
     totals = members.group_by("benchmark_id").agg((pl.col("weight") * pl.col("return")).sum())
     return dict(totals.rows())
 
@@ -197,15 +190,9 @@ def _paired(
     return rows.with_columns(currency=derive(rows, currencies.whole, "currency", kind=TEXT))
 
 
-def _unknown_returns(
-    rows: pl.DataFrame,
-    column: str,
-    securities: pl.DataFrame,
-    returns: Returns,
-    rates: tuple[Rates, Rates],
-) -> Iterator[Finding]:
+def _unknown_returns(rows: pl.DataFrame, column: str, returns: Returns) -> Iterator[Finding]:
     """For each holder, the first holding whose return lacks a rate or rests on a faulty action."""
-    label = securities.select(pl.coalesce("ticker", "security_id")).to_series()
+    label = returns.securities.select(pl.coalesce("ticker", "security_id")).to_series()
     if faults := returns.actions.faults:
         is_faulty = pl.col("security").is_in(list(faults)) & (pl.col("return_source") != "feed")
         for holder, security in (
@@ -215,7 +202,8 @@ def _unknown_returns(
             yield about(column, holder, said, security=label[security])
     for row in _with_nan(rows, column).to_dicts() if column == "portfolio_id" else ():
         name = label[row["security"]]
-        said = f"{name} has no return in {row['reporting_currency']}: {_missing_rate(row, rates)}"
+        why = _missing_rate(row, returns.rates)
+        said = f"{name} has no return in {row['reporting_currency']}: {why}"
         yield about(column, row[column], said, security=name)
 
 

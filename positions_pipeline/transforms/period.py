@@ -79,8 +79,8 @@ def opening_members(period: Period, day: Day) -> pl.DataFrame:
     return (period.opening if period.opening and is_closing else period.today).members
 
 
-def left_out(period: Period, day: Day) -> dict[str, str]:
-    """The portfolios that have no whole period, and why."""
+def left_out(period: Period, day: Day) -> pl.DataFrame:
+    """The portfolios that have no whole period, each with its `reason`."""
     holdings, members = opening_holdings(period, day), opening_members(period, day)
     closed, opened = (
         set(rows["portfolio_id"].unique()) for rows in (period.today.holdings, holdings)
@@ -100,7 +100,8 @@ def left_out(period: Period, day: Day) -> dict[str, str]:
     wanted = (opened | day.portfolios) - {EVERY_OTHER}
     reasons |= dict.fromkeys(wanted - closed, "it has no holdings on this day")
     reasons |= dict.fromkeys(day.skipped_portfolios, "it was skipped")
-    return dict(sorted(reasons.items()))
+    schema = {"portfolio_id": TEXT, "reason": TEXT}
+    return pl.DataFrame(sorted(reasons.items()), schema, orient="row")
 
 
 def _with_one_day_returns(rows: pl.DataFrame, column: str, day: Day, kind: Kind) -> set[str]:

@@ -36,6 +36,9 @@ class Returns:
     holdings: pl.DataFrame
     members: pl.DataFrame
     actions: Actions
+    securities: pl.DataFrame
+    rates: tuple[Rates, Rates]
+    """At the opening and at the close."""
 
 
 def period_returns(
@@ -67,6 +70,8 @@ def period_returns(
         _first_known(holdings, elsewhere, actions, period.securities, rates),
         _first_known(members, elsewhere, actions, period.securities, rates),
         actions,
+        period.securities,
+        rates,
     )
 
 

@@ -21,11 +21,10 @@ def released(tmp_path):
     return Project(tmp_path)
 
 
-def deliver(project, day, a, b, held_a=None):
+def deliver(project, day, a, b, shares=1):
     index = f"{HEADER}A,Tech,1,{a} / B,Energy,1,{b}"
-    project.deliver(
-        day, f"{HEADER}{held_a or f'A,Tech,1,{a}'} / B,Energy,1,{b} / ZERO,Tech,0,0", index
-    )
+    held = f"{HEADER}A,Tech,{shares},{shares * a} / B,Energy,1,{b} / ZERO,Tech,0,0"
+    project.deliver(day, held, index)
 
 
 def test_an_identical_rerun_of_each_day_outdates_nothing(released):
@@ -48,8 +47,8 @@ def test_a_new_day_opens_on_a_released_close_and_one_export_spans_both(released)
 
 
 def test_a_restated_released_day_outdates_the_next_and_is_still_there_as_reported(released):
-    (first,) = json.loads(released("versions", THU, "--json").stdout)
-    deliver(released, TUE, 110, 90, held_a="A,Tech,3,330")
+    (first,) = json.loads(released("versions", THU, "--format", "json").stdout)
+    deliver(released, TUE, 110, 90, shares=3)
     assert run(released, TUE) == ""
     assert released.status(THU)["state"] == "outdated"
     assert run(released, THU, stored=True) == ""
