@@ -128,7 +128,7 @@ def _is_heading(report: Report, line: Line) -> bool:
         not before.is_bare if before else line.index and report.is_plain[line.index - 1]
     )
     is_heading_place = line.is_ragged or len(line.cells) > 2
-    is_worded_so = ASSET_CLASS.fullmatch(line.text) or REMARK.match(line.text)
+    is_worded_so = ASSET_CLASS.fullmatch(line.text) or REMARK.match(line.text) or line.text == "1"
     return bool(is_worded_so or (is_heading_place and not follows_record))
 
 
