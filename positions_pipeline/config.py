@@ -16,7 +16,7 @@ from positions_pipeline.demo import built_in_configuration
 from positions_pipeline.environment import expand_variables
 from positions_pipeline.errors import UsageError
 from positions_pipeline.settings import Settings
-from positions_pipeline.settings.feeds import COLUMNS, Feed
+from positions_pipeline.settings.feeds import Feed, Kind
 
 CONFIG_VARIABLE = "POSITIONS_CONFIG"
 
@@ -39,11 +39,11 @@ def built_in_settings(**keys: Any) -> Settings:
     return _validate(built_in_configuration(dt.datetime.now(dt.UTC).date()) | keys, None)
 
 
-def build_feed(name: str, keys: dict[str, Any]) -> Feed:
+def build_feed(kind: str, keys: dict[str, Any]) -> Feed:
     try:
-        return Feed.model_validate(_with_preset(name, keys))
+        return Feed.model_validate(_with_preset(kind, keys))
     except ValidationError as error:
-        raise UsageError(_explain(error)) from None
+        raise UsageError(_explain(error, {})) from None
 
 
 @cache
@@ -59,30 +59,41 @@ def _validate(raw: dict[str, Any], file: Path | None) -> Settings:
     if "facts" not in keys and "://" in store:
         raise UsageError("a remote `store` needs `facts`, the URL of a database for the history")
     keys["facts"] = _database_url(str(keys.get("facts", f"sqlite:///{store}/history.db")), folder)
-    for name in COLUMNS:
-        if isinstance(keys.get(name), dict):
-            keys[name] = _locate_source(_with_preset(name, keys[name]), folder)
+    for kind in Kind:
+        if kind in keys:
+            keys[kind] = [
+                _locate_source(_with_preset(kind, feed), folder)
+                for feed in _tables(kind, keys[kind])
+            ]
     try:
         settings = Settings.model_validate({**keys, "file": file})
     except ValidationError as error:
-        raise UsageError(_explain(error)) from None
+        raise UsageError(_explain(error, raw)) from None
     if settings.checks:
-        # Imported late: the checks bring pandas, which `status` can otherwise do without.
-        from positions_pipeline.core.checks import validate_limits
+        # Imported late: the checks bring Polars, which `status` can otherwise do without.
+        from positions_pipeline.checks import validate
 
-        validate_limits(settings.checks)
+        validate(settings)
     return settings
 
 
-def _with_preset(name: str, keys: dict[str, Any]) -> dict[str, Any]:
-    _refuse_reserved(keys, ["name", "preset_columns"], f"{name}.")
+def _tables(kind: str, written: Any) -> list[dict[str, Any]]:
+    """`[positions]` is one feed, and `[[positions]]` several."""
+    tables = written if isinstance(written, list) else [written]
+    if not all(isinstance(table, dict) for table in tables):
+        raise UsageError(f"{kind}: write a table, [{kind}], with a `source`")
+    return tables
+
+
+def _with_preset(kind: str, keys: dict[str, Any]) -> dict[str, Any]:
+    _refuse_reserved(keys, ["kind", "preset_columns"], f"{kind}.")
+    keys = {"name": str(kind), "kind": kind, **keys}
     if "preset" not in keys:
-        return {**keys, "name": name, "kind": name}
+        return keys
     preset = presets().get(str(keys["preset"]).lower())
     if preset is None:
-        raise UsageError(f"{name}.preset: {keys['preset']!r} is not one of {', '.join(presets())}")
-    merged = {**preset, "columns": {}, **keys}
-    return {**merged, "preset_columns": preset["columns"], "name": name, "kind": name}
+        raise UsageError(f"{kind}.preset: {keys['preset']!r} is not one of {', '.join(presets())}")
+    return {**preset, "columns": {}, **keys, "preset_columns": preset["columns"]}
 
 
 def _refuse_reserved(keys: dict[str, Any], reserved: list[str], prefix: str) -> None:
@@ -114,11 +125,14 @@ def _database_url(url: str, folder: Path) -> str:
     return re.sub(r"^postgres(ql)?://", "postgresql+psycopg2://", url)
 
 
-def _explain(error: ValidationError) -> str:
+def _explain(error: ValidationError, written: dict[str, Any]) -> str:
     wording = {"extra_forbidden": "unknown key", "missing": "this key is required"}
     lines = []
     for fault in error.errors():
-        place = ".".join(str(part) for part in fault["loc"])
+        path = list(fault["loc"])
+        if path[1:2] == [0] and isinstance(written.get(str(path[0])), dict):
+            del path[1]  # a single feed has no number in the file
+        place = ".".join(map(str, path))
         said = wording.get(fault["type"], fault["msg"].removeprefix("Value error, "))
         lines.append(f"{place}: {said}" if place else said)
     return "; ".join(lines)

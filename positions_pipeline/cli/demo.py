@@ -26,7 +26,7 @@ def demo(folder: Path) -> None:
     from positions_pipeline.defs.instance import materialize
     from positions_pipeline.demo.folder import DAYS, is_untouched_demo, write_demo
     from positions_pipeline.monitor.board import write_board
-    from positions_pipeline.monitor.states import statuses
+    from positions_pipeline.monitor.observing import statuses
     from positions_pipeline.pipeline import Pipeline
     from positions_pipeline.store.calendars import load_calendar
 

@@ -1,4 +1,4 @@
-"""The commands that only read: `status`, `show`, `sql`, `export` and `inspect`."""
+"""The commands that look at what is published: `status`, `show`, `sql` and `export`."""
 
 import datetime as dt
 import json
@@ -9,41 +9,49 @@ import click
 from positions_pipeline.cli.arguments import (
     DATE,
     STAGE,
+    as_of_option,
     format_option,
     open_pipeline,
     to_option,
-    trading_days,
 )
-from positions_pipeline.cli.printing import print_status, print_table
-from positions_pipeline.errors import Exit, UsageError
+from positions_pipeline.cli.printing import (
+    print_status,
+    print_table,
+    print_warnings,
+    status_as_json,
+)
+from positions_pipeline.errors import Exit, NotPublishedError, UsageError
 from positions_pipeline.model.stages import Stage
 
 
 @click.command()
 @click.argument("date", type=DATE, required=False)
 @to_option
+@click.option("--portfolio", help="Answer for this portfolio alone.")
 @click.option(
     "--json", "as_json", is_flag=True, help="A list of {date, state, stage, check, message}."
 )
-def status(date: dt.date | None, last: dt.date | None, as_json: bool) -> None:
+def status(
+    date: dt.date | None, last: dt.date | None, portfolio: str | None, as_json: bool
+) -> None:
     """Say whether a day is finished: by default, the latest that should have run."""
     from positions_pipeline.monitor.expected import refresh_expected_runs
-    from positions_pipeline.monitor.states import statuses, verified
+    from positions_pipeline.monitor.observing import of_portfolio, statuses
 
     pipeline, now = open_pipeline(), dt.datetime.now(dt.UTC)
     if date is None and last is None:
         date = (pipeline.calendar.runnable(now)[-1:] or pipeline.calendar.between())[0]
     refresh_expected_runs(pipeline, now)
-    days = trading_days(pipeline, date or pipeline.settings.start, last)
-    found = verified(pipeline, statuses(pipeline, days, now))
+    found = statuses(
+        pipeline, pipeline.trading_days(date or pipeline.settings.start, last), now, verify=True
+    )
+    if portfolio:
+        found = [of_portfolio(pipeline, day, portfolio) for day in found]
     if as_json:
-        shown = ("date", "state", "stage", "check", "message")
-        click.echo(
-            json.dumps([{key: getattr(day, key) for key in shown} for day in found], default=str)
-        )
-    else:
-        for day in found:
-            print_status(day, whole=len(found) == 1)
+        click.echo(json.dumps([*map(status_as_json, found)], default=str))
+    for day in () if as_json else found:
+        print_status(day, whole=len(found) == 1)
+        print_warnings(day.date, day.warnings, with_advice=len(found) == 1)
     click.get_current_context().exit(
         min({day.state.exit for day in found} - {Exit.OK}, default=Exit.OK)
     )
@@ -56,10 +64,14 @@ def status(date: dt.date | None, last: dt.date | None, as_json: bool) -> None:
     "--rejected", "side", flag_value="rejected", help="The rows that it dropped, and why."
 )
 @click.option(
-    "--unmatched", "side", flag_value="unmatched", help="The keys that only one side has."
+    "--unmatched",
+    "side",
+    flag_value="unmatched",
+    help="What only a portfolio or its benchmark holds.",
 )
 @click.option("--side", "named_side", metavar="NAME", help="Any other table kept beside it.")
 @click.option("--quarantined", is_flag=True, help="The candidate that was refused last.")
+@as_of_option
 @format_option
 def show(
     stage: str,
@@ -67,32 +79,50 @@ def show(
     side: str | None,
     named_side: str | None,
     quarantined: bool,
+    as_of: str | None,
     style: str,
 ) -> None:
     """Open one stage's table for a day."""
-    from positions_pipeline.store.parquet import QUARANTINE, VERSIONS
+    from positions_pipeline.model.tables import as_plain, filled
+    from positions_pipeline.serving.reading import read_version
+    from positions_pipeline.store import versions
 
     pipeline, side = open_pipeline(), side or named_side
-    trading_days(pipeline, date)
-    store = pipeline.store
-    lineage, table = (store.read_quarantined if quarantined else store.read_arrow)(
-        Stage(stage), date
-    )
-    if side:
-        if side not in lineage.sides:
-            raise UsageError(
-                f"{stage} keeps no {side} table. It keeps: {', '.join(lineage.sides)}."
+    pipeline.trading_days(date)
+    store, moment = pipeline.store, pipeline.moment(as_of)
+    if quarantined and moment:
+        raise click.UsageError("Give --quarantined or --as-of, not both.")
+    if quarantined:
+        paths = store.quarantined(Stage(stage), date)
+        _require_side(stage, side, paths.keys() - {"data"})
+        rows = store.read_file(paths[side or "data"], date)
+    else:
+        if not moment:
+            manifest = pipeline.published(Stage(stage), date)
+        elif version := versions.as_of(pipeline.database, Stage(stage), moment, [date]).get(date):
+            manifest = version.manifest
+        else:
+            raise NotPublishedError(
+                f"{stage} {date} had not been published by {moment.isoformat()}."
             )
-        table = store.read_side(lineage, side, area=QUARANTINE if quarantined else VERSIONS)
-    if style == "table" and len(table):
-        table = table.select([n for n in table.column_names if table[n].null_count < len(table)])
-    print_table(table, style)
+        _require_side(stage, side, set(manifest.side_tables))
+        rows = read_version(pipeline, manifest)
+        rows = store.read_side(manifest, side) if side else rows
+    print_table(
+        as_plain(rows.select(filled(rows)) if style == "table" and len(rows) else rows), style
+    )
+
+
+def _require_side(stage: str, side: str | None, kept: set[str]) -> None:
+    if side and side not in kept:
+        raise UsageError(f"{stage} keeps no {side} table. It keeps: {', '.join(sorted(kept))}.")
 
 
 @click.command()
 @click.argument("query")
+@as_of_option
 @format_option
-def sql(query: str, style: str) -> None:
+def sql(query: str, as_of: str | None, style: str) -> None:
     """Query the five assets and the run history, in DuckDB's SQL.
 
     \b
@@ -100,11 +130,14 @@ def sql(query: str, style: str) -> None:
     positions sql "select * from pipeline_run_facts where status = 'failed'"
     """
     from positions_pipeline.monitor.expected import refresh_expected_runs
+    from positions_pipeline.stages.changes import sweep
     from positions_pipeline.store.queries import run_sql
 
     pipeline = open_pipeline()
     refresh_expected_runs(pipeline, dt.datetime.now(dt.UTC))
-    print_table(run_sql(query, pipeline.store, pipeline.database), style)
+    if "reconciliation" in query.lower():
+        sweep(pipeline)  # so that official figures which have come since are in it
+    print_table(run_sql(query, pipeline.store, pipeline.database, pipeline.moment(as_of)), style)
 
 
 @click.command()
@@ -117,48 +150,24 @@ def sql(query: str, style: str) -> None:
     required=True,
     help="The folder to write to.",
 )
-def export(date: dt.date, last: dt.date | None, portfolio: str, out: Path) -> None:
+@click.option(
+    "--residual", is_flag=True, help="Add a line that ties each period to the official return."
+)
+@as_of_option
+def export(
+    date: dt.date,
+    last: dt.date | None,
+    portfolio: str,
+    out: Path,
+    residual: bool,
+    as_of: str | None,
+) -> None:
     """Write portfolio.csv, benchmark.csv and mapping.csv for perfattr. A gap is refused."""
-    from positions_pipeline.runner.export import export_periods
+    from positions_pipeline.serving.export import export_periods
 
     pipeline = open_pipeline()
-    periods = export_periods(pipeline, trading_days(pipeline, date, last), portfolio, out)
-    click.echo(f"Wrote {periods} periods of {portfolio} to {out}.")
-
-
-@click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option(
-    "--feed",
-    "name",
-    type=click.Choice(["positions", "constituents"]),
-    default="positions",
-    show_default=True,
-    help="The feed to propose a block for.",
-)
-@click.option("--encoding", help="The file's encoding, if it is not UTF-8.")
-@click.option("--sheet", help="The sheet, if a workbook has several tables.")
-@click.option("--records", help="The dotted path to the records, if JSON has several lists.")
-@click.option(
-    "--column",
-    "columns",
-    multiple=True,
-    metavar="OURS=HEADER",
-    help="A column that it does not guess, or guesses wrongly.",
-)
-def inspect(file: Path, name: str, columns: tuple[str, ...], **given: str | None) -> None:
-    """Show how a vendor's file is read, and propose its feed block. The output is TOML."""
-    import glob
-
-    from positions_pipeline.cli.feed_block import as_toml
-    from positions_pipeline.config import build_feed
-    from positions_pipeline.model.delivery import Part
-    from positions_pipeline.sources.reading.proposal import propose
-    from positions_pipeline.sources.request import require_within
-
-    keys = {key: value for key, value in given.items() if value}
-    told = dict(column.partition("=")[::2] for column in columns)
-    feed = build_feed(name, {"source": "inspected", "columns": told, **keys})
-    require_within(feed, "max_bytes", file.stat().st_size, str(file))
-    proposal = propose(Part(str(file), file.read_bytes()), feed)
-    click.echo(as_toml(proposal, feed, {"source": glob.escape(str(file.absolute())), **keys}))
+    days, moment = pipeline.trading_days(date, last), pipeline.moment(as_of)
+    periods = export_periods(pipeline, days, portfolio, out, as_of=moment, residual=residual)
+    for period in periods:
+        print_warnings(period.manifest.day, period.warnings)
+    click.echo(f"Wrote {len(periods)} periods of {portfolio} to {out}.")

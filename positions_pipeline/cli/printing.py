@@ -1,5 +1,6 @@
 """Prints tables and day states. A feed's text is never read as markup or as a formula."""
 
+import datetime as dt
 import json
 import sys
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import click
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from positions_pipeline.monitor.states import Status
+    from positions_pipeline.monitor.states import Caution, Status
 
 _ROWS_ON_SCREEN = 1000
 _COLOURS = {
@@ -20,6 +21,7 @@ _COLOURS = {
     "running": "cyan",
     "waiting": "yellow",
     "outdated": "yellow",
+    "partial": "yellow",
 }
 
 
@@ -29,6 +31,36 @@ def print_status(status: "Status", *, brief: bool = False, whole: bool = False) 
     click.echo(f"{status.date}  {state}  {first}".rstrip())
     for line in rest if whole else ():
         click.echo(f"{'':23}{line}")
+
+
+def print_warnings(
+    date: dt.date, warnings: Sequence["Caution"], *, with_advice: bool = False
+) -> None:
+    for each in warnings:
+        check, advice = f"{each.check}: " if each.check else "", each.next_step * with_advice
+        said = f"{check}{each.message} {advice}".strip()
+        click.echo(f"{date}  {click.style('warning:', fg='yellow')} {said}")
+
+
+def status_as_json(status: "Status") -> dict[str, Any]:
+    """`withheld` and `warnings` appear only where they can say something."""
+    said = {key: getattr(status, key) for key in ("date", "state", "stage", "check", "message")}
+    if status.withheld or status.observed.day.settings.withholds:
+        said["withheld"] = [
+            {
+                "portfolio": each.holder,
+                "stage": each.stage,
+                "check": each.check,
+                "message": each.message,
+            }
+            for each in status.withheld
+        ]
+    if status.warnings:
+        said["warnings"] = [
+            {"stage": each.stage, "check": each.check, "message": each.message}
+            for each in status.warnings
+        ]
+    return said
 
 
 def print_table(table: "pa.Table", style: str) -> None:

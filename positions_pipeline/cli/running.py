@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from positions_pipeline.cli.arguments import DATE, STAGE, open_pipeline, to_option, trading_days
-from positions_pipeline.cli.printing import print_status
+from positions_pipeline.cli.arguments import DATE, STAGE, open_pipeline, to_option
+from positions_pipeline.cli.printing import print_status, print_warnings
 from positions_pipeline.cli.progress import progress
 from positions_pipeline.errors import Exit, UsageError
 from positions_pipeline.model.stages import Stage
@@ -16,7 +16,6 @@ from positions_pipeline.redaction import redact
 
 if TYPE_CHECKING:
     from positions_pipeline.pipeline import Pipeline
-    from positions_pipeline.store.database import Row
 
 
 @click.command()
@@ -27,8 +26,20 @@ if TYPE_CHECKING:
 @click.option(
     "--stored", is_flag=True, help="Read the stored deliveries and leave the vendors alone."
 )
+@click.option(
+    "--feed",
+    "feeds",
+    multiple=True,
+    metavar="NAME",
+    help="Ask this feed, and take the others from the store.",
+)
 def run(
-    date: dt.date, last: dt.date | None, from_stage: str | None, only: str | None, stored: bool
+    date: dt.date,
+    last: dt.date | None,
+    from_stage: str | None,
+    only: str | None,
+    stored: bool,
+    feeds: tuple[str, ...],
 ) -> None:
     """Run a day, or a range: oldest first, and past bad days.
 
@@ -40,23 +51,31 @@ def run(
     if from_stage and only:
         raise click.UsageError("Give --from-stage or --only, not both.")
     pipeline = open_pipeline()
-    days = trading_days(pipeline, date, last)
+    days = pipeline.trading_days(date, last)
     if days[-1] > pipeline.calendar.today(dt.datetime.now(dt.UTC)):
         raise UsageError(f"{days[-1]} has not come yet.")
+    known = [feed.name for feed in pipeline.settings.feeds if feed.has_holders]
+    for name in set(feeds) - set(known):
+        raise UsageError(f"{name!r} is not one of the feeds, {', '.join(known)}.")
     stages = [Stage(only)] if only else list(Stage)
     if from_stage:
         stages = stages[stages.index(Stage(from_stage)) :]
-    click.get_current_context().exit(_run(pipeline, days, stages, stored))
+    click.get_current_context().exit(_run(pipeline, days, stages, stored, feeds))
 
 
 def _run(
-    pipeline: "Pipeline", days: Sequence[dt.date], stages: Sequence[Stage], stored: bool
+    pipeline: "Pipeline",
+    days: Sequence[dt.date],
+    stages: Sequence[Stage],
+    stored: bool,
+    feeds: Sequence[str],
 ) -> Exit:
     from positions_pipeline.defs.instance import materialize
+    from positions_pipeline.monitor.backfills import send_summary
     from positions_pipeline.store import attempts
 
     with progress(pipeline, len(days) * len(stages)):
-        run_id, faults = materialize(pipeline, days, stages, stored=stored)
+        run_id, faults = materialize(pipeline, days, stages, stored=stored, feeds=feeds)
     pipeline.reconcile()
     tried = attempts.of_run(pipeline.database, run_id)
     for row in sorted(tried, key=lambda row: row.logical_period):
@@ -69,29 +88,26 @@ def _run(
     for fault in faults:
         said = f"Code or infrastructure failed in run {run_id}, not the data. {fault}"
         click.echo(redact(said), err=True)
-    if len(days) == 1:
-        _print_warnings(pipeline, tried, days[0])
+    if len(days) > 1:
+        send_summary(pipeline, run_id, dt.datetime.now(dt.UTC))
     _print_states(pipeline, days)
     codes = {attempts.exit_of(row) for row in tried} - {Exit.OK}
     return Exit.FAILED if faults else min(codes, default=Exit.OK)
 
 
-def _print_warnings(pipeline: "Pipeline", tried: Sequence["Row"], day: dt.date) -> None:
-    from positions_pipeline.store import attempts
-
-    for result in attempts.failed_checks(pipeline.database, [row.id for row in tried], day):
-        if result.severity == "warn":
-            click.echo(f"warning: {result.check_name}: {result.message} {result.next_step}".strip())
-
-
 def _print_states(pipeline: "Pipeline", days: Sequence[dt.date]) -> None:
     """Of the days that were run, and of the next one if this run has touched it."""
-    from positions_pipeline.monitor.states import State, statuses
+    from positions_pipeline.monitor.observing import statuses
+    from positions_pipeline.monitor.states import State
 
     after = pipeline.calendar.between(days[-1])[1:2]
     found = statuses(pipeline, [*days, *after], dt.datetime.now(dt.UTC))
     for status in found:
-        if status.state in (State.WAITING, State.OUTDATED):
+        if status.date in days:
+            print_warnings(
+                status.date, status.warnings or status.observed.warnings, with_advice=True
+            )
+        if status.state in (State.WAITING, State.OUTDATED, State.PARTIAL):
             print_status(status, brief=False)
         elif status.date in days and (len(days) == 1 or not status.state.is_finished):
             print_status(status, brief=True)

@@ -1,67 +1,63 @@
-"""The whole pipeline. History, checks and publishing are in `boundary`, once, for all five.
+"""Declares the five steps to Dagster: their inputs, partitions, columns and checks.
 
-fetch_positions ──► filtered ──► joined ──► attribution_input
-fetch_constituents ────────────────┘
+What they do is in `stages/steps.py`, and `step` runs them.
 """
 
-from positions_pipeline.core.lots import sum_lots
-from positions_pipeline.core.stages.attribution_input import attribute, find_actions, link_days
-from positions_pipeline.core.stages.fetch import with_price_sample
-from positions_pipeline.core.stages.filtered import assign_benchmarks
-from positions_pipeline.core.stages.joined import (
-    identify_and_weigh,
-    join_sides,
-    kept_for_attribution,
-    unmatched,
-)
-from positions_pipeline.core.tables import Tables
-from positions_pipeline.core.universe import dropped_weight, select_holdings
-from positions_pipeline.defs.boundary import boundary
-from positions_pipeline.model.day import Day
-from positions_pipeline.model.stages import Stage
-from positions_pipeline.runner.inputs import Inputs
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from positions_pipeline.checks import checks_on
+from positions_pipeline.defs.events import table_schema
+from positions_pipeline.defs.io_manager import StoredDays
+from positions_pipeline.defs.names import Names
+from positions_pipeline.defs.step import Step
+from positions_pipeline.model.findings import ARRIVED, Severity
+from positions_pipeline.model.stages import FETCHES, UPSTREAM, Stage
+from positions_pipeline.settings import Settings
+from positions_pipeline.stages.steps import STEPS
 
 
-@boundary
-def fetch_positions(day: Day, inputs: Inputs) -> Tables:
-    """One row per row of holdings delivered, typed and under our column names."""
-    return with_price_sample(inputs.delivery(), day.settings.positions)
+def as_asset(
+    stage: Stage, settings: Settings, days: dg.PartitionsDefinition[str], names: Names
+) -> dg.AssetsDefinition:
+    @dg.asset(
+        key=names.key(stage),
+        description=inspect.getdoc(STEPS[stage]),
+        group_name="_".join([*names.key_prefix, "positions"]),
+        kinds={"parquet"},
+        metadata={"dagster/column_schema": table_schema(stage)},
+        ins={
+            each.value: dg.AssetIn(names.key(each), dagster_type=StoredDays)
+            for each in UPSTREAM[stage]
+        },
+        partitions_def=days,
+        backfill_policy=dg.BackfillPolicy.single_run(),
+        check_specs=_check_specs(stage, settings, days, names),
+        pool=names.pool(FETCHES[stage]) if stage in FETCHES else None,
+        io_manager_key=names.of("store"),
+        required_resource_keys={names.of("pipeline"), names.of("options")},
+    )
+    def asset(context: dg.AssetExecutionContext, **upstream: StoredDays) -> Iterator[Any]:
+        yield from Step(context, names, stage, upstream).run()
+
+    return asset
 
 
-@boundary
-def fetch_constituents(day: Day, inputs: Inputs) -> Tables:
-    """One row per row of benchmark constituents delivered, typed and under our column names."""
-    return with_price_sample(inputs.delivery(), day.settings.constituents)
-
-
-@boundary
-def filtered(day: Day, inputs: Inputs) -> Tables:
-    """One row per portfolio and security held on the day."""
-    feed = day.settings.positions
-    held, rejected = select_holdings(inputs.published(Stage.FETCH_POSITIONS).rows, day, feed)
-    holdings = assign_benchmarks(sum_lots(held, feed), day)
-    return Tables(holdings, {"rejected": rejected}, dropped_weight(held, rejected))
-
-
-@boundary
-def joined(day: Day, inputs: Inputs) -> Tables:
-    """One row per portfolio and security that it or its benchmark holds."""
-    feed = day.settings.constituents
-    holdings = inputs.published(Stage.FILTERED).rows
-    members, rejected = select_holdings(inputs.published(Stage.FETCH_CONSTITUENTS).rows, day, feed)
-    sides = identify_and_weigh(holdings, sum_lots(members, feed), inputs.reference(), day)
-    rows = join_sides(sides, day)
-    beside = {"unmatched": unmatched(rows), "rejected": rejected, **kept_for_attribution(sides)}
-    return Tables(rows, beside, dropped_weight(members, rejected))
-
-
-@boundary
-def attribution_input(day: Day, inputs: Inputs) -> Tables:
-    """One row per portfolio, security and period: opening weights and returns on both sides."""
-    today = inputs.published(Stage.JOINED)
-    period = link_days(today, inputs.opening(Stage.JOINED), day)
-    actions = find_actions(period, inputs.reference(), day)
-    return attribute(period, actions, day)
-
-
-BOUNDARIES = [fetch_positions, fetch_constituents, filtered, joined, attribution_input]
+def _check_specs(
+    stage: Stage, settings: Settings, days: dg.PartitionsDefinition[str], names: Names
+) -> list[dg.AssetCheckSpec]:
+    checks = [
+        (each.name, each.description, each.severity == Severity.BLOCK)
+        for each in checks_on(stage, settings)
+    ]
+    checks.append((ARRIVED, "The day was materialised by the time that it was due.", False))
+    # A status for each day, `partitions_def`, is in preview. This is its only use.
+    return [
+        dg.AssetCheckSpec(
+            name, asset=names.key(stage), description=about, blocking=blocks, partitions_def=days
+        )
+        for name, about, blocks in checks
+    ]

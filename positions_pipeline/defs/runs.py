@@ -1,24 +1,46 @@
-"""What we need to know of Dagster's runs: why one started, which are in flight, which have died."""
+"""What we need to know of Dagster's runs: which are ours, why one started, and what is in flight."""
 
 import datetime as dt
 from collections.abc import Sequence
 
 import dagster as dg
-import sqlalchemy as sa
 
-from positions_pipeline.errors import Outcome
+from positions_pipeline.defs.names import Names
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.store import attempts
+from positions_pipeline.settings import Settings
+from positions_pipeline.stages.terms import digest
 from positions_pipeline.store.attempts import Run, Trigger
-from positions_pipeline.store.schema import facts
 
-JOB_NAME = "positions"
-TRIGGER_TAG = "positions/trigger"
+TRIGGER_TAG, _OWN_TAG = "positions/trigger", "positions/pipeline"
 RANGE_TAGS = ("dagster/asset_partition_range_start", "dagster/asset_partition_range_end")
 PARTITION_TAG, _BACKFILL_TAG = "dagster/partition", "dagster/backfill"
 _STATUS = dg.DagsterRunStatus
 _WAITING = [_STATUS.QUEUED, _STATUS.NOT_STARTED, _STATUS.STARTING]
+
+
+def own_tags(settings: Settings) -> dict[str, str]:
+    """An instance may be shared, with a host's jobs and with other configurations of this one."""
+    return {_OWN_TAG: digest(settings.store)[:8]}
+
+
+def is_ours(run: dg.DagsterRun, settings: Settings) -> bool:
+    return own_tags(settings).items() <= run.tags.items()
+
+
+def claim(context: dg.AssetExecutionContext, names: Names, settings: Settings) -> None:
+    """Tags a run of our assets alone that was started outside our job, as the UI does."""
+    selection = context.run.asset_selection
+    if selection and selection <= {*map(names.key, Stage)} and not is_ours(context.run, settings):
+        is_a_hosts_job = not context.run.job_name.startswith("__")
+        if not is_a_hosts_job:
+            context.instance.add_run_tags(context.run.run_id, own_tags(settings))
+
+
+def stages_in(context: dg.AssetExecutionContext, names: Names) -> list[Stage]:
+    """The stages that this run executes. A re-execution may have fewer than its job."""
+    steps = context.run.step_keys_to_execute or [node.name for node in context.job_def.nodes]
+    return [stage for stage in Stage if names.key(stage).to_python_identifier() in steps]
 
 
 def describe_run(context: dg.AssetExecutionContext, days: int) -> Run:
@@ -34,68 +56,31 @@ def describe_run(context: dg.AssetExecutionContext, days: int) -> Run:
     return Run(run.run_id, trigger, queued_at)
 
 
-def live_runs(
-    instance: dg.DagsterInstance, pipeline: Pipeline, now: dt.datetime
-) -> list[dg.RunRecord]:
-    """The unfinished runs. One that was killed would stay so for ever, and is failed here."""
-    pipeline.reconcile()
-    unfinished = instance.get_run_records(
-        dg.RunsFilter(statuses=[*_WAITING, _STATUS.STARTED, _STATUS.CANCELING])
-    )
-    started = [
-        r for r in unfinished if r.dagster_run.status == _STATUS.STARTED and is_ours(r.dagster_run)
-    ]
-    if not started:
-        return list(unfinished)
-    activity = pipeline.database.rows(
-        sa.select(
-            facts.c.run_id,
-            sa.func.max(facts.c.ended_at).label("ended_at"),
-            sa.func.count(sa.case((facts.c.status == attempts.RUNNING, 1))).label("running"),
-            sa.func.count(sa.case((facts.c.outcome == Outcome.INTERRUPTED, 1))).label("killed"),
-        )
-        .where(facts.c.run_id.in_([record.dagster_run.run_id for record in started]))
-        .group_by(facts.c.run_id)
-    )
-    by_run, dead = {row.run_id: row for row in activity}, set()
-    for record in started:
-        seen = by_run.get(record.dagster_run.run_id)
-        idle = now - ((seen and seen.ended_at) or record.update_timestamp)
-        if (seen and seen.running) or not (
-            (seen and seen.killed)
-            or idle > dt.timedelta(minutes=pipeline.settings.monitor.hung_minutes)
+def days_in_flight(
+    records: Sequence[dg.RunRecord], pipeline: Pipeline, names: Names
+) -> set[dt.date]:
+    """The days that some run is building, be it ours or a host's."""
+    keys, days = {*map(names.key, Stage)}, set[dt.date]()
+    for run in (record.dagster_run for record in records):
+        first, last = (run.tags.get(tag) or run.tags.get(PARTITION_TAG) for tag in RANGE_TAGS)
+        if (
+            first
+            and last
+            and (is_ours(run, pipeline.settings) or keys & set(run.asset_selection or ()))
         ):
-            continue
-        instance.report_run_failed(record.dagster_run, "The process that ran this has gone.")
-        instance.event_log_storage.free_concurrency_slots_for_run(record.dagster_run.run_id)
-        dead.add(record.dagster_run.run_id)
-    return [record for record in unfinished if record.dagster_run.run_id not in dead]
-
-
-def days_in_flight(records: Sequence[dg.RunRecord], pipeline: Pipeline) -> set[dt.date]:
-    days: set[dt.date] = set()
-    for run in (record.dagster_run for record in records if is_ours(record.dagster_run)):
-        first, last = (run.tags.get(tag) or run.tags[PARTITION_TAG] for tag in RANGE_TAGS)
-        days.update(
-            pipeline.calendar.between(dt.date.fromisoformat(first), dt.date.fromisoformat(last))
-        )
+            days.update(
+                pipeline.calendar.between(dt.date.fromisoformat(first), dt.date.fromisoformat(last))
+            )
     return days
 
 
-def queued_since(records: Sequence[dg.RunRecord]) -> dict[str, str]:
+def queued_since(records: Sequence[dg.RunRecord], settings: Settings) -> dict[str, str]:
     return {
-        r.dagster_run.run_id: r.create_timestamp.isoformat()
-        for r in records
-        if r.dagster_run.status in _WAITING and is_ours(r.dagster_run)
+        record.dagster_run.run_id: record.create_timestamp.isoformat()
+        for record in records
+        if record.dagster_run.status in _WAITING and is_ours(record.dagster_run, settings)
     }
 
 
 def backfills_in_flight(records: Sequence[dg.RunRecord]) -> set[str]:
     return {r.dagster_run.tags.get(_BACKFILL_TAG, r.dagster_run.run_id) for r in records}
-
-
-def is_ours(run: dg.DagsterRun) -> bool:
-    """The instance may be shared with other code locations."""
-    selected = {key.to_user_string() for key in run.asset_selection or ()}
-    builds_ours = run.job_name == JOB_NAME or bool(selected & set(Stage))
-    return builds_ours and (PARTITION_TAG in run.tags or RANGE_TAGS[0] in run.tags)

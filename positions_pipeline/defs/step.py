@@ -1,119 +1,115 @@
-"""The wrapper that all five assets share: one Dagster step, for one day or for a range."""
+"""One Dagster step: one stage, for each day of the run. A single day is a range of one."""
 
 import datetime as dt
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import dagster as dg
 
-from positions_pipeline.defs import events
-from positions_pipeline.defs.io_manager import ParquetIOManager, StoredDays
-from positions_pipeline.defs.runs import describe_run
-from positions_pipeline.errors import Exit
-from positions_pipeline.model.stages import DATASETS, FETCHES, Stage, with_downstream
-from positions_pipeline.monitor import outbox
-from positions_pipeline.monitor.backfills import summarise_backfill
+from positions_pipeline.defs import events, runs
+from positions_pipeline.defs.io_manager import StoredDays
+from positions_pipeline.defs.names import Names
+from positions_pipeline.errors import Exit, Outcome
+from positions_pipeline.model.stages import FETCHES, UPSTREAM, Stage, with_downstream
+from positions_pipeline.model.wording import listed
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.runner.building import Audited, Compute, Stopped, build
-from positions_pipeline.runner.inputs import Inputs
-from positions_pipeline.runner.publishing import PublishingError
+from positions_pipeline.stages.fetching import Options
+from positions_pipeline.stages.outcomes import Audited, Ended
+from positions_pipeline.stages.running import Job, build
 from positions_pipeline.store import attempts
-from positions_pipeline.store.database import utc_now
+
+_CAUSES_SHOWN = 10
 
 
 class Step:
     def __init__(
         self,
         context: dg.AssetExecutionContext,
+        names: Names,
         stage: Stage,
-        compute: Compute,
         upstream: Mapping[str, StoredDays],
     ) -> None:
-        self._context, self._stage = context, stage
-        self._compute, self._upstream = compute, upstream
-        self._pipeline: Pipeline = context.resources.pipeline
-        self._io: ParquetIOManager = context.resources.store
-        self._dates = [dt.date.fromisoformat(key) for key in context.partition_keys]
-        self._run = describe_run(context, len(self._dates))
-        selection = context.run.asset_selection
-        self._selected = [s for s in Stage if not selection or dg.AssetKey(s.value) in selection]
+        self._context, self._names, self._stage = context, names, stage
+        self._pipeline: Pipeline = getattr(context.resources, names.of("pipeline"))
+        self._dates = sorted(map(dt.date.fromisoformat, context.partition_keys))
+        self._selected = runs.stages_in(context, names)
+        options = getattr(context.resources, names.of("options"))
+        self._job = Job(
+            self._pipeline,
+            runs.describe_run(context, len(self._dates)),
+            Options(options.stored, options.feeds, fetches=bool(FETCHES.keys() & self._selected)),
+            lambda stage, date: upstream[stage].load(date),
+            context.log.info,
+        )
+        self._ended: dict[dt.date, Ended] = {}
 
     def run(self) -> Iterator[Any]:
+        runs.claim(self._context, self._names, self._pipeline.settings)
         self._pipeline.reconcile()
         if self._pipeline.settings.is_demo:
             self._context.log.warning(
                 "This is demo data. Set POSITIONS_CONFIG to use your own feeds."
             )
-        yield from self._one_day() if self._context.has_partition_key else self._range()
+        yield events.output_of_days(self._build_each_day())
+        self._fail_if_due()
         # The results went out day by day, and Dagster still wants an output for each check.
         for spec in self._context.assets_def.check_specs:
             yield dg.Output(None, spec.get_python_identifier())
 
-    def _one_day(self) -> Iterator[Any]:
-        built = self._build(self._dates[0])
-        if isinstance(built, Audited):
-            # The IO manager publishes the value.
-            yield dg.MaterializeResult(
-                value=built, data_version=dg.DataVersion(built.lineage.content_hash)
-            )
-        yield from self._evaluations(self._dates[0], built)
-        if isinstance(built, Stopped) and built.outcome.exit != Exit.OK:
-            raise events.failure(built)
-
-    def _range(self) -> Iterator[Any]:
-        """A bad day is recorded and passed over. The run's last step then fails on its behalf."""
-        for date in sorted(set(self._dates) - self._unfinished(DATASETS[self._stage].upstream)):
-            built = self._build(date)
+    def _build_each_day(self) -> Iterator[Audited]:
+        """Yields each day that passes its audit. The IO manager publishes it before the next is built."""
+        stopped = {date for date, row in self._trouble().items() if row.outcome != Outcome.PARTIAL}
+        for date in self._dates:
+            if date in stopped:
+                continue
+            built = build(self._job, self._stage, self._pipeline.day(date))
             if isinstance(built, Audited):
-                try:
-                    shown = self._io.publish(built, self._context.log)
-                    yield events.materialization(built.lineage, shown)
-                except PublishingError as error:
-                    built = error.stopped
-            if isinstance(built, Stopped) and built.outcome.exit != Exit.OK:
-                self._context.log.error(f"{built.message}\n{built.traceback}".strip())
-            yield from self._evaluations(date, built)
+                yield built
+                assert built.ended
+                built = built.ended
+            self._report(date, built)
 
-        # The daemon splits a backfill of its own into several runs, and the sensor sums those up.
-        if self._stage == self._selected[-1] and self._run.backfill_id == self._run.run_id:
-            summarise_backfill(self._pipeline, self._run.run_id, utc_now())
-            outbox.send_pending(self._pipeline, utc_now())
-        feeds_another = any(self._stage in DATASETS[stage].upstream for stage in self._selected)
-        if not feeds_another and (bad := self._unfinished([self._stage])):
-            listed = ", ".join(map(str, sorted(bad)[:20]))
-            said = f"{len(bad)} of {len(self._dates)} days were not published: {listed}"
-            raise dg.Failure(said, allow_retries=False)
-        yield events.end_of_range()
+    def _report(self, date: dt.date, ended: Ended) -> None:
+        context = self._context
+        self._ended[date] = ended
+        if ended.outcome.exit != Exit.OK:
+            context.log.error(f"{ended.message}\n{ended.traceback}".strip())
+        elif ended.message:
+            context.log.info(ended.message)
+        arrived = [events.arrival(self._stage)] if ended.manifest else []
+        for evaluation in events.evaluations(
+            context.instance, context.asset_key, date, [*ended.results, *arrived]
+        ):
+            context.log_event(evaluation)
 
-    def _evaluations(
-        self, date: dt.date, built: Audited | Stopped
-    ) -> Iterator[dg.AssetCheckEvaluation]:
-        arrived = [events.arrival(self._stage)] if isinstance(built, Audited) else []
-        return events.evaluations(
-            self._context.instance, self._stage, date, [*built.results, *arrived]
+    def _fail_if_due(self) -> None:
+        """A bad day does not stop the others. The run fails at its last stage, or when no day is left."""
+        causes = {date: row.message for date, row in self._trouble().items()}
+        for date, ended in self._ended.items():
+            if ended.outcome.exit != Exit.OK:
+                causes.setdefault(date, ended.message)
+        goes_on = any(
+            e.outcome.has_published or e.outcome.exit == Exit.OK for e in self._ended.values()
         )
+        feeds_another = any(self._stage in UPSTREAM[stage] for stage in self._selected)
+        if not causes or (goes_on and feeds_another):
+            return
+        said = [str(causes[date]) for date in sorted(causes)[:_CAUSES_SHOWN]]
+        if len(self._dates) > 1:
+            said.insert(
+                0,
+                f"{len(causes)} of {len(self._dates)} days were not published in full: {listed(sorted(causes))}",
+            )
+        raise dg.Failure("\n\n".join(said), allow_retries=False)
 
-    def _unfinished(self, stages: Sequence[Stage]) -> set[dt.date]:
-        """The days on which this run stopped at one of these stages, or before it."""
-        leading_there = [s for s in Stage if set(with_downstream(s)) & set(stages)]
-        return {
-            row.logical_period
-            for row in attempts.of_run(self._pipeline.database, self._run.run_id)
-            if row.task in leading_there and attempts.exit_of(row) != Exit.OK
-        }
-
-    def _build(self, date: dt.date) -> Audited | Stopped:
-        day, stored = self._pipeline.day(date), self._context.resources.options.stored
-        inputs = Inputs(
-            self._pipeline,
-            self._stage,
-            day,
-            {name: days.load for name, days in self._upstream.items()},
-            stored=stored,
-            offline=stored or not set(FETCHES) & set(self._selected),
-            log=self._context.log.info,
-        )
-        built = build(self._pipeline, self._stage, day, self._compute, inputs, self._run)
-        if isinstance(built, Stopped) and built.outcome.exit == Exit.OK:
-            self._context.log.info(built.message)
-        return built
+    def _trouble(self) -> dict[dt.date, Any]:
+        """By day, this run's attempt at an earlier stage that went worst, if any went wrong."""
+        earlier = [
+            stage
+            for stage in Stage
+            if stage != self._stage and self._stage in with_downstream(stage)
+        ]
+        tried = attempts.of_run(self._pipeline.database, self._job.run.run_id)
+        wrong = [row for row in tried if row.task in earlier and attempts.exit_of(row) != Exit.OK]
+        wrong.sort(key=lambda row: (row.outcome != Outcome.PARTIAL, -row.id))
+        return {row.logical_period: row for row in wrong}

@@ -1,14 +1,14 @@
 """One trading day, with all that the configuration, the calendar and decisions say about it."""
 
 import datetime as dt
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from positions_pipeline.model.calendar import Calendar
+from positions_pipeline.model.calendar import ONE_DAY, Calendar
 from positions_pipeline.model.decisions import Decisions
-from positions_pipeline.model.stages import DATASETS, Stage
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.settings import Settings
-from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.feeds import Feed, Kind
 from positions_pipeline.settings.section import EVERY_OTHER
 
 
@@ -21,6 +21,9 @@ class Day:
     def __str__(self) -> str:
         return self.date.isoformat()
 
+    def on(self, date: dt.date) -> "Day":
+        return replace(self, date=date)
+
     @property
     def settings(self) -> Settings:
         return self.calendar.settings
@@ -31,7 +34,10 @@ class Day:
 
     @cached_property
     def opening(self) -> dt.date | None:
-        """The close that opens this day's period: the last trading day that was not given up."""
+        """The close that opens this day's period: the last trading day that was not given up.
+
+        None on the first day, and when both kinds of feed deliver opening weights themselves.
+        """
         if not self.settings.needs_opening:
             return None
         day = self.previous
@@ -40,19 +46,27 @@ class Day:
         return day if day >= self.settings.start else None
 
     @property
+    def last_close(self) -> dt.date:
+        """The close from which this day's returns are measured, whatever the feeds' timing."""
+        return self.opening or self.previous
+
+    @property
+    def from_date(self) -> dt.date:
+        return self.last_close + ONE_DAY
+
+    @property
+    def has_period(self) -> bool:
+        return bool(self.opening) or not self.settings.needs_opening
+
+    @property
     def expected_stages(self) -> list[Stage]:
         if self.decisions.given_up(self.date):
             return []
-        has_period = self.opening or not self.settings.needs_opening
-        return [stage for stage in Stage if has_period or stage != Stage.ATTRIBUTION_INPUT]
+        return [stage for stage in Stage if self.has_period or stage != Stage.ATTRIBUTION_INPUT]
 
     @cached_property
     def skipped_portfolios(self) -> set[str]:
         return {portfolio for portfolio in self.decisions.skips(self.date) if portfolio}
-
-    def feed(self, stage: Stage) -> Feed:
-        feed: Feed = getattr(self.settings, str(DATASETS[stage].feed))
-        return feed
 
     def file_date(self, feed: Feed) -> dt.date:
         return self.calendar.shift(self.date, feed.lag)
@@ -60,23 +74,55 @@ class Day:
     def benchmark_of(self, portfolio: str) -> str | None:
         return self.settings.benchmark_of(portfolio, self.date)
 
-    def required_holders(self, feed: Feed) -> set[str]:
-        """The portfolios or benchmarks that must be delivered. "*" stands for any others."""
-        open_today = {
-            portfolio: benchmark
-            for portfolio in self.settings.portfolios.keys() - self.skipped_portfolios
-            if (benchmark := self.benchmark_of(portfolio))
-        }
-        return set(open_today if feed.holder == "portfolio" else open_today.values())
+    def currency_of(self, portfolio: str) -> str | None:
+        return self.settings.currency_of(portfolio, self.date)
 
-    def optional_holders(self, feed: Feed) -> set[str]:
+    @cached_property
+    def portfolios(self) -> set[str]:
+        """Those that are named, open and not skipped. "*" stands for any others."""
+        listed = (holder for feed in self.settings.positions for holder in feed.owed or ())
+        named = {*self.settings.portfolios, *listed} - self.skipped_portfolios
+        return {portfolio for portfolio in named if self.benchmark_of(portfolio)}
+
+    @cached_property
+    def benchmarks(self) -> set[str]:
+        """Those that the day's portfolios need delivered."""
+        used = {self.benchmark_of(portfolio) for portfolio in self.portfolios}
+        return {
+            part for benchmark in used if benchmark for part in self.settings.parts_of(benchmark)
+        }
+
+    @cached_property
+    def coming_benchmarks(self) -> set[str]:
         """Tomorrow's new benchmarks, whose close today opens their first period."""
-        if feed.holder == "portfolio" or feed.timing == "open":
+        if not self.settings.is_closing(Kind.CONSTITUENTS):
             return set()
         tomorrow = Day(self.calendar.shift(self.date, 1), self.calendar, Decisions())
-        return tomorrow.required_holders(feed) - self.required_holders(feed)
+        return tomorrow.benchmarks - self.benchmarks
+
+    def holders(self, kind: Kind) -> set[str]:
+        return self.portfolios if kind == Kind.POSITIONS else self.benchmarks
+
+    def required_holders(self, feed: Feed) -> set[str]:
+        """The holders that this very feed must deliver."""
+        settings = self.settings
+        is_only_open_feed = settings.open_feeds(feed.kind) == [feed]
+        unlisted = {h for h in self.holders(feed.kind) if not settings.owing(feed.kind, h)}
+        listed = self.holders(feed.kind).intersection(feed.owed or ()) - {EVERY_OTHER}
+        return listed | unlisted if is_only_open_feed else listed
+
+    def optional_holders(self, feed: Feed) -> set[str]:
+        """The holders that are worth asking this feed for, and whose absence does not stop it."""
+        wanted = self.holders(feed.kind)
+        if feed.kind == Kind.CONSTITUENTS:
+            wanted = wanted | self.coming_benchmarks
+        offered = {h for h in wanted if feed in self.settings.feeds_for(feed.kind, h)}
+        # When withholding, an absent holder is found by `all_present`, and the others go on.
+        return offered if self.settings.withholds else offered - self.required_holders(feed)
 
     def named_holders(self, feed: Feed) -> set[str]:
-        """Every id that the configuration names, on any day."""
-        named = self.settings.portfolios if feed.holder == "portfolio" else self.settings.benchmarks
-        return set(named) - {EVERY_OTHER}
+        """Every id of this feed's kind that the configuration names, on any day."""
+        settings = self.settings
+        named = settings.portfolios if feed.kind == Kind.POSITIONS else settings.benchmarks
+        listed = (holder for each in settings.feeds_of(feed.kind) for holder in each.owed or ())
+        return {*named, *listed} - {EVERY_OTHER}

@@ -1,12 +1,9 @@
-"""What people have decided, on the record: days given up and failed checks accepted."""
+"""What people have decided, on the record: days given up and findings accepted."""
 
 import datetime as dt
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-
-Origins = Mapping[str, str]
-"""The deliveries behind a table: "<feed> <day>" to the hash of the delivered rows."""
 
 
 class Ruling(StrEnum):
@@ -24,12 +21,10 @@ class Decision:
     decided_at: dt.datetime
     portfolio_id: str | None = None
     check_name: str | None = None
-    origins: Origins = field(default_factory=dict)
-
-    def covers(self, origins: Origins) -> bool:
-        """Whether a table with these origins comes from exactly the rows that were accepted."""
-        shared = self.origins.keys() & origins.keys()
-        return bool(shared) and all(self.origins[key] == origins[key] for key in shared)
+    covers: Sequence[str] = ()
+    """For an accept, the `key` of each finding that was shown."""
+    deliveries: Mapping[str, str] = field(default_factory=dict)
+    """An accept of format 1 has no keys. It covers what is made from these delivered bytes."""
 
 
 class Decisions:
@@ -44,6 +39,9 @@ class Decisions:
 
     def on(self, day: dt.date) -> list[Decision]:
         return self._by_day.get(day, [])
+
+    def accepts(self, day: dt.date, check: str) -> list[Decision]:
+        return [d for d in self.on(day) if d.kind == Ruling.ACCEPT and d.check_name == check]
 
     def skips(self, day: dt.date) -> dict[str | None, Decision]:
         """The skips in force, by portfolio. `None` is the whole day."""

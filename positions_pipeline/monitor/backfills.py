@@ -39,6 +39,11 @@ def summarise_backfill(pipeline: Pipeline, backfill_id: str, now: dt.datetime) -
         outbox.enqueue(connection, pipeline.settings, route_to(audience, level), title, body, now)
 
 
+def send_summary(pipeline: Pipeline, backfill_id: str, now: dt.datetime) -> None:
+    summarise_backfill(pipeline, backfill_id, now)
+    outbox.send_pending(pipeline, now)
+
+
 def quiet_backfills(pipeline: Pipeline, now: dt.datetime) -> set[str]:
     """Recent backfills that have had no summary, and no attempt for a while."""
     newest = sa.select(sa.func.max(facts.c.id)).scalar_subquery()

@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import pyarrow.compute as pc
+import polars as pl
 
-from positions_pipeline.core.results import Severity
 from positions_pipeline.errors import Outcome
+from positions_pipeline.model.findings import Severity
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.monitor import charts
 from positions_pipeline.monitor.charts import Chart, Point
 from positions_pipeline.monitor.incidents import suppressed
+from positions_pipeline.monitor.observing import statuses
 from positions_pipeline.monitor.problems import Level
-from positions_pipeline.monitor.states import State, Status, statuses, verified
+from positions_pipeline.monitor.states import State, Status
 from positions_pipeline.monitor.survey import survey
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store import attempts
@@ -40,7 +41,7 @@ _MARKS = {
 def write_board(pipeline: Pipeline, out: Path, now: dt.datetime, length: int) -> None:
     calendar, database = pipeline.calendar, pipeline.database
     dates = calendar.runnable(now)[-length:] or calendar.between()[:1]
-    days = verified(pipeline, statuses(pipeline, dates, now))
+    days = statuses(pipeline, dates, now, verify=True)
     problems = [problem for problem in survey(pipeline, now)[0] if problem.level != Level.NONE]
     latest = {row.id for day in days for row in day.observed.attempts.values()}
     checked = check_results.select().where(check_results.c.logical_period >= dates[0])
@@ -89,11 +90,11 @@ def _cell(status: Status, stage: Stage) -> tuple[str, str]:
         return State.SKIPPED, status.message or ""
     if version and not (status.state == State.FAILED and status.stage == stage):
         state = State.OUTDATED if stage in observed.stale else State.PUBLISHED
-        return state, f"{version.row_count:,} rows"
+        return state, f"{version.manifest.row_count:,} rows"
     if status.stage == stage:
         return status.state, status.message or ""
     if last and last.outcome in (Outcome.BLOCKED, Outcome.MISSING, Outcome.FAILED):
-        return last.outcome, last.message
+        return last.outcome, last.message or ""
     return State.OVERDUE if status.state == State.OVERDUE else State.PENDING, "Not built."
 
 
@@ -132,10 +133,10 @@ def _trends(dates: Sequence[dt.date], tried: Sequence[Row]) -> list[Chart]:
 
 
 def _largest_unmatched(pipeline: Pipeline, date: dt.date) -> list[dict[str, Any]]:
-    lineage = pipeline.store.lineage(Stage.JOINED, date)
-    if lineage is None:
-        return []
-    table = pipeline.store.read_side(lineage, "unmatched")
-    held = table.filter(pc.equal(table["held_by"], "portfolio"))
-    largest = pc.array_sort_indices(pc.abs(held["portfolio_weight"]), order="descending")
-    return list(held.take(largest[:_LARGEST_UNMATCHED]).to_pylist())
+    table = pipeline.store.read_side(pipeline.published(Stage.JOINED, date), "unmatched")
+    held = table.filter(held_by="portfolio")
+    return (
+        held.sort(pl.col("portfolio_weight").abs(), descending=True)
+        .head(_LARGEST_UNMATCHED)
+        .to_dicts()
+    )

@@ -1,4 +1,4 @@
-"""Decides which days are worth running again, and from which stage."""
+"""Decides which days are worth running again, from which stage, and which feeds to ask."""
 
 import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from positions_pipeline.errors import FailureKind, Outcome
-from positions_pipeline.model.stages import DATASETS, FETCHES, Stage, with_downstream
-from positions_pipeline.monitor.states import Observed, State, Status, statuses, unsettled_days
+from positions_pipeline.model.stages import FETCHES, REFERENCES, UPSTREAM, Stage, with_downstream
+from positions_pipeline.monitor.arrivals import Arrivals, look_at_sources, read_remote_references
+from positions_pipeline.monitor.observing import statuses, unsettled_days
+from positions_pipeline.monitor.states import Observed, State, Status, Tried
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.sources.transport.fetcher import Fetcher
-from positions_pipeline.store import attempts
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.store import versions
 
 _PER_TICK = 5
 # Each costs a listing at the source, and a tick has a minute.
@@ -31,6 +33,16 @@ class Launched(NamedTuple):
 class Launch:
     date: dt.date
     stages: list[Stage]
+    feeds: list[str]
+    """The feeds to ask. The others are taken from the store."""
+
+
+class _Moment(NamedTuple):
+    may_start: bool
+    may_poll: bool
+    starts_today: bool
+    arrivals: Arrivals
+    published_at: Mapping[versions.Key, dt.datetime]
 
 
 def plan_launches(
@@ -40,14 +52,18 @@ def plan_launches(
     launched: Mapping[dt.date, Launched],
 ) -> tuple[list[Launch], set[dt.date]]:
     """What to launch now, oldest first, and the days that are still being watched."""
-    monitor, runnable = pipeline.settings.monitor, pipeline.calendar.runnable(now)
-    runnable = [day for day in runnable if day >= monitor.watch_from]
+    calendar, monitor = pipeline.calendar, pipeline.settings.monitor
+    runnable = [day for day in calendar.runnable(now) if day >= monitor.watch_from]
     recent = set(runnable[::-1][: monitor.catch_up_days])
     correctable = set(runnable[::-1][: monitor.correction_days])
+    read_remote_references(pipeline, correctable, now)
     watched = correctable | set(unsettled_days(pipeline, now)).intersection(runnable)
     days = [status.observed for status in statuses(pipeline, watched, now)]
-    troubled = [o.day.date for o in days if o.trouble and o.day.expected_stages]
+    troubled = [each.day.date for each in days if any(map(_fell_short, each.attempts.values()))]
     probed = correctable | set(troubled[-_TROUBLED_DAYS_PROBED:])
+    arrivals = look_at_sources(pipeline, [each for each in days if each.day.date in probed])
+    awaited = {date for each in days if each.day.date in troubled for date in _days_behind(each)}
+    published_at = versions.publication_times(pipeline.database, awaited)
 
     launches = []
     for observed in days:
@@ -55,17 +71,22 @@ def plan_launches(
         is_busy = date in in_flight or observed.day.opening in in_flight
         if is_busy or before.times >= monitor.max_launches:
             continue
-        latest = max((row.started_at.timestamp() for row in observed.attempts.values()), default=0)
+        latest = max(
+            (tried.started_at.timestamp() for tried in observed.attempts.values()), default=0
+        )
         pause = 60 * min(2 ** max(before.times - 1, 0), _LONGEST_PAUSE_MINUTES)
         has_paused = now.timestamp() >= max(latest, before.at) + pause
         if before.at > latest and not has_paused:
             continue  # the last launch left no trace, so the next may fare no better
-        may_start = date in recent and now >= pipeline.calendar.run_at(date) + _SCHEDULES_TURN
-        starts_today = date == pipeline.calendar.starting_on(pipeline.calendar.today(now))
-        moment = _Moment(may_start, has_paused and date in recent, date in probed, starts_today)
-        needed = [s for s in observed.day.expected_stages if _needs_run(observed, s, moment)]
-        if stages := _buildable(observed, with_downstream(*needed)):
-            launches.append(Launch(date, stages))
+        moment = _Moment(
+            may_start=date in recent and now >= calendar.run_at(date) + _SCHEDULES_TURN,
+            may_poll=has_paused and date in recent,
+            starts_today=date == calendar.starting_on(calendar.today(now)),
+            arrivals=arrivals,
+            published_at=published_at,
+        )
+        if launch := _launch_of(observed, moment):
+            launches.append(launch)
         if len(launches) == _PER_TICK:
             break
     return launches, watched
@@ -76,57 +97,97 @@ def in_the_daemons_hands(
 ) -> set[dt.date]:
     """The days that the arrival sensor is likely to start by itself."""
     recent = pipeline.calendar.runnable(now)[::-1][: pipeline.settings.monitor.catch_up_days]
-    outdated = {s.date for s in days if s.observed.stale}
-    released = {s.date for s in days if s.state == State.WAITING and s.observed.opening}
+    outdated = {status.date for status in days if status.observed.stale}
+    released = {
+        s.date
+        for s in days
+        if s.state == State.WAITING and s.observed.is_published(s.observed.day.opening)
+    }
     return {*recent, *outdated, *released}
 
 
-class _Moment(NamedTuple):
-    may_start: bool
-    may_poll: bool
-    may_probe: bool
-    starts_today: bool
+def _launch_of(observed: Observed, moment: _Moment) -> Launch | None:
+    feeds, needed = [], []
+    for stage in observed.day.expected_stages:
+        last = observed.attempts.get(stage)
+        if last and last.outcome is None:
+            continue
+        is_due_again = _needs_run(observed, stage, moment)
+        own = observed.day.settings.feeds_of(FETCHES[stage]) if stage in FETCHES else []
+        asked = [
+            feed.name for feed in own if _needs_asking(observed, stage, feed, is_due_again, moment)
+        ]
+        # A fetch that has never run has no stored delivery to fall back on.
+        if asked or (is_due_again and (last or not own)):
+            feeds += asked
+            needed.append(stage)
+    stages = _buildable(observed, with_downstream(*needed))
+    return Launch(observed.day.date, stages, feeds) if stages else None
 
 
 def _needs_run(observed: Observed, stage: Stage, moment: _Moment) -> bool:
+    """Whether anything but a new delivery calls for the stage to run."""
     last, day = observed.attempts.get(stage), observed.day
-    # A source with no date in its address holds another day's data at any other time.
-    is_undated = stage in FETCHES and not day.feed(stage).is_dated
-    if is_undated and (stage in observed.versions or not moment.starts_today):
-        return False
     if last is None:
         return moment.may_start
-    if last.status == attempts.RUNNING:
-        return False
-    if last.outcome == Outcome.WAITING:
-        return observed.opening is not None
-    dataset, failed = DATASETS[stage], last.status == attempts.FAILED
-    feed = getattr(day.settings, dataset.feed or dataset.reference or "", None)
-    # A securities file describes today; a change in it is no reason to restate last week.
-    if feed and moment.may_probe and (failed or feed.name != "securities"):
-        stamp = Fetcher(feed, day).stamp()
-        got_that_far = last.source_stamp or last.outcome != Outcome.FAILED
-        if stamp and stamp != last.source_stamp and got_that_far:
+    if not _fell_short(last) or last.outcome == Outcome.PARTIAL:
+        stale = observed.stale.get(stage)
+        if stage not in observed.versions or (stale and not stale.needs_a_person):
             return True
-    if not failed:
-        return stage in observed.stale
+    if not _fell_short(last):
+        return False
 
-    inputs = [observed.versions.get(upstream) for upstream in dataset.upstream]
-    inputs += [observed.opening] if stage == Stage.ATTRIBUTION_INPUT else []
-    changes = [version.published_at for version in inputs if version]
-    changes += [decision.decided_at for decision in day.decisions.on(day.date)]
-    if any(change > last.started_at for change in changes):
+    behind = _days_behind(observed) if stage == Stage.ATTRIBUTION_INPUT else [day.date]
+    changes = [
+        moment.published_at.get((date, upstream)) for date in behind for upstream in UPSTREAM[stage]
+    ]
+    changes += [decision.decided_at for date in behind for decision in day.decisions.on(date)]
+    if any(change and change > last.started_at for change in changes):
         return True
-    # What cannot be watched is polled: a remote source, an outage, a killed process.
-    is_remote = feed and not feed.is_files and last.failure_kind != FailureKind.CODE
-    was_down = last.outcome == Outcome.MISSING and last.source_stamp is not None
-    return moment.may_poll and bool(is_remote or was_down or last.outcome == Outcome.INTERRUPTED)
+    if moment.arrivals.has_new_references(day.date, last):
+        return True
+    # What cannot be watched is polled: a reference that is not a file, or a killed process.
+    references = [feed for kind in REFERENCES[stage] for feed in day.settings.feeds_of(kind)]
+    is_remote = last.failure_kind != FailureKind.CODE and not all(f.is_local for f in references)
+    return moment.may_poll and (is_remote or last.outcome == Outcome.INTERRUPTED)
+
+
+def _needs_asking(
+    observed: Observed, stage: Stage, feed: Feed, is_due_again: bool, moment: _Moment
+) -> bool:
+    date = observed.day.date
+    last = moment.arrivals.results.get((date, feed.name))
+    is_published = bool(last and last.outcome == Outcome.PUBLISHED and stage in observed.versions)
+    # A source with no date in its address holds another day's data at any other time.
+    if not feed.is_dated and (is_published or not moment.starts_today):
+        return False
+    if last is None:
+        return is_due_again
+    if moment.arrivals.has_new_files(date, feed):
+        return True
+    if last.outcome == Outcome.PUBLISHED:
+        return False
+    was_down = last.outcome == Outcome.MISSING and last.stamp is not None
+    return (is_due_again and not last.delivery) or (
+        moment.may_poll and (was_down or not feed.is_files)
+    )
+
+
+def _fell_short(tried: Tried) -> bool:
+    return tried.outcome not in (None, Outcome.PUBLISHED)
+
+
+def _days_behind(observed: Observed) -> list[dt.date]:
+    """The day itself, those that its period spans, and any other that it was found to wait for."""
+    day = observed.day
+    awaited = [tried.waits_for for tried in observed.attempts.values() if tried.waits_for]
+    return [*day.calendar.between(day.opening or day.date, day.date), *awaited]
 
 
 def _buildable(observed: Observed, stages: list[Stage]) -> list[Stage]:
     """Without those whose other input is neither published nor about to be."""
     chosen: list[Stage] = []
     for stage in stages:
-        if all(u in chosen or u in observed.versions for u in DATASETS[stage].upstream):
+        if all(upstream in chosen or upstream in observed.versions for upstream in UPSTREAM[stage]):
             chosen.append(stage)
     return chosen

@@ -1,23 +1,27 @@
-"""The state of a day, worked out from the calendar and the history in a fixed number of queries."""
+"""A day's state: one pure function of its manifests, its attempts, the decisions and the clock."""
 
 import datetime as dt
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
 
-import sqlalchemy as sa
-
-from positions_pipeline.errors import Exit, Outcome
+from positions_pipeline.errors import Exit, FailureKind, Outcome
 from positions_pipeline.model.day import Day
-from positions_pipeline.model.stages import Stage
-from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.store import attempts, versions
-from positions_pipeline.store.database import Row
-from positions_pipeline.store.schema import facts
+from positions_pipeline.model.findings import Withheld
+from positions_pipeline.model.stages import FETCHES, Stage
+from positions_pipeline.model.wording import command, listed, who_is_withheld
+from positions_pipeline.stages.terms import SETTINGS
+from positions_pipeline.store.attempts import TROUBLE
+from positions_pipeline.store.versions import Version
+
+_CAUSES_SHOWN = 10
+_LONG_AGO = dt.datetime.min.replace(tzinfo=dt.UTC)
 
 
 class State(StrEnum):
     PUBLISHED = "published"
+    PARTIAL = "partial"
     BLOCKED = "blocked"
     MISSING = "missing"
     FAILED = "failed"
@@ -27,6 +31,8 @@ class State(StrEnum):
     RUNNING = "running"
     PENDING = "pending"
     OVERDUE = "overdue"
+    WITHHELD = "withheld"
+    """Of one portfolio, on a day that is partial."""
 
     @property
     def is_finished(self) -> bool:
@@ -39,35 +45,88 @@ class State(StrEnum):
         return Exit.FAILED if self == State.FAILED else Exit.UNFINISHED
 
 
-_STATE_OF = {
-    Outcome.BLOCKED: State.BLOCKED,
-    Outcome.MISSING: State.MISSING,
-    Outcome.WAITING: State.WAITING,
-}
+_STATE_OF = {Outcome.BLOCKED: State.BLOCKED, Outcome.MISSING: State.MISSING}
+
+
+@dataclass(frozen=True)
+class Tried:
+    """The latest attempt at one stage."""
+
+    stage: Stage
+    outcome: Outcome | None
+    """None while it runs."""
+    message: str | None = None
+    check: str | None = None
+    failure_kind: FailureKind | None = None
+    waits_for: dt.date | None = None
+    id: int = 0
+    started_at: dt.datetime = _LONG_AGO
+    trigger: str | None = None
+    source_stamp: str | None = None
+
+
+@dataclass(frozen=True)
+class Caution:
+    """A warning on a published table."""
+
+    stage: Stage
+    check: str | None
+    message: str
+    next_step: str = ""
+
+
+@dataclass(frozen=True)
+class Staleness:
+    """Why a published stage is no longer what its inputs would give, and what rebuilds it."""
+
+    reason: str
+    command: str
+    check: str | None = None
+    needs_a_person: bool = False
+    """A change of settings restates history, so the sensor leaves that to someone's decision."""
 
 
 @dataclass(frozen=True)
 class Observed:
-    """What the history holds for one day, by stage."""
+    """All that is on record for one day."""
 
     day: Day
-    versions: Mapping[Stage, Row]
-    attempts: Mapping[Stage, Row]
-    """The latest of each stage."""
-    stale: list[Stage]
-    """Published, but from something that has changed since."""
-    opening: Row | None
-    """The version of `joined` that opens the day's period, if it is published."""
+    versions: Mapping[Stage, Version] = field(default_factory=dict)
+    attempts: Mapping[Stage, Tried] = field(default_factory=dict)
+    hashes: Mapping[tuple[dt.date, Stage], str] = field(default_factory=dict)
+    """The content that is now published, for this day and every day that it rests on."""
+    warnings: Sequence[Caution] = ()
+    was_withdrawn: bool = False
+    """Its period had spanned a day that was given up, and that day has been published since."""
+    lost_file: str | None = None
 
     @property
     def unbuilt(self) -> list[Stage]:
         return [stage for stage in self.day.expected_stages if stage not in self.versions]
 
     @property
-    def trouble(self) -> Row | None:
+    def trouble(self) -> Tried | None:
         """The failed attempt to speak of: ours before a vendor's, then the earliest stage."""
-        failed = [row for row in self.attempts.values() if row.status == attempts.FAILED]
-        return min(failed, key=lambda row: row.outcome in _STATE_OF, default=None)
+        failed = [tried for tried in self.attempts.values() if tried.outcome in TROUBLE]
+        return min(failed, key=lambda tried: tried.outcome in _STATE_OF, default=None)
+
+    @property
+    def withheld(self) -> list[Withheld]:
+        """The first close has no period, so there it is `joined` that shows who is missing."""
+        last = self.versions.get(Stage.ATTRIBUTION_INPUT if self.day.has_period else Stage.JOINED)
+        return last.manifest.withheld if last else []
+
+    @cached_property
+    def stale(self) -> dict[Stage, Staleness]:
+        found = {
+            stage: _staleness(self, self.versions[stage])
+            for stage in Stage
+            if stage in self.versions
+        }
+        return {stage: why for stage, why in found.items() if why}
+
+    def is_published(self, date: dt.date | None, stage: Stage = Stage.JOINED) -> bool:
+        return (date, stage) in self.hashes
 
 
 @dataclass(frozen=True)
@@ -77,121 +136,153 @@ class Status:
     stage: Stage | None = None
     check: str | None = None
     message: str | None = None
+    withheld: Sequence[Withheld] = ()
+    warnings: Sequence[Caution] = ()
 
     @property
     def date(self) -> dt.date:
         return self.observed.day.date
 
 
-def statuses(pipeline: Pipeline, dates: Collection[dt.date], now: dt.datetime) -> list[Status]:
-    return [_judge(observed, now) for observed in _observe(pipeline, dates)]
-
-
-def verified(pipeline: Pipeline, found: Iterable[Status]) -> list[Status]:
-    """The same, after a look at each published file: the history cannot see one get lost."""
-    return [_verify(pipeline, status) for status in found]
-
-
-def _verify(pipeline: Pipeline, status: Status) -> Status:
-    stage, observed = Stage.ATTRIBUTION_INPUT, status.observed
-    last, path = observed.attempts.get(stage), pipeline.folder.published(stage, status.date)
-    if status.state != State.PUBLISHED or (last and last.status == attempts.RUNNING):
-        return status
-    if pipeline.folder.size(path) == observed.versions[stage].byte_count:
-        return status
-    command = f"positions run {status.date} --stored"
-    said = f"{pipeline.folder.locate(path)} is gone or damaged. Rebuild it: {command}"
-    return replace(status, state=State.FAILED, stage=stage, message=said)
-
-
-def unsettled_days(pipeline: Pipeline, now: dt.datetime) -> list[dt.date]:
-    """Every watched day that may need attention, however long ago. The rest are published."""
-    database, calendar = pipeline.database, pipeline.calendar
-    days = set(calendar.between(pipeline.settings.monitor.watch_from, calendar.today(now)))
-    doubtful = days - versions.published_days(database, Stage.ATTRIBUTION_INPUT)
-    doubtful |= {day for day, _ in versions.with_changed_inputs(database)}
-    later = facts.alias()
-    is_mended = sa.exists().where(
-        later.c.logical_period == facts.c.logical_period,
-        later.c.task == facts.c.task,
-        later.c.id > facts.c.id,
-        later.c.status == attempts.SUCCESS,
-    )
-    not_well = facts.c.status.in_([attempts.FAILED, attempts.RUNNING])
-    doubtful.update(database.column(sa.select(facts.c.logical_period).where(not_well, ~is_mended)))
-    for decided in days.intersection(pipeline.decisions().days):
-        doubtful |= {decided, calendar.shift(decided, 1)}
-    return sorted(doubtful & days)
-
-
-def _observe(pipeline: Pipeline, dates: Collection[dt.date]) -> list[Observed]:
-    decisions = pipeline.decisions()
-    days = [Day(date, pipeline.calendar, decisions) for date in sorted(dates)]
-    # Attempts first: a publish between the two queries then shows as running, not as absent.
-    latest = attempts.latest_attempts(pipeline.database, dates)
-    current = versions.current(pipeline.database, {*dates, *(d.opening for d in days if d.opening)})
-    changed = versions.with_changed_inputs(pipeline.database)
-    observed = []
-    for day in days:
-        built = {s: current[day.date, s] for s in Stage if (day.date, s) in current}
-        tried = {s: latest[day.date, s] for s in Stage if (day.date, s) in latest}
-        stale = [
-            s for s in built if (day.date, s) in changed or _predates_a_decision(s, built[s], day)
-        ]
-        opening = current.get((day.opening, Stage.JOINED)) if day.opening else None
-        observed.append(Observed(day, built, tried, stale, opening))
-    return observed
-
-
-def _predates_a_decision(stage: Stage, version: Row, day: Day) -> bool:
-    skipped_then = set(version.skipped_portfolios)
-    if stage == Stage.FETCH_POSITIONS:
-        return bool(skipped_then - day.skipped_portfolios)
-    if stage == Stage.FILTERED:
-        return skipped_then != day.skipped_portfolios
-    return stage == Stage.ATTRIBUTION_INPUT and version.opening != day.opening
-
-
-def _judge(observed: Observed, now: dt.datetime) -> Status:
-    day, trouble = observed.day, observed.trouble
+def judge(observed: Observed, now: dt.datetime) -> Status:
+    day = observed.day
     if skip := day.decisions.given_up(day.date):
-        said = f"Given up by {skip.decided_by}: {skip.reason}"
-        return Status(observed, State.SKIPPED, message=said)
-    running = [stage for stage, row in observed.attempts.items() if row.status == attempts.RUNNING]
+        return Status(
+            observed, State.SKIPPED, message=f"Given up by {skip.decided_by}: {skip.reason}"
+        )
+    running = [stage for stage, tried in observed.attempts.items() if tried.outcome is None]
     if running and (observed.stale or observed.unbuilt):
         return Status(observed, State.RUNNING, running[0])
-    if not trouble:
-        return _judge_unbuilt(observed, now) if observed.unbuilt else _judge_built(observed)
-    state = _STATE_OF.get(trouble.outcome, State.FAILED)
-    if not observed.unbuilt:  # a rerun went wrong, and the earlier version stands
-        state = State.OUTDATED if observed.stale and state == State.FAILED else _finished(observed)
-    return Status(observed, state, Stage(trouble.task), trouble.failed_check, trouble.message)
-
-
-def _finished(observed: Observed) -> State:
-    return State.PUBLISHED if Stage.ATTRIBUTION_INPUT in observed.versions else State.SKIPPED
-
-
-def _judge_built(observed: Observed) -> Status:
-    if observed.stale:
-        stage = observed.stale[0]
-        command = f"positions run {observed.day} --from-stage {stage}"
-        said = f"An input has changed since it was built. Run: {command}"
-        return Status(observed, State.OUTDATED, stage, message=said)
-    period = observed.versions.get(Stage.ATTRIBUTION_INPUT)
-    said = period.notice if period else "The first close: it opens the first period."
-    return Status(observed, _finished(observed), message=said)
+    if observed.lost_file and not running:
+        said = f"{observed.lost_file} is gone or damaged. Rebuild it: {command('run', day, '--stored')}"
+        return Status(observed, State.FAILED, Stage.ATTRIBUTION_INPUT, message=said)
+    if observed.unbuilt:
+        return _judge_unbuilt(observed, now)
+    status = _judge_outdated(observed) if observed.stale else _judge_current(observed)
+    return replace(status, withheld=observed.withheld, warnings=_warnings(observed))
 
 
 def _judge_unbuilt(observed: Observed, now: dt.datetime) -> Status:
     day, stage = observed.day, observed.unbuilt[0]
-    last = observed.attempts.get(stage)
+    last, resume = observed.attempts.get(stage), command("run", day, "--from-stage", stage)
+    if trouble := observed.trouble:
+        state = _STATE_OF.get(trouble.outcome or Outcome.FAILED, State.FAILED)
+        return Status(observed, state, trouble.stage, trouble.check, trouble.message)
     if last and last.outcome == Outcome.WAITING:
-        ready = f"The close before it is there now. Run: positions run {day} --from-stage {stage}"
-        said = ready if observed.opening else last.message
-        return Status(observed, State.WAITING, stage, message=said)
+        # An attempt that waited for its opening has no other cause on record.
+        if not (last.waits_for or last.check) and observed.is_published(day.opening):
+            return Status(
+                observed,
+                State.WAITING,
+                stage,
+                message=f"The close before it is there now. Run: {resume}",
+            )
+        return Status(observed, State.WAITING, stage, last.check, last.message)
+    if observed.was_withdrawn and stage == Stage.ATTRIBUTION_INPUT:
+        said = f"Its period spanned a day that has been published since, and was withdrawn. Run: {resume}"
+        return Status(observed, State.OUTDATED, stage, message=said)
     due = day.calendar.due_in_words(day.date)
     if day.calendar.is_due(day.date, now):
-        said = f"Due {due}; {stage} never ran. Run: positions run {day}"
-        return Status(observed, State.OVERDUE, stage, message=said)
+        return Status(
+            observed,
+            State.OVERDUE,
+            stage,
+            message=f"Due {due}; {stage} never ran. Run: {command('run', day)}",
+        )
     return Status(observed, State.PENDING, message=f"Due {due}.")
+
+
+def _judge_outdated(observed: Observed) -> Status:
+    """No failed rerun changes this state. It only adds why the day is still outdated."""
+    stage, why = next(iter(observed.stale.items()))
+    waiting = (tried for tried in observed.attempts.values() if tried.outcome == Outcome.WAITING)
+    if rerun := observed.trouble or next(waiting, None):
+        return Status(
+            observed, State.OUTDATED, rerun.stage, rerun.check, f"{rerun.message}\n{why.reason}"
+        )
+    return Status(observed, State.OUTDATED, stage, why.check, f"{why.reason} Run: {why.command}")
+
+
+def _judge_current(observed: Observed) -> Status:
+    in_part = [tried for tried in observed.attempts.values() if tried.outcome == Outcome.PARTIAL]
+    if withheld := observed.withheld:
+        first, causes = withheld[0], who_is_withheld(withheld)
+        lines = [
+            f"Published without {listed(entry.holder for entry in withheld)}.",
+            *causes[:_CAUSES_SHOWN],
+        ]
+        return Status(
+            observed,
+            State.PARTIAL,
+            first.stage,
+            first.check,
+            "\n".join([*lines, *_ways_on(observed)]),
+        )
+    period = observed.versions.get(Stage.ATTRIBUTION_INPUT)
+    state = State.PUBLISHED if period else State.SKIPPED
+    # A rerun that was refused, wholly or in part, leaves the earlier rows standing.
+    if rerun := observed.trouble or next(iter(in_part), None):
+        return Status(observed, state, rerun.stage, rerun.check, rerun.message)
+    if not period:
+        return Status(observed, state, message="The first close: it opens the first period.")
+    unreconciled = [each.message for each in _warnings(observed) if each.check == "reconciles"]
+    return Status(
+        observed,
+        state,
+        message=" ".join(filter(None, [period.manifest.notice, *unreconciled])) or None,
+    )
+
+
+def _ways_on(observed: Observed) -> list[str]:
+    """The commands that complete a partial day, starting on the day where each cause lies."""
+    day, lines = observed.day, dict[str, None]()
+    for entry in observed.withheld:
+        first = entry.day or day.date
+        span = (first, "--to", day) if entry.day else (day,)
+        feed = ("--feed", entry.feed) if entry.feed else ()
+        lines[f"  when mended: {command('run', *span, *feed)}"] = None
+        if entry.can_be_accepted:
+            lines[f"  if real:     {command('accept', first, entry.check)}"] = None
+    return list(lines)
+
+
+def _staleness(observed: Observed, version: Version) -> Staleness | None:
+    manifest, day = version.manifest, observed.day
+    stage = manifest.stage
+    rebuild = command("run", day, *(["--stored"] if stage in FETCHES else ["--from-stage", stage]))
+    for source in manifest.inputs:
+        if (
+            observed.hashes.get((source.day, source.stage), source.content_hash)
+            != source.content_hash
+        ):
+            return Staleness(
+                f"{source.stage} {source.day} has changed since this was built from it.", rebuild
+            )
+    if stage == Stage.FILTERED and set(manifest.skipped_portfolios) != day.skipped_portfolios:
+        return Staleness(
+            "A portfolio has been skipped, or taken up again, since it was built.", rebuild
+        )
+    if stage == Stage.ATTRIBUTION_INPUT and manifest.opening != day.opening:
+        return Staleness(f"Its period now opens on {day.last_close}.", rebuild)
+    for aspect, change in version.changes.items():
+        if change.outdates and aspect == SETTINGS:
+            # A new benchmark needs its close on the day before, too.
+            rerun = command("run", *((day.opening, "--to") if day.opening else ()), day)
+            return Staleness(str(change.message), rerun, needs_a_person=True)
+        if change.outdates:
+            return Staleness(str(change.message), rebuild, change.check)
+    return None
+
+
+def _warnings(observed: Observed) -> list[Caution]:
+    """The checks' warnings, unless a comparison since has a later word on the same check."""
+    changes = [
+        (stage, change)
+        for stage, version in observed.versions.items()
+        for change in version.changes.values()
+    ]
+    replaced = {change.check for _, change in changes}
+    later = [
+        Caution(stage, c.check, c.message) for stage, c in changes if c.message and not c.outdates
+    ]
+    return [*(warning for warning in observed.warnings if warning.check not in replaced), *later]

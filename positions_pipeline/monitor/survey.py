@@ -2,29 +2,54 @@
 
 import datetime as dt
 
+import sqlalchemy as sa
+
 from positions_pipeline.errors import FailureKind, Outcome
-from positions_pipeline.model.stages import DATASETS, Stage, Tier, with_downstream
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.wording import command
 from positions_pipeline.monitor import machinery
+from positions_pipeline.monitor.observing import days_with_other_files, statuses, unsettled_days
 from positions_pipeline.monitor.problems import Audience, Level, Problem
-from positions_pipeline.monitor.states import Observed, State, Status, statuses, unsettled_days
+from positions_pipeline.monitor.states import Observed, State, Status, Tried
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store.attempts import Trigger
-from positions_pipeline.store.database import Row
+from positions_pipeline.store.schema import incidents
 
 # A backfill's summary speaks for its days, except for the last few, which someone is waiting for.
 _DAYS_STILL_AWAITED = 5
+_LOST = "lost:"
 
 
-def survey(pipeline: Pipeline, now: dt.datetime) -> tuple[list[Problem], list[Status]]:
-    days = statuses(pipeline, unsettled_days(pipeline, now), now)
+def survey(
+    pipeline: Pipeline, now: dt.datetime, *, every_file: bool = True
+) -> tuple[list[Problem], list[Status]]:
+    """Without `every_file`, only the recent days' files are looked for, and those known to be lost."""
+    runnable, monitor = pipeline.calendar.runnable(now), pipeline.settings.monitor
+    recent = {
+        day
+        for day in runnable[::-1][: max(monitor.correction_days, 1)]
+        if day >= monitor.watch_from
+    }
+    doubtful = days_with_other_files(pipeline) if every_file else set()
+    days = statuses(
+        pipeline,
+        {*unsettled_days(pipeline, now), *recent, *doubtful, *_known_lost(pipeline)},
+        now,
+        verify=True,
+    )
     by_date = {status.date: status for status in days}
-    awaited = pipeline.calendar.runnable(now)[-_DAYS_STILL_AWAITED:]
     found = [
-        _of_day(status, by_date, status.date in awaited, now)
+        _of_day(status, by_date, status.date in runnable[-_DAYS_STILL_AWAITED:], now)
         for status in days
         if status.stage or not status.state.is_finished
     ]
     return [*found, *machinery.problems(pipeline, now)], days
+
+
+def _known_lost(pipeline: Pipeline) -> set[dt.date]:
+    is_open = incidents.c.cleared_at.is_(None) & incidents.c.key.startswith(_LOST)
+    keys = pipeline.database.column(sa.select(incidents.c.key).where(is_open))
+    return {dt.date.fromisoformat(key.removeprefix(_LOST)) for key in keys}
 
 
 def _of_day(
@@ -32,27 +57,41 @@ def _of_day(
 ) -> Problem:
     observed = status.observed
     day, trouble = observed.day, observed.trouble
-    due_at, is_due = day.calendar.due_at(day.date), day.calendar.is_due(day.date, now)
-    holder = others.get(day.opening) if day.opening and not observed.opening else None
-    holders_trouble = holder.observed.trouble if holder else None
-    cause = trouble or (holders_trouble if status.state == State.WAITING else None)
+    if observed.lost_file and status.state == State.FAILED:
+        return Problem(
+            f"{_LOST}{day}", f"The published file of {day} is lost", str(status.message), Level.PAGE
+        )
+    is_due = day.calendar.is_due(day.date, now)
+    earlier = others.get(day.opening) if day.opening and _only_waits(status) else None
+    cause = trouble or (
+        earlier.observed.trouble if earlier and status.state == State.WAITING else None
+    )
 
     level = _level(status, is_due)
-    if level in (Level.PAGE, Level.TICKET) and _is_left_to_backfill(observed, is_awaited):
+    if level in (Level.PAGE, Level.TICKET) and _is_left_to_backfill(status, is_awaited):
         level = Level.BOARD
+    has_cause = trouble or status.withheld or status.check or (earlier and earlier.observed.trouble)
     return Problem(
         str(day),
         _title(status),
         _body(status, is_due),
         level,
-        Audience.DATA if cause and _is_vendors(cause) else Audience.ENGINEERING,
-        is_provisional=not trouble and not holders_trouble,
-        behind=(str(holder.date), due_at) if holder and not trouble else None,
+        Audience.DATA if _is_vendors(status, cause) else Audience.ENGINEERING,
+        is_provisional=not has_cause,
+        behind=(str(earlier.date), day.calendar.due_at(day.date)) if earlier else None,
     )
 
 
+def _only_waits(status: Status) -> bool:
+    """Whether the day before is all that holds this one up."""
+    observed = status.observed
+    if status.state == State.PARTIAL:
+        return all(entry.day for entry in status.withheld)
+    return not observed.trouble and not observed.is_published(observed.day.opening)
+
+
 def _title(status: Status) -> str:
-    if status.observed.unbuilt:
+    if status.observed.unbuilt or status.state == State.PARTIAL:
         return f"{status.date} is {status.state}"
     if status.state.is_finished:
         return f"A rerun of {status.date} was not published"
@@ -61,34 +100,53 @@ def _title(status: Status) -> str:
 
 def _body(status: Status, is_due: bool) -> str:
     day, unbuilt = status.observed.day, status.observed.unbuilt
+    due = f"{'which was ' if is_due else ''}due {day.calendar.due_in_words(day.date)}"
     consequence = "The version published earlier still stands."
     if unbuilt:
-        due = f"{'which was ' if is_due else ''}due {day.calendar.due_in_words(day.date)}"
         consequence = f"Attribution has no input for {day}, {due}."
+    elif status.state == State.PARTIAL:
+        consequence = f"Attribution has no input for these portfolios on {day}, {due}."
+    elif status.state == State.OUTDATED:
+        consequence = "The version published earlier is still in place, and `export` refuses it."
     if day.settings.needs_opening and Stage.JOINED in unbuilt:
         consequence += f" It also holds up {day.calendar.shift(day.date, 1)}."
     cause = status.message or f"{status.stage} is still running."
-    command = "" if "positions run" in cause else f"\nRun: positions run {day}"
-    return f"{cause}\n{consequence}{command}"
+    run = "" if "positions run" in cause else f"\nRun: {command('run', day)}"
+    return f"{cause}\n{consequence}{run}"
 
 
 def _level(status: Status, is_due: bool) -> Level:
+    if status.state == State.PARTIAL:
+        return Level.PAGE if is_due else Level.TICKET
     if not status.observed.unbuilt:
-        return Level.NONE if status.state == State.RUNNING else Level.TICKET
-    at_stake = with_downstream(*status.observed.unbuilt)
-    loudest = Level.PAGE if any(DATASETS[s].tier == Tier.TOP for s in at_stake) else Level.TICKET
+        # A published return that misses the official one may be in someone's report already.
+        is_a_break = status.state == State.OUTDATED and status.check == "reconciles"
+        return (
+            Level.NONE
+            if status.state == State.RUNNING
+            else Level.PAGE
+            if is_a_break
+            else Level.TICKET
+        )
     if is_due or status.state in (State.BLOCKED, State.FAILED):
-        return loudest
+        return Level.PAGE
     # Until the deadline, nobody here can do anything about a vendor that is late.
     return Level.BOARD if status.state == State.MISSING else Level.NONE
 
 
-def _is_left_to_backfill(observed: Observed, is_awaited: bool) -> bool:
-    newest = max(observed.attempts.values(), key=lambda row: row.id, default=None)
+def _is_left_to_backfill(status: Status, is_awaited: bool) -> bool:
+    observed: Observed = status.observed
+    newest = max(observed.attempts.values(), key=lambda tried: tried.id, default=None)
     if not newest or newest.trigger != Trigger.BACKFILL:
         return False
-    return not is_awaited if observed.unbuilt else observed.trouble is not None
+    if observed.unbuilt or status.state == State.PARTIAL:
+        return not is_awaited
+    return observed.trouble is not None and not observed.stale
 
 
-def _is_vendors(failure: Row) -> bool:
-    return bool(failure.failure_kind == FailureKind.DATA or failure.outcome == Outcome.MISSING)
+def _is_vendors(status: Status, failure: Tried | None) -> bool:
+    if status.state == State.PARTIAL:
+        return all(entry.outcome != Outcome.FAILED for entry in status.withheld)
+    if failure:
+        return failure.failure_kind == FailureKind.DATA or failure.outcome == Outcome.MISSING
+    return status.check is not None or (status.state.is_finished and status.stage is not None)

@@ -2,21 +2,18 @@
 
 import datetime as dt
 import re
+from collections import Counter
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, model_validator
 
-from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.checks import CheckSettings
+from positions_pipeline.settings.feeds import Feed, Kind
+from positions_pipeline.settings.mandates import Blend, Mandate, Mandates
 from positions_pipeline.settings.monitoring import Alerts, Monitor
-from positions_pipeline.settings.section import EVERY_OTHER, Section, Texts
+from positions_pipeline.settings.section import EVERY_OTHER, Currency, Section
 
 
 class Deadline(NamedTuple):
@@ -31,20 +28,6 @@ def _as_deadline(value: Any) -> Deadline:
     return Deadline(int(found[1] or 0), dt.time(int(found[2]), int(found[3])))
 
 
-class Mandate(Section):
-    """A portfolio's benchmark between two dates, both included."""
-
-    benchmark: str = Field(min_length=1)
-    first: dt.date = Field(default=dt.date.min, alias="from")
-    last: dt.date = Field(default=dt.date.max, alias="to")
-
-
-def _as_mandates(value: Any) -> Any:
-    if isinstance(value, str):
-        return [{"benchmark": value}]
-    return [value] if isinstance(value, dict) else value
-
-
 class Settings(Section):
     file: Path | None = None
     calendar: str
@@ -56,14 +39,21 @@ class Settings(Section):
     due: Annotated[Deadline, BeforeValidator(_as_deadline)] = Deadline(1, dt.time(8))
     executor: Literal["in_process", "multiprocess", "celery"] = "in_process"
 
-    portfolios: dict[str, Annotated[list[Mandate], BeforeValidator(_as_mandates)]] = Field(
-        min_length=1
-    )
-    positions: Feed
-    constituents: Feed
-    securities: Feed | None = None
-    corporate_actions: Feed | None = None
-    checks: dict[str, dict[str, float | str]] = {}
+    portfolios: dict[str, Mandates] = Field(min_length=1)
+    blends: dict[str, Blend] = {}
+    currency: Currency | None = None
+    portfolio_prices: Literal["benchmark", "own"] = "benchmark"
+    on_bad_portfolio: Literal["block", "withhold"] = "block"
+
+    positions: list[Feed] = Field(min_length=1)
+    constituents: list[Feed] = Field(min_length=1)
+    securities: list[Feed] = []
+    corporate_actions: list[Feed] = []
+    fx: list[Feed] = Field(default=[], max_length=1)
+    prices: list[Feed] = []
+    official: list[Feed] = []
+
+    checks: dict[str, CheckSettings] = {}
     alerts: Alerts = Alerts()
     monitor: Monitor = Monitor()
 
@@ -72,16 +62,70 @@ class Settings(Section):
         return self.file is None
 
     @property
-    def needs_opening(self) -> bool:
-        return "close" in (self.positions.timing, self.constituents.timing)
+    def withholds(self) -> bool:
+        return self.on_bad_portfolio == "withhold"
 
     @property
+    def feeds(self) -> list[Feed]:
+        return [feed for kind in Kind for feed in self.feeds_of(kind)]
+
+    def feeds_of(self, kind: Kind) -> list[Feed]:
+        feeds: list[Feed] = getattr(self, kind)
+        return feeds
+
+    def is_closing(self, kind: Kind) -> bool:
+        return self.feeds_of(kind)[0].timing == "close"
+
+    @property
+    def needs_opening(self) -> bool:
+        return self.is_closing(Kind.POSITIONS) or self.is_closing(Kind.CONSTITUENTS)
+
+    @cached_property
     def benchmarks(self) -> set[str]:
-        return {m.benchmark for mandates in self.portfolios.values() for m in mandates}
+        """Every benchmark that a feed must deliver on some day: a blend counts as its parts."""
+        named = {mandate.benchmark for own in self.portfolios.values() for mandate in own}
+        return {part for benchmark in named for part in self.parts_of(benchmark)}
+
+    def parts_of(self, benchmark: str) -> list[str]:
+        return list(self.blends[benchmark].weights) if benchmark in self.blends else [benchmark]
+
+    def mandate(self, portfolio: str, day: dt.date) -> Mandate | None:
+        mandates = self.portfolios.get(portfolio) or self.portfolios.get(EVERY_OTHER, [])
+        return next((mandate for mandate in mandates if mandate.first <= day <= mandate.last), None)
 
     def benchmark_of(self, portfolio: str, day: dt.date) -> str | None:
-        mandates = self.portfolios.get(portfolio, self.portfolios.get(EVERY_OTHER, []))
-        return next((m.benchmark for m in mandates if m.first <= day <= m.last), None)
+        mandate = self.mandate(portfolio, day)
+        return mandate.benchmark if mandate else None
+
+    def currency_of(self, portfolio: str, day: dt.date) -> str | None:
+        """The reporting currency, or None if the configuration names no currency at all."""
+        mandate = self.mandate(portfolio, day)
+        return (mandate.currency if mandate else None) or self.firm_currency
+
+    @cached_property
+    def firm_currency(self) -> str | None:
+        feeds = (*self.positions, *self.constituents)
+        stated = [self.currency, *(feed.currency for feed in feeds), *(fx.base for fx in self.fx)]
+        return next(filter(None, stated), None)
+
+    def owing(self, kind: Kind, holder: str) -> list[Feed]:
+        """The feeds that list this holder. All of them must deliver it, and no other may."""
+        return self._owing.get((kind, holder), [])
+
+    def open_feeds(self, kind: Kind) -> list[Feed]:
+        """The feeds of which any one may deliver a holder that no feed lists."""
+        return [f for f in self.feeds_of(kind) if f.owed is None or EVERY_OTHER in f.owed]
+
+    def feeds_for(self, kind: Kind, holder: str) -> list[Feed]:
+        return self.owing(kind, holder) or self.open_feeds(kind)
+
+    @cached_property
+    def _owing(self) -> dict[tuple[Kind, str], list[Feed]]:
+        owing: dict[tuple[Kind, str], list[Feed]] = {}
+        for feed in (*self.positions, *self.constituents):
+            for holder in set(feed.owed or ()) - {EVERY_OTHER}:
+                owing.setdefault((feed.kind, holder), []).append(feed)
+        return owing
 
     @model_validator(mode="after")
     def _dates_are_in_order(self) -> Self:
@@ -98,21 +142,52 @@ class Settings(Section):
         return self
 
     @model_validator(mode="after")
-    def _feeds_agree(self) -> Self:
-        feeds = [self.positions, self.constituents, self.corporate_actions]
-        currencies = {f.name: f.currency.upper() for f in feeds if f and f.currency}
-        if len(set(currencies.values())) > 1:
-            said = ", ".join(f"{name} is in {code}" for name, code in currencies.items())
-            raise ValueError(f"the feeds differ in `currency` ({said}); nothing here converts")
-        for feed, holders in (
-            (self.positions, self.portfolios),
-            (self.constituents, self.benchmarks),
-        ):
-            if feed.holder not in feed.placeholders:
-                continue
-            if EVERY_OTHER in holders and not feed.is_files:
-                raise ValueError(f'{feed.name}: "*" can fill {{{feed.holder}}} only in a file name')
-            for holder in holders:
-                if holder in (".", "..") or (feed.is_files and re.search(r"[/\\]|::", holder)):
-                    raise ValueError(f"{feed.name}: {holder!r} cannot be part of an address")
+    def _blends_are_of_delivered_benchmarks(self) -> Self:
+        for name, blend in self.blends.items():
+            for part in blend.weights.keys() & self.blends.keys():
+                raise ValueError(f"blends.{name}: {part} is a blend itself. List its parts instead")
         return self
+
+    @model_validator(mode="after")
+    def _feeds_agree(self) -> Self:
+        for name, count in Counter(feed.name.casefold() for feed in self.feeds).items():
+            if count > 1:
+                raise ValueError(f"two feeds are named {name!r}. Give each its own `name`")
+        for kind in (Kind.POSITIONS, Kind.CONSTITUENTS):
+            if len({feed.timing for feed in self.feeds_of(kind)}) > 1:
+                raise ValueError(f"the {kind} feeds differ in `timing`, and must not")
+        feeds = (*self.positions, *self.constituents, *self.corporate_actions)
+        currencies = {feed.name: feed.currency for feed in feeds if feed.currency}
+        is_one_pair = len(self.positions) == len(self.constituents) == 1
+        if is_one_pair and len(set(currencies.values())) > 1 and not self.fx:
+            said = ", ".join(f"{name} is in {code}" for name, code in currencies.items())
+            raise ValueError(f"the feeds differ in `currency` ({said}). Add rates under [fx]")
+        return self
+
+    @model_validator(mode="after")
+    def _every_holder_has_a_feed(self) -> Self:
+        for kind, holders in (
+            (Kind.POSITIONS, set(self.portfolios)),
+            (Kind.CONSTITUENTS, self.benchmarks),
+        ):
+            for holder in sorted(holders):
+                feeds = self.feeds_for(kind, holder)
+                if not feeds and holder != EVERY_OTHER:
+                    raise ValueError(f"no {kind} feed owes {holder}. List it under one of them")
+                for feed in feeds:
+                    _require_usable_in_address(holder, feed)
+            for feed in self.feeds_of(kind):
+                for holder in set(feed.owed or ()) - holders - {EVERY_OTHER}:
+                    if EVERY_OTHER not in holders:
+                        raise ValueError(f"{feed.name} owes {holder}, which [portfolios] lacks")
+                    _require_usable_in_address(holder, feed)
+        return self
+
+
+def _require_usable_in_address(holder: str, feed: Feed) -> None:
+    if feed.holder not in feed.placeholders:
+        return
+    if holder == EVERY_OTHER and not feed.is_files:
+        raise ValueError(f'{feed.name}: "*" can fill {{{feed.holder}}} only in a file name')
+    if holder in (".", "..") or (feed.is_files and re.search(r"[/\\]|::", holder)):
+        raise ValueError(f"{feed.name}: {holder!r} cannot be part of an address")

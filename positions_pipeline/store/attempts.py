@@ -1,4 +1,4 @@
-"""`pipeline_run_facts` and `check_results`: every attempt, from the moment that it starts."""
+"""Every attempt, from the moment that it starts, with what its feeds and its checks gave."""
 
 import datetime as dt
 import uuid
@@ -10,15 +10,20 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from positions_pipeline.core.results import CheckResult
-from positions_pipeline.errors import Exit, FailureKind, Outcome
+from positions_pipeline.errors import Exit, Outcome
+from positions_pipeline.model import wording
+from positions_pipeline.model.findings import CheckResult, Finding, Severity
 from positions_pipeline.model.stages import DAG, Stage
 from positions_pipeline.redaction import redact
 from positions_pipeline.store.database import Database, Row, utc_now
-from positions_pipeline.store.schema import check_results, facts
+from positions_pipeline.store.schema import check_results, facts, feed_results, findings
 
 RUNNING, SUCCESS, FAILED, SKIPPED = "running", "success", "failed", "skipped"
 TROUBLE = (Outcome.FAILED, Outcome.INTERRUPTED, Outcome.BLOCKED, Outcome.MISSING)
+
+
+# A warning that every one of ten thousand accounts gets needs no row for each.
+_WARNINGS_KEPT = 1000
 
 
 class Trigger(StrEnum):
@@ -38,6 +43,16 @@ class Run:
     backfill_id: str | None = None
 
 
+@dataclass(frozen=True)
+class FeedResult:
+    feed: str
+    outcome: Outcome
+    row_count: int | None = None
+    delivery: str | None = None
+    stamp: str | None = None
+    message: str | None = None
+
+
 class Attempt:
     """Holds a lock for as long as it lives: a `running` row whose lock is free has been killed."""
 
@@ -53,7 +68,8 @@ class Attempt:
         self._database, self.stage, self.day, self.run = database, stage, day, run
         self.started_at, self._worker = utc_now(), f"attempt-{uuid.uuid4().hex}"
         self.details: dict[str, Any] = {}
-        """Columns that are learned on the way, and written with the end."""
+        """Columns that are learned on the way, and written by `record`."""
+        self.feeds: dict[str, FeedResult] = {}
         same = (facts.c.task == stage) & (facts.c.logical_period == day)
         earlier = sa.select(sa.func.count()).where(same).scalar_subquery()
         row = facts.insert().values(
@@ -79,38 +95,70 @@ class Attempt:
         self,
         outcome: Outcome,
         message: str,
-        kind: FailureKind | None = None,
-        check: str | None = None,
         results: Sequence[CheckResult] = (),
+        faults: Sequence[Finding] = (),
     ) -> None:
+        """Ends an attempt that has published nothing."""
         try:
-            ending = ended(
-                self.id, outcome, message, failure_kind=kind, failed_check=check, **self.details
-            )
             with self._database.engine.begin() as connection:
-                self.record(connection, results)
-                connection.execute(ending)
+                self.record(connection, message, results, faults)
+                connection.execute(ended(self.id, outcome))
         finally:
             self.release()
 
-    def record(self, connection: sa.Connection, results: Sequence[CheckResult]) -> None:
+    def record(
+        self,
+        connection: sa.Connection,
+        message: str | None,
+        results: Sequence[CheckResult],
+        faults: Sequence[Finding],
+    ) -> None:
+        """`faults` are the findings that belong to no check's result."""
+        this = facts.update().where(facts.c.id == self.id)
+        connection.execute(this.values(message=message and redact(message), **self.details))
         record_results(connection, results, self.run.run_id, self.stage, self.day, self.id)
+        shared = {"attempt_id": self.id, "logical_period": self.day}
+        feeds = [
+            {**vars(feed), **shared, "message": feed.message and redact(feed.message)}
+            for feed in self.feeds.values()
+        ]
+        found = [_finding_row(fault) for fault in faults]
+        for result in results:
+            kept = [f for n, f in enumerate(result.findings) if f.blocks or n < _WARNINGS_KEPT]
+            found += [*map(_finding_row, kept), *(_finding_row(f, True) for f in result.accepted)]
+        if feeds:
+            connection.execute(feed_results.insert(), feeds)
+        if found:
+            connection.execute(
+                findings.insert(), [{**row, **shared, "task": self.stage} for row in found]
+            )
 
     def release(self) -> None:
         self._alive.close()
 
 
-def ended(attempt_id: int, outcome: Outcome, message: str | None, **columns: Any) -> sa.Update:
-    status = SUCCESS if outcome == Outcome.PUBLISHED else FAILED if outcome in TROUBLE else SKIPPED
+def ended(attempt_id: int, outcome: Outcome, **columns: Any) -> sa.Update:
+    status = SUCCESS if outcome.has_published else FAILED if outcome in TROUBLE else SKIPPED
     values = {"rows_written": 0, "partitions_written": 0, **columns}
     still_running = facts.update().where(facts.c.id == attempt_id, facts.c.status == RUNNING)
-    return still_running.values(
-        status=status,
-        outcome=outcome,
-        ended_at=utc_now(),
-        message=message and redact(message),
-        **values,
-    )
+    return still_running.values(status=status, outcome=outcome, ended_at=utc_now(), **values)
+
+
+def _finding_row(finding: Finding, accepted: bool = False) -> dict[str, Any]:
+    return {
+        "check_name": finding.check,
+        "feed": finding.feed,
+        "portfolio_id": finding.portfolio,
+        "benchmark_id": finding.benchmark,
+        "security": finding.security,
+        "measured": finding.value,
+        "lower_limit": finding.limits[0],
+        "upper_limit": finding.limits[1],
+        "severity": Severity.BLOCK if finding.blocks else Severity.WARN,
+        "accepted": accepted,
+        "message": redact(finding.text),
+        "key": None if finding.is_final else finding.key,
+    }
 
 
 def record_results(
@@ -122,7 +170,23 @@ def record_results(
     attempt_id: int | None = None,
 ) -> None:
     shared = {"attempt_id": attempt_id, "run_id": run_id, "task": stage, "logical_period": day}
-    rows = [{**vars(result), **shared, "evaluated_at": utc_now()} for result in results]
+    rows = [
+        {
+            **shared,
+            "check_name": result.check,
+            "passed": result.passed,
+            "severity": result.severity,
+            "accepted": result.passed and bool(result.accepted),
+            "measured": result.value,
+            "lower_limit": result.limits[0],
+            "upper_limit": result.limits[1],
+            "feed": result.feed,
+            "message": redact(wording.message_of(result)),
+            "next_step": wording.next_step_of(result, day),
+            "evaluated_at": utc_now(),
+        }
+        for result in results
+    ]
     if rows:
         connection.execute(check_results.insert(), rows)
 
@@ -162,8 +226,31 @@ def running(database: Database) -> Sequence[Row]:
     return database.rows(facts.select().where(facts.c.status == RUNNING))
 
 
-def failed_checks(database: Database, attempt_ids: Collection[int], day: dt.date) -> Sequence[Row]:
+def failed_checks(
+    database: Database, attempt_ids: Collection[int], days: Collection[dt.date]
+) -> Sequence[Row]:
     failed = check_results.select().where(
-        check_results.c.logical_period == day, ~check_results.c.passed
+        check_results.c.logical_period.in_(days), ~check_results.c.passed
     )
-    return database.rows(failed.where(check_results.c.attempt_id.in_(attempt_ids)))
+    return [
+        row
+        for row in database.rows(failed.order_by(check_results.c.id))
+        if row.attempt_id in attempt_ids
+    ]
+
+
+def standing_findings(database: Database, attempt_ids: Collection[int]) -> Sequence[Row]:
+    return database.rows(
+        findings.select().where(findings.c.attempt_id.in_(attempt_ids), ~findings.c.accepted)
+    )
+
+
+def latest_feed_results(
+    database: Database, days: Collection[dt.date]
+) -> dict[tuple[dt.date, str], Row]:
+    rows = database.rows(
+        feed_results.select()
+        .where(feed_results.c.logical_period.in_(days))
+        .order_by(feed_results.c.id)
+    )
+    return {(row.logical_period, row.feed): row for row in rows}

@@ -13,7 +13,7 @@ from positions_pipeline.store.locks import WAIT_SECONDS, FileLocks, Locks, Postg
 
 # Not Alembic's default name: Dagster uses that, perhaps in the same database.
 VERSION_TABLE = "positions_schema_version"
-Row = sa.Row[Any]
+Row = sa.Row[*tuple[Any, ...]]
 
 
 def utc_now() -> dt.datetime:

@@ -1,54 +1,51 @@
-"""Turns a stage's tables into Parquet, in memory and on other threads, while they are audited."""
+"""Tables to Parquet and back."""
 
-from concurrent.futures import ThreadPoolExecutor
+import base64
+import io
+from collections.abc import Collection
 
-import pandas as pd
+import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from positions_pipeline.core.contracts import SCHEMAS
-from positions_pipeline.core.tables import Tables, to_arrow
-from positions_pipeline.model.stages import Stage
-from positions_pipeline.store.lineage import LINEAGE_KEY, Lineage
+from positions_pipeline.model.schemas import TEXT
+from positions_pipeline.store.manifests import Lineage
 
-# Statistics let a reader skip row groups. They are slow, so only these columns have them.
-_FILTERED_ON = ("portfolio_id", "as_of", "thru_date")
-
-
-class Encoding:
-    """Starts at once. The lineage goes in each file's footer, so it is not needed until the end."""
-
-    def __init__(self, stage: Stage, tables: Tables) -> None:
-        pool = ThreadPoolExecutor(2)
-        self._rows = pool.submit(_OpenFile, tables.rows, SCHEMAS[stage])
-        self._sides = {name: pool.submit(_OpenFile, rows) for name, rows in tables.sides.items()}
-        pool.shutdown(wait=False)
-
-    def finish(self, lineage: Lineage, name: str) -> dict[str, pa.Buffer]:
-        """The files' contents: the stage's own table under `name`, and each side table."""
-        files = {**self._sides, name: self._rows}
-        return {name: file.result().close(lineage) for name, file in files.items()}
+LINEAGE_KEY = "positions_pipeline"
+_PLAIN_TYPES = {
+    pl.Date: pa.date32(),
+    pl.Float64: pa.float64(),
+    pl.Int32: pa.int32(),
+    pl.Boolean: pa.bool_(),
+    pl.String: pa.string(),
+    pl.Categorical: pa.string(),
+    pl.Enum: pa.string(),
+}
 
 
-class _OpenFile:
-    def __init__(self, rows: pd.DataFrame, schema: pa.Schema | None = None) -> None:
-        table, self._content = to_arrow(rows, schema), pa.BufferOutputStream()
-        repeating = [
-            column.name
-            for column in table.schema
-            if pa.types.is_dictionary(column.type) or pa.types.is_date(column.type)
-        ]
-        self._writer = pq.ParquetWriter(
-            self._content,
-            table.schema,
-            store_schema=False,  # so that every reader gets plain strings, not categories
-            use_dictionary=repeating,
-            write_statistics=[name for name in repeating if name in _FILTERED_ON],
-            write_page_checksum=True,
-        )
-        self._writer.write_table(table)
+def plain_schema(schema: pl.Schema) -> pa.Schema:
+    return pa.schema([(name, _PLAIN_TYPES[kind.base_type()]) for name, kind in schema.items()])
 
-    def close(self, lineage: Lineage) -> pa.Buffer:
-        self._writer.add_key_value_metadata({LINEAGE_KEY: lineage.model_dump_json()})
-        self._writer.close()
-        return self._content.getvalue()
+
+def encode(rows: pl.DataFrame, lineage: Lineage) -> memoryview:
+    # Declaring the categories as text gives every reader plain strings, at no cost to the writer.
+    declared = base64.b64encode(plain_schema(rows.schema).serialize()).decode()
+    content = io.BytesIO()
+    rows.write_parquet(
+        content,
+        compression="snappy",
+        statistics=False,
+        metadata={"ARROW:schema": declared, LINEAGE_KEY: lineage.model_dump_json()},
+    )
+    return content.getbuffer()
+
+
+def decode(content: bytes, leaving_out: Collection[str] = ()) -> pl.DataFrame:
+    return pl.scan_parquet(content).drop(leaving_out).cast({pl.String: TEXT}).collect()
+
+
+def decode_unproven(content: bytes) -> pl.DataFrame:
+    """For a file that has no checksum on record. In format 1, each page carries its own."""
+    import pyarrow.parquet as pq
+
+    table = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read()
+    return pl.DataFrame(table).cast({pl.String: TEXT})

@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from positions_pipeline.config import load_settings
-from positions_pipeline.defs.project import build_definitions
+from positions_pipeline.defs.project import definitions_for
 from positions_pipeline.store.database import utc_now
 from positions_pipeline_tests.support.project import MON, THU, TUE, WED, book
 from positions_pipeline_tests.support.ui import check_states
@@ -16,7 +16,7 @@ from positions_pipeline_tests.support.ui import check_states
 
 class Daemon:
     def __init__(self, project):
-        self.definitions = build_definitions(load_settings(project.file))
+        self.definitions = definitions_for(load_settings(project.file))
         self.instance, self.cursors = project.instance(), {}
 
     def tick(self, name="arrival_sensor", run=True):
@@ -163,7 +163,7 @@ def test_no_day_is_launched_beside_a_run_in_flight_and_a_dead_run_does_not_hold_
     daemon = Daemon(project.configure(timing="open", end=TUE))
     job = daemon.definitions.resolve_job_def("positions")
     run = daemon.instance.create_run_for_job(
-        job, status=dg.DagsterRunStatus.STARTED, tags={"dagster/partition": MON}
+        job, status=dg.DagsterRunStatus.STARTED, tags={"dagster/partition": MON, **job.run_tags}
     )
     assert list(daemon.tick(run=False)) == [TUE]
     later(monkeypatch, hours=2)

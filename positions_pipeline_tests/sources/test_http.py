@@ -58,7 +58,7 @@ def test_a_success_on_the_third_try_shows_as_that(project, vendor):
 )
 def test_retry_after_is_honoured_up_to_the_cap(project, vendor, monkeypatch, asked, waited):
     pauses = []
-    monkeypatch.setattr("positions_pipeline.runner.building.sleep", pauses.append)
+    monkeypatch.setattr("positions_pipeline.stages.running.sleep", pauses.append)
     vendor.answer_in_turn((429, "", {"Retry-After": asked}), GOOD)
     fetch(project)
     assert pauses == [waited]
@@ -142,7 +142,7 @@ def test_a_token_is_not_sent_on_to_another_server(project, vendor):
 
 def test_the_rate_limit_holds_from_one_run_to_the_next(project, vendor, monkeypatch):
     pauses = []
-    monkeypatch.setattr("positions_pipeline.runner.receiving.sleep", pauses.append)
+    monkeypatch.setattr("positions_pipeline.stages.receiving.sleep", pauses.append)
     project.configure(positions={"requests_per_minute": 0.1})
     vendor.answer_in_turn(GOOD)
     fetch(project)
@@ -177,9 +177,6 @@ def test_no_token_reaches_the_output_the_history_dagster_or_an_alert(project, ve
         assert "bad key ${VENDOR_TOKEN}" in said
         assert pager.posts
         assert "t0ken" not in said + json.dumps(pager.posts)
-    kept = [
-        p
-        for p in project.store.rglob("*")
-        if p.is_file() and ("deliveries" not in p.parts or p.suffix == ".json")
-    ]
+    kept = [path for path in project.store.rglob("*") if path.is_file()]
+    assert any("deliveries" in path.parts for path in kept)
     assert not [path for path in kept if b"t0ken" in path.read_bytes()]

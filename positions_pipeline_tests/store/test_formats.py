@@ -71,7 +71,8 @@ def test_only_plain_data_files_lie_under_published(project):
     table = pd.read_parquet(project.store / f"published/attribution_input/date={TUE}/data.parquet")
     assert " ".join(table) == (
         "from_date thru_date portfolio_id benchmark_id security_id ticker name sector "
-        "portfolio_weight benchmark_weight portfolio_return benchmark_return return_source"
+        "portfolio_weight benchmark_weight portfolio_return benchmark_return return_source "
+        "currency currency_return"
     )
     assert table.select_dtypes("category").columns.empty
 

@@ -1,0 +1,118 @@
+"""Is this the day's own delivery, with each row once? A bad file then replaces nothing anywhere."""
+
+import polars as pl
+
+from positions_pipeline.checks.candidate import Candidate, Verdict
+from positions_pipeline.checks.registry import check
+from positions_pipeline.model.findings import Finding
+from positions_pipeline.model.schemas import Reason
+from positions_pipeline.model.stages import FETCHES, Stage
+from positions_pipeline.transforms.selection import IS_HOLDING, IS_OF_THE_DAY
+
+# A price made from a value in cents wobbles this much when only the quantity changes.
+_SAME_PRICE = 1e-6
+# Fewer repeated rows than this can be round lots, unless they are the whole portfolio.
+_FEWEST_REPEATS = 5
+
+
+@check(*FETCHES, rank=1, advice="Ask for the day's own file, and check `source` and `lag`.")
+def not_stale(
+    candidate: Candidate, *, max_unchanged: float = 0.98, min_securities: float = 5
+) -> Verdict:
+    """The delivery is dated for this day, and its prices are not an earlier day's."""
+    is_unchanged = pl.all_horizontal(
+        pl.col(name).is_close(f"{name}_before", rel_tol=_SAME_PRICE).fill_null(False)
+        | (pl.col(name).is_null() & pl.col(f"{name}_before").is_null())
+        for name in ("price", "return")
+    )
+    # A control total: two days' sums of all prices agree this closely only if the prices do.
+    # The squares keep one price's rise from hiding another's fall.
+    figure = pl.col("price").fill_null(0).abs().log1p() + pl.col("return").fill_null(0)
+    judged = (
+        candidate.sample.join(candidate.totals.filter(pl.col("rows") > 0), "holder", "semi")
+        .group_by("holder")
+        .agg(
+            pl.len(),
+            compared=pl.col("was_there").sum(),
+            unchanged=is_unchanged.filter("was_there").mean(),
+            control=(figure + figure**2).sum(),
+        )
+        .filter(pl.col("len") >= min_securities)
+        .sort("holder")
+    )
+    compared = judged.filter(pl.col("compared") >= min_securities)
+    earlier = judged.join(candidate.history("not_stale"), "holder")
+    same = earlier.filter(pl.col("control").is_close("past", rel_tol=1e-13))
+    repeats = {
+        holder: (day, 1.0) for holder, day in same.select("holder", "day").sort("day").rows()
+    }
+    for holder, share in (
+        compared.filter(pl.col("unchanged") > max_unchanged).select("holder", "unchanged").rows()
+    ):
+        repeats[holder] = (candidate.past[0].day, share)
+
+    limits, findings = (None, max_unchanged), _wrong_dates(candidate)
+    for holder, (day, share) in sorted(repeats.items()):
+        said = f"{holder} repeats {share:.0%} of the prices of {day} under a new date."
+        findings.append(candidate.finding(holder, said, value=share, limits=limits))
+    remember = {"not_stale": judged.select("holder", "control")}
+    if compared.is_empty():
+        return Verdict(
+            "No other date, and no earlier prices to compare with.", findings, remember=remember
+        )
+    most = compared["unchanged"].max()
+    summary = f"No other date; at most {most:.0%} of a holder's prices are unchanged."  # type: ignore[str-bytes-safe]
+    return Verdict(summary, findings, most, limits, remember)
+
+
+@check(*FETCHES, rank=3, advice="Ask for a delivery that holds each row once.")
+def no_duplicates(candidate: Candidate, *, max_share: float = 0.25) -> Verdict:
+    """The delivery was not appended twice. Tax lots pass; a benchmark has none."""
+    share, repeated = pl.col("share"), pl.col("repeated")
+    is_doubled = ((share == 1) & (repeated > 1)) | (
+        (share > max_share) & (repeated >= _FEWEST_REPEATS)
+    )
+    if candidate.stage == Stage.FETCH_CONSTITUENTS:
+        max_share, is_doubled = 0, repeated > 0
+    limits = (None, max_share)
+    if not candidate.rows["copy"].max():
+        return Verdict("No row is repeated exactly.", value=0, limits=limits)
+    counts = (
+        candidate.rows.lazy()
+        .filter(IS_HOLDING)
+        .group_by(candidate.holder)
+        .agg(different=(pl.col("copy") == 0).sum(), repeated=(pl.col("copy") == 1).sum())
+        .with_columns(share=repeated / pl.col("different"))
+        .sort("holder")
+        .collect()
+    )
+    findings = [
+        candidate.finding(
+            holder,
+            f"{holder} repeats {again:,} of its {different:,} different rows.",
+            value=part,
+            limits=limits,
+        )
+        for holder, different, again, part in counts.filter(is_doubled).rows()
+    ]
+    summary = f"{counts['repeated'].sum():,} rows are repeated exactly."
+    return Verdict(summary, findings, counts["share"].max(), limits)
+
+
+def _wrong_dates(candidate: Candidate) -> list[Finding]:
+    assert candidate.feed
+    expected, dates = candidate.day.file_date(candidate.feed), candidate.rows["as_of"]
+    if {dates.min(), dates.max()} <= {expected, None}:
+        return []
+    wrong = (
+        candidate.rows.lazy()
+        .filter(IS_OF_THE_DAY | (pl.col("reason") == Reason.ANOTHER_DAY.value))
+        .group_by(candidate.holder)
+        .agg(newest=pl.col("as_of").max(), has_the_day=(pl.col("as_of") == expected).any())
+        .filter(~pl.col("has_the_day"), pl.col("newest").is_not_null())
+        .sort("holder")
+    )
+    return [
+        candidate.finding(holder, f"{holder} is dated {date}, not {expected}.")
+        for holder, date, _ in wrong.collect().rows()
+    ]

@@ -1,0 +1,95 @@
+"""Do the portfolios' holdings find their benchmark's members, and their sectors?"""
+
+import polars as pl
+
+from positions_pipeline.checks.candidate import Candidate, Verdict
+from positions_pipeline.checks.registry import check
+from positions_pipeline.checks.volume import WINDOW
+from positions_pipeline.model.findings import Finding, Severity, about
+from positions_pipeline.model.schemas import UNCLASSIFIED
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.wording import command
+
+
+@check(Stage.JOINED, rank=1)
+def match_rate(candidate: Candidate, *, max_fall: float = 0.5, min_points: float = 0.05) -> Verdict:
+    """The weight that is found in the benchmark has not collapsed against its own history."""
+    weight, usual = pl.col("portfolio_weight").abs(), pl.col("usual")
+    past = (
+        candidate.history("match_rate")
+        .group_by("holder")
+        .agg(usual=pl.col("past").head(WINDOW).median())
+    )
+    rates = (
+        candidate.rows.lazy()
+        .group_by(candidate.holder)
+        .agg(
+            matched=(weight * (pl.col("held_by") == "both")).sum(),
+            whole=weight.sum(),
+            benchmark=pl.col("benchmark_weight").sum(),
+        )
+        .filter(pl.col("benchmark") > 0)
+        .join(past.lazy(), "holder", "left")
+        .select(
+            "holder",
+            usual,
+            rate=pl.col("matched") / pl.col("whole"),
+            floor=usual - pl.max_horizontal(max_fall * usual, min_points),
+        )
+        .sort("holder")
+        .collect()
+    )
+    show = ("show", Stage.JOINED, candidate.day, "--unmatched")
+    findings = []
+    for holder, was, rate, floor in rates.filter(
+        (pl.col("rate") < pl.col("floor")) | (pl.col("rate") == 0)
+    ).rows():
+        if floor is not None and rate < floor:
+            said = f"{rate:.1%} of {holder} is in its benchmark; {was:.1%} is usual."
+            advice = f"Compare the feeds' identifiers: {command(*show, '--quarantined')}"
+            findings.append(Finding(said, holder, value=rate, limits=(floor, None), advice=advice))
+        else:
+            said = f"Nothing in {holder} matches its benchmark."
+            advice = f"Compare the feeds' identifiers: {command(*show)}"
+            findings.append(Finding(said, holder, value=0, severity=Severity.WARN, advice=advice))
+    lowest = min(rates["rate"], default=1)
+    summary = f"At least {lowest:.1%} of each portfolio is in its benchmark."
+    if past.is_empty():
+        summary += " No history to compare with yet."
+    return Verdict(
+        summary, findings, lowest, remember={"match_rate": rates.select("holder", "rate")}
+    )
+
+
+@check(
+    Stage.ATTRIBUTION_INPUT,
+    severity=Severity.WARN,
+    advice="Map `sector`, or list these securities in a [securities] file.",
+)
+def classified(candidate: Candidate, *, max_weight: float = 0.01) -> Verdict:
+    """Next to no weight lacks a sector, in a portfolio or in its benchmark."""
+    shares = (
+        candidate.rows.lazy()
+        .filter(pl.col("sector") == UNCLASSIFIED)
+        .group_by("portfolio_id")
+        .agg(pl.col("portfolio_weight", "benchmark_weight").abs().sum())
+        .select("portfolio_id", share=pl.max_horizontal("portfolio_weight", "benchmark_weight"))
+    )
+    return weight_without("sector", [shares.collect()], max_weight)
+
+
+def weight_without(what: str, shares: list[pl.DataFrame], limit: float) -> Verdict:
+    """Each table has a portfolio's or a benchmark's id, and the `share` of it that lacks this."""
+    findings = [
+        about(
+            own.columns[0],
+            holder,
+            f"{share:.2%} of {holder} has no {what}.",
+            value=share,
+            limits=(None, limit),
+        )
+        for own in shares
+        for holder, share in own.filter(pl.col("share") > limit).sort(own.columns[0]).rows()
+    ]
+    most = max((share for own in shares for share in own["share"]), default=0)
+    return Verdict(f"At most {most:.2%} of a holder has no {what}.", findings, most, (None, limit))

@@ -1,0 +1,95 @@
+"""Which checks there are, on which stages, and with which limits."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from positions_pipeline.checks.candidate import Verdict
+from positions_pipeline.checks.own import evaluator
+from positions_pipeline.errors import UsageError
+from positions_pipeline.model.findings import ARRIVED, Severity
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.settings import Settings
+from positions_pipeline.settings.checks import CheckSettings
+
+Evaluate = Callable[..., Verdict]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    description: str
+    evaluate: Evaluate
+    stages: Sequence[Stage]
+    severity: Severity = Severity.BLOCK
+    advice: str = ""
+    limits: Mapping[str, object] = field(default_factory=dict)
+    rank: int = 9
+    """Where several fail, the lowest is named as the cause: a doubled file is out of band too."""
+    follows_the_rows: bool = False
+    """Whether an accept also holds in the tables that are built from the accepted one."""
+    applies: Callable[[Settings], object] = lambda settings: True
+
+
+CHECKS: dict[str, Check] = {}
+
+
+def check(*stages: Stage, **traits: object) -> Callable[[Evaluate], Evaluate]:
+    """Declares a built-in check. Its keyword arguments become the keys of `[checks.NAME]`."""
+
+    def declare(evaluate: Evaluate) -> Evaluate:
+        name, about = evaluate.__name__, inspect.getdoc(evaluate) or ""
+        declared = Check(name, about, evaluate, stages, limits=evaluate.__kwdefaults__ or {})
+        CHECKS[name] = replace(declared, **traits)  # type: ignore[arg-type]
+        return evaluate
+
+    return declare
+
+
+def checks_on(stage: Stage, settings: Settings) -> list[Check]:
+    """The built-in checks as they are configured, and then the firm's own."""
+    own = [_own(name, keys, settings) for name, keys in settings.checks.items() if keys.is_own]
+    chosen = []
+    for declared in [*sorted(CHECKS.values(), key=lambda each: each.rank), *own]:
+        if stage in declared.stages and declared.applies(settings):
+            keys = settings.checks.get(declared.name, CheckSettings())
+            severity = Severity(keys.severity or declared.severity)
+            chosen.append(
+                replace(declared, severity=severity, limits={**declared.limits, **keys.limits})
+            )
+    return chosen
+
+
+def validate(settings: Settings) -> None:
+    for name, keys in settings.checks.items():
+        if keys.is_own:
+            _validate_own(name, keys)
+        elif name not in CHECKS:
+            raise UsageError(
+                f"checks.{name}: unknown key; the checks are {', '.join(CHECKS)}. "
+                "One of your own needs `on`."
+            )
+        limits = {} if keys.is_own else CHECKS[name].limits
+        for key, value in keys.limits.items():
+            if key not in limits:
+                known = ", ".join(["severity", *limits])
+                raise UsageError(f"checks.{name}.{key}: unknown key; this check has {known}")
+            if isinstance(limits[key], bool):
+                if not isinstance(value, bool):
+                    raise UsageError(f"checks.{name}.{key}: write true or false")
+            elif not (isinstance(value, int | float) and value >= 0):
+                raise UsageError(f"checks.{name}.{key}: write a number, 0 or more")
+
+
+def _validate_own(name: str, keys: CheckSettings) -> None:
+    if name in (*CHECKS, ARRIVED):
+        raise UsageError(f"checks.{name}: a built-in check has this name. Choose another")
+    if not (name.isidentifier() and name.isascii()):
+        raise UsageError(f"checks.{name}: use only letters, digits and _ in a check's name")
+    for stage in set(keys.on) - set(Stage):
+        raise UsageError(f"checks.{name}.on: {stage!r} is not one of {', '.join(Stage)}")
+
+
+def _own(name: str, keys: CheckSettings, settings: Settings) -> Check:
+    about = f"The firm's own check: {keys.function or 'SQL'} in the configuration."
+    return Check(name, about, evaluator(name, keys, settings), [Stage(stage) for stage in keys.on])

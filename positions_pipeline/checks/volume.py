@@ -1,0 +1,153 @@
+"""The checks on every stage: is anything there, and about as much as usual?"""
+
+import polars as pl
+
+from positions_pipeline.checks.candidate import Candidate, Verdict
+from positions_pipeline.checks.registry import check
+from positions_pipeline.model.findings import Finding
+from positions_pipeline.model.stages import Stage, kinds_behind
+
+WINDOW, _FEWEST_WEEKDAYS = 8, 3
+# Under "*", one account or a tenth of them may leave. More looks like half a file.
+_SHARE_THAT_MAY_LEAVE = 0.1
+# An account with this few rows has sold down to cash, and is expected to leave.
+ROWS_OF_A_CLOSING_ACCOUNT = 2
+# A file that is cut short leaves its largest holding as it was. Selling down makes cash larger.
+_GROWTH_OF_THE_LARGEST = 1.25
+
+
+@check(
+    *Stage,
+    rank=0,
+    follows_the_rows=True,
+    advice="Ask for the delivery again, or set `may_be_empty` on the feed.",
+)
+def not_empty(candidate: Candidate) -> Verdict:
+    """There is at least one row."""
+    rows, day = len(candidate.rows), candidate.day
+    if rows:
+        return Verdict(f"{rows:,} rows.", value=rows, limits=(1, None))
+    behind = [
+        feed for kind in kinds_behind(candidate.stage) for feed in day.settings.feeds_of(kind)
+    ]
+    for feed in [candidate.feed] if candidate.feed else behind:
+        if feed.may_be_empty:
+            return Verdict(f"No rows, which `may_be_empty` allows for {feed.name}.", value=0)
+    is_owed_nothing = (
+        candidate.feed and candidate.feed.owed and not day.required_holders(candidate.feed)
+    )
+    if not day.portfolios or is_owed_nothing:
+        return Verdict("No rows: no portfolio is open on this day.", value=0)
+    if len(candidate.tables.side_tables.get("left_out", ())):
+        return Verdict("No rows: every portfolio is left out.", value=0)
+    return Verdict("", [Finding("There are no rows.")], value=0, limits=(1, None))
+
+
+@check(*Stage, rank=4, follows_the_rows=True, advice="Ask the vendor why the size has changed.")
+def volume_band(
+    candidate: Candidate,
+    *,
+    deviations: float = 6,
+    share: float = 0.05,
+    rows: float = 8,
+    small_share: float = 0.3,
+    level_value: float = 0.05,
+) -> Verdict:
+    """The row count lies within that weekday's history, for each holder and in total."""
+    middle = pl.col("past").median()
+    spread = deviations * (pl.col("past") - middle).abs().median()
+    slack = pl.max_horizontal(spread, share * middle, pl.min_horizontal(rows, small_share * middle))
+    band = {"low": (middle - slack).ceil().clip(0), "high": (middle + slack).floor()}
+
+    counts = candidate.totals.filter(pl.col("rows") > 0)
+    remember = {"volume_band": counts.select("holder", "rows")}
+    if candidate.stage == Stage.FETCH_POSITIONS:
+        remember["largest"] = counts.select("holder", "largest")
+    counts = counts.filter(~pl.col("holder").is_in(list(candidate.excused)))
+    total = int(counts["rows"].sum())
+    today = pl.concat([counts, _missed(candidate)], how="diagonal").with_columns(
+        pl.col("rows").fill_null(0)
+    )
+    past = _comparable_days(candidate).join(today, "holder", "semi")
+    if counts.is_empty() or past.is_empty():
+        return Verdict("No history to compare with yet.", value=total, remember=remember)
+
+    bands = today.join(past.group_by("holder").agg(pl.col("is_weekday").first(), **band), "holder")
+    outside = bands.filter(pl.col("rows") > 0, ~pl.col("rows").is_between("low", "high")).sort(
+        "holder"
+    )
+    findings: list[Finding] = []
+    explained: list[Finding] = []
+    for row in _with_explanations(outside, candidate, level_value).to_dicts():
+        days = f"{candidate.day.date:%A}s" if row["is_weekday"] else "recent days"
+        said = f"{row['holder']} has {row['rows']:,} rows; {days} have {row['low']:,.0f} to {row['high']:,.0f}."
+        finding = candidate.finding(
+            row["holder"], said, value=row["rows"], limits=(row["low"], row["high"])
+        )
+        (explained if row["is_explained"] else findings).append(finding)
+
+    def total_band(compared: pl.DataFrame) -> tuple[float, float]:
+        """Like for like: every holder that is not compared counts at today's size on each day."""
+        usual = past.join(compared, "holder", "semi").with_columns(usual=middle.over("holder"))
+        base = usual.unique("holder")["usual"].sum()
+        totals = usual.group_by("day").agg(past=base + (pl.col("past") - pl.col("usual")).sum())
+        low, high = totals.select(**band).row(0) if len(totals) else (0, 0)
+        return low + total - compared["rows"].sum(), high + total - compared["rows"].sum()
+
+    limits = total_band(bands)
+    low, high = total_band(bands.join(outside, "holder", "anti")) if len(outside) else limits
+    if not low <= total <= high:
+        said = f"{total:,} rows in all; the band is {low:,.0f} to {high:,.0f}."
+        findings.append(Finding(said, value=total, limits=(low, high)))
+    summary = f"{total:,} rows in all; the band is {limits[0]:,.0f} to {limits[1]:,.0f}."
+    return Verdict(summary, findings, total, limits, remember, explained)
+
+
+def departed(candidate: Candidate) -> dict[str, float]:
+    """Accounts under "*" that the last accepted delivery had and this one lacks, with their rows."""
+    if candidate.stage != Stage.FETCH_POSITIONS or not candidate.past:
+        return {}
+    assert candidate.feed
+    day, before = (
+        candidate.day,
+        candidate.past[0].measures.get(candidate.remembered_as("volume_band"), {}),
+    )
+    gone = before.keys() - set(candidate.totals.filter(pl.col("rows") > 0)["holder"])
+    gone -= day.named_holders(candidate.feed) | day.skipped_portfolios
+    return {account: before[account] for account in sorted(gone) if day.benchmark_of(account)}
+
+
+def _missed(candidate: Candidate) -> pl.DataFrame:
+    """The accounts that have gone, if they are so many that the file may be incomplete."""
+    gone, here = departed(candidate), candidate.totals["rows"]
+    if float(here.median() or 0) > 2 * ROWS_OF_A_CLOSING_ACCOUNT:  # type: ignore[arg-type]
+        gone = {account: rows for account, rows in gone.items() if rows > ROWS_OF_A_CLOSING_ACCOUNT}
+    are_many = len(gone) > max(1, _SHARE_THAT_MAY_LEAVE * (len(here) + len(gone)))
+    return pl.DataFrame({"holder": list(gone) if are_many else []}, {"holder": pl.Categorical()})
+
+
+def _comparable_days(candidate: Candidate) -> pl.DataFrame:
+    """Each holder's last few days of the same weekday, or its last few days until there are enough."""
+    is_weekday = pl.col("day").dt.weekday() == candidate.day.date.isoweekday()
+    return (
+        candidate.history("volume_band")
+        .with_columns(is_weekday=is_weekday.sum().over("holder") >= _FEWEST_WEEKDAYS)
+        .filter(is_weekday | ~pl.col("is_weekday"))
+        .group_by("holder")
+        .head(WINDOW)
+    )
+
+
+def _with_explanations(outside: pl.DataFrame, candidate: Candidate, level: float) -> pl.DataFrame:
+    """An account that invests its cash, or sells down to cash, changes its rows and not its value."""
+    if candidate.stage != Stage.FETCH_POSITIONS or outside.is_empty():
+        return outside.with_columns(is_explained=False)
+    is_level = pl.col("has_values") & ((pl.col("net") / pl.col("net_before") - 1).abs() <= level)
+    has_sold = pl.col("largest") > _GROWTH_OF_THE_LARGEST * pl.col("largest_before")
+    return (
+        outside.join(
+            candidate.last("weights_sum", "net_before"), "holder", "left", maintain_order="left"
+        )
+        .join(candidate.last("largest", "largest_before"), "holder", "left", maintain_order="left")
+        .with_columns(is_explained=is_level & ((pl.col("rows") > pl.col("high")) | has_sold))
+    )

@@ -1,0 +1,149 @@
+"""Do a delivery's amounts make sense together, and against the day before?"""
+
+import polars as pl
+
+from positions_pipeline.checks.candidate import Candidate, Verdict
+from positions_pipeline.checks.registry import check
+from positions_pipeline.checks.volume import ROWS_OF_A_CLOSING_ACCOUNT
+from positions_pipeline.model.findings import Finding, Severity
+from positions_pipeline.model.stages import FETCHES
+from positions_pipeline.model.tables import filled
+from positions_pipeline.transforms.listings import is_cash
+from positions_pipeline.transforms.selection import IS_HOLDING, IS_OF_THE_DAY
+
+# The weights of a holder that nets to less than this share of its gross value are mostly rounding.
+_SMALLEST_NET = 1e-3
+# More than the rounding of a few thousand printed weights can explain.
+_VALUES_AND_WEIGHTS_APART = 0.1
+
+
+@check(*FETCHES, rank=5, advice="Check `weight_unit` and `decimal`, or ask for the whole file.")
+def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: float = 3) -> Verdict:
+    """Delivered weights come to 100% before scaling, and the total value has not leapt."""
+    assert candidate.feed
+    may_lack = candidate.feed.max_remainder if candidate.feed.remainder else 0
+    limits = (1 - max(tolerance, may_lack), 1 + tolerance)
+    held = candidate.totals.filter(pl.col("held") > 0)
+    values = held.filter("has_values", pl.col("net") > 0)
+    findings = [
+        *(
+            candidate.finding(
+                holder,
+                f"{holder} nets to {net:,.2f}, so it has no weights.",
+                value=net,
+                is_final=True,
+            )
+            for holder, net in held.filter(pl.col("net") <= _SMALLEST_NET * pl.col("gross"))
+            .select("holder", "net")
+            .rows()
+        ),
+        *_leaps(candidate, values, max_jump),
+        *_contradictory_signs(candidate),
+    ]
+    remember = {"weights_sum": values.select("holder", "net")}
+    if not filled(candidate.rows, ["weight"]):
+        return Verdict(
+            "No weights are delivered, and no total value has leapt.", findings, remember=remember
+        )
+
+    sums = _weight_sums(candidate)
+    low, high = limits[0] - 1e-12, limits[1] + 1e-12
+    # What `keep` leaves may be the whole, in a file that also lists its parts.
+    is_off = ~pl.col("delivered").is_between(low, high) & ~pl.col("kept").is_between(low, high)
+    wanted = f"{limits[0]:.1%} to {limits[1]:.1%}" if may_lack else f"100% ± {tolerance:.1%}"
+    off = [
+        candidate.finding(
+            holder,
+            f"{holder}'s weights come to {total:,.2%}, not {wanted}.",
+            value=total,
+            limits=limits,
+        )
+        for holder, total in sums.filter(is_off).select("holder", "delivered").rows()
+    ]
+    for holder, apart in (
+        sums.filter(pl.col("apart") > _VALUES_AND_WEIGHTS_APART).select("holder", "apart").rows()
+    ):
+        said = f"{holder}'s market values are {apart:.0%} from its delivered weights. The values are used."
+        advice = "If they are in several currencies, map `currency` and add [fx]."
+        findings.append(
+            candidate.finding(holder, said, value=apart, severity=Severity.WARN, advice=advice)
+        )
+    furthest = max(sums["delivered"], key=lambda total: abs(total - 1), default=1)
+    return Verdict(
+        f"Delivered weights come to {furthest:.2%}.", off + findings, furthest, limits, remember
+    )
+
+
+def _weight_sums(candidate: Candidate) -> pl.DataFrame:
+    """Each holder's weights before and after `keep`, and how far `apart` its values put them."""
+    weight, value = pl.col("weight").filter(IS_HOLDING), pl.col("value").filter(IS_HOLDING)
+    return (
+        candidate.rows.lazy()
+        .filter(IS_OF_THE_DAY, pl.col("weight").is_not_null())
+        .group_by(candidate.holder)
+        .agg(
+            delivered=pl.col("weight").sum(),
+            kept=weight.sum(),
+            apart=((value / value.sum() - weight / weight.sum()).abs().sum() / 2).fill_nan(None),
+        )
+        .sort("holder")
+        .collect()
+    )
+
+
+def _leaps(candidate: Candidate, values: pl.DataFrame, max_jump: float) -> list[Finding]:
+    jump, limits = pl.col("jump"), (1 / max(max_jump, 1), max_jump)
+    leapt = (
+        values.join(candidate.last("weights_sum", "before"), "holder", maintain_order="left")
+        .with_columns(jump=pl.col("net") / pl.col("before"))
+        .filter((jump > max_jump) | (jump * max_jump < 1))
+    )
+    if len(leapt):
+        # An account that holds nothing but cash on both days is being funded or paid out.
+        rows = pl.max_horizontal("rows", "rows_before")
+        leapt = leapt.join(
+            candidate.last("volume_band", "rows_before"), "holder", "left", maintain_order="left"
+        )
+        leapt = leapt.filter(
+            ~((rows <= ROWS_OF_A_CLOSING_ACCOUNT) & pl.col("holder").is_in(_all_in_cash(candidate)))
+        )
+    return [
+        candidate.finding(
+            holder,
+            f"{holder}'s total value, {net:,.0f}, is {times:.3g} times the last one.",
+            value=times,
+            limits=limits,
+        )
+        for holder, net, times in leapt.select("holder", "net", "jump").rows()
+    ]
+
+
+def _all_in_cash(candidate: Candidate) -> list[str]:
+    rows = candidate.rows.filter(IS_HOLDING)
+    by_holder = (
+        rows.with_columns(is_cash=is_cash(rows))
+        .group_by(candidate.holder)
+        .agg(pl.col("is_cash").all())
+    )
+    return by_holder.filter("is_cash")["holder"].to_list()
+
+
+def _contradictory_signs(candidate: Candidate) -> list[Finding]:
+    """A forward may well be worth less than nothing. A share that is has lost its sign somewhere."""
+    is_contrary = (pl.col("quantity") * pl.col("market_value") < 0) & pl.col("exposure").is_null()
+    label = pl.coalesce("ticker", "name", "security_id", "isin", "cusip", "sedol")
+    rows = candidate.rows.lazy().filter(IS_HOLDING, is_contrary)
+    first = rows.select(candidate.holder, "row", "quantity", "market_value", label=label).unique(
+        "holder", keep="first", maintain_order=True
+    )
+    return [
+        candidate.finding(
+            holder,
+            f"{name} in {holder}, row {row}, has a quantity of {quantity:,g} and a value of "
+            f"{value:,.2f}: their signs differ. The value's sign is used.",
+            security=name,
+            severity=Severity.WARN,
+            advice="If shorts are given as positive values, map `long_short`.",
+        )
+        for holder, row, quantity, value, name in first.collect().rows()
+    ]

@@ -1,0 +1,34 @@
+"""The names under which one configuration's definitions stand in a code location."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import dagster as dg
+
+from positions_pipeline.model.stages import Stage
+
+
+@dataclass(frozen=True)
+class Names:
+    key_prefix: Sequence[str] = ()
+    is_library: bool = False
+    """Then every job, sensor and resource gets a prefix, so that none clashes with the host's."""
+
+    def of(self, name: str) -> str:
+        stem = "_".join(self.key_prefix) or "positions_pipeline"
+        return f"{stem}_{name}" if self.is_library else name
+
+    def key(self, stage: Stage) -> dg.AssetKey:
+        return dg.AssetKey([*self.key_prefix, stage.value])
+
+    def pool(self, kind: str) -> str:
+        return "_".join([*self.key_prefix, kind, "source"])
+
+    @property
+    def job(self) -> str:
+        return self.of("positions")
+
+    def run_config(self, *, stored: bool = False, feeds: Sequence[str] = ()) -> dict[str, object]:
+        return {
+            "resources": {self.of("options"): {"config": {"stored": stored, "feeds": list(feeds)}}}
+        }

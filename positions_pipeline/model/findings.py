@@ -1,0 +1,106 @@
+"""What a check or a transform has found wrong. `wording` turns these into messages."""
+
+import datetime as dt
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from positions_pipeline.errors import Outcome
+from positions_pipeline.model.stages import Stage
+
+ARRIVED = "arrived"
+Limits = tuple[float | None, float | None]
+
+
+class Severity(StrEnum):
+    BLOCK = "block"
+    WARN = "warn"
+
+
+@dataclass(frozen=True)
+class Finding:
+    text: str
+    """What was seen, in a sentence."""
+    portfolio: str | None = None
+    benchmark: str | None = None
+    security: str | None = None
+    value: float | None = None
+    limits: Limits = (None, None)
+    check: str | None = None
+    """None for a fault that is met before any check, such as a cell that is not a number."""
+    feed: str | None = None
+    severity: Severity | None = None
+    """None stands for the severity that is configured for the check."""
+    advice: str | None = None
+    """None stands for the check's usual advice."""
+    is_final: bool = False
+    """No right table can be made from this, so no setting and no accept lets it pass."""
+    outcome: Outcome = Outcome.BLOCKED
+    """How the attempt ends if this finding stops it."""
+    key: str | None = None
+    """Names this finding on these very rows. An accept lists such keys."""
+
+    @property
+    def holder(self) -> str | None:
+        return self.portfolio or self.benchmark
+
+    @property
+    def blocks(self) -> bool:
+        return self.is_final or self.severity == Severity.BLOCK
+
+
+def about(column: str, holder: str | None, text: str, **details: object) -> Finding:
+    """A finding about the portfolio or the benchmark, according to the column that names it."""
+    return Finding(text, **{column.removesuffix("_id"): holder}, **details)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """One check's result on one table, or on one feed's part of it."""
+
+    check: str
+    severity: Severity
+    feed: str
+    summary: str
+    """What the check says when it has found nothing."""
+    findings: Sequence[Finding] = ()
+    """Those that stand."""
+    value: float | None = None
+    limits: Limits = (None, None)
+    accepted: Sequence[Finding] = ()
+    accepted_by: str | None = None
+    """Who or what let the `accepted` findings pass, and why."""
+
+    @property
+    def passed(self) -> bool:
+        return not self.findings
+
+    @property
+    def blocks(self) -> bool:
+        return any(finding.blocks for finding in self.findings)
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """A holder that a version goes without, and why."""
+
+    holder: str
+    stage: Stage
+    check: str | None
+    message: str
+    feed: str | None = None
+    outcome: Outcome = Outcome.BLOCKED
+    can_be_accepted: bool = False
+    day: dt.date | None = None
+    """The day on which the cause lies, if that is an earlier one."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One accepted day of one stage, as the checks remember it."""
+
+    day: dt.date
+    measures: Mapping[str, Mapping[str, float]]
+    """By the name of the measure, then by holder."""
+    restarts: Mapping[str, list[str]]
+    """By check, the holders whose history begins anew on this day. "*" is all of them."""

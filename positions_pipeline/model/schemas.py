@@ -1,0 +1,155 @@
+"""The columns of the five assets. They decide what is written, and what the UI lists."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+import polars as pl
+
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.settings.feeds import AMOUNTS, DESCRIPTIONS, INSTRUMENT_AMOUNTS
+
+# Text repeats from row to row, so it is held as categories. In the files it is plain text.
+TEXT, NUMBER, DATE, COUNT = pl.Categorical(), pl.Float64(), pl.Date(), pl.Int32()
+UNCLASSIFIED = "Unclassified"
+
+
+class Reason(StrEnum):
+    """Why a delivered row is not a holding. Where several apply, the first one here is given."""
+
+    WRONG_FILE = "in the wrong file"
+    NOT_CONFIGURED = "not configured"
+    SKIPPED = "skipped portfolio"
+    ANOTHER_DAY = "another day"
+    EXCLUDED = "excluded by keep or drop"
+    NO_AMOUNTS = "no amounts"
+    ZERO = "zero holding"
+
+
+class Column(NamedTuple):
+    name: str
+    type: pl.DataType
+    about: str
+    required: bool = False
+    since_format: int = 1
+    """Files of an earlier format lack the column, and it reads as null there."""
+
+
+def _required(name: str, kind: pl.DataType, about: str) -> Column:
+    return Column(name, kind, about, required=True)
+
+
+def _added(name: str, kind: pl.DataType, about: str) -> Column:
+    return Column(name, kind, about, since_format=2)
+
+
+_AS_OF = _required("as_of", DATE, "The trading day.")
+_PORTFOLIO = _required("portfolio_id", TEXT, "The portfolio.")
+_BENCHMARK = _required("benchmark_id", TEXT, "Its benchmark on that day.")
+_HOLDING = [
+    *(Column(name, TEXT, "As delivered.") for name in DESCRIPTIONS),
+    *(Column(name, NUMBER, "As delivered; percents become fractions.") for name in AMOUNTS),
+]
+_CURRENCIES = [
+    _added("currency", TEXT, "The currency of the quoted price. GBX, ZAC and ILA are hundredths."),
+    _added("value_currency", TEXT, "The currency that the holder's values are converted to."),
+    _added("return_currency", TEXT, "The currency of the feed's own return."),
+]
+_INSTRUMENT = [
+    _added(name, NUMBER, "For bonds, options and futures.") for name in INSTRUMENT_AMOUNTS
+]
+_SECURITY = [
+    _required("security_id", TEXT, "The strongest identifier, unique within the day."),
+    Column("ticker", TEXT, "The benchmark's spelling, where it holds the security."),
+    Column("name", TEXT, "The security's name."),
+    _required("sector", TEXT, "One sector for portfolio and benchmark."),
+]
+_WEIGHTS = [
+    _required("portfolio_weight", NUMBER, "A fraction; 0 if the portfolio does not hold it."),
+    _required("benchmark_weight", NUMBER, "A fraction; 0 if the benchmark does not hold it."),
+]
+
+
+def _delivered(holder: str) -> list[Column]:
+    return [
+        _required("file", TEXT, "The delivered file or page."),
+        _required("row", COUNT, "The row's number in it."),
+        Column("requested_for", TEXT, f"The {holder} that the file was fetched for."),
+        _required("copy", COUNT, "How many earlier rows are the same in every column."),
+        Column("as_of", DATE, "The date that the delivery gives."),
+        Column(f"{holder}_id", TEXT, f"The {holder}."),
+        *_HOLDING,
+        *_CURRENCIES,
+        *_INSTRUMENT,
+        _added("rate", NUMBER, "Turns the delivered amounts into value_currency."),
+        _added("value", NUMBER, "Market value with accrued income, in value_currency."),
+        _added("feed", TEXT, "The feed that delivered the row."),
+        _added("reason", pl.Enum(Reason), "Why the row is not a holding; null if it is one."),
+    ]
+
+
+COLUMNS_OF = {
+    Stage.FETCH_POSITIONS: _delivered("portfolio"),
+    Stage.FETCH_CONSTITUENTS: _delivered("benchmark"),
+    Stage.FILTERED: [
+        _AS_OF,
+        _PORTFOLIO,
+        _BENCHMARK,
+        *_HOLDING,
+        *_CURRENCIES,
+        *_INSTRUMENT,
+        _added("variant", TEXT, "Tells apart holdings that share an identifier."),
+    ],
+    Stage.JOINED: [
+        _AS_OF,
+        _PORTFOLIO,
+        _BENCHMARK,
+        *_SECURITY,
+        _required("held_by", TEXT, "portfolio, benchmark or both."),
+        *_WEIGHTS,
+        Column("portfolio_price", NUMBER, "Market value / quantity, else the quoted price."),
+        Column("portfolio_return", NUMBER, "The feed's own return, if it has one."),
+        *_CURRENCIES,
+        _added("portfolio_quantity", NUMBER, "The quantity held."),
+        _added("portfolio_quote", NUMBER, "The quoted price."),
+        _added("multiplier", NUMBER, "Value = quantity x quoted price x multiplier."),
+        _added("price_source", TEXT, "Whether portfolio_price is a `value` or a `quote`."),
+    ],
+    Stage.ATTRIBUTION_INPUT: [
+        _required("from_date", DATE, "The calendar day after the previous close."),
+        _required("thru_date", DATE, "The trading day."),
+        _PORTFOLIO,
+        _BENCHMARK,
+        *_SECURITY,
+        *_WEIGHTS,
+        _required("portfolio_return", NUMBER, "A fraction, for the period."),
+        _required("benchmark_return", NUMBER, "A fraction, for the period."),
+        _required("return_source", TEXT, "feed, benchmark, price or none."),
+        _added("currency", TEXT, "The security's own currency, where a feed gives it."),
+        _added("currency_return", NUMBER, "That currency's return in the reporting currency."),
+    ],
+}
+SCHEMAS = {
+    stage: pl.Schema({column.name: column.type for column in columns})
+    for stage, columns in COLUMNS_OF.items()
+}
+
+RECONCILIATION = pl.Schema(
+    {"id": TEXT, "kind": TEXT}
+    | dict.fromkeys(("rebuilt", "official", "gap_bp"), NUMBER)
+    | {"suspect": TEXT}
+)
+VERDICTS = pl.Schema(
+    dict.fromkeys(
+        (
+            "portfolio_id",
+            "verdict",
+            "benchmark_id",
+            "currency",
+            "blend",
+            "stage",
+            "check",
+            "message",
+        ),
+        TEXT,
+    )
+)

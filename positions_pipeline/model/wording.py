@@ -1,0 +1,120 @@
+"""Puts findings into words, with the commands that deal with them. Nothing parses these again."""
+
+import datetime as dt
+import shlex
+from collections.abc import Iterable, Sequence
+
+from positions_pipeline.model.findings import CheckResult, Finding, Withheld
+from positions_pipeline.model.stages import Stage
+
+_FINDINGS_SHOWN, _NAMES_SHOWN, _FILES_SHOWN = 5, 30, 3
+
+
+def command(*words: object) -> str:
+    """A `positions` command that can be pasted into a shell."""
+    return shlex.join(["positions", *map(str, words)])
+
+
+def listed(names: Iterable[object], most: int = _NAMES_SHOWN) -> str:
+    names = list(names)
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more
+
+
+def sentences(findings: Sequence[Finding]) -> str:
+    texts = list(dict.fromkeys(finding.text for finding in findings))
+    more = len(texts) - _FINDINGS_SHOWN
+    return " ".join(texts[:_FINDINGS_SHOWN]) + (f" And {more:,} more." if more > 0 else "")
+
+
+def message_of(result: CheckResult) -> str:
+    if result.findings:
+        return sentences(_gravest(result.findings))
+    if result.accepted:
+        return f"{result.accepted_by}: {sentences(result.accepted)}"
+    return result.summary
+
+
+def next_step_of(result: CheckResult, day: dt.date) -> str:
+    findings = _gravest(result.findings)
+    accepts = [f"If it is real: {accept}" for accept in _accept_commands(findings, day)]
+    return " ".join([*_advice(findings), *accepts])
+
+
+def cause(finding: Finding) -> str:
+    """One finding with its advice, as the reason for which a holder is withheld."""
+    return f"{finding.text} {finding.advice or ''}".strip()
+
+
+def refusal(
+    stage: Stage,
+    day: dt.date,
+    findings: Sequence[Finding],
+    files: Sequence[str],
+    stands: bool,
+    has_rows: bool,
+) -> str:
+    """Why a table was not published. The findings are in order, the likeliest cause first."""
+    first, *others = _by_check(findings).items()
+    lines = [f"{stage} {day}: " + (f"refused by {first[0]}. " if first[0] else "")]
+    lines[0] += sentences(first[1])
+    lines += [f"Also{f' by {check}' if check else ''}. {sentences(own)}" for check, own in others]
+    lines.append("The published version is unchanged." if stands else "Nothing was published.")
+    if feeds := listed(dict.fromkeys(finding.feed for finding in findings if finding.feed)):
+        lines.append(
+            f"  feed:    {feeds}" + (f", from {listed(files, _FILES_SHOWN)}" * bool(files))
+        )
+    return "\n".join([*lines, *_next_steps(stage, day, findings, has_rows)])
+
+
+def withholding(
+    stage: Stage, day: dt.date, findings: Sequence[Finding], kept: Sequence[str]
+) -> str:
+    """Why a table was published without some holders' new rows."""
+    lines = [
+        f"{stage} {day}: published in part. "
+        + " ".join(sentences(own) for own in _by_check(findings).values())
+    ]
+    has_rows = any(finding.holder or not finding.is_final for finding in findings)
+    if kept:
+        lines.append(f"The rows published earlier still stand for {listed(kept)}.")
+    return "\n".join([*lines, *_next_steps(stage, day, findings, has_rows)])
+
+
+def who_is_withheld(withheld: Sequence[Withheld]) -> list[str]:
+    """A line for each cause, naming all the holders that share it."""
+    by_cause: dict[str, list[str]] = {}
+    for entry in withheld:
+        by_cause.setdefault(entry.message, []).append(entry.holder)
+    return [f"{listed(holders)}: {message}" for message, holders in by_cause.items()]
+
+
+def _next_steps(
+    stage: Stage, day: dt.date, findings: Sequence[Finding], has_rows: bool
+) -> list[str]:
+    lines = []
+    if has_rows:
+        lines.append(f"  look:    {command('show', stage, day, '--quarantined')}")
+    likeliest = next(iter(_by_check(findings).values()))
+    lines += [f"  next:    {advice}" for advice in _advice(likeliest)]
+    return lines + [f"  if real: {accept}" for accept in _accept_commands(findings, day)]
+
+
+def _by_check(findings: Sequence[Finding]) -> dict[str | None, list[Finding]]:
+    grouped: dict[str | None, list[Finding]] = {}
+    for finding in findings:
+        grouped.setdefault(finding.check, []).append(finding)
+    return grouped
+
+
+def _gravest(findings: Sequence[Finding]) -> Sequence[Finding]:
+    return [finding for finding in findings if finding.blocks] or findings
+
+
+def _advice(findings: Sequence[Finding]) -> list[str]:
+    return list(dict.fromkeys(finding.advice for finding in findings if finding.advice))[:2]
+
+
+def _accept_commands(findings: Sequence[Finding], day: dt.date) -> list[str]:
+    checks = dict.fromkeys(f.check for f in findings if f.blocks and not f.is_final)
+    return [command("accept", day, check) for check in checks]

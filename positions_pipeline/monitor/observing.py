@@ -1,0 +1,196 @@
+"""Gathers what is on record for some days, in a fixed number of queries, and has `states` judge it."""
+
+import datetime as dt
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+
+import sqlalchemy as sa
+from blake3 import blake3
+
+from positions_pipeline.errors import FailureKind, Outcome, UsageError
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.findings import Severity
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.wording import command
+from positions_pipeline.monitor.states import Caution, Observed, State, Status, Tried, judge
+from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.settings.section import EVERY_OTHER
+from positions_pipeline.stages import changes
+from positions_pipeline.store import attempts, schema, versions
+from positions_pipeline.store.database import Row
+from positions_pipeline.store.manifests import Manifest
+from positions_pipeline.store.schema import facts
+
+_PARQUET_ENDING = b"PAR1"
+# The newest files are read whole. Of older ones, only the size and the last bytes are looked at.
+_FILES_READ_WHOLE = 2
+
+
+def statuses(
+    pipeline: Pipeline, dates: Collection[dt.date], now: dt.datetime, *, verify: bool = False
+) -> list[Status]:
+    """With `verify` it also looks at each published file, since the history cannot see one get lost."""
+    observed = _observe(pipeline, dates)
+    if verify:
+        built = [each.day.date for each in observed if Stage.ATTRIBUTION_INPUT in each.versions]
+        observed = [
+            _verified(pipeline, each, each.day.date in built[-_FILES_READ_WHOLE:])
+            for each in observed
+        ]
+    return [judge(each, now) for each in observed]
+
+
+def of_portfolio(pipeline: Pipeline, status: Status, portfolio: str) -> Status:
+    """The day as one portfolio has it."""
+    require_portfolio(pipeline, portfolio)
+    day, period = status.observed.day, status.observed.versions.get(Stage.ATTRIBUTION_INPUT)
+    own = [entry for entry in status.withheld if entry.holder == portfolio]
+    status = replace(status, withheld=own)
+    if not day.benchmark_of(portfolio):
+        return Status(status.observed, State.SKIPPED, message="It is not open on this day.")
+    if skip := day.decisions.skips(day.date).get(portfolio):
+        return Status(
+            status.observed, State.SKIPPED, message=f"Given up by {skip.decided_by}: {skip.reason}"
+        )
+    if status.state not in (State.PUBLISHED, State.PARTIAL):
+        return status
+    if own:
+        return replace(
+            status,
+            state=State.WITHHELD,
+            stage=own[0].stage,
+            check=own[0].check,
+            message=own[0].message,
+        )
+    if not period:
+        return Status(
+            status.observed, State.SKIPPED, message="The first close: it opens the first period."
+        )
+    tables = pipeline.store.side_tables(period.manifest)
+    for _, why in tables["left_out"].filter(portfolio_id=portfolio).rows():
+        return Status(status.observed, State.SKIPPED, message=f"{portfolio} is left out: {why}.")
+    held = tables["verdicts"] if "verdicts" in tables else pipeline.store.read(period.manifest)
+    if held.filter(portfolio_id=portfolio).is_empty():
+        said = f"The published day does not hold {portfolio}. If it should: {command('run', day)}"
+        return Status(status.observed, State.MISSING, message=said)
+    if status.state == State.PARTIAL:
+        return replace(status, state=State.PUBLISHED, stage=None, check=None, message=None)
+    return status
+
+
+def require_portfolio(pipeline: Pipeline, portfolio: str) -> None:
+    if not pipeline.settings.portfolios.keys() & {portfolio, EVERY_OTHER}:
+        raise UsageError(f"{portfolio!r} is not one of {', '.join(pipeline.settings.portfolios)}.")
+
+
+def unsettled_days(pipeline: Pipeline, now: dt.datetime) -> list[dt.date]:
+    """Every watched day that may need attention, however long ago. The rest are published."""
+    database, calendar = pipeline.database, pipeline.calendar
+    changes.sweep(pipeline)
+    days = set(calendar.between(pipeline.settings.monitor.watch_from, calendar.today(now)))
+    doubtful = days - versions.published_days(database, Stage.ATTRIBUTION_INPUT)
+    doubtful |= versions.days_in_doubt(database)
+    later = facts.alias()
+    is_mended = sa.exists().where(
+        later.c.logical_period == facts.c.logical_period,
+        later.c.task == facts.c.task,
+        later.c.id > facts.c.id,
+        later.c.status == attempts.SUCCESS,
+    )
+    not_well = facts.c.status.in_([attempts.FAILED, attempts.RUNNING]) | (
+        facts.c.outcome == Outcome.PARTIAL
+    )
+    doubtful.update(database.column(sa.select(facts.c.logical_period).where(not_well, ~is_mended)))
+    for decided in days.intersection(pipeline.decisions().days):
+        doubtful |= {decided, calendar.shift(decided, 1)}
+    return sorted(doubtful & days)
+
+
+def days_with_other_files(pipeline: Pipeline) -> set[dt.date]:
+    """The published days whose file is gone or has another size, from one listing of the store."""
+    stage, columns = Stage.ATTRIBUTION_INPUT, schema.versions.c
+    present = pipeline.folder.find(f"published/{stage}")
+    recorded = sa.select(columns.logical_period, columns.byte_count).where(
+        versions.IS_CURRENT, columns.task == stage
+    )
+    return {
+        day
+        for day, size in pipeline.database.rows(recorded)
+        if present.get(pipeline.folder.published(stage, day), {}).get("size") != size
+    }
+
+
+def _observe(pipeline: Pipeline, dates: Collection[dt.date]) -> list[Observed]:
+    database, decisions = pipeline.database, pipeline.decisions()
+    days = [Day(date, pipeline.calendar, decisions) for date in sorted(dates)]
+    # Attempts first: a publish between the two queries then shows as running, not as absent.
+    latest = attempts.latest_attempts(database, dates)
+    found = changes.compared(pipeline, versions.current(database, dates).values())
+    current = {(version.manifest.day, version.manifest.stage): version for version in found}
+    rested_on = {source.day for version in found for source in version.manifest.inputs}
+    hashes = versions.current_hashes(
+        database, {*dates, *rested_on, *(d.opening for d in days if d.opening)}
+    )
+    withdrawn = versions.withdrawn_days(database)
+    warnings: dict[dt.date, list[Caution]] = defaultdict(list)
+    for row in attempts.failed_checks(database, {version.attempt_id for version in found}, dates):
+        if row.severity == Severity.WARN:
+            warnings[row.logical_period].append(
+                Caution(Stage(row.task), row.check_name, row.message, row.next_step)
+            )
+    return [
+        Observed(
+            day,
+            {stage: current[day.date, stage] for stage in Stage if (day.date, stage) in current},
+            {
+                stage: _tried(latest[day.date, stage])
+                for stage in Stage
+                if (day.date, stage) in latest
+            },
+            hashes,
+            warnings[day.date],
+            day.date in withdrawn,
+        )
+        for day in days
+    ]
+
+
+def _tried(row: Row) -> Tried:
+    return Tried(
+        Stage(row.task),
+        row.outcome and Outcome(row.outcome),
+        row.message,
+        row.failed_check,
+        row.failure_kind and FailureKind(row.failure_kind),
+        row.waits_for,
+        row.id,
+        row.started_at,
+        row.trigger,
+        row.source_stamp,
+    )
+
+
+def _verified(pipeline: Pipeline, observed: Observed, read_whole: bool) -> Observed:
+    stage, date = Stage.ATTRIBUTION_INPUT, observed.day.date
+    version, path = observed.versions.get(stage), pipeline.folder.published(stage, date)
+    if not version or _is_intact(pipeline, path, version.manifest, read_whole):
+        return observed
+    # Another run may have replaced the file since the history was read.
+    now = versions.current_of(pipeline.database, stage, date)
+    if (
+        not now
+        or now.manifest.version != version.manifest.version
+        or pipeline.unrecorded(stage, date)
+    ):
+        return observed
+    return replace(observed, lost_file=pipeline.folder.locate(path))
+
+
+def _is_intact(pipeline: Pipeline, path: str, manifest: Manifest, read_whole: bool) -> bool:
+    folder = pipeline.folder
+    if folder.size(path) != manifest.size:
+        return False
+    if read_whole and manifest.checksum:
+        return blake3(folder.read(path)).hexdigest() == manifest.checksum
+    return folder.ending(path, len(_PARQUET_ENDING)) == _PARQUET_ENDING

@@ -1,1 +1,0 @@
-"""Takes one stage through one day: record, read, compute, audit, publish. No Dagster here."""

@@ -1,0 +1,186 @@
+"""The three files that `perfattr` reads."""
+
+import datetime as dt
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from positions_pipeline.errors import NotPublishedError, UsageError
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.tables import as_plain
+from positions_pipeline.model.wording import command
+from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.serving.reading import Served, serve
+from positions_pipeline.store import versions
+from positions_pipeline.store.parquet import LATE_RECONCILIATION
+from positions_pipeline.store.spreadsheets import write_csv
+from positions_pipeline.transforms import identity
+from positions_pipeline.transforms.identity import Listing
+from positions_pipeline.transforms.listings import from_table
+
+# perfattr refuses a return of exactly -100%. This is below any figure that it reports.
+_TOTAL_LOSS = -1 + 1e-12
+_PERIOD = ["from_date", "thru_date"]
+RESIDUAL = "Residual"
+
+
+def export_periods(
+    pipeline: Pipeline,
+    days: Sequence[dt.date],
+    portfolio: str,
+    out: Path,
+    *,
+    as_of: dt.datetime | None = None,
+    residual: bool = False,
+) -> list[Served]:
+    served = serve(pipeline, Stage.ATTRIBUTION_INPUT, days, portfolio, as_of)
+    rows = pl.concat(_under_one_identifier(pipeline, served))
+    tables = {name: _weights_and_returns(rows, name) for name in ("portfolio", "benchmark")}
+    tables["mapping"] = rows.select(*_PERIOD, "security_id", "sector")
+    for name in ("portfolio", "benchmark"):
+        _require_possible_returns(rows, name, portfolio)
+    if residual:
+        tables = _with_residuals(
+            tables, pl.concat(_residuals(pipeline, each, portfolio, as_of) for each in served)
+        )
+    out.mkdir(parents=True, exist_ok=True)
+    for name, table in tables.items():
+        with (out / f"{name}.csv.partial").open("w", encoding="utf-8", newline="") as file:
+            write_csv(as_plain(table), file, header=name != "mapping")
+    for name in tables:
+        (out / f"{name}.csv.partial").replace(out / f"{name}.csv")
+    return served
+
+
+def _under_one_identifier(pipeline: Pipeline, served: Sequence[Served]) -> list[pl.DataFrame]:
+    """A security's label changes when it gains a stronger identifier. The newest is used throughout."""
+    known: list[Listing] = []
+    labels: list[str] = []
+    relabelled = []
+    for each in reversed(served):
+        own = _listings(pipeline, each)
+        names, renamed = list(own), {}
+        for group in identity.resolve([*known, *own.values()], one_per_source=True):
+            if len(group) == 2:
+                older = names[group[1] - (len(known))]
+                renamed[older] = labels[group[0]]
+                known[group[0]] = identity.merge([known[group[0]], own[older]])
+        taken = set(labels)
+        for name in names:
+            if name not in renamed:
+                # Another security may have come to have this label since.
+                renamed[name] = f"{name} (to {each.manifest.day})" if name in taken else name
+                known.append(own[name]._replace(source="later"))
+                labels.append(renamed[name])
+        text = each.rows.cast({"security_id": pl.String, "sector": pl.String})
+        relabelled.append(text.with_columns(pl.col("security_id").replace(renamed)))
+    return relabelled[::-1]
+
+
+def _listings(pipeline: Pipeline, served: Served) -> dict[str, Listing]:
+    """By label, how the period describes its securities. Format 1 kept that with `joined` alone."""
+    manifest, store = served.manifest, pipeline.store
+    described = [store.side_tables(manifest).get("securities")]
+    if described[0] is None:
+        closes = (
+            versions.current_of(pipeline.database, Stage.JOINED, day)
+            for day in (manifest.opening, manifest.day)
+            if day
+        )
+        described = [store.read_side(close.manifest, "securities") for close in closes if close]
+    found: dict[str, Listing] = {}
+    for table in described:
+        assert table is not None
+        found |= dict(zip(table["security_id"], from_table(table, "period"), strict=True))
+    return {
+        label: found.get(label, Listing(label, source="period"))
+        for label in served.rows["security_id"]
+    }
+
+
+def _weights_and_returns(rows: pl.DataFrame, whose: str) -> pl.DataFrame:
+    own_return = pl.col(f"{whose}_return").clip(_TOTAL_LOSS).alias("return")
+    held = rows.filter(pl.col(f"{whose}_weight") != 0)
+    return held.select(
+        *_PERIOD,
+        pl.col("security_id").alias("identifier"),
+        pl.col(f"{whose}_weight").alias("weight"),
+        own_return,
+    )
+
+
+def _require_possible_returns(rows: pl.DataFrame, whose: str, portfolio: str) -> None:
+    """Longs and shorts that nearly cancel give their sector a return that `perfattr` refuses."""
+    weight = pl.col(f"{whose}_weight")
+    earned = (weight * pl.col(f"{whose}_return").clip(_TOTAL_LOSS)).sum()
+    sectors = rows.group_by("thru_date", "sector").agg(net=weight.sum(), earned=earned)
+    impossible = sectors.filter(pl.col("net") != 0, pl.col("earned") / pl.col("net") <= -1)
+    for day, sector, net, contribution in impossible.sort("thru_date", "sector").rows():
+        raise NotPublishedError(
+            f"{portfolio} on {day}: the longs and shorts in its {whose}'s {sector} net to "
+            f"{net:.2%}, so that sector's return is {contribution / net:.0%}, and perfattr takes "
+            "none of -100% or less. Nothing was written. Give the shorts a sector of their own in "
+            "the feed or a [securities] file, or take the rows with `positions sql`."
+        )
+
+
+def _residuals(
+    pipeline: Pipeline, served: Served, portfolio: str, as_of: dt.datetime | None
+) -> pl.DataFrame:
+    """What the official return has beyond the rebuilt one, for the portfolio and its benchmark."""
+    manifest, rows = served.manifest, served.rows
+    is_late = not as_of and pipeline.folder.size(f"{manifest.folder}/{LATE_RECONCILIATION}.parquet")
+    if not (is_late or "reconciliation" in manifest.side_tables or pipeline.settings.official):
+        raise UsageError("--residual needs official returns: add them under [official].")
+    name = LATE_RECONCILIATION if is_late else "reconciliation"
+    table = (
+        pipeline.store.read_side(manifest, name)
+        if is_late or name in manifest.side_tables
+        else None
+    )
+    gaps = (
+        {}
+        if table is None
+        else {(row["kind"], row["id"]): row for row in table.drop_nulls("official").to_dicts()}
+    )
+    if not (own := gaps.get(("portfolio", portfolio))):
+        raise NotPublishedError(
+            f"{portfolio} has no official return for {manifest.day}, so it has no residual. "
+            f"Nothing was written. See: {command('status', manifest.day)}"
+        )
+    left = {"portfolio": own["official"] - own["rebuilt"]}
+    if theirs := gaps.get(("benchmark", rows["benchmark_id"][0])):
+        # The benchmark's official return may be in another currency, so its gap is carried over as a ratio.
+        rebuilt = rows.select(
+            (pl.col("benchmark_weight") * pl.col("benchmark_return")).sum()
+        ).item()
+        left["benchmark"] = (1 + rebuilt) * ((1 + theirs["official"]) / (1 + theirs["rebuilt"]) - 1)
+    return (
+        rows.select(_PERIOD)
+        .head(1)
+        .join(pl.DataFrame({"whose": list(left), "contribution": list(left.values())}), how="cross")
+    )
+
+
+def _with_residuals(
+    tables: dict[str, pl.DataFrame], residuals: pl.DataFrame
+) -> dict[str, pl.DataFrame]:
+    """The line has a contribution and no weight, so every row gives its contribution."""
+    lines = residuals.with_columns(identifier=pl.lit(RESIDUAL), weight=0.0)
+    extended = {
+        name: pl.concat(
+            [
+                tables[name].with_columns(contribution=pl.col("weight") * pl.col("return")),
+                lines.filter(whose=name).drop("whose"),
+            ],
+            how="diagonal",
+        ).sort("thru_date", maintain_order=True)
+        for name in ("portfolio", "benchmark")
+    }
+    mapped = lines.filter(whose="portfolio").select(
+        *_PERIOD, security_id="identifier", sector="identifier"
+    )
+    return extended | {
+        "mapping": pl.concat([tables["mapping"], mapped]).sort("thru_date", maintain_order=True)
+    }

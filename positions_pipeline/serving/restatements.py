@@ -1,0 +1,101 @@
+"""What changed between two versions of a period, and why."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.serving.reading import read_version
+from positions_pipeline.stages.comparing import is_equal
+from positions_pipeline.stages.terms import SETTINGS
+from positions_pipeline.store.manifests import Manifest
+from positions_pipeline.transforms.reconciliation import BASIS_POINT
+
+_KEYS = ["portfolio_id", "security_id"]
+_NUMBERS = ["portfolio_weight", "portfolio_return", "benchmark_weight", "benchmark_return"]
+_COMPARED = [*_NUMBERS, "from_date", "benchmark_id", "sector"]
+
+
+@dataclass(frozen=True)
+class Restatement:
+    rows: pl.DataFrame
+    """Each changed row, with its `old_` and `new_` values."""
+    returns: pl.DataFrame
+    """Each changed portfolio's return, old and new, and its benchmark's."""
+    causes: list[str]
+
+
+def compare(pipeline: Pipeline, before: Manifest, after: Manifest) -> Restatement:
+    old, new = (
+        read_version(pipeline, manifest).select(*_KEYS, *_COMPARED) for manifest in (before, after)
+    )
+    # A digest of each portfolio's rows spares the join for those that are exactly as they were.
+    digests = [
+        rows.select("portfolio_id", digest=rows.hash_rows()).group_by("portfolio_id").sum()
+        for rows in (old, new)
+    ]
+    unchanged = digests[0].join(digests[1], ["portfolio_id", "digest"])
+    old, new = (rows.join(unchanged, "portfolio_id", "anti") for rows in (old, new))
+
+    is_same = pl.all_horizontal(
+        is_equal(pl.col(f"old_{n}"), pl.col(f"new_{n}"), old[n].dtype) for n in _COMPARED
+    )
+    rows = _side_by_side(old, new, _KEYS).filter(~is_same)
+    returns = _side_by_side(_returns(old), _returns(new), ["portfolio_id"]).join(
+        rows, "portfolio_id", "semi", maintain_order="left"
+    )
+    returns = returns.with_columns(
+        ((pl.col(f"new_{name}") - pl.col(f"old_{name}")) / BASIS_POINT).alias(f"{name}_change_bp")
+        for name in ("return", "benchmark_total")
+    )
+    return Restatement(rows, returns, causes(pipeline, before, after))
+
+
+def causes(pipeline: Pipeline, before: Manifest, after: Manifest) -> list[str]:
+    """The deliveries, reference rows and settings in which the two differ."""
+    old, new = (pipeline.store.deliveries_behind(manifest) for manifest in (before, after))
+    dated = {
+        feed.name for feed in pipeline.settings.feeds if feed.kind in {s.kind for s in after.slices}
+    }
+    found = [
+        f"{each.feed} was delivered anew for {each.day}"
+        for each in new
+        if each not in old and each.feed not in dated
+    ]
+    known = {each.digest for each in before.slices}
+    if before.format_version > 1:
+        found += [
+            f"the rows of [{each.kind}] changed"
+            for each in after.slices
+            if each.digest not in known
+        ]
+        if before.compared_with.get(SETTINGS) != after.compared_with.get(SETTINGS):
+            found.append("[portfolios], [blends] or `currency` changed")
+    else:
+        found += [f"{each.feed} changed" for each in new if each not in old and each.feed in dated]
+    if before.opening != after.opening:
+        found.append(f"the period opens on {after.opening}, not {before.opening}")
+    if before.skipped_portfolios != after.skipped_portfolios:
+        found.append("a portfolio was skipped, or taken up again")
+    if before.withheld != after.withheld:
+        found.append("other portfolios are withheld")
+    return list(dict.fromkeys(found)) or [
+        "a setting changed, such as a feed's keys or `portfolio_prices`"
+    ]
+
+
+def _returns(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.group_by("portfolio_id").agg(
+        (pl.col("portfolio_weight") * pl.col("portfolio_return")).sum().alias("return"),
+        (pl.col("benchmark_weight") * pl.col("benchmark_return")).sum().alias("benchmark_total"),
+    )
+
+
+def _side_by_side(old: pl.DataFrame, new: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    names = [name for name in old.columns if name not in keys]
+    old, new = (
+        rows.rename({name: f"{age}_{name}" for name in names})
+        for rows, age in ((old, "old"), (new, "new"))
+    )
+    paired = [f"{age}_{name}" for name in names for age in ("old", "new")]
+    return old.join(new, keys, "full", coalesce=True).select(*keys, *paired).sort(keys)

@@ -1,0 +1,49 @@
+"""What a portfolio is measured against, and in which currency."""
+
+import datetime as dt
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from positions_pipeline.settings.section import Currency, Section, as_list
+
+# Allows for thirds written as 0.333333.
+_WEIGHT_TOLERANCE = 1e-5
+
+
+class Mandate(Section):
+    """A portfolio's benchmark and reporting currency between two dates, both included."""
+
+    benchmark: str = Field(min_length=1)
+    currency: Currency | None = None
+    first: dt.date = Field(default=dt.date.min, alias="from")
+    last: dt.date = Field(default=dt.date.max, alias="to")
+
+
+def _as_mandates(value: Any) -> Any:
+    return as_list({"benchmark": value} if isinstance(value, str) else value)
+
+
+Mandates = Annotated[list[Mandate], BeforeValidator(_as_mandates)]
+
+
+class Blend(Section):
+    """A benchmark made of other benchmarks."""
+
+    weights: dict[str, float]
+    rebalance: Literal["daily", "monthly", "quarterly"]
+
+    @model_validator(mode="after")
+    def _weights_come_to_one(self) -> Self:
+        total = sum(self.weights.values())
+        if not math.isclose(total, 1, abs_tol=_WEIGHT_TOLERANCE):
+            raise ValueError(f"the weights come to {total:g}. Write fractions that come to 1")
+        return self
+
+    def first_day_of_cycle(self, day: dt.date) -> dt.date:
+        """The calendar day from which the parts have drifted by the time that `day` opens."""
+        if self.rebalance == "daily":
+            return day
+        months = 1 if self.rebalance == "monthly" else 3
+        return dt.date(day.year, day.month - (day.month - 1) % months, 1)

@@ -1,0 +1,59 @@
+"""The returns that a blend's parts have had since it was last rebalanced.
+
+They are worked out again from each day's close, and not taken from each day's published period.
+A period that is refused for one portfolio's sake would otherwise hold up the rest of the month.
+"""
+
+import datetime as dt
+import math
+
+import polars as pl
+
+from positions_pipeline.errors import Outcome
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.findings import Finding
+from positions_pipeline.model.wording import command
+from positions_pipeline.settings.feeds import Kind
+from positions_pipeline.stages.inputs import Inputs
+from positions_pipeline.transforms.attribution import benchmark_returns
+from positions_pipeline.transforms.blends import PartReturns, days_of_drift
+from positions_pipeline.transforms.joined import as_close, benchmarks_of
+from positions_pipeline.transforms.period import link
+from positions_pipeline.transforms.returns import period_returns
+
+
+def earlier_benchmark_returns(
+    day: Day, inputs: Inputs, holdings: pl.DataFrame
+) -> tuple[PartReturns, list[Finding]]:
+    """Those returns, and a finding for each blend in use that lacks some of them."""
+    returns: dict[dt.date, dict[str, float]] = {}
+    findings = []
+    used = set(benchmarks_of(holdings, day)["benchmark_id"]) if day.settings.blends else set()
+    for name in sorted(used & day.settings.blends.keys()):
+        blend = day.settings.blends[name]
+        for earlier in days_of_drift(blend, day):
+            if earlier.date not in returns:
+                returns[earlier.date] = _returns_on(earlier, inputs)
+            if lacking := blend.weights.keys() - returns[earlier.date].keys():
+                inputs.waits_for = inputs.first_unpublished or earlier.date
+                said = f"{name} has drifted with {min(lacking)}'s return on {earlier}, which is not known."
+                advice = f"Publish or skip that day and the one before: {command('status', earlier.last_close, '--to', earlier)}"
+                findings.append(
+                    Finding(said, benchmark=name, advice=advice, outcome=Outcome.WAITING)
+                )
+                break
+    return returns, findings
+
+
+def _returns_on(day: Day, inputs: Inputs) -> dict[str, float]:
+    today = inputs.benchmarks_on(day.date)
+    opening = inputs.benchmarks_on(day.opening) if day.opening else None
+    if today is None or (day.opening and opening is None):
+        return {}
+    prices = inputs.dated(Kind.PRICES, day.last_close, day.date)
+    period = link(as_close(today), as_close(opening) if opening else None, prices)
+    rates = inputs.rates(day.last_close), inputs.rates(day.date)
+    actions = inputs.dated(Kind.CORPORATE_ACTIONS, day.from_date, day.date)
+    found = benchmark_returns(period_returns(period, actions, rates, day), rates, day)
+    closed = set(period.today.members["benchmark_id"].unique())
+    return {name: value for name, value in found.items() if name in closed and math.isfinite(value)}

@@ -1,0 +1,163 @@
+"""The one way in which a table is published, however its run was started.
+
+1. The table, its side tables and its manifest are written under a new name.
+2. The history notes the version, so that a crash after this can be settled.
+3. Under a short lock, one atomic replace publishes the table, and the history marks it current.
+
+A table that equals the published one stays as it is, and only gets the new manifest.
+"""
+
+import datetime as dt
+from contextlib import suppress
+
+from positions_pipeline.errors import Outcome
+from positions_pipeline.model.decisions import Ruling
+from positions_pipeline.model.stages import FETCHES, Stage
+from positions_pipeline.model.tables import filled
+from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.stages.comparing import has_same_content
+from positions_pipeline.stages.outcomes import Audited, Ended, explain
+from positions_pipeline.store import schema, versions
+from positions_pipeline.store.attempts import ended
+from positions_pipeline.store.manifests import Manifest
+from positions_pipeline.store.versions import Version
+
+_LONGEST_PERIOD = dt.timedelta(days=366)
+
+
+def publish(pipeline: Pipeline, audited: Audited) -> Ended:
+    """Ends the attempt, whatever happens."""
+    attempt = audited.attempt
+    try:
+        with pipeline.database.engine.begin() as connection:
+            attempt.record(connection, audited.message, audited.results, audited.faults)
+        while not (result := _try_to_publish(pipeline, audited)):
+            pass  # another run replaced the version that this one had been compared with
+        return result
+    except Exception as error:
+        failed = explain(attempt, error)
+        # If the store or the history has gone, the row stays open and `reconcile` closes it.
+        with suppress(Exception), pipeline.publishing():
+            pipeline.settle(
+                attempt.id, attempt.stage, attempt.day, failed.outcome, str(failed.message)
+            )
+        return failed
+    finally:
+        attempt.release()
+
+
+def _try_to_publish(pipeline: Pipeline, audited: Audited) -> Ended | None:
+    database, attempt = pipeline.database, audited.attempt
+    compared = versions.current_of(database, attempt.stage, attempt.day)
+    manifest = _write(pipeline, audited, compared.manifest if compared else None)
+    is_new = manifest.version == manifest.build
+    if is_new:
+        database.write(versions.announce(manifest, attempt.id, audited.profile))
+    with pipeline.publishing():
+        if crashed := pipeline.unrecorded(attempt.stage, attempt.day):
+            versions.make_current(database, crashed.manifest, crashed.attempt_id)
+        incumbent = versions.current_of(database, attempt.stage, attempt.day)
+        objection = _objection(pipeline, audited, manifest, incumbent)
+        if not objection:
+            if not is_new and not (incumbent and incumbent.manifest.version == manifest.version):
+                return None
+            _clear_the_way(pipeline, audited)
+            if is_new:
+                pipeline.store.publish(manifest, incumbent.manifest if incumbent else None)
+            versions.make_current(
+                database, manifest, attempt.id, None if is_new else audited.profile
+            )
+            return Ended(manifest.outcome, audited.message, audited.results, manifest)
+    pipeline.folder.remove(manifest.folder)
+    database.write(ended(attempt.id, objection.outcome, message=objection.message))
+    return objection
+
+
+def _write(pipeline: Pipeline, audited: Audited, published: Manifest | None) -> Manifest:
+    store, tables, manifest = pipeline.store, audited.tables, audited.manifest
+    manifest = manifest.model_copy(update={"side_tables": dict.fromkeys(tables.side_tables)})
+    is_same = published and has_same_content(store, published, tables, manifest, pipeline.settings)
+    # A fetch of format 1 lacks columns that the next stage needs, so it is written again.
+    if published and is_same and (published.checksum or manifest.stage not in FETCHES):
+        kept = {"version", "content_hash", "checksum", "size", "row_count", "empty_columns"}
+        file = published.model_dump(include=kept)
+    else:
+        checksum, size = store.write(manifest.folder, "candidate", tables.rows, manifest)
+        is_rebuilt = published and is_same is None and _sources(published) == _sources(manifest)
+        file = {
+            "content_hash": published.content_hash
+            if published and (is_same or is_rebuilt)
+            else checksum,
+            "checksum": checksum,
+            "size": size,
+            "row_count": len(tables.rows),
+            "empty_columns": sorted(set(tables.rows.columns) - set(filled(tables.rows))),
+        }
+    checksums = {
+        name: store.write(manifest.folder, name, rows, manifest)[0]
+        for name, rows in tables.side_tables.items()
+    }
+    manifest = manifest.model_copy(update={**file, "side_tables": checksums})
+    pipeline.folder.write(
+        f"{manifest.folder}/manifest.json", manifest.model_dump_json(indent=1).encode()
+    )
+    return manifest
+
+
+def _sources(manifest: Manifest) -> tuple[object, ...]:
+    return (
+        manifest.inputs,
+        manifest.deliveries,
+        manifest.slices,
+        manifest.selection,
+        manifest.withheld,
+    )
+
+
+def _objection(
+    pipeline: Pipeline, audited: Audited, manifest: Manifest, incumbent: Version | None
+) -> Ended | None:
+    """Whatever has happened during the attempt that now speaks against publishing it."""
+    day = pipeline.day(audited.day.date)
+    skip = day.decisions.given_up(day.date)
+    if skip and skip != audited.day.decisions.given_up(day.date):
+        return Ended(Outcome.SKIPPED, f"Given up by {skip.decided_by} while it ran: {skip.reason}")
+    if manifest.stage == Stage.ATTRIBUTION_INPUT and manifest.opening != day.opening:
+        said = f"Its period came to open on {day.opening} while it ran. Run: positions run {day}"
+        return Ended(Outcome.UNREADY, f"{manifest.stage} {day}: {said}")
+
+    def rank(candidate: Manifest, attempt_id: int) -> tuple[bool, int]:
+        """A table made from the current inputs beats one that is not. Then the later attempt wins."""
+        return versions.has_current_inputs(pipeline.database, candidate), attempt_id
+
+    if incumbent and rank(incumbent.manifest, incumbent.attempt_id) > rank(
+        manifest, audited.attempt.id
+    ):
+        return Ended(
+            Outcome.SUPERSEDED, f"The newer run {incumbent.manifest.run_id} published first."
+        )
+    return None
+
+
+def _clear_the_way(pipeline: Pipeline, audited: Audited) -> None:
+    """No two periods may cover the same day."""
+    stage, day = audited.attempt.stage, audited.day
+    if stage in (Stage.JOINED, Stage.ATTRIBUTION_INPUT) and pipeline.decisions().given_up(day.date):
+        pipeline.decide(Ruling.RESUME, day.date, "The day was delivered and run after all.")
+    # Only a day that was once given up can lie inside another day's period.
+    if stage != Stage.ATTRIBUTION_INPUT or not day.decisions.on(day.date):
+        return
+    columns = schema.versions.c
+    later = (columns.task == stage) & (columns.logical_period > day.date)
+    near = columns.logical_period <= day.date + _LONGEST_PERIOD
+    for version in versions.select(
+        pipeline.database, later, near, versions.IS_CURRENT | columns.withdrawn_at.is_not(None)
+    ):
+        spanning = version.manifest
+        path = pipeline.folder.published(stage, spanning.day)
+        if spanning.opening and spanning.opening < day.date:
+            pipeline.store.archive(spanning)
+            versions.withdraw(pipeline.database, spanning)
+            lineage = pipeline.store.lineage(path)
+            if lineage and lineage.version == spanning.version:
+                pipeline.folder.remove(path)

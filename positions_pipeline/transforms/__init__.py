@@ -1,0 +1,1 @@
+"""The rules that make attribution input out of delivered rows: tables in, tables out."""

@@ -1,0 +1,205 @@
+"""Corporate actions, by one rule: what one opening share has become by the close.
+
+It becomes `split` shares, or none if it `ends`; a `dividend` and `cash`; and `ratio` shares of what
+it `receives`. Actions are listed in files. Splits are also read off the benchmarks.
+"""
+
+import datetime as dt
+from dataclasses import dataclass
+
+import polars as pl
+
+from positions_pipeline.errors import DeliveryError
+from positions_pipeline.model import spelling
+from positions_pipeline.model.schemas import NUMBER, TEXT
+from positions_pipeline.model.tables import conform, derive, filled
+from positions_pipeline.settings.feeds import ACTION_AMOUNTS, IDENTIFIERS, Kind
+from positions_pipeline.transforms import currencies, identity
+from positions_pipeline.transforms.identity import Listing
+from positions_pipeline.transforms.listings import SECURITY, from_table, listings_of
+
+_FORWARD = [5 / 4, 4 / 3, 3 / 2, 5 / 3, 5 / 2, 7 / 2, *range(2, 201)]
+_USUAL_SPLITS = pl.DataFrame({"split": sorted([*_FORWARD, *(1 / split for split in _FORWARD)])})
+# As shares of the split's own size, in logarithms. For 2:1, the share count may be 4% off and
+# the price may have moved 23% besides; for 5:4, 1.3% and 7%.
+_QUANTITY_SLACK, PRICE_SLACK = 0.06, 1 / 3
+# A member that moved less than this has not split, so its share count shows the fund's own flows.
+_ORDINARY_MOVE = 0.15
+_EVENT = {"security": SECURITY, "ex_date": pl.Date(), "file": TEXT, "row": pl.Int32()}
+_EVENT |= dict.fromkeys(ACTION_AMOUNTS, NUMBER)
+_EVENT |= {"receives": TEXT, "ends": pl.Boolean(), "currency": TEXT}
+
+
+@dataclass(frozen=True)
+class Actions:
+    summary: pl.DataFrame
+    """By `security`: its `shares` at the close, its `split`, and whether that `is_inferred`."""
+    payouts: pl.DataFrame
+    """What else one opening share was given: an `amount` in `paid_in`, or in its price's unit."""
+    faults: dict[int, str]
+    """By security, why its return cannot be worked out."""
+
+
+def listed_events(listed: pl.DataFrame, securities: pl.DataFrame) -> pl.DataFrame:
+    """The rows of the files that are about one of these securities."""
+    if listed.is_empty():
+        return pl.DataFrame(None, _EVENT)
+    listings, listing_of_row = listings_of(listed.drop("currency"), Kind.CORPORATE_ACTIONS)
+    found = pl.Series("security", _find(listings, securities), SECURITY).gather(listing_of_row)
+    currency = derive(listed, currencies.code, "currency", kind=TEXT)
+    return conform(listed.with_columns(found, currency=currency), _EVENT).drop_nulls("security")
+
+
+def require_shared_identifier(listed: pl.DataFrame, securities: pl.DataFrame) -> None:
+    """A file whose rows can never match would leave every action out in silence."""
+    ours = _kinds_of_identifier(securities.with_columns(security_id="mapped_id"))
+    for (feed, file), rows in listed.group_by("feed", "file") if len(listed) else ():
+        if ours and not (theirs := _kinds_of_identifier(rows)) & ours:
+            raise DeliveryError(
+                f"{feed}: {file} names securities by {', '.join(sorted(theirs))}, and the feeds by "
+                f"{', '.join(sorted(ours))}, so none of its rows can ever match. Add one of the "
+                "feeds' identifiers to it, or list both kinds in a [securities] file."
+            )
+
+
+def inferred_splits(members: pl.DataFrame) -> pl.DataFrame:
+    """A member has split k:1 if its share count grew k times and its price fell to about 1/k."""
+    grown, moved, size = pl.col("grown"), pl.col("moved"), pl.col("split").log()
+    suspects = (
+        members.select(
+            "security", grown=pl.col("quantity_ratio").log(), moved=pl.col("price_ratio").log()
+        )
+        .filter(grown.is_finite(), moved.is_finite(), moved.abs() >= _ORDINARY_MOVE)
+        .sort("grown")
+    )
+    return (
+        suspects.join_asof(_USUAL_SPLITS.with_columns(grown=size), on="grown", strategy="nearest")
+        .filter((grown - size).abs() <= _QUANTITY_SLACK * size.abs())
+        .filter((moved + size).abs() <= PRICE_SLACK * size.abs())
+        .group_by("security")
+        .agg(inferred=pl.col("split").max())
+    )
+
+
+def net_of_flows(members: pl.DataFrame) -> pl.DataFrame:
+    """Money that enters a tracking fund raises all its share counts alike. This takes that out."""
+    is_calm = pl.col("price_ratio").log().abs() < _ORDINARY_MOVE
+    flow = pl.col("quantity_ratio").filter(is_calm).median().over("benchmark_id")
+    return members.with_columns(pl.col("quantity_ratio") / flow.fill_null(1))
+
+
+def actions_of(
+    events: pl.DataFrame,
+    inferred: pl.DataFrame,
+    securities: pl.DataFrame,
+    closes: pl.DataFrame,
+    date: dt.date,
+) -> Actions:
+    """`closes` has each security's closing `worth` per unit and its currency, `worth_in`."""
+    changes_shape = pl.any_horizontal(pl.col("split", "receives").is_not_null(), "ends")
+    # What the files say of a security's shares wins over what was inferred.
+    inferred = inferred.join(events.filter(changes_shape), "security", "anti")
+    splits = events.group_by("security", "ex_date").agg(of_the_day=pl.col("split").product())
+    shares = splits.sort("ex_date").with_columns(
+        after=pl.col("of_the_day").cum_prod().over("security")
+    )
+    events = (
+        events.join(shares, ["security", "ex_date"])
+        .join(inferred, "security", "left")
+        .with_columns(
+            before=pl.col("after") / pl.col("of_the_day"),
+            after=pl.col("after") * pl.col("inferred").fill_null(1),
+        )
+    )
+    received = _received(events.drop_nulls("receives"), securities, closes)
+    # A dividend is per share after that day's split. The others are per share before it.
+    paid = pl.col("dividend").fill_null(0) * pl.col("after") + pl.col("cash").fill_null(0) * pl.col(
+        "before"
+    )
+    payouts = pl.concat(
+        [
+            events.select(
+                "security",
+                amount=paid,
+                paid_in="currency",
+                is_in_price_unit=pl.col("currency").is_null(),
+            ),
+            received.select(
+                "security",
+                amount=pl.col("before") * pl.col("ratio") * pl.col("worth"),
+                paid_in="worth_in",
+                is_in_price_unit=False,
+            ),
+        ]
+    ).filter(pl.col("amount") != 0)
+    listed = events.group_by("security").agg(
+        split=pl.when(pl.col("split").is_not_null().any()).then(pl.col("split").product()),
+        dividend=(pl.col("dividend") * pl.col("after")).sum(),
+        cash=(pl.col("cash") * pl.col("before")).sum(),
+        receives=pl.col("receives").drop_nulls().first(),
+        ratio=pl.col("ratio").drop_nulls().first(),
+        ends=pl.col("ends").any(),
+    )
+    split = pl.coalesce("split", "inferred")
+    summary = listed.join(inferred, "security", "full", coalesce=True).with_columns(
+        split=split,
+        shares=pl.when("ends").then(0.0).otherwise(split.fill_null(1)),
+        is_inferred=pl.col("inferred").is_not_null(),
+    )
+    return Actions(summary.drop("inferred"), payouts, _faults(events, received, date))
+
+
+def _received(events: pl.DataFrame, securities: pl.DataFrame, closes: pl.DataFrame) -> pl.DataFrame:
+    """`receives` may be any kind of identifier, so each kind is tried, the strongest first."""
+    names = events["receives"].unique().to_list()
+    found: dict[str, int] = {}
+    for kind in (*IDENTIFIERS, "name"):
+        if wanted := [name for name in names if name not in found]:
+            listings = [Listing(**{kind: name}, source=name) for name in wanted]
+            numbers = zip(wanted, _find(listings, securities), strict=True)
+            found |= {name: number for name, number in numbers if number is not None}
+    received = derive(events, found.get, "receives", kind=SECURITY)
+    return events.with_columns(received=received).join(
+        closes, how="left", left_on="received", right_on="security"
+    )
+
+
+def _find(listings: list[Listing], securities: pl.DataFrame) -> list[int | None]:
+    """For each listing, the number of the security that it names."""
+    held = [own._replace(source=str(n)) for n, own in enumerate(from_table(securities, ""))]
+    found = {
+        member - len(held): group[0]
+        for group in identity.resolve(held + listings)
+        for member in group
+        if group[0] < len(held) <= member
+    }
+    return [found.get(number) for number in range(len(listings))]
+
+
+def _faults(events: pl.DataFrame, received: pl.DataFrame, date: dt.date) -> dict[int, str]:
+    same_event = pl.struct("security", "ex_date", *ACTION_AMOUNTS, "receives").is_duplicated()
+    second_split = pl.col("split").is_not_null() & (
+        pl.col("split").count().over("security", "ex_date") > 1
+    )
+    repeated = events.filter(same_event | second_split).group_by("security")
+    faults = {
+        security: f"{file}, rows {rows} list one event twice. Remove the repeat. If these are two "
+        "payments, list one row with their sum, or put one of them under `cash`."
+        for security, file, rows in repeated.agg(
+            pl.col("file").first(), pl.col("row").sort()
+        ).rows()
+    }
+    for row in received.filter(pl.col("ratio").is_null() | pl.col("worth").is_null()).to_dicts():
+        lacks = f"has no price on {date}. List it in a [prices] file."
+        lacks = lacks if row["ratio"] else "has no `ratio`. Add how many shares are received."
+        faults[row["security"]] = f"{row['file']}, row {row['row']}: {row['receives']} {lacks}"
+    return faults
+
+
+def _kinds_of_identifier(rows: pl.DataFrame) -> set[str]:
+    kinds = set(filled(rows, IDENTIFIERS))
+    if "isin" in kinds and any(map(spelling.cusip_inside, rows["isin"].unique())):
+        kinds.add("cusip")
+    # A name matches only where neither has any identifier.
+    is_named_alone = pl.all_horizontal(pl.col(IDENTIFIERS).is_null(), pl.col("name").is_not_null())
+    return kinds | ({"name"} if rows.select(is_named_alone.any()).item() else set())

@@ -1,0 +1,234 @@
+"""The period's table: opening weights and returns, each portfolio beside its benchmark."""
+
+from collections.abc import Collection, Iterator
+
+import polars as pl
+
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.findings import Finding, about
+from positions_pipeline.model.schemas import NUMBER, TEXT
+from positions_pipeline.model.tables import Tables, conform, derive, filled
+from positions_pipeline.transforms import blends, currencies
+from positions_pipeline.transforms.blends import PartReturns
+from positions_pipeline.transforms.currencies import Rates
+from positions_pipeline.transforms.joined import benchmarks_of
+from positions_pipeline.transforms.listings import SECURITY
+from positions_pipeline.transforms.pairing import described, pair
+from positions_pipeline.transforms.returns import BENCHMARK, NONE, Returns, in_reporting_currency
+
+_RETURN = {"security": SECURITY, "weight": NUMBER, "return": NUMBER, "return_source": TEXT}
+_RETURN |= {"currency": TEXT, "currency_return": NUMBER, "quantity_ratio": NUMBER}
+_MEMBER = {"benchmark_id": TEXT, "reporting_currency": TEXT, "sector": TEXT, **_RETURN}
+_APPLIED = ("security_id", "split", "dividend", "cash", "receives", "ratio", "ends", "is_inferred")
+_WEIGHT_TOLERANCE = 1e-12
+
+
+def attribute(
+    returns: Returns,
+    securities: pl.DataFrame,
+    absent: Collection[str],
+    earlier: PartReturns,
+    rates: tuple[Rates, Rates],
+    day: Day,
+) -> Tables:
+    """`absent` are the portfolios to go without, and `earlier` what the blends have drifted by."""
+    holdings = _open(returns.holdings, pl.col("portfolio_id").is_in(list(absent)))
+    portfolios = _with_reporting_currencies(holdings, day)
+    reporting = dict(portfolios.select("portfolio_id", "reporting_currency").rows())
+    holdings = holdings.with_columns(
+        reporting_currency=derive(holdings, reporting.get, "portfolio_id", kind=TEXT)
+    )
+    holdings = in_reporting_currency(holdings, rates)
+    members, faults = _members(_open(returns.members), portfolios, earlier, rates, day)
+    faults += _unknown_returns(holdings, "portfolio_id", securities, returns, rates)
+    faults += _unknown_returns(returns.members, "benchmark_id", securities, returns, rates)
+
+    ours = holdings.select("portfolio_id", "security", *filled(holdings, list(_RETURN)[1:]))
+    rows = _paired(ours, members, portfolios, day)
+    rows = described(rows, securities).with_columns(from_date=day.from_date, thru_date=day.date)
+    own_currency = dict(_own_currencies(returns.members, portfolios, day))
+    is_own = pl.col("reporting_currency").eq_missing(
+        derive(members, own_currency.get, "benchmark_id", kind=TEXT)
+    )
+    benchmarks = _labelled(members.filter(is_own), securities).sort("benchmark_id", "security")
+    side_tables = {
+        "benchmark_returns": benchmarks.select(
+            "benchmark_id", "security_id", "weight", "return", "return_source"
+        ),
+        "actions": _labelled(returns.actions.summary, securities)
+        .select(_APPLIED)
+        .sort("security_id"),
+        "securities": securities.drop("security"),
+    }
+    workings = {"benchmarks": benchmarks, "portfolios": portfolios}
+    return Tables(rows, side_tables, faults, workings=workings)
+
+
+def benchmark_returns(returns: Returns, rates: tuple[Rates, Rates], day: Day) -> dict[str, float]:
+    """Each delivered benchmark's whole return, in one currency."""
+    currency = day.settings.firm_currency or returns.members["value_currency"].max()
+    members = returns.members.with_columns(reporting_currency=pl.lit(currency, TEXT))
+    members = in_reporting_currency(members, rates)
+    totals = members.group_by("benchmark_id").agg((pl.col("weight") * pl.col("return")).sum())
+    return dict(totals.rows())
+
+
+def require_whole_weights(rows: pl.DataFrame) -> None:
+    """The last guard. After the checks upstream, a breach is a bug and not bad data."""
+    sums = rows.group_by("portfolio_id").agg(pl.col("portfolio_weight", "benchmark_weight").sum())
+    is_off = (pl.col("portfolio_weight", "benchmark_weight") - 1).abs() > _WEIGHT_TOLERANCE
+    if len(wrong := sums.filter(pl.any_horizontal(is_off))):
+        raise ArithmeticError(f"weights do not come to 1: {wrong.row(0, named=True)}")
+
+
+def _open(rows: pl.DataFrame, is_absent: pl.Expr | None = None) -> pl.DataFrame:
+    is_dropped = (pl.col("weight") == 0) | (is_absent if is_absent is not None else False)
+    return rows.filter(~is_dropped) if rows.select(is_dropped.any()).item() else rows
+
+
+def _with_reporting_currencies(holdings: pl.DataFrame, day: Day) -> pl.DataFrame:
+    """Where the configuration names no currency, a portfolio reports in that of its values."""
+    valued_in = holdings.group_by("portfolio_id").agg(pl.col("value_currency").first())
+    portfolios = benchmarks_of(valued_in, day).join(valued_in, "portfolio_id")
+    configured = derive(portfolios, day.currency_of, "portfolio_id", kind=TEXT)
+    return portfolios.select(
+        "portfolio_id", "benchmark_id", reporting_currency=pl.coalesce(configured, "value_currency")
+    )
+
+
+def _own_currencies(
+    members: pl.DataFrame, portfolios: pl.DataFrame, day: Day
+) -> list[tuple[str, str | None]]:
+    """Each benchmark in use, with the currency of its official return."""
+    of_feed = dict(members.group_by("benchmark_id").agg(pl.col("value_currency").first()).rows())
+    settings, own = day.settings, {}
+    for benchmark in portfolios["benchmark_id"].unique().drop_nulls():
+        parts = settings.parts_of(benchmark)
+        own[benchmark] = settings.firm_currency or of_feed.get(parts[0])
+        own |= {part: of_feed.get(part) for part in parts}
+    return sorted(own.items())
+
+
+def _members(
+    members: pl.DataFrame,
+    portfolios: pl.DataFrame,
+    earlier: PartReturns,
+    rates: tuple[Rates, Rates],
+    day: Day,
+) -> tuple[pl.DataFrame, list[Finding]]:
+    """Each benchmark's members, blends included, in each currency that they are wanted in."""
+    settings = day.settings
+    wanted = {*portfolios.select("benchmark_id", "reporting_currency").rows()}
+    wanted |= {*_own_currencies(members, portfolios, day)}
+    parts = {
+        (part, currency) for name, currency in wanted for part in settings.parts_of(name or "")
+    }
+    keys = pl.DataFrame(
+        list(parts), {"benchmark_id": TEXT, "reporting_currency": TEXT}, orient="row"
+    )
+    converted = in_reporting_currency(members.join(keys, "benchmark_id"), rates)
+
+    faults = []
+    for row in _with_nan(converted, "benchmark_id", "reporting_currency").to_dicts():
+        why = _missing_rate(row, rates)
+        said = f"{row['benchmark_id']} has no return in {row['reporting_currency']}: {why}"
+        affected = portfolios.filter(
+            pl.col("reporting_currency").eq_missing(row["reporting_currency"])
+        )
+        faults += [
+            Finding(said, portfolio)
+            for portfolio, benchmark, _ in affected.rows()
+            if row["benchmark_id"] in settings.parts_of(benchmark)
+        ]
+    members = conform(converted, _MEMBER)
+    blended = [
+        blends.blended(name, blends.drifted_weights(blend, day, earlier), members)
+        for name, blend in settings.blends.items()
+        if name in dict(wanted) and blends.is_known(blend, day, earlier)
+    ]
+    return pl.concat([members, *blended]), faults
+
+
+def _paired(
+    holdings: pl.DataFrame, members: pl.DataFrame, portfolios: pl.DataFrame, day: Day
+) -> pl.DataFrame:
+    """A portfolio or benchmark that does not hold a security repeats the other's return for it."""
+    theirs = members.select(
+        "benchmark_id", "reporting_currency", "security", "sector",
+        benchmark_weight="weight", benchmark_return="return",
+        member_currency="currency", member_currency_return="currency_return",
+    )  # fmt: skip
+    rows = pair(holdings, theirs, portfolios)
+    rows = rows.with_columns(
+        conform(
+            rows,
+            {name: kind for name, kind in _RETURN.items() if name not in rows}
+            | {"security": SECURITY},
+        )
+    )
+    own, theirs_known = pl.col("return"), pl.col("benchmark_return").is_not_null()
+    if day.settings.portfolio_prices == "own":
+        follows = theirs_known & own.is_null()
+    else:
+        # Equal holdings then show no selection effect, whatever price the custodian marks.
+        follows = theirs_known & pl.col("return_source").ne_missing("feed")
+    ours = pl.when(follows).then("benchmark_return").otherwise(own).fill_null(0)
+    is_member, is_held = pl.col("benchmark_weight").is_not_null(), pl.col("weight").is_not_null()
+    has_own_currency = is_held & (
+        pl.col("currency").is_not_null() | pl.col("member_currency").is_null()
+    )
+    rows = rows.with_columns(
+        portfolio_weight="weight",
+        portfolio_return=ours,
+        benchmark_return=pl.when(is_member)
+        .then(pl.col("benchmark_return").fill_null(0))
+        .otherwise(ours),
+        return_source=pl.when(follows)
+        .then(BENCHMARK)
+        .otherwise(pl.col("return_source").fill_null(NONE)),
+        currency=pl.coalesce("currency", "member_currency"),
+        currency_return=pl.when(has_own_currency)
+        .then("currency_return")
+        .otherwise("member_currency_return"),
+        price_gap=pl.when(pl.col("return_source") == "price").then(
+            own - pl.col("benchmark_return")
+        ),
+    ).drop("weight", "return", "member_currency", "member_currency_return")
+    return rows.with_columns(currency=derive(rows, currencies.whole, "currency", kind=TEXT))
+
+
+def _unknown_returns(
+    rows: pl.DataFrame,
+    column: str,
+    securities: pl.DataFrame,
+    returns: Returns,
+    rates: tuple[Rates, Rates],
+) -> Iterator[Finding]:
+    """For each holder, the first holding whose return lacks a rate or rests on a faulty action."""
+    label = securities.select(pl.coalesce("ticker", "security_id")).to_series()
+    if faults := returns.actions.faults:
+        is_faulty = pl.col("security").is_in(list(faults)) & (pl.col("return_source") != "feed")
+        for holder, security in (
+            rows.filter(is_faulty).unique(column).select(column, "security").rows()
+        ):
+            said = f"corporate_actions: for {label[security]}, {faults[security]}"
+            yield about(column, holder, said, security=label[security])
+    for row in _with_nan(rows, column).to_dicts() if column == "portfolio_id" else ():
+        name = label[row["security"]]
+        said = f"{name} has no return in {row['reporting_currency']}: {_missing_rate(row, rates)}"
+        yield about(column, row[column], said, security=name)
+
+
+def _with_nan(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    is_nan = pl.col("return").is_nan() | pl.col("currency_return").is_nan()
+    return rows.lazy().filter(is_nan).unique(keys, keep="first").sort(keys).collect()
+
+
+def _missing_rate(row: dict[str, str], rates: tuple[Rates, Rates]) -> str:
+    involved = [row.get(name) for name in ("currency", "return_currency", "reporting_currency")]
+    reasons = [each.explain(*involved) for each in rates] + [*rates[1].problems.values()]
+    return next(filter(None, reasons), "an action pays in another currency. Add rates under [fx].")
+
+
+def _labelled(rows: pl.DataFrame, securities: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(securities.select("security_id", "ticker")[rows["security"]])

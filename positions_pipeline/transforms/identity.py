@@ -1,0 +1,273 @@
+"""Decides which listings are the same security: within a feed, across feeds and across days.
+
+The loops here run over distinct listings, never over rows.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
+
+from positions_pipeline.model import spelling
+
+# Lots of one security are priced alike, but for rounding and the odd second pricing source.
+SAME_FEED_PRICE_RATIO = 1.05
+# Two vendors may differ in currency or by a day, so only a gross difference separates them.
+_OTHER_FEED_PRICE_RATIO = 2.0
+_AGREEING_PRICE_RATIO = 1.01
+# Vendors shorten names in their own ways, and seldom within this many letters.
+_NAME_STEM = 6
+_SECURITY_ID, _ISIN, _CUSIP, _SEDOL, _TICKER, _NAME = range(6)
+
+
+class Listing(NamedTuple):
+    """One way in which one source describes a security."""
+
+    security_id: str | None = None
+    isin: str | None = None
+    cusip: str | None = None
+    sedol: str | None = None
+    ticker: str | None = None
+    exchange: str | None = None
+    name: str | None = None
+    sector: str | None = None
+    asset_class: str | None = None
+    currency: str | None = None
+    value_currency: str | None = None
+    variant: str | None = None
+    unit_value: float | None = None
+    """Value / quantity, in `value_currency`."""
+    quote: float | None = None
+    """The quoted price, in `currency`."""
+    source: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class _Security:
+    members: list[int]
+    keys: list[frozenset[str]]
+    sources: set[str]
+    exchange: str | None
+    market: str | None
+    name: str | None
+    variants: dict[str, str]
+    """By source, which of several holdings under one identifier this is."""
+    description: Listing
+
+
+def resolve(listings: Sequence[Listing], *, one_per_source: bool = False) -> list[list[int]]:
+    """The listings' indexes, grouped by security, in order of first appearance.
+
+    `one_per_source` links two days: each day's securities are already distinct, and a price
+    that differs is a return rather than a sign of another company.
+    """
+    return _Resolver(listings, one_per_source).run()
+
+
+def merge(listings: Sequence[Listing]) -> Listing:
+    """One description, each field from the first listing that has it."""
+    first, *others = listings
+    for other in others:
+        fields = [b if a is None else a for a, b in zip(first, other, strict=True)]
+        merged = Listing._make(fields)
+        # A price goes with its own currency.
+        if first.unit_value is None and other.unit_value is not None:
+            merged = merged._replace(value_currency=other.value_currency)
+        if first.quote is None and other.quote is not None:
+            merged = merged._replace(currency=other.currency or first.currency)
+        # A whole CUSIP is worth more than one that has lost digits.
+        if len(spelling.code(other.cusip) or "") > len(spelling.code(merged.cusip) or ""):
+            merged = merged._replace(cusip=other.cusip)
+        first = merged
+    return first
+
+
+def labels(securities: Sequence[Listing]) -> list[str]:
+    """Each security's strongest identifier, made unique by exchange, name, currency or number."""
+    found = [_label(security) for security in securities]
+    for detail in ("exchange", "name", "currency"):
+        counts = Counter(found)
+        extras = [getattr(security, detail) for security in securities]
+        found = [
+            f"{label} ({extra})" if counts[label] > 1 and extra and extra != label else label
+            for label, extra in zip(found, extras, strict=True)
+        ]
+    taken: set[str] = set()
+    for index, stem in enumerate(found):
+        number = 1
+        while found[index] in taken:
+            number += 1
+            found[index] = f"{stem} #{number}"
+        taken.add(found[index])
+    return found
+
+
+def _label(security: Listing) -> str:
+    return (
+        security.security_id
+        or spelling.code(security.isin)
+        or _cusip_label(security.cusip)
+        or spelling.sedol(security.sedol)
+        or security.ticker
+        or security.name
+        or "Unidentified"
+    )
+
+
+def _cusip_label(cusip: str | None) -> str | None:
+    readings = spelling.cusip_readings(cusip)
+    return readings[0] if readings else None
+
+
+def _price_ratio(one: _Security, other: _Security) -> float:
+    """How far apart two prices of the same kind are, from 1 up; NaN if there are no two."""
+    ours, theirs = one.description, other.description
+    for a, b, currencies in (
+        (ours.unit_value, theirs.unit_value, {ours.value_currency, theirs.value_currency}),
+        (ours.quote, theirs.quote, {ours.currency, theirs.currency}),
+    ):
+        if a and b and a * b > 0 and len(currencies - {None}) < 2:
+            return max(a / b, b / a)
+    return math.nan
+
+
+class _Resolver:
+    def __init__(self, listings: Sequence[Listing], one_per_source: bool) -> None:
+        self._one_per_source = one_per_source
+        # A short CUSIP can be read in two ways. It takes the reading that is among these.
+        self._certain_cusips = {spelling.cusip_inside(spelling.code(x.isin)) for x in listings}
+        for listing in listings:
+            if len(readings := spelling.cusip_readings(listing.cusip)) == 1:
+                self._certain_cusips.add(readings[0])
+        self._keys = [self._keys_of(listing) for listing in listings]
+        self._security_of = [self._alone(index, listing) for index, listing in enumerate(listings)]
+        self._exchange_users: dict[str | None, set[str]] = defaultdict(set)
+        for security in self._security_of:
+            self._exchange_users[security.exchange] |= security.sources
+
+    def run(self) -> list[list[int]]:
+        for level in range(_NAME + 1):
+            sharing = defaultdict(list)
+            for index, keys in enumerate(self._keys):
+                if keys[level]:
+                    sharing[keys[level]].append(index)
+            for indexes in sharing.values():
+                if len(indexes) > 1:
+                    self._join(list(dict.fromkeys(self._security_of[i] for i in indexes)), level)
+        return [sorted(security.members) for security in dict.fromkeys(self._security_of)]
+
+    def _keys_of(self, listing: Listing) -> list[str | None]:
+        isin = spelling.code(listing.isin)
+        readings = spelling.cusip_readings(listing.cusip)
+        held = [reading for reading in readings if reading in self._certain_cusips]
+        keys = [
+            listing.security_id,
+            isin,
+            spelling.cusip_inside(isin) or next(iter(held or readings), None),
+            spelling.sedol(listing.sedol),
+            spelling.ticker_and_market(listing.ticker)[0],
+        ]
+        return [*keys, None if any(keys) else spelling.fold(listing.name or "")]
+
+    def _alone(self, index: int, listing: Listing) -> _Security:
+        return _Security(
+            [index],
+            [frozenset((key,) if key else ()) for key in self._keys[index]],
+            {listing.source},
+            listing.exchange and spelling.fold(listing.exchange),
+            spelling.ticker_and_market(listing.ticker)[1],
+            listing.name and spelling.fold(listing.name),
+            {listing.source: listing.variant} if listing.variant else {},
+            listing,
+        )
+
+    def _join(self, candidates: list[_Security], level: int) -> None:
+        """Merge those that share a key at `level`, closest first, unless a third fits as well."""
+        if len(candidates) < 2:
+            return
+        # For each stronger identifier: what each candidate has, and how many different ones that is.
+        stronger = [[c.keys[above] for c in candidates] for above in range(level)]
+        counted = [(keys, len(frozenset().union(*keys))) for keys in stronger]
+        if any(all(keys) and different >= sum(map(len, keys)) for keys, different in counted):
+            return  # a stronger identifier tells them all apart
+        is_undisputed = all(different <= 1 for _, different in counted)
+        is_undisputed &= not any(candidate.variants for candidate in candidates)
+        if level < _TICKER and is_undisputed and not self._one_per_source:
+            for other in candidates[1:]:
+                self._absorb(candidates[0], other)
+            return
+        pairs = [
+            (self._distance(one, other), one, other)
+            for one, other in combinations(candidates, 2)
+            if self._may_be_same(one, other, level)
+        ]
+        pairs.sort(key=lambda pair: pair[0])
+        for _, one, other in pairs:
+            one, other = self._security_of[one.members[0]], self._security_of[other.members[0]]
+            if one is other or not self._may_be_same(one, other, level):
+                continue
+            if len(candidates) == 2 or not self._has_rival(one, other, candidates, level):
+                self._absorb(one, other)
+
+    def _has_rival(
+        self, one: _Security, other: _Security, among: list[_Security], level: int
+    ) -> bool:
+        """Whether a third fits one of the two as well, while it differs from the other."""
+        rivals = {self._security_of[candidate.members[0]] for candidate in among} - {one, other}
+        return any(
+            self._may_be_same(a, rival, level)
+            and not self._may_be_same(b, rival, level)
+            and self._distance(a, rival) <= self._distance(a, b)
+            for a, b in ((one, other), (other, one))
+            for rival in rivals
+        )
+
+    def _may_be_same(self, one: _Security, other: _Security, level: int) -> bool:
+        same_source = not one.sources.isdisjoint(other.sources)
+        if same_source and self._one_per_source:
+            return False
+        if any(other.variants.get(source, own) != own for source, own in one.variants.items()):
+            return False
+        for ours, theirs in zip(one.keys[:level], other.keys[:level], strict=True):
+            if ours and theirs and ours.isdisjoint(theirs):
+                return False
+        if level != _TICKER:
+            return True
+        if one.market and other.market and one.market != other.market:
+            return False
+        ratio = _price_ratio(one, other)
+        a, b = one.exchange, other.exchange
+        if a and b and a not in b and b not in a:
+            # Two vendors may each have a name of their own for one exchange; the price tells.
+            own_names = len(self._exchange_users[a]) == len(self._exchange_users[b]) == 1
+            return own_names and not same_source and ratio <= _AGREEING_PRICE_RATIO
+        if same_source:
+            return not ratio > SAME_FEED_PRICE_RATIO
+        # On the day of a split, one vendor may have adjusted the price and the other not yet.
+        named_alike = one.name and other.name and one.name[:_NAME_STEM] == other.name[:_NAME_STEM]
+        return self._one_per_source or bool(named_alike) or not ratio > _OTHER_FEED_PRICE_RATIO
+
+    @staticmethod
+    def _distance(one: _Security, other: _Security) -> tuple[bool, bool, bool, bool, float]:
+        ratio = _price_ratio(one, other)
+        return (
+            not (one.exchange and one.exchange == other.exchange),
+            not (one.name and one.name == other.name),
+            one.description.currency != other.description.currency,
+            one.description.asset_class != other.description.asset_class,
+            math.inf if math.isnan(ratio) else ratio,
+        )
+
+    def _absorb(self, into: _Security, other: _Security) -> None:
+        into.members += other.members
+        into.keys = [a | b for a, b in zip(into.keys, other.keys, strict=True)]
+        into.sources |= other.sources
+        into.exchange = into.exchange or other.exchange
+        into.market = into.market or other.market
+        into.name = into.name or other.name
+        into.variants |= other.variants
+        into.description = merge([into.description, other.description])
+        for index in other.members:
+            self._security_of[index] = into

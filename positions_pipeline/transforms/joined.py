@@ -1,0 +1,108 @@
+"""A close as the tables of `joined`, and those tables as a close again."""
+
+import polars as pl
+
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.findings import Finding
+from positions_pipeline.model.schemas import NUMBER, TEXT
+from positions_pipeline.model.tables import Tables, conform, filled
+from positions_pipeline.transforms.blends import target_weights
+from positions_pipeline.transforms.listings import SECURITY
+from positions_pipeline.transforms.pairing import described, pair
+from positions_pipeline.transforms.securities import Close
+from positions_pipeline.transforms.weights import HOLDING
+
+_AS_JOINED = {
+    name: f"portfolio_{name}" for name in ("weight", "price", "return", "quantity", "quote")
+}
+_UNMATCHED = (
+    *("portfolio_id", "benchmark_id", "security_id", "ticker", "name", "sector", "held_by"),
+    *("portfolio_weight", "benchmark_weight"),
+)
+
+
+def join_benchmarks(close: Close, day: Day) -> Tables:
+    portfolios = benchmarks_of(close.holdings, day)
+    members = pl.concat(
+        [close.members.select("benchmark_id", "security", "sector", "weight"), *_blends(close, day)]
+    ).rename({"weight": "benchmark_weight"})
+    holdings = close.holdings.select(
+        "portfolio_id", "security", "weight", *_details(close.holdings)
+    )
+    rows = pair(holdings.rename(_AS_JOINED, strict=False), members, portfolios).with_columns(
+        as_of=day.date,
+        held_by=pl.when(pl.col("portfolio_weight").is_null())
+        .then(pl.lit("benchmark", TEXT))
+        .when(pl.col("benchmark_weight").is_null())
+        .then(pl.lit("portfolio", TEXT))
+        .otherwise(pl.lit("both", TEXT)),
+    )
+    rows = described(rows, close.securities)
+    labels = close.securities["security_id"].gather(close.members["security"])
+    side_tables = {
+        "unmatched": rows.select(_UNMATCHED).filter(pl.col("held_by") != "both"),
+        "securities": close.securities.drop("security"),
+        # Stored once, and not for each portfolio.
+        "benchmarks": close.members.with_columns(labels).drop("security"),
+    }
+    return Tables(rows, side_tables)
+
+
+def as_close(joined: Tables) -> Close:
+    securities = joined.side_tables["securities"].with_row_index("security")
+    labels = securities["security_id"]
+    number = (
+        pl.col("security_id").cast(pl.Enum(labels.cast(pl.String))).to_physical().cast(SECURITY)
+    )
+    rows = joined.rows.rename({theirs: ours for ours, theirs in _AS_JOINED.items()})
+    holdings = (
+        rows.lazy()
+        .filter(pl.col("held_by") != "benchmark")
+        .select("portfolio_id", "weight", *_details(rows), security=number)
+        .collect()
+    )
+    members = joined.side_tables["benchmarks"].with_columns(security=number)
+    return Close(
+        conform(holdings, {"portfolio_id": TEXT, "security": SECURITY, **HOLDING}),
+        conform(members, {"benchmark_id": TEXT, "security": SECURITY, "sector": TEXT, **HOLDING}),
+        securities,
+    )
+
+
+def benchmarks_of(holdings: pl.DataFrame, day: Day) -> pl.DataFrame:
+    portfolios = holdings["portfolio_id"].unique().to_list()
+    rows = [(portfolio, day.benchmark_of(portfolio)) for portfolio in portfolios]
+    return pl.DataFrame(rows, {"portfolio_id": TEXT, "benchmark_id": TEXT}, orient="row")
+
+
+def without_benchmark(close: Close, day: Day) -> list[Finding]:
+    """With several feeds, no one of them can tell that a benchmark has come from none."""
+    delivered = set(close.members["benchmark_id"].unique())
+    if all(feed.may_be_empty for feed in day.settings.constituents):
+        return []
+    return [
+        Finding(
+            f"{part} has no members: no feed delivered it. Ask for it.",
+            benchmark=part,
+            check="all_present",
+        )
+        for benchmark in benchmarks_of(close.holdings, day)["benchmark_id"].unique().drop_nulls()
+        for part in day.settings.parts_of(benchmark)
+        if part not in delivered
+    ]
+
+
+def _details(holdings: pl.DataFrame) -> list[str]:
+    return filled(holdings, list(HOLDING)[1:])
+
+
+def _blends(close: Close, day: Day) -> list[pl.DataFrame]:
+    """A close shows each blend on target. Only a period has the drifted weights."""
+    return [
+        close.members.join(target_weights(blend), "benchmark_id")
+        .group_by("security")
+        .agg(pl.col("sector").max(), weight=(pl.col("weight") * pl.col("share")).sum())
+        .select(pl.lit(name, TEXT).alias("benchmark_id"), "security", "sector", "weight")
+        .cast({"weight": NUMBER})
+        for name, blend in day.settings.blends.items()
+    ]

@@ -1,0 +1,161 @@
+"""From rows to listings and back. `identity` then decides which listings are one security."""
+
+from collections.abc import Iterable, Sequence
+
+import polars as pl
+
+from positions_pipeline.model import spelling
+from positions_pipeline.model.schemas import NUMBER, TEXT
+from positions_pipeline.model.tables import conform, derive, filled
+from positions_pipeline.settings.feeds import DESCRIPTIONS, IDENTIFIERS
+from positions_pipeline.transforms.identity import SAME_FEED_PRICE_RATIO, Listing
+
+SECURITY = pl.UInt32()
+DESCRIBING = (*DESCRIPTIONS, "currency", "value_currency", "variant")
+_SCHEMA = dict.fromkeys(DESCRIBING, TEXT) | {"unit_value": NUMBER, "quote": NUMBER}
+# A value may be rounded to a whole number, and a price worked out from it is no better than that.
+_ROUNDING = 0.5
+
+
+def listings_of(rows: pl.DataFrame, source: str) -> tuple[list[Listing], pl.Series]:
+    """The distinct listings among the rows, in a fixed order, and each row's index among them."""
+    if rows.is_empty():
+        return [], pl.Series(dtype=SECURITY)
+    if not filled(rows, DESCRIBING):
+        rows = rows.with_columns(name=pl.lit(f"Unidentified in {source}", TEXT))
+    keys = filled(rows, DESCRIBING)
+    prices = {"unit_value": _unit_value(rows).max(), "quote": _column(rows, "price").max()}
+    # Prices settle only what a ticker leaves open, and a `security_id` leaves nothing open.
+    is_settled = "security_id" in keys and not rows["security_id"].has_nulls()
+    distinct = rows.lazy().group_by(keys).agg(**{} if is_settled else prices).collect().sort(keys)
+    numbered = distinct.select(keys).with_row_index("listing")
+    of_row = rows.select(keys).join(numbered, keys, "left", nulls_equal=True, maintain_order="left")
+    described = conform(distinct, _SCHEMA).to_dicts() or [{}]
+    return [_tidied(Listing(**row, source=source)) for row in described], of_row["listing"]
+
+
+def security_of_row(groups: Sequence[Sequence[int]], listing_of_row: pl.Series) -> pl.Series:
+    """Each row's security: the number of the group that its listing is in, or null."""
+    numbers = {listing: number for number, group in enumerate(groups) for listing in group}
+    by_listing = [numbers.get(listing) for listing in range(int(listing_of_row.max() or 0) + 1)]  # type: ignore[arg-type]
+    return pl.Series("security", by_listing, SECURITY).gather(listing_of_row)
+
+
+def as_table(securities: Iterable[Listing]) -> pl.DataFrame:
+    """One row per security, under its number."""
+    rows = [[getattr(security, name) for name in _SCHEMA] for security in securities]
+    return pl.DataFrame(rows, _SCHEMA, orient="row").with_row_index("security")
+
+
+def from_table(securities: pl.DataFrame, source: str) -> list[Listing]:
+    """The listings in a stored `securities` table, where `security_id` is the published label."""
+    described = conform(securities.with_columns(security_id="mapped_id"), _SCHEMA)
+    return [_tidied(Listing(**row, source=source)) for row in described.to_dicts()]
+
+
+def is_cash(rows: pl.DataFrame) -> pl.Expr:
+    """By asset class, ticker or name. A sector is not enough: vendors put futures under "Cash"."""
+
+    def says_cash(kind: str | None, ticker: str | None, name: str | None) -> bool:
+        return spelling.is_cash(kind, ticker or name)
+
+    return derive(rows, says_cash, "asset_class", "ticker", "name", kind=pl.Boolean())
+
+
+def may_be_balance(rows: pl.DataFrame) -> pl.Expr:
+    """Cash is often given as one unit that is worth the whole balance. That is no price."""
+    return is_cash(rows) | derive(rows, spelling.is_cash, "sector", kind=pl.Boolean())
+
+
+def with_variants(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
+    """Rows under one identifier are lots only if they agree in kind, currency and price.
+
+    Where they do not, each sort gets a `variant`, which keeps them apart from here on.
+    """
+    names = filled(rows, (*IDENTIFIERS, "name"))
+    if not names:
+        return rows
+    identifier = pl.coalesce(names).alias("identifier")
+    price = pl.coalesce(_unit_value(rows), _column(rows, "price"))
+    kinds = filled(rows, ("asset_class", "currency"))
+    is_mixed = pl.any_horizontal(
+        _are_apart(pl.col("highest"), pl.col("lowest")),
+        pl.col(kinds).list.drop_nulls().list.len() > 1,
+    )
+    doubtful = (
+        rows.lazy()
+        .group_by(identifier, *filled(rows, ["value_currency"]))
+        .agg(pl.col(kinds).unique(), highest=price.max(), lowest=price.min())
+        .filter(is_mixed)
+        .collect()["identifier"]
+    )
+    if doubtful.is_empty():
+        return rows
+    rows = rows.with_row_index("position")
+    suspects = rows.filter(identifier.is_in(doubtful.implode())).with_columns(identifier)
+    variants = _variants(suspects, holder_column)
+    return rows.join(variants, "position", "left", maintain_order="left").drop("position")
+
+
+def _variants(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
+    is_balance = may_be_balance(rows) & _column(rows, "quantity").abs().eq_missing(1)
+    from_value = pl.when(~is_balance).then(_unit_value(rows))
+    doubt = pl.when(from_value.is_not_null()).then(_ROUNDING / _column(rows, "quantity").abs())
+    strong = [pl.col(name).is_not_null() for name in filled(rows, IDENTIFIERS[:-1])]
+    is_ticker_alone = ~pl.any_horizontal(False, *strong) & _column(rows, "ticker").is_not_null()
+    rows = rows.select(
+        "position",
+        "identifier",
+        holder=holder_column,
+        # Two companies may share a ticker across the feed. Stronger identifiers differ in price
+        # between holders for innocent reasons, so they are compared within one holder only.
+        scope=pl.when(~is_ticker_alone).then(holder_column),
+        price=pl.coalesce(from_value, _column(rows, "price")),
+        doubt=doubt.fill_null(0),
+        **{
+            name: _column(rows, name).cast(pl.String)
+            for name in ("feed", "value_currency", "asset_class", "currency", "name")
+        },
+    ).sort("price", nulls_last=True)
+
+    priced_alike = ("identifier", "scope", "value_currency")
+    step = _are_apart(
+        pl.col("price") - pl.col("doubt"), (pl.col("price") + pl.col("doubt")).shift()
+    )
+    rows = rows.with_columns(band=step.fill_null(False).cum_sum().over(priced_alike))
+
+    def where_several(name: str, *group: str) -> pl.Expr:
+        return pl.when(pl.col(name).drop_nulls().n_unique().over(group) > 1).then(name)
+
+    variant = pl.concat_str(
+        where_several("asset_class", "identifier", "holder", "feed"),
+        where_several("currency", "identifier", "holder", "feed"),
+        where_several("band", *priced_alike) + 1,
+        separator=" ",
+        ignore_nulls=True,
+    )
+    return rows.select("position", variant=variant.replace("", None).cast(TEXT))
+
+
+def _are_apart(higher: pl.Expr, lower: pl.Expr) -> pl.Expr:
+    return higher - lower > (SAME_FEED_PRICE_RATIO - 1) * lower.abs()
+
+
+def _unit_value(rows: pl.DataFrame) -> pl.Expr:
+    """A future's value is its profit so far, which differs from lot to lot. Its exposure does not."""
+    worth = pl.coalesce(*filled(rows, ["exposure"]), _column(rows, "value"))
+    quantity = _column(rows, "quantity")
+    return pl.when(quantity != 0, worth != 0).then(worth / quantity)
+
+
+def _column(rows: pl.DataFrame, name: str) -> pl.Expr:
+    return pl.col(name) if name in rows else pl.lit(None, NUMBER)
+
+
+def _tidied(listing: Listing) -> Listing:
+    listing = listing._replace(sector=spelling.sector_name(listing.sector))
+    codes = (listing.isin, listing.cusip, listing.sedol)
+    if listing.security_id or listing.ticker or listing.name or any(map(spelling.code, codes)):
+        return listing
+    # Named after its feed, so that the blanks of two feeds never match each other.
+    return listing._replace(name=next(filter(None, codes), f"Unidentified in {listing.source}"))

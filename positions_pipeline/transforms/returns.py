@@ -1,0 +1,283 @@
+"""Each opening holding's return for the period, in a portfolio or a benchmark alike.
+
+A rate that is missing is NaN, and so is every return that needs it. `attribution` reports those.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import polars as pl
+
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.schemas import NUMBER, TEXT
+from positions_pipeline.model.tables import derive, filled
+from positions_pipeline.settings.feeds import Kind
+from positions_pipeline.transforms import actions as corporate_actions
+from positions_pipeline.transforms import currencies
+from positions_pipeline.transforms.actions import Actions
+from positions_pipeline.transforms.currencies import Rates, currency_move
+from positions_pipeline.transforms.listings import is_cash
+from positions_pipeline.transforms.period import Period, opening_holdings, opening_members
+from positions_pipeline.transforms.weights import HOLDING
+
+FEED, BENCHMARK, PRICE, NONE = (
+    pl.lit(name, TEXT) for name in ("feed", "benchmark", "price", "none")
+)
+# A value of 0 may be anything under a half. For a holding that was worth less than this, that
+# leaves its loss too uncertain to publish.
+_LEAST_VALUE_TO_WRITE_OFF = 200
+_PRICING = [name for name in HOLDING if name not in ("weight", "return", "return_currency")]
+
+
+@dataclass(frozen=True)
+class Returns:
+    """The opening rows, each with a `return` in its `return_currency` and a `return_source`."""
+
+    holdings: pl.DataFrame
+    members: pl.DataFrame
+    actions: Actions
+
+
+def period_returns(
+    period: Period, listed: pl.DataFrame, rates: tuple[Rates, Rates], day: Day
+) -> Returns:
+    """By the first rule that applies: the feed's own return, the holder's prices, anyone's prices."""
+    today, settings = period.today, day.settings
+    holdings, members = opening_holdings(period, day), opening_members(period, day)
+    splits = pl.DataFrame(None, {"security": pl.UInt32, "inferred": NUMBER})
+    if settings.is_closing(Kind.CONSTITUENTS):
+        members = corporate_actions.net_of_flows(
+            _with_close(members, today.members, "benchmark_id")
+        )
+        splits = corporate_actions.inferred_splits(members)
+    if settings.is_closing(Kind.POSITIONS):
+        holdings = _with_close(holdings, today.holdings, "portfolio_id")
+
+    # A feed's own returns include the actions, so with opening feeds they bear on `[prices]` alone.
+    needs_prices = settings.needs_opening or len(period.prices)
+    events = corporate_actions.listed_events(
+        listed if needs_prices else listed.clear(), period.securities
+    )
+    market = _market(period, day) if needs_prices else None
+    actions = corporate_actions.actions_of(
+        events, splits, period.securities, _worth(market), day.date
+    )
+    elsewhere = None if market is None else _price_returns(market, actions, rates[1])
+    return Returns(
+        _first_known(holdings, elsewhere, actions, period.securities, rates),
+        _first_known(members, elsewhere, actions, period.securities, rates),
+        actions,
+    )
+
+
+def in_reporting_currency(rows: pl.DataFrame, rates: tuple[Rates, Rates]) -> pl.DataFrame:
+    """Converts `return` to the row's `reporting_currency`, and adds the currency's part in it."""
+    if not filled(rows, ("currency", "return_currency")):
+        return rows.with_columns(currency_return=0.0)
+    move = partial(currency_move, *rates)
+    converting = derive(rows, move, "return_currency", "reporting_currency", kind=NUMBER)
+    own = derive(rows, move, "currency", "reporting_currency", kind=NUMBER)
+    if not rates[1].feed:
+        # With no rates, values and local prices together may still show how the currency moved.
+        implied = pl.col("implied_move") if "implied_move" in rows else None
+        own = own.fill_nan(implied)
+    converted = (
+        pl.when(converting == 1).then("return").otherwise((1 + pl.col("return")) * converting - 1)
+    )
+    return rows.with_columns(converted.alias("return"), currency_return=own - 1)
+
+
+def _with_close(opening: pl.DataFrame, today: pl.DataFrame, holder: str) -> pl.DataFrame:
+    """The opening rows, with today's prices beside their own, and today's return and sector."""
+    closing = today.drop("weight").rename({name: f"closing_{name}" for name in _PRICING})
+    rows = opening.drop("return", "return_currency").join(
+        closing, [holder, "security"], "left", suffix="_today", maintain_order="left"
+    )
+    if "sector" in rows:
+        rows = rows.with_columns(sector=pl.coalesce("sector_today", "sector"))
+    return _with_ratios(rows)
+
+
+def _with_ratios(rows: pl.DataFrame) -> pl.DataFrame:
+    """Like is compared with like: value / quantity on both days, or else the quotes on both."""
+    # A close of format 1 does not say which of the two its price is, and is taken for either.
+    source, closing_source = pl.col("price_source"), pl.col("closing_price_source")
+    quote = pl.coalesce("quote", pl.when(source.is_null()).then("price"))
+    closing_quote = pl.coalesce(
+        "closing_quote", pl.when(closing_source.is_null()).then("closing_price")
+    )
+    is_rounded_away = (pl.col("closing_price") == 0) & (
+        (pl.col("price") * pl.col("closing_quantity")).abs() < _LEAST_VALUE_TO_WRITE_OFF
+    )
+    has_no_close = pl.col("closing_price").is_null()
+    by_value = source.ne_missing("quote") & (
+        has_no_close | (closing_source.ne_missing("quote") & ~is_rounded_away.fill_null(False))
+    )
+    multiplier = pl.coalesce("multiplier", "closing_multiplier", 1.0)
+    currency = pl.coalesce("currency", "closing_currency")
+    closing_currency = pl.coalesce("closing_currency", "currency")
+    rows = rows.with_columns(
+        start=pl.when(by_value).then("price").otherwise(quote * multiplier),
+        end=pl.when(by_value).then("closing_price").otherwise(closing_quote * multiplier),
+        start_in=pl.when(by_value)
+        .then("value_currency")
+        .otherwise(pl.coalesce(currency, "value_currency")),
+        end_in=pl.when(by_value)
+        .then(pl.coalesce("closing_value_currency", "value_currency"))
+        .otherwise(pl.coalesce(closing_currency, "closing_value_currency", "value_currency")),
+        currency=currency,
+        quantity_ratio=pl.col("closing_quantity") / pl.col("quantity"),
+    ).with_columns(
+        start=pl.when(pl.col("start") > 0).then("start"),
+        end=pl.when(pl.col("end") >= 0).then("end"),
+    )
+    implied_rate = pl.col("end") / (closing_quote * multiplier)
+    implied_move = implied_rate / (pl.col("start") / (quote * multiplier))
+    return rows.with_columns(
+        price_ratio=pl.col("end") / pl.col("start"),
+        implied_rate=pl.when(implied_rate.is_finite()).then(implied_rate),
+        implied_move=pl.when(implied_move.is_finite()).then(implied_move),
+    )
+
+
+def _price_returns(rows: pl.DataFrame, actions: Actions, closing: Rates) -> pl.DataFrame:
+    """(closing price x shares + payouts) / opening price - 1, all in the opening price's currency."""
+    rows = rows.join(
+        actions.summary.select("security", "shares"), "security", "left", maintain_order="left"
+    )
+    shares = pl.col("shares").fill_null(1)
+    end = pl.col("end") * derive(rows, closing.between, "end_in", "start_in", kind=NUMBER)
+    held = pl.when(shares == 0).then(0.0).otherwise(end * shares)
+    return _with_payouts(rows, actions.payouts, closing).with_columns(
+        price_return=(held + pl.col("paid").fill_null(0)) / pl.col("start") - 1
+    )
+
+
+def _with_payouts(rows: pl.DataFrame, payouts: pl.DataFrame, rates: Rates) -> pl.DataFrame:
+    if payouts.is_empty():
+        return rows.with_columns(paid=0.0)
+    keys = ["security", "currency", "value_currency", "start_in"]
+    paid = (
+        rows.join(payouts, "security", "semi")
+        .group_by(keys)
+        .agg(pl.col("implied_rate").median())
+        .join(payouts, "security")
+        .with_columns(
+            paid_in=pl.when("is_in_price_unit")
+            .then(pl.coalesce("currency", "value_currency"))
+            .otherwise(pl.coalesce("paid_in", "start_in"))
+        )
+    )
+    rate = derive(paid, rates.between, "paid_in", "start_in", kind=NUMBER)
+    if not rates.feed:
+        implied = pl.when(pl.col("paid_in") == pl.col("currency")).then("implied_rate")
+        rate = pl.coalesce(rate.fill_nan(implied), rate)
+    paid = paid.with_columns(paid=pl.col("amount") * rate).group_by(keys).agg(pl.col("paid").sum())
+    return rows.join(paid, keys, "left", nulls_equal=True, maintain_order="left")
+
+
+def _market(period: Period, day: Day) -> pl.DataFrame:
+    """Each security's two prices according to the benchmarks, the portfolios and `[prices]`."""
+
+    def largest(rows: pl.DataFrame) -> pl.DataFrame:
+        """The largest holding has the price that rounding has touched least."""
+        size = pl.col("quantity").abs().fill_null(0)
+        priced = rows.lazy().filter(
+            pl.col("price").is_not_null(), size == size.max().over("security")
+        )
+        return priced.unique("security", keep="first").select("security", *_PRICING).collect()
+
+    def filed(date: object) -> pl.DataFrame:
+        return largest(period.prices.filter(as_of=date))
+
+    today, opening = period.today, period.opening
+    closes = [largest(today.members), largest(today.holdings), filed(day.date)]
+    opens = (
+        [largest(opening.members), largest(opening.holdings)]
+        if opening
+        else [closes[0].clear()] * 2
+    )
+    # A feed's own quote may open the period for a price that only the file closes.
+    quotes = [
+        rows.drop_nulls("quote").with_columns(price_source=pl.lit("quote", TEXT)) for rows in opens
+    ]
+    multipliers = pl.concat(opens).group_by("security").agg(pl.col("multiplier").max())
+    in_file = pl.concat([filed(day.last_close), *quotes]).unique("security", keep="first")
+    opens.append(in_file.update(multipliers, "security"))
+    renamed = {name: f"closing_{name}" for name in _PRICING}
+    sources = [
+        start.join(end.rename(renamed), "security", "full", coalesce=True).with_columns(
+            source=pl.lit(name)
+        )
+        for name, start, end in zip(
+            ("benchmarks", "portfolios", "file"), opens, closes, strict=True
+        )
+    ]
+    return _with_ratios(pl.concat(sources))
+
+
+def _worth(market: pl.DataFrame | None) -> pl.DataFrame:
+    """What one unit of each security is worth at the close, for those who receive it."""
+    if market is None:
+        return pl.DataFrame(None, {"security": pl.UInt32, "worth": NUMBER, "worth_in": TEXT})
+    is_quoted = pl.col("closing_price_source").eq_missing("quote")
+    return (
+        market.filter(pl.col("closing_price") > 0)
+        .unique("security", keep="first")
+        .select(
+            "security",
+            worth=pl.col("closing_price")
+            * pl.when(is_quoted).then("closing_multiplier").fill_null(1),
+            worth_in=pl.coalesce(
+                pl.when(is_quoted).then("closing_currency"), "closing_value_currency"
+            ),
+        )
+    )
+
+
+def _first_known(
+    rows: pl.DataFrame,
+    market: pl.DataFrame | None,
+    actions: Actions,
+    securities: pl.DataFrame,
+    rates: tuple[Rates, Rates],
+) -> pl.DataFrame:
+    rows = rows.with_columns(return_source=pl.when(pl.col("return").is_not_null()).then(FEED))
+    if not rows["return"].has_nulls():
+        return rows
+    if "start" in rows:
+        rows = _filled_in(_price_returns(rows, actions, rates[1]), "price_return", "start_in")
+    if market is not None:
+        # A feed that gives no prices at all is not priced from another feed, only from the file.
+        found = market.drop_nulls("price_return").select(
+            "security", "source", other="price_return", other_in="start_in"
+        )
+        for source, wanted in (
+            ("benchmarks", "price"),
+            ("portfolios", "price"),
+            ("file", "weight"),
+        ):
+            rows = rows.join(
+                found.filter(source=source).drop("source"),
+                "security",
+                "left",
+                maintain_order="left",
+            )
+            rows = rows.with_columns(other=pl.when(pl.col(wanted).is_not_null()).then("other"))
+            rows = _filled_in(rows, "other", "other_in").drop("other", "other_in")
+
+    cash = securities.filter(is_cash(securities))
+    at_par = pl.when(pl.col("security").is_in(cash["security"].implode())).then(0.0)
+    in_own = pl.coalesce(derive(rows, currencies.whole, "currency", kind=TEXT), "value_currency")
+    rows = _filled_in(rows.with_columns(par=at_par, par_in=in_own), "par", "par_in")
+    return rows.with_columns(pl.col("return_source").fill_null(NONE))
+
+
+def _filled_in(rows: pl.DataFrame, figure: str, currency: str) -> pl.DataFrame:
+    """Gives the rows that have no return yet this one, which is worked out from prices."""
+    takes_it = pl.col("return").is_null() & pl.col(figure).is_not_null()
+    return rows.with_columns(
+        pl.coalesce("return", figure),
+        return_currency=pl.when(takes_it).then(currency).otherwise("return_currency"),
+        return_source=pl.when(takes_it).then(PRICE).otherwise("return_source"),
+    )

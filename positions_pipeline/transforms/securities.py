@@ -1,0 +1,102 @@
+"""One identity and one sector for each security of a day, across all the feeds."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from positions_pipeline.model.schemas import TEXT, UNCLASSIFIED
+from positions_pipeline.model.spelling import sector_key
+from positions_pipeline.model.tables import conform, derive
+from positions_pipeline.settings.feeds import Kind
+from positions_pipeline.transforms import identity
+from positions_pipeline.transforms.identity import Listing
+from positions_pipeline.transforms.listings import (
+    SECURITY,
+    as_table,
+    listings_of,
+    may_be_balance,
+    security_of_row,
+)
+from positions_pipeline.transforms.lots import require_own_identifiers, sum_lots
+from positions_pipeline.transforms.weights import HOLDING, with_offsets, with_prices, with_weights
+
+_SECTOR_PRECEDENCE = (Kind.CONSTITUENTS, Kind.SECURITIES, Kind.POSITIONS)
+
+
+@dataclass(frozen=True)
+class Close:
+    """A day's holdings and benchmark members. Their `security` is a row number in `securities`."""
+
+    holdings: pl.DataFrame
+    members: pl.DataFrame
+    securities: pl.DataFrame
+
+
+def identify_and_weigh(
+    holdings: pl.DataFrame, members: pl.DataFrame, reference: pl.DataFrame
+) -> Close:
+    holdings = with_offsets(holdings.rename({"market_value": "value"}), "portfolio_id")
+    members = with_offsets(members, "benchmark_id")
+    theirs, member_listing = listings_of(members, Kind.CONSTITUENTS)
+    ours, holding_listing = listings_of(holdings, Kind.POSITIONS)
+    listings = theirs + ours + listings_of(reference, Kind.SECURITIES)[0]
+    held = [group for group in identity.resolve(listings) if group[0] < len(theirs) + len(ours)]
+    require_own_identifiers(theirs, [g for g in held if g[0] < len(theirs)], Kind.CONSTITUENTS)
+
+    spellings = _sector_spellings(listings)
+    merged = [_classified([listings[n] for n in group], spellings) for group in held]
+    groups, securities = in_label_order(held, merged)
+    members = members.with_columns(
+        security_of_row(groups, member_listing),
+        sector=derive(members, lambda s: spellings.get(sector_key(s or "")), "sector", kind=TEXT),
+    )
+    holdings = holdings.with_columns(security_of_row(groups, holding_listing + len(theirs)))
+    # The benchmark or an alias may have shown that two of a portfolio's rows are one security.
+    if any(sum(len(theirs) <= n < len(theirs) + len(ours) for n in group) > 1 for group in groups):
+        holdings = sum_lots(holdings, "portfolio_id")
+    members = sum_lots(members, "benchmark_id") if len(members) else members
+    return Close(
+        _weighed(holdings, "portfolio_id", securities),
+        _weighed(members, "benchmark_id", securities),
+        securities,
+    )
+
+
+def in_label_order(
+    groups: Sequence[list[int]], securities: Sequence[Listing]
+) -> tuple[list[list[int]], pl.DataFrame]:
+    """The groups and a table of their securities, both in the order of the published labels."""
+    labels = identity.labels(securities)
+    order = sorted(range(len(labels)), key=labels.__getitem__)
+    table = as_table(securities[n] for n in order).with_columns(
+        mapped_id="security_id",
+        security_id=pl.Series([labels[n] for n in order], dtype=TEXT),
+        sector=pl.col("sector").fill_null(UNCLASSIFIED),
+    )
+    return [groups[n] for n in order], table
+
+
+def _weighed(rows: pl.DataFrame, holder_column: str, securities: pl.DataFrame) -> pl.DataFrame:
+    schema = {holder_column: TEXT, "security": SECURITY, "sector": TEXT, **HOLDING}
+    if rows.is_empty():
+        return pl.DataFrame(None, schema)
+    cash = securities.filter(may_be_balance(securities))["security"]
+    if len(cash) and "quantity" in rows:
+        is_balance = pl.col("security").is_in(cash.implode()) & (pl.col("quantity").abs() == 1)
+        rows = rows.with_columns(is_cash_balance=is_balance.fill_null(False))
+    return conform(with_prices(with_weights(rows, holder_column)), schema)
+
+
+def _sector_spellings(listings: list[Listing]) -> dict[str, str]:
+    """One spelling for each sector: the benchmark's, and of several the commonest."""
+    uses = Counter((listing.source, listing.sector) for listing in listings if listing.sector)
+    best_last = sorted(uses, key=lambda use: (-_SECTOR_PRECEDENCE.index(use[0]), uses[use]))
+    return {sector_key(sector): sector for _, sector in best_last}
+
+
+def _classified(listings: list[Listing], spellings: dict[str, str]) -> Listing:
+    ranked = sorted(listings, key=lambda listing: _SECTOR_PRECEDENCE.index(listing.source))
+    sector = next((listing.sector for listing in ranked if listing.sector), "")
+    return identity.merge(listings)._replace(sector=spellings.get(sector_key(sector)))

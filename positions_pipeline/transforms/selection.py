@@ -1,0 +1,156 @@
+"""Whose each delivered row is, which rows are holdings of the day, and why the others are not."""
+
+from collections import Counter
+
+import polars as pl
+
+from positions_pipeline.errors import DeliveryError
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.findings import Finding, about
+from positions_pipeline.model.schemas import COUNT, TEXT, Reason
+from positions_pipeline.model.spelling import fold
+from positions_pipeline.model.tables import derive, filled
+from positions_pipeline.settings.feeds import AMOUNTS, Feed, Kind
+from positions_pipeline.settings.section import EVERY_OTHER
+
+REASON = pl.Enum(Reason)
+IS_HOLDING = pl.col("reason").is_null()
+IS_OF_THE_DAY = IS_HOLDING | (pl.col("reason") > Reason.ANOTHER_DAY.value)
+"""The rows of a configured holder for this day, whether or not they are holdings."""
+
+
+def with_holders(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
+    """A row that names no holder is the one's that was asked for, or the only one's there is."""
+    named = day.named_holders(feed)
+    as_configured = {_comparable(holder): holder for holder in sorted(named)}
+    only = _only_holder(feed, day)
+
+    def holder(written: str | None, asked_for: str | None) -> str | None:
+        if written is None or (asked_for and _comparable(written) == _comparable(asked_for)):
+            return asked_for or only
+        return written if written in named else as_configured.get(_comparable(written), written)
+
+    column = feed.holder_column
+    rows = rows.with_columns(derive(rows, holder, column, "requested_for", kind=TEXT).alias(column))
+    _require_distinct(rows[column].unique().drop_nulls().to_list(), named, feed)
+    if len(rows) and not filled(rows, [column]) and day.holders(feed.kind):
+        raise DeliveryError(
+            f"{feed.name}: {rows['file'][0]}: the column {column} is missing. "
+            f"Map it, or put {{{feed.holder}}} in `source`."
+        )
+    return rows
+
+
+def with_copy_numbers(rows: pl.DataFrame, feed: Feed) -> pl.DataFrame:
+    """For each row, how many earlier ones equal it in every cell, unmapped ones too."""
+    if rows["fingerprint"].n_unique() == len(rows):
+        copy = pl.lit(0, COUNT)
+    else:
+        copy = pl.int_range(pl.len(), dtype=COUNT).over("fingerprint", feed.holder_column)
+    return rows.with_columns(copy=copy).drop("fingerprint")
+
+
+def with_reasons(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
+    holder = pl.col(feed.holder_column)
+    delivered = rows[feed.holder_column].unique().drop_nulls().to_list()
+    if feed.kind == Kind.POSITIONS:
+        unknown = [portfolio for portfolio in delivered if not day.benchmark_of(portfolio)]
+        skipped = sorted(day.skipped_portfolios)
+    else:
+        unknown, skipped = sorted(set(delivered) - day.benchmarks - day.coming_benchmarks), []
+    sizes = filled(rows, ("quantity", "market_value", "weight", "exposure", "accrued"))
+    amounts = filled(rows, (*AMOUNTS, "exposure", "fault"))
+    # One wrong date throughout is left to `not_stale`, which names it.
+    has_several_dates = rows["as_of"].min() != rows["as_of"].max()
+    is_of_another_day = (pl.col("as_of") != day.file_date(feed)) & (
+        pl.col("as_of").min().over(holder) != pl.col("as_of").max().over(holder)
+    )
+    tests = {
+        Reason.WRONG_FILE: pl.col("requested_for") != holder,
+        Reason.NOT_CONFIGURED: holder.is_in(unknown),
+        Reason.SKIPPED: holder.is_in(skipped),
+        Reason.ANOTHER_DAY: is_of_another_day if has_several_dates else pl.lit(False),
+        Reason.EXCLUDED: pl.col("excluded"),
+        Reason.NO_AMOUNTS: pl.all_horizontal(pl.lit(True), pl.col(amounts).is_null()),
+        Reason.ZERO: pl.any_horizontal(pl.lit(False), pl.col(sizes) == 0)
+        & pl.all_horizontal(pl.col("fault").is_null(), (pl.col(sizes) == 0).fill_null(True)),
+    }
+    reason = pl.coalesce(
+        pl.when(test).then(pl.lit(why.value, REASON)) for why, test in tests.items()
+    )
+    return rows.with_columns(reason=reason)
+
+
+def bad_rows(rows: pl.DataFrame, feed: Feed) -> list[Finding]:
+    """Each holder's first unreadable holding. A bad cell in a row that is dropped does no harm."""
+    column = feed.holder_column
+    is_bad = IS_HOLDING & (pl.col("fault").is_not_null() | pl.col(column).is_null())
+    bad = rows.lazy().filter(is_bad).unique(column, keep="first", maintain_order=True)
+    unowned = f"names no {feed.holder}. Ask for a corrected file."
+    return [
+        about(column, holder, f"{feed.name}: {fault or f'{file}, row {row}: it {unowned}'}")
+        for holder, file, row, fault in bad.select(column, "file", "row", "fault").collect().rows()
+    ]
+
+
+def misdelivered(rows: pl.DataFrame, kind: Kind, day: Day) -> list[Finding]:
+    """Holders that came from a feed which does not owe them, and so might be counted twice."""
+    feeds = day.settings.feeds_of(kind)
+    if len(feeds) == 1 and feeds[0].owed is None:
+        return []
+    column, key = feeds[0].holder_column, f"{feeds[0].holder}s"
+    held = rows.lazy().filter(IS_HOLDING, pl.col(column).is_not_null()).group_by(column)
+    by_holder = held.agg(pl.col("feed").unique(), pl.col("value").null_count()).collect()
+    findings = []
+    for holder, delivering, unvalued in by_holder.sort(column).rows():
+        allowed = {feed.name for feed in day.settings.feeds_for(kind, holder)}
+        may_be_split = bool(day.settings.owing(kind, holder))
+        said = f"{holder} is delivered by {' and '.join(sorted(delivering))}"
+        if not allowed.issuperset(delivering) or (len(delivering) > 1 and not may_be_split):
+            said += (
+                f", and owed by {' and '.join(sorted(allowed)) if may_be_split else 'no one feed'}. "
+                f"If each has a part of it, list it under `{key}` for each; else `drop` it from one."
+            )
+            findings.append(about(column, holder, said, check="no_duplicates"))
+        elif len(delivering) > 1 and unvalued:
+            said += ", and weights alone cannot be added up. Map `market_value` in each."
+            findings.append(about(column, holder, said))
+    return findings
+
+
+def split_off_rejected(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The holdings, in the columns that say anything about them, and all other rows."""
+    if rows.is_empty():
+        return rows, rows
+    useful = [name for name in filled(rows) if name not in ("file", "row", "copy", "as_of")]
+    return rows.lazy().filter(IS_HOLDING).select(useful).collect(), rows.filter(~IS_HOLDING)
+
+
+def dropped_weight(held: pl.DataFrame, rejected: pl.DataFrame) -> dict[str, float]:
+    """What `keep` and `drop` took out, in the delivery's own amounts."""
+    dropped = rejected.filter(reason=Reason.EXCLUDED.value)
+    notes: dict[str, float] = {}
+    for name in filled(held, ("weight", "market_value")) if len(dropped) else ():
+        after, lost = float(held[name].sum()), float(dropped[name].sum())
+        notes |= {f"{name}_before": after + lost, f"{name}_dropped": lost, f"{name}_after": after}
+    return notes
+
+
+def _comparable(holder: str) -> str:
+    return fold(holder).rstrip(".")
+
+
+def _only_holder(feed: Feed, day: Day) -> str | None:
+    possible = day.holders(feed.kind) | (
+        day.skipped_portfolios if feed.kind == Kind.POSITIONS else set()
+    )
+    own = [holder for holder in possible if feed in day.settings.feeds_for(feed.kind, holder)]
+    return own[0] if len(own) == 1 and own != [EVERY_OTHER] else None
+
+
+def _require_distinct(holders: list[str], named: set[str], feed: Feed) -> None:
+    spellings = Counter(map(fold, holders))
+    if twins := sorted(h for h in holders if spellings[fold(h)] > 1 and h not in named):
+        raise DeliveryError(
+            f"{feed.name}: {twins[:4]} differ only in case or spacing. Name them under [portfolios]."
+        )
