@@ -93,6 +93,7 @@ def test_a_slip_in_an_unmapped_multiplier_is_a_fault():
     [
         "Date, USD, JPY, CYP,  / 10 May 2024, 1.0779, 167.87, N/A, ",
         as_zip(rates="Date,USD,JPY,CYP,\n2024-05-10,1.0779,167.87,N/A,\n"),
+        "DATE,usd,jpy / 2024-05-10,1.0779,167.87",
         "Date,currency,rate / 2024-05-10,USD,1.0779 / 2024-05-10,JPY,167.87",
     ],
 )

@@ -27,7 +27,8 @@ def is_incidental(feed: Feed, column: str) -> bool:
 
 def currency_headers(cells: Sequence[str]) -> dict[int, str]:
     """The columns of a table that has one for each currency."""
-    return {n: c.strip() for n, c in enumerate(cells) if re.fullmatch(r"\s*[A-Z]{3}\s*", c)}
+    codes = {n: cell.strip() for n, cell in enumerate(cells)}
+    return {n: code.upper() for n, code in codes.items() if re.fullmatch("[A-Z]{3}|[a-z]{3}", code)}
 
 
 class Headers:
@@ -41,7 +42,7 @@ class Headers:
         folded = [fold(cell) if len(cell) < _LONGEST_HEADER else "" for cell in cells]
         found = {} if self._any.isdisjoint(folded) else self._positions(folded)
         is_wide = self._feed.kind == Kind.FX and not found.keys() & {"currency", "rate"}
-        if is_wide and (currencies := currency_headers(cells)):
+        if is_wide and (currencies := currency_headers(cells).keys() - {found.get("as_of")}):
             found |= dict.fromkeys(["currency", "rate"], min(currencies))
         return found
 

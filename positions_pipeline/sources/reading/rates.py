@@ -21,6 +21,7 @@ def one_rate_to_a_row(cells: Cells) -> Cells:
         if any(map(looks_like_number, row)):
             raise cells.refuse_row(index, cells.about_ragged(index))
     currencies = currency_headers(grid.header)
+    currencies.pop(cells.columns.get("as_of", -1), None)
     if len(set(currencies.values())) < len(currencies):
         raise cells.refuse("two columns are headed by one currency. Ask for a corrected file.")
     wide = {code: _as_text(grid.column(n)) for n, code in currencies.items()}
