@@ -51,6 +51,16 @@ def test_inspect_proposes_the_side_and_the_columns_of_instruments():
     }
 
 
+@pytest.mark.parametrize(("price", "is_proposed"), [(60, False), (9000, True)])
+def test_inspect_proposes_a_currency_only_if_the_prices_are_in_it(price, is_proposed):
+    content = (
+        f"Symbol,Qty,Price,Value,Weight,Local Ccy\nA,1,40,40,0.4,USD\nB,1,{price},60,0.6,JPY\n"
+    )
+    assert (
+        "currency" in propose(Part("file.csv", content.encode()), a_feed()).columns
+    ) == is_proposed
+
+
 def test_keep_and_drop_take_any_header():
     file = "ticker,Lot Type,weight / A,open,0.5 / B,Pending,0.3 / C,,0.2"
     assert reading(file, keep={"lot_type": ["open", ""]}).rows["excluded"].to_list() == [

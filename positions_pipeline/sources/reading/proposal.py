@@ -34,6 +34,8 @@ _NOT_THE_DAY = re.compile("inception|launch|auflage|generated|export|print", re.
 _LONGEST_BOOK_ID = 40
 # A holder's weights come to about 1 or about 100.
 _MOST_AS_FRACTIONS = 10
+# Between currencies, values that differ by less than this for a unit of weight are in one of them.
+_MOST_SPREAD = 1.1
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ def propose(part: Part, feed: Feed) -> Proposal:
         raise refusal(feed, part.name, problem)
     if len(faults := rows["fault"].drop_nulls()):
         raise DeliveryError(f"{feed.name}: {faults[0]}")
+    draft.settle_currency(rows)
     draft.settle_from_rows(rows)
     return Proposal(draft.keys, draft.columns, draft.doubts, grid, draft.read(part))
 
@@ -145,8 +148,6 @@ class _Draft:
             self.doubts.append("Check that `exposure` is a future's notional value.")
         if "accrued" in self.found:
             self.doubts.append("If the values include `accrued`, set `accrued_in_value = true`.")
-        if "currency" in self.found:
-            self.doubts.append("Check that `currency` is that of `price`, and see `values_in`.")
 
     def settle_decimal_mark(self) -> None:
         amounts = [self.grid.column(n) for name, n in self.found.items() if name in AMOUNTS]
@@ -179,6 +180,31 @@ class _Draft:
             if re.search("%|pct|percent", header, re.I):
                 self.keys["return_unit"] = "percent"
             self.doubts.append("Check `return_unit`, and `timing` if these are opening weights.")
+
+    def settle_currency(self, rows: pl.DataFrame) -> None:
+        """Some vendors name each security's currency, and give its price in the fund's."""
+        if "currency" not in self.found:
+            return
+        quantity, price, value, weight = map(
+            pl.col, ("quantity", "price", "market_value", "weight")
+        )
+        ratios = {"price": value / (quantity * price), "weight": value / weight}
+        typical = (
+            rows.filter(weight > 0)
+            .group_by("currency")
+            .agg(**{n: r.median() for n, r in ratios.items()})
+        )
+        typical = typical.drop_nulls()
+        spreads = typical.select(pl.col(*ratios).max() / pl.col(*ratios).min()).row(0)
+        is_all_one = len(typical) > 1 and all(0 < s < _MOST_SPREAD for s in spreads)
+        if (
+            is_all_one
+            and "currency" not in self.feed.columns
+            and self.columns["currency"].casefold() != "currency"
+        ):
+            del self.found["currency"]
+        else:
+            self.doubts.append("Check that `currency` is that of `price`, and see `values_in`.")
 
     def settle_from_rows(self, rows: pl.DataFrame) -> None:
         if unvalued := int((rows["market_value"].is_null() & rows["weight"].is_null()).sum()):
