@@ -49,6 +49,11 @@ def test_a_total_whose_rows_are_missing_is_refused(total):
         read(f"{TABLE} / {total}")
 
 
+def test_a_short_total_line_is_checked_though_its_value_stands_under_another_header():
+    with pytest.raises(DeliveryError, match=r"says 128,579,859\.13"):
+        read("quantity,name,ticker,market_value / 1,Alpha,A,60.5 / 3,Total,128 579 859.13 EUR")
+
+
 def test_a_total_with_no_label_is_refused_as_a_labelled_one_is():
     with pytest.raises(DeliveryError, match=r"says 100,000.00 and the rows come to 97,000.00"):
         read("ticker,market_value / A,50000 / B,47000 / ,100000")

@@ -97,7 +97,7 @@ class Line:
     @cached_property
     def says_total(self) -> bool:
         is_described = "price" in self.amounts or len(self.named.keys() & NAMING) > 1
-        is_company = "quantity" in self.amounts and is_described
+        is_company = "quantity" in self.amounts and is_described and not self.is_ragged
         return self.mentions_total and any(map(TOTAL.fullmatch, self.words)) and not is_company
 
 

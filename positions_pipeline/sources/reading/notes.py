@@ -101,7 +101,8 @@ def _is_title(report: Report, line: Line) -> bool:
 
 def _is_remark(line: Line) -> bool:
     codes = [line.named[name] for name in _CODE_COLUMNS if name in line.named]
-    has_sentence = any(len(code.split()) >= _SENTENCE_WORDS or "。" in code for code in codes)
+    words = [code for code in codes if not looks_like_number(code)]
+    has_sentence = any(len(code.split()) >= _SENTENCE_WORDS or "。" in code for code in words)
     return not line.has_code and (has_sentence or line.filled[0].endswith(":"))
 
 
