@@ -1,7 +1,7 @@
 """`python large_feeds.py FOLDER LOTS KIND` writes a large day's feeds and their configuration.
 
 KIND is "plain", "global" (currencies, actions and official returns) or "custodians" (four files,
-with a broken cell in one account of every hundred). "mended" is the last with those cells put right.
+with a broken cell in one account of every hundred). "mended" is that with the cells put right.
 """
 
 import datetime as dt
@@ -56,7 +56,6 @@ if kind == "global":
     value = pl.col("market_value") / pl.col("currency").replace_strict(RATES)
     official = ((value * pl.col("return")).sum() / value.sum()).alias("return")
     lots.group_by("as_of", id="portfolio_id").agg(official).write_csv(folder / "official.csv")
-    lots = lots.with_columns(value_currency="currency")
 else:
     lots, members = lots.drop("currency"), members.drop("currency")
 
@@ -72,6 +71,6 @@ if kind in ("custodians", "mended"):
         sections += 'timing = "open"\n'
 else:
     lots.write_csv(folder / "lots.csv")
-    sections += '[positions]\nsource = "lots.csv"\ntiming = "open"\n'
+    sections += '[positions]\nsource = "lots.csv"\ntiming = "open"\nvalues_in = "local"\n'
 members.write_csv(folder / "members.csv")
 (folder / "positions.toml").write_text(top + sections)
