@@ -57,7 +57,7 @@ def derive(
 ) -> pl.Expr:
     """A column computed from these ones, with one call of `function` per distinct combination."""
     keys = filled(rows, dict.fromkeys(names))
-    distinct = rows.select(keys).unique() if keys else pl.DataFrame()
+    distinct = _distinct(rows.select(keys))
     values = [
         function(*map(row.get, names)) for row in distinct.to_dicts() or [{}] * bool(len(rows))
     ]
@@ -66,6 +66,11 @@ def derive(
     lookup = distinct.with_columns(derived=pl.Series(values, dtype=kind))
     found = rows.select(keys).join(lookup, keys, "left", nulls_equal=True, maintain_order="left")
     return pl.lit(found["derived"])
+
+
+def _distinct(rows: pl.DataFrame) -> pl.DataFrame:
+    # A series finds its distinct values several times faster than a table does.
+    return rows.to_series().unique().to_frame() if rows.width == 1 else rows.unique()
 
 
 def as_plain(rows: pl.DataFrame) -> "pa.Table":
