@@ -181,8 +181,7 @@ def test_a_format_that_is_not_supported_is_named(content, name):
 
 
 @pytest.mark.parametrize("form", ['{{"error": "{}"}}', "ticker,weight / A,{}", "ticker,{}"])
-def test_no_part_of_a_long_secret_is_quoted(form, monkeypatch):
-    monkeypatch.setattr(redaction, "_stand_ins", {})
+def test_no_part_of_a_long_secret_is_quoted(form):
     redaction.keep_secret(secret := "hunter2" * 38)
     with pytest.raises(DeliveryError) as refused:
         read(form.format(secret))
