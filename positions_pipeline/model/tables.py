@@ -63,6 +63,8 @@ def derive(
     ]
     if len(set(values)) <= 1:
         return pl.lit(values[0] if values else None, kind)
+    if len(keys) == 1 and values == distinct.to_series().to_list():
+        return pl.col(keys[0]).cast(kind)
     lookup = distinct.with_columns(derived=pl.Series(values, dtype=kind))
     found = rows.select(keys).join(lookup, keys, "left", nulls_equal=True, maintain_order="left")
     return pl.lit(found["derived"])
