@@ -7,6 +7,7 @@ import dagster as dg
 from positions_pipeline.defs import runs
 from positions_pipeline.defs.assets import as_asset
 from positions_pipeline.defs.automation import daily_schedule, sensors
+from positions_pipeline.defs.event_log import keep_connections_open
 from positions_pipeline.defs.executors import executor_for
 from positions_pipeline.defs.flags import flagging_job
 from positions_pipeline.defs.io_manager import ParquetIOManager
@@ -20,6 +21,8 @@ from positions_pipeline.store.calendars import load_calendar
 
 def definitions_for(settings: Settings, names: Names = Names()) -> dg.Definitions:  # noqa: B008
     """As a library, the configured executor is set on our own job and on nothing of the host's."""
+    if not names.is_library:  # a host's process is not ours to tune
+        keep_connections_open()
     calendar, executor = load_calendar(settings), executor_for(settings)
     pipeline = PipelineResource(file=str(settings.file or ""))
     # pyproject.toml bounds Dagster's version, so users have nothing to do about these.
