@@ -3,7 +3,7 @@
 Two of Dagster's internal names are imported here and nowhere else. Its public API cannot give each
 day of a range its own outcome: an output marks every day as materialised, and without an output
 the next asset is skipped. The alternative is a run for each day, which `--partition-range` does
-not allow and which costs several times as much: see docs/performance.md.
+not allow and which costs several times as much: see docs/ui.md.
 """
 
 import datetime as dt
@@ -83,6 +83,11 @@ def materialization(
     return dg.AssetMaterialization(key, partition=str(manifest.day), metadata=metadata, tags=tags)
 
 
+def empty_materialization(key: dg.AssetKey, date: dt.date, why: str) -> dg.AssetMaterialization:
+    """For a day that is complete without rows, and loads as an empty frame."""
+    return dg.AssetMaterialization(key, why, {"dagster/row_count": 0}, partition=str(date))
+
+
 def arrival(stage: Stage, message: str = "Materialised.", *, passed: bool = True) -> CheckResult:
     findings = [] if passed else [Finding(message, is_final=True)]
     return CheckResult(
@@ -119,6 +124,7 @@ def evaluations(
             target_materialization_data=target,
             severity=_SEVERITIES[worst.severity],
             description=redact(" ".join(said)),
+            blocking=worst.blocks,
             partition=str(date),
         )
 

@@ -8,15 +8,18 @@ import dagster as dg
 from positions_pipeline.defs import runs
 from positions_pipeline.defs.events import arrival, evaluations
 from positions_pipeline.defs.names import Names
+from positions_pipeline.defs.unchecked import unchecked
+from positions_pipeline.model.findings import ARRIVED
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.monitor.observing import statuses
-from positions_pipeline.monitor.states import Status
+from positions_pipeline.monitor.states import State, Status
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings import Settings
 from positions_pipeline.store.attempts import record_results
 from positions_pipeline.store.database import utc_now
 
 _DAYS_PER_RUN = 100
+_GIVEN_UP = -1  # in place of the number of an attempt
 
 
 class FlagConfig(dg.Config):
@@ -39,6 +42,8 @@ def flags_to_raise(
         key, observed = str(status.date), status.observed
         is_late = observed.unbuilt and observed.day.calendar.is_due(status.date, now)
         wanted = max((row.id for row in observed.attempts.values()), default=0) if is_late else None
+        if status.state == State.SKIPPED and not observed.day.expected_stages:
+            wanted = _GIVEN_UP
         mark = flagged.get(key)
         if wanted != mark and status.date not in in_flight and len(changes) < _DAYS_PER_RUN:
             mark = wanted
@@ -80,5 +85,8 @@ def _flag(context: dg.OpExecutionContext, pipeline: Pipeline, status: Status, na
         result = arrival(stage, f"{said} {status.message or ''}".strip(), passed=not is_expected)
         with pipeline.database.engine.begin() as connection:
             record_results(connection, [result], context.run.run_id, stage, status.date)
-        for evaluation in evaluations(context.instance, names.key(stage), status.date, [result]):
+        results = [result]
+        if not status.observed.day.expected_stages:
+            results += unchecked(pipeline, stage, status.date, status.message or "", but=[ARRIVED])
+        for evaluation in evaluations(context.instance, names.key(stage), status.date, results):
             context.log_event(evaluation)  # type: ignore[arg-type]  # accepted, though not listed

@@ -12,6 +12,7 @@ from positions_pipeline.config import load_settings
 from positions_pipeline.defs import runs
 from positions_pipeline.defs.attendance import attended
 from positions_pipeline.defs.names import Names
+from positions_pipeline.defs.origin import record_origin
 from positions_pipeline.defs.project import definitions_for
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.pipeline import Pipeline
@@ -52,6 +53,7 @@ def materialize(
     job = definitions_for(settings).resolve_job_def(Names().job)
     with open_instance(pipeline) as instance, attended(instance, pipeline) as own_tags:
         tags |= own_tags
+        record_origin(instance, job.name)
         if settings.executor == "in_process":
             result = job.execute_in_process(
                 config, instance, raise_on_error=False, asset_selection=selection, tags=tags

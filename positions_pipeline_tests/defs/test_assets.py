@@ -9,6 +9,7 @@ from positions_pipeline.defs.project import definitions_for
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.store.calendars import load_calendar
 from positions_pipeline.store.database import utc_now
+from positions_pipeline_tests.defs.test_automation import Daemon
 from positions_pipeline_tests.support.project import FRI, MON, ROOT, THU, TUE, WED
 from positions_pipeline_tests.support.ui import check_states
 
@@ -86,7 +87,7 @@ def test_a_range_from_dagsters_command_line_records_each_day_and_carries_on(proj
         results = check_states(project, instance, "fetch_positions", "not_empty")
     assert built["fetch_constituents"] == {MON, TUE, WED, THU, FRI}
     assert built["fetch_positions"] == built["joined"] == {MON, TUE, THU, FRI}
-    assert built["attribution_input"] == {TUE, FRI}
+    assert built["attribution_input"] == {MON, TUE, FRI}  # the first close, with no rows
     assert results == {**dict.fromkeys((MON, TUE, THU, FRI), "SUCCEEDED"), WED: "FAILED"}
     assert project.sql("select distinct trigger from pipeline_run_facts") == [
         {"trigger": "backfill"}
@@ -115,11 +116,59 @@ def test_with_no_configuration_a_past_day_materialises_as_demo_data(project, mon
     assert len(pd.read_parquet(project.store / f"published/attribution_input/date={day}")) > 1500
 
 
-def test_a_users_own_asset_gets_a_dataframe(project):
+def said_by(instance, asset, check):
+    """The newest result of a check: whether it passed, and its text."""
+    key = dg.AssetCheckKey(dg.AssetKey(asset), check)
+    [record] = instance.event_log_storage.get_asset_check_execution_history(key, limit=1)
+    return record.evaluation.passed, record.evaluation.description
+
+
+def test_the_checks_of_a_refused_resend_say_that_the_earlier_version_stands(project):
     project.configure(timing="open").deliver_books(MON)
     project("run", MON)
-    definitions = definitions_for(load_settings(project.file))
-    assert len(definitions.load_asset_value("attribution_input", partition_key=MON)) == 30
+    project.deliver(MON, "")
+    project("run", MON, expect=3)
+    with project.instance() as instance:
+        assert not said_by(instance, "fetch_positions", "not_empty")[0]
+        passed, said = said_by(instance, "attribution_input", "arrived")
+    assert passed
+    assert said.startswith("The earlier version stands")
+    assert "refused by not_empty" in said
+
+
+@pytest.mark.slow
+def test_the_checks_of_a_missing_day_name_the_cause_and_then_who_gave_it_up(project):
+    project.configure(timing="open", end=MON)
+    project("run", MON, expect=3)
+    daemon = Daemon(project)
+    passed, said = said_by(daemon.instance, "joined", "not_empty")
+    assert not passed
+    assert said.startswith("Not built, so not checked.")
+    assert "there is no file" in said
+    project("skip", MON, "--reason", "The custodian was closed")
+    daemon.tick("overdue_sensor")
+    passed, said = said_by(daemon.instance, "joined", "not_empty")
+    assert passed
+    assert said.startswith("Nothing to check. Given up by")
+    assert not daemon.tick("overdue_sensor")
+
+
+@pytest.mark.slow
+def test_a_partial_day_materialises_shows_its_feeds_and_ends_red(project):
+    project.configure(
+        timing="open", on_bad_portfolio="withhold", portfolios={"FUND": "INDEX", "GONE": "INDEX"}
+    )
+    project.deliver(MON, "portfolio_id,ticker,weight / FUND,A,1", "ticker,weight / A,1")
+    project("run", MON, expect=3)
+    with project.instance() as instance:
+        fetched, published = (
+            instance.get_latest_materialization_event(dg.AssetKey(name)).asset_materialization
+            for name in ("fetch_positions", "attribution_input")
+        )
+        assert instance.get_runs()[0].status == dg.DagsterRunStatus.FAILURE
+    [feed] = fetched.metadata["feeds"].records
+    assert feed.data == {"feed": "positions", "outcome": "partial", "rows": "1"}
+    assert published.metadata["withheld"].value == "GONE"
 
 
 @pytest.mark.slow
