@@ -43,7 +43,8 @@ def materialize(
 ) -> Result:
     """Run the days as one Dagster run."""
     settings = pipeline.settings
-    selection = [dg.AssetKey(stage.value) for stage in stages]
+    # The UI can re-execute a single step only if the run is of the whole job.
+    selection = None if len(stages) == len(Stage) else [*map(Names().key, stages)]
     span = dict(zip(runs.RANGE_TAGS, (str(days[0]), str(days[-1])), strict=True))
     tags = span if len(days) > 1 else {runs.PARTITION_TAG: str(days[0])}
     config = {

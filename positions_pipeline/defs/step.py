@@ -25,7 +25,7 @@ from positions_pipeline.store.schema import facts
 
 _CAUSES_SHOWN = 10
 _WHAT_TO_LAUNCH = (
-    'Once that is mended, launch "Materialize all" for {days}, or re-execute all steps. '
+    'Once the cause is mended, launch "Materialize all" for {days}, or re-execute all steps. '
     '"From failure" would run this step alone, and the fault is in an earlier one.'
 )
 
@@ -125,7 +125,9 @@ class Step:
             count = f"{len(causes)} of {len(self._dates)} days"
             said.insert(0, f"{count} were not published in full: {listed(sorted(causes))}")
         if inherited:
-            said.append(_WHAT_TO_LAUNCH.format(days=listed(sorted(causes))))
+            # The UI folds a long message, and whoever re-executes has read the causes already.
+            place = 0 if self._context.run.parent_run_id else len(said)
+            said.insert(place, _WHAT_TO_LAUNCH.format(days=listed(sorted(causes))))
         raise dg.Failure("\n\n".join(said), allow_retries=False)
 
     def _trouble(self) -> dict[dt.date, Row]:

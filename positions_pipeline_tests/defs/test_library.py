@@ -1,0 +1,137 @@
+"""The pipeline inside someone else's code location."""
+
+import datetime as dt
+
+import dagster as dg
+import pandas as pd
+import pytest
+
+from positions_pipeline import build_definitions
+from positions_pipeline.config import load_settings
+from positions_pipeline.defs.instance import prune_runs
+from positions_pipeline.defs.liveness import live_runs
+from positions_pipeline.defs.project import definitions_for
+from positions_pipeline.store.database import utc_now
+from positions_pipeline_tests.support.project import MON, TUE, Project
+
+OURS = dg.AssetKey(["equity", "attribution_input"])
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+class Host:
+    """A code location whose names are the ones most likely to clash with ours."""
+
+    def __init__(self, equity, *others):
+        library = build_definitions(equity.file, "equity")
+        days = library.resolve_assets_def(OURS).partitions_def
+        self.reported, self.checked, self.instance = [], [], equity.instance()
+
+        @dg.asset(ins={"rows": dg.AssetIn(OURS)}, partitions_def=days)
+        def report(rows: pd.DataFrame, store: dg.ResourceParam[str]) -> None:
+            self.reported.append((len(rows), store))
+
+        @dg.asset(deps=[OURS], partitions_def=days)
+        def notice() -> None:
+            self.reported.append("notice")
+
+        @dg.asset_check(asset=OURS, partitions_def=days)
+        def weights_are_whole(attribution_input: pd.DataFrame) -> dg.AssetCheckResult:
+            self.checked.append(len(attribution_input))
+            return dg.AssetCheckResult(passed=True)
+
+        @dg.asset(partitions_def=dg.StaticPartitionsDefinition(["london", "tokyo"]))
+        def desks() -> None: ...
+
+        own = dg.Definitions(
+            assets=[report, notice, desks],
+            asset_checks=[weights_are_whole],
+            jobs=[
+                dg.define_asset_job("positions", [desks]),
+                dg.define_asset_job("nightly", dg.AssetSelection.assets(report, notice).upstream()),
+            ],
+            resources={"store": "the host's store"},
+            executor=dg.multiprocess_executor,
+        )
+        self.definitions = dg.Definitions.merge(own, library, *others)
+
+    def run(self, job, partition, **options):
+        return self.definitions.resolve_job_def(job).execute_in_process(
+            QUIET, self.instance, partition, raise_on_error=False, **options
+        )
+
+    def tick(self, name):
+        with dg.build_sensor_context(self.instance, definitions=self.definitions) as context:
+            return self.definitions.resolve_sensor_def(name).evaluate_tick(context)
+
+
+@pytest.fixture
+def equity(project):
+    project.configure(timing="open", end=TUE).deliver_books(MON, TUE)
+    return project
+
+
+@pytest.fixture
+def bonds(tmp_path):
+    (tmp_path / "bonds").mkdir()
+    return Project(tmp_path / "bonds", timing="open")
+
+
+def test_two_configurations_merge_with_a_host_and_take_none_of_its_names(equity, bonds):
+    definitions = Host(equity, build_definitions(bonds.file, "bonds")).definitions
+    dg.Definitions.validate_loadable(definitions)
+    jobs = ["positions", "nightly", "equity_positions", "bonds_positions"]
+    executors = [definitions.resolve_job_def(name).executor_def.name for name in jobs]
+    assert executors == ["multiprocess", "multiprocess", "in_process", "in_process"]
+    assert definitions.resources["store"] == "the host's store"
+
+
+def test_the_standalone_definitions_keep_their_released_names(project):
+    definitions = definitions_for(load_settings(project.file))
+    assert {job.name for job in definitions.jobs} == {"positions", "flag_overdue"}
+    assert {each.name for each in definitions.sensors} == {"arrival_sensor", "overdue_sensor"}
+    assert [each.name for each in definitions.schedules] == ["daily"]
+    stored = {"resources": {"options": {"config": {"stored": True}}}}
+    assert dg.validate_run_config(definitions.resolve_job_def("positions"), stored)
+
+
+def test_a_hosts_assets_and_check_get_a_published_day_and_never_a_refused_one(equity):
+    host = Host(equity)
+    assert host.run("nightly", MON).success
+    assert set(host.reported) == {(30, "the host's store"), "notice"}
+    assert host.checked == [30]
+    host.reported.clear()
+    equity.deliver(TUE, "")
+    assert not host.run("nightly", TUE).success
+    assert (host.reported, host.checked) == ([], [30])
+
+
+@pytest.mark.slow
+def test_two_configurations_publish_to_their_own_stores(equity, bonds):
+    bonds.deliver(MON, "ticker,weight / A,1", "ticker,weight / A,1")
+    host = Host(equity, build_definitions(bonds.file, "bonds"))
+    assert host.run("bonds_positions", MON).success
+    assert not equity.published()
+    assert host.run("equity_positions", MON).success
+    assert (len(bonds.period(MON)), len(equity.period(MON))) == (1, 30)
+
+
+@pytest.mark.slow
+def test_prune_and_the_sensors_leave_the_hosts_runs_alone(equity):
+    host = Host(equity)
+    theirs = [host.run("positions", "london").run_id, host.run("nightly", MON).run_id]
+    assert host.run("equity_positions", MON).success
+    slow = [
+        host.instance.create_run_for_job(
+            host.definitions.resolve_job_def(job),
+            status=dg.DagsterRunStatus.STARTED,
+            tags={"dagster/partition": partition},
+        ).run_id
+        for job, partition in (("positions", "tokyo"), ("nightly", MON))
+    ]
+    assert [r.partition_key for r in host.tick("equity_arrival_sensor").run_requests] == [TUE]
+    assert len(host.tick("equity_overdue_sensor").run_requests) == 1
+    next_week = utc_now() + dt.timedelta(days=7)
+    with equity.open() as pipeline:
+        assert len(live_runs(host.instance, pipeline, next_week)) == len(slow)
+        assert prune_runs(pipeline, next_week, keep=(), dry_run=False) == 1
+    assert {run.run_id for run in host.instance.get_runs()} == {*theirs, *slow}
