@@ -18,26 +18,22 @@ def unchecked(
     pipeline: Pipeline, stage: Stage, date: dt.date, cause: str, but: Collection[str] = ()
 ) -> list[CheckResult]:
     """A result for each check of a stage that was not built because of `cause`."""
-    declared = [*(check.name for check in checks_on(stage, pipeline.settings)), ARRIVED]
-    names = [name for name in declared if name not in but]
+    declared = {check.name: check.severity for check in checks_on(stage, pipeline.settings)}
+    declared[ARRIVED] = Severity.BLOCK
+    wanted = {name: severity for name, severity in declared.items() if name not in but}
     cause = cause.partition("\n")[0]
     if stage not in pipeline.day(date).expected_stages:
-        return [_passed(name, f"Nothing to check. {cause}") for name in names]
+        said = f"Nothing to check. {cause}"
+        return [CheckResult(name, severity, "", said) for name, severity in wanted.items()]
     standing = versions.current_of(pipeline.database, stage, date)
     if not standing:
         # Final, so that "Re-execute from asset failure" takes this stage up again.
         finding = Finding(f"Not built, so not checked. {cause}", is_final=True)
-        return [CheckResult(name, Severity.WARN, "", "", [finding]) for name in names]
+        return [CheckResult(name, Severity.WARN, "", "", [finding]) for name in wanted]
     said = f"The earlier version stands, and this is its result. {cause}"
     failed = attempts.failed_checks(pipeline.database, [standing.attempt_id], [date])
-    earlier = {
-        row.check_name: CheckResult(
-            row.check_name, Severity(row.severity), "", "", [Finding(f"{row.message} {said}")]
-        )
-        for row in failed
-    }
-    return [earlier.get(name) or _passed(name, said) for name in names]
-
-
-def _passed(name: str, said: str) -> CheckResult:
-    return CheckResult(name, Severity.WARN, "", said)
+    earlier = {row.check_name: [Finding(f"{said} It had found: {row.message}")] for row in failed}
+    return [
+        CheckResult(name, severity, "", said, earlier.get(name, ()))
+        for name, severity in wanted.items()
+    ]
