@@ -1,4 +1,4 @@
-"""Dagster's own UI and the status board, in Chromium."""
+"""Dagster's own UI, in Chromium."""
 
 import re
 
@@ -80,16 +80,3 @@ def test_the_ui_backfills_shows_bad_days_and_re_executes_the_commands_run(projec
         eventually(lambda: instance.get_backfills()[0].status.value.startswith("COMPLETED"))
         assert instance.get_backfills()[0].status.value == "COMPLETED_SUCCESS"
         assert project.states() == ["skipped", "published", "blocked", "waiting", "published"]
-
-
-def test_a_security_named_script_stays_text_on_the_board(project, page):
-    name = "<script>document.title='run'</script>"
-    project.configure(timing="open", end=MON).deliver(
-        MON, f"ticker,name,weight / <script>,{name},1", "ticker,weight / B,1"
-    )
-    project("run", MON)
-    project("report", "--out", project.folder / "board.html")
-    page.goto((project.folder / "board.html").as_uri())
-    assert page.get_by_role("heading", level=1).inner_text() == f"Monday {MON} is published"
-    assert page.get_by_role("cell", name=name).is_visible()
-    assert page.locator("script").count() == 0

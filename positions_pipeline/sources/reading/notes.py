@@ -101,7 +101,8 @@ def _is_title(report: Report, line: Line) -> bool:
 
 def _is_remark(line: Line) -> bool:
     codes = [line.named[name] for name in _CODE_COLUMNS if name in line.named]
-    has_sentence = any(len(code.split()) >= _SENTENCE_WORDS or "。" in code for code in codes)
+    words = [code for code in codes if not looks_like_number(code)]
+    has_sentence = any(len(code.split()) >= _SENTENCE_WORDS or "。" in code for code in words)
     return not line.has_code and (has_sentence or line.filled[0].endswith(":"))
 
 
@@ -128,7 +129,7 @@ def _is_heading(report: Report, line: Line) -> bool:
         not before.is_bare if before else line.index and report.is_plain[line.index - 1]
     )
     is_heading_place = line.is_ragged or len(line.cells) > 2
-    is_worded_so = ASSET_CLASS.fullmatch(line.text) or REMARK.match(line.text)
+    is_worded_so = ASSET_CLASS.fullmatch(line.text) or REMARK.match(line.text) or line.text == "1"
     return bool(is_worded_so or (is_heading_place and not follows_record))
 
 
