@@ -12,6 +12,7 @@ from positions_pipeline.config import load_settings
 from positions_pipeline.defs import runs
 from positions_pipeline.defs.attendance import attended
 from positions_pipeline.defs.names import Names
+from positions_pipeline.defs.origin import record_origin
 from positions_pipeline.defs.project import definitions_for
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.pipeline import Pipeline
@@ -42,7 +43,8 @@ def materialize(
 ) -> Result:
     """Run the days as one Dagster run."""
     settings = pipeline.settings
-    selection = [dg.AssetKey(stage.value) for stage in stages]
+    # The UI can re-execute a single step only if the run is of the whole job.
+    selection = None if len(stages) == len(Stage) else [*map(Names().key, stages)]
     span = dict(zip(runs.RANGE_TAGS, (str(days[0]), str(days[-1])), strict=True))
     tags = span if len(days) > 1 else {runs.PARTITION_TAG: str(days[0])}
     config = {
@@ -52,6 +54,7 @@ def materialize(
     job = definitions_for(settings).resolve_job_def(Names().job)
     with open_instance(pipeline) as instance, attended(instance, pipeline) as own_tags:
         tags |= own_tags
+        record_origin(instance, job.name)
         if settings.executor == "in_process":
             result = job.execute_in_process(
                 config, instance, raise_on_error=False, asset_selection=selection, tags=tags
