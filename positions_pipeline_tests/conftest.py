@@ -16,7 +16,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-gc.set_threshold(100_000, 50, 100)  # as in `cli.console`, and for its reason
+gc.set_threshold(100_000, 50, 100)  # Dagster's many objects make each collection slow
 
 
 def pytest_addoption(parser):
