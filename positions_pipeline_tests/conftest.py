@@ -4,6 +4,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from positions_pipeline import redaction
 from positions_pipeline_tests.support import servers
 from positions_pipeline_tests.support.project import SHARED, Project
 
@@ -53,6 +54,7 @@ def _own_environment(monkeypatch, tmp_path):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setattr(redaction, "_secrets", {})
 
 
 @pytest.fixture

@@ -98,6 +98,8 @@ def _open_or_update(
         said |= {"title": redact(problem.title), "body": redact(problem.body)}
         if (row := known.get(problem.key)) is None:
             new[problem.key] = {**said, "opened_at": now, "told": []}
+        elif problem.is_provisional and row.told:
+            continue  # the all-clear must name what people were told
         elif any(getattr(row, name) != value for name, value in said.items()):
             connection.execute(incidents.update().where(incidents.c.id == row.id).values(said))
     if new:

@@ -20,6 +20,7 @@ _AGREEING_PRICE_RATIO = 1.01
 # Vendors shorten names in their own ways, and seldom within this many letters.
 _NAME_STEM = 6
 _SECURITY_ID, _ISIN, _CUSIP, _SEDOL, _TICKER, _NAME = range(6)
+_NO_KEY = frozenset[str]()
 
 
 class Listing(NamedTuple):
@@ -174,7 +175,7 @@ class _Resolver:
     def _alone(self, index: int, listing: Listing) -> _Security:
         return _Security(
             [index],
-            [frozenset((key,) if key else ()) for key in self._keys[index]],
+            [frozenset([key]) if key else _NO_KEY for key in self._keys[index]],
             {listing.source},
             listing.exchange and spelling.fold(listing.exchange),
             spelling.ticker_and_market(listing.ticker)[1],
