@@ -4,6 +4,7 @@ from positions_pipeline.config import load_settings
 from positions_pipeline_tests.support.project import MON
 
 NORTH = {"name": "north", "source": "north.csv", "portfolios": ["FUND"]}
+DAILY = {"rebalance": "daily"}
 
 
 @pytest.mark.parametrize(
@@ -43,8 +44,8 @@ NORTH = {"name": "north", "source": "north.csv", "portfolios": ["FUND"]}
             {"positions": [NORTH], "portfolios": {"FUND": "INDEX", "OTHER": "INDEX"}},
             "no positions feed owes OTHER",
         ),
-        ({"blends": {"MIX": {"weights": {"A": 60, "B": 40}}}}, "the weights come to 100"),
-        ({"blends": {"MIX": {"weights": {"MIX": 1}}}}, "MIX is a blend itself"),
+        ({"blends": {"MIX": {"weights": {"A": 60, "B": 40}, **DAILY}}}, "the weights come to 100"),
+        ({"blends": {"MIX": {"weights": {"MIX": 1}, **DAILY}}}, "MIX is a blend itself"),
         ({"fx": {"source": "fx.csv"}}, "`base` is required"),
         ({"currency": "dollars"}, "is not a currency code"),
         ({"due": "tomorrow"}, 'write it as "T+1 06:00"'),

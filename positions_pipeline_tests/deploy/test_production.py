@@ -76,7 +76,14 @@ def terminate_a_run_that_the_daemon_starts(project, port, day):
         address = json.loads(instance.get_run_by_id(run_id).tags[".dagster/grpc_info"])
         assert address["port"] == int(os.environ["DAGSTER_CODE_SERVER_PORT"])
         assert mutate(f'terminateRun(runId: "{run_id}")', "")["__typename"] == "TerminateRunSuccess"
-        eventually(lambda: instance.get_run_by_id(run_id).is_finished)
+
+        def has_heard():
+            # Once a stage is queued, Celery waits for a worker to confirm that it is revoked.
+            said = [e.dagster_event.message for e in instance.all_logs(run_id) if e.dagster_event]
+            is_revoking = any("received termination signal" in (each or "") for each in said)
+            return is_revoking or instance.get_run_by_id(run_id).is_finished
+
+        eventually(has_heard)
 
 
 def test_one_service_builds_the_image_from_files_that_are_not_ignored():

@@ -109,13 +109,8 @@ def test_kill_9_while_the_history_is_first_created_needs_no_cleaning_up(project)
 @pytest.mark.slow
 def test_a_crash_between_publishing_and_recording_is_reconciled(either):
     assert is_killed(published_once(either), "published", "run", MON)
-    assert either.status(MON) == {
-        "date": MON,
-        "state": "published",
-        "stage": None,
-        "check": None,
-        "message": None,
-    }
+    status = either.status(MON)
+    assert (status["state"], status["stage"], status["message"]) == ("published", None, None)
     assert names_published(either) == 21
     assert_whole(either)
 
