@@ -3,7 +3,7 @@
 Two of Dagster's internal names are imported here and nowhere else. Its public API cannot give each
 day of a range its own outcome: an output marks every day as materialised, and without an output
 the next asset is skipped. The alternative is a run for each day, which `--partition-range` does
-not allow and which costs several times as much: see docs/ui.md.
+not allow and which costs several times as much: see docs/performance.md.
 """
 
 import datetime as dt

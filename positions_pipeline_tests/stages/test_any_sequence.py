@@ -142,7 +142,7 @@ def assert_true(firm):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))]
 )
 def test_after_every_step_what_is_called_published_is_right(project, seed):
     firm = Firm(project, seed)

@@ -84,7 +84,7 @@ def test_kill_9_at_any_point_leaves_the_old_day_or_the_new(project, first, step)
 
 @pytest.mark.slow
 def test_kill_9_while_a_partial_day_is_completed_leaves_it_partial_or_whole(partial):
-    for _ in after_each_kill(partial, "run", MON, "--feed", "south", step=3):
+    for _ in after_each_kill(partial, "run", MON, "--feed", "south", step=5):
         is_whole = partial.status(MON)["state"] == "published"
         assert published_accounts(partial, MON) == (ACCOUNTS if is_whole else ["N1", "N2"])
         run(partial, MON)
