@@ -65,10 +65,10 @@ def test_a_portfolio_that_equals_its_benchmark_has_no_effects_whatever_it_calls_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("yardstick", ["score_market.py", "score_vendor_files.py"])
-def test_real_feeds_score_in_full(shared, monkeypatch, yardstick):
+@pytest.mark.parametrize("yardstick", ["firm.py numbers", "score_vendor_files.py"])
+def test_real_files_and_an_independent_ledger_score_in_full(shared, monkeypatch, yardstick):
     monkeypatch.setenv("PATH", str(TOOLS), prepend=":")
-    done = subprocess.run(
-        [sys.executable, "-B", shared / "yardsticks" / yardstick], capture_output=True, text=True
-    )
+    script, *arguments = yardstick.split()
+    command = [sys.executable, "-B", shared / "yardsticks" / script, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
