@@ -13,6 +13,8 @@ from positions_pipeline.store.database import utc_now
 from positions_pipeline_tests.support.project import MON, THU, TUE, WED, book
 from positions_pipeline_tests.support.ui import check_states
 
+pytestmark = pytest.mark.slow
+
 
 class Daemon:
     def __init__(self, project):
@@ -81,7 +83,6 @@ def test_the_schedule_starts_each_trading_day_once(project, tick, expected):
     assert [request.partition_key for request in requests] == expected
 
 
-@pytest.mark.slow
 def test_three_days_that_the_daemon_missed_are_flagged_and_run(either):
     either.configure(timing="open", end=WED).deliver_books(MON, TUE, WED)
     daemon = Daemon(either)
@@ -110,7 +111,6 @@ def test_a_late_file_runs_its_day_once_and_then_the_day_that_waited(either):
     assert either.states(TUE, WED) == ["published", "published"]
 
 
-@pytest.mark.slow
 def test_a_corrected_file_is_run_and_carried_forward_and_an_archived_one_is_not(project):
     project.configure(end=WED).deliver_books(MON, TUE, WED)
     project("run", MON, "--to", WED)
@@ -171,7 +171,6 @@ def test_no_day_is_launched_beside_a_run_in_flight_and_a_dead_run_does_not_hold_
     assert daemon.instance.get_run_by_id(run.run_id).is_failure
 
 
-@pytest.mark.slow
 def test_a_killed_runs_row_is_closed_as_failed_and_its_day_run_again(project, server, monkeypatch):
     project.configure(
         timing="open", end=MON, positions={"source": server.url + "/{date}"}

@@ -6,6 +6,8 @@ import pytest
 from positions_pipeline.store import schema
 from positions_pipeline_tests.support.project import FRI, MON, THU, TUE, WED, book
 
+pytestmark = pytest.mark.slow
+
 EARLY, LATE = f"{TUE}T07:00", f"{TUE}T08:00"
 NOW = dt.datetime(2024, 3, 5, 12, tzinfo=dt.UTC)
 
@@ -85,7 +87,6 @@ def test_a_waiting_day_keeps_its_state_and_alerts_when_it_falls_due(watched, ser
     assert routes(server) == ["data/page"] * 2
 
 
-@pytest.mark.slow
 def test_a_hole_weeks_back_is_found_and_a_partial_run_satisfies_nothing(watched, server):
     watched.configure(end="2024-03-25")
     with watched.open() as pipeline:
@@ -176,7 +177,6 @@ def test_a_history_that_is_out_of_reach_still_pages(watched, server):
 
 
 @pytest.mark.parametrize(("command", "unwanted"), [("watchdog", "dagster"), ("status", "pandas")])
-@pytest.mark.slow
 def test_the_light_commands_leave_the_heavy_libraries_alone(watched, command, unwanted):
     watched("status", expect=3)
     script = (

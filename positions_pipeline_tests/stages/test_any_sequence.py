@@ -22,6 +22,8 @@ from positions_pipeline_tests.support.firm import (
 )
 from positions_pipeline_tests.support.project import MON, THU, TUE, WED
 
+pytestmark = pytest.mark.slow
+
 DAYS = [MON, TUE, WED, THU]
 
 
@@ -141,9 +143,7 @@ def assert_true(firm):
         firm.reported[now.isoformat()] = pd.concat(tables).portfolio_weight.tolist()
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))]
-)
+@pytest.mark.parametrize("seed", range(3))
 def test_after_every_step_what_is_called_published_is_right(project, seed):
     firm = Firm(project, seed)
     run(project, MON, TUE)

@@ -5,6 +5,8 @@ import pytest
 
 from positions_pipeline_tests.support.project import INDEX, MON, TUE, WED, Project, book
 
+pytestmark = pytest.mark.slow
+
 GOOD = book(20, day=1)
 ROWS = GOOD.partition(" / ")[2]
 BAD = {
