@@ -37,9 +37,10 @@ def run_sql(
     query: str, store: ParquetStore, database: Database, as_of: dt.datetime | None = None
 ) -> pa.Table:
     files = _Files(store, database, as_of)
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     tables: dict[str, Callable[[], Any]] = {
         **{stage: partial(files.asset, stage) for stage in Stage},
-        "reconciliation": files.reconciliation,
+        "reconciliation": partial(files.reconciliation, connection),
         "verdicts": files.verdicts,
         **{
             name: partial(_history, table, database)
@@ -47,7 +48,6 @@ def run_sql(
         },
     }
     named = set(re.findall(r"\w+", query.lower()))
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     for name, table in tables.items():
         if named & {name, "show", "information_schema"}:
             connection.register(name, table())
@@ -83,23 +83,20 @@ class _Files:
     def verdicts(self) -> Any:
         return self._dataset(self._side_tables("verdicts"), VERDICTS)
 
-    def reconciliation(self) -> Any:
-        """A day that was refused and never published shows its last candidate's."""
-        paths, folder = self._side_tables("reconciliation"), self._store.folder
-        if not self._as_of:
-            present = folder.find(f"{VERSIONS}/{_PERIOD}")
-            late = {
-                day: path.replace("/reconciliation.", f"/{LATE_RECONCILIATION}.")
-                for day, path in paths.items()
-            }
-            paths |= {day: path for day, path in late.items() if path in present}
-            refused = {
-                dt.date.fromisoformat(path.split("/")[2].removeprefix("date=")): path
-                for path in sorted(folder.find(f"{QUARANTINE}/{_PERIOD}"))
-                if path.endswith("/reconciliation.parquet")
-            }
-            paths = refused | paths
-        return self._dataset(paths, RECONCILIATION)
+    def reconciliation(self, connection: duckdb.DuckDBPyConnection) -> Any:
+        """A holder with no published rows shows the figures that it was refused on."""
+        paths = self._side_tables("reconciliation")
+        if self._as_of:
+            return self._dataset(paths, RECONCILIATION)
+        present = self._store.folder.find(f"{VERSIONS}/{_PERIOD}")
+        late = {
+            day: path.replace("/reconciliation.", f"/{LATE_RECONCILIATION}.")
+            for day, path in paths.items()
+        }
+        paths |= {day: path for day, path in late.items() if path in present}
+        published = connection.from_arrow(self._dataset(paths, RECONCILIATION))
+        refused = connection.from_arrow(self._dataset(self._refused(), RECONCILIATION))
+        return published.union(refused.join(published, "date, id, kind", "anti"))
 
     def name_unreadable(self, error: str) -> None:
         for path, manifest in self._opened.items():
@@ -115,6 +112,18 @@ class _Files:
             self._database, versions.IS_CURRENT, schema.versions.c.task == stage
         )
         return {version.manifest.day: version for version in found}
+
+    def _refused(self) -> dict[dt.date, str]:
+        """By day, what the published build withheld, or else the last candidate."""
+        builds = {day: version.manifest.build for day, version in self._versions(_PERIOD).items()}
+        paths = {}
+        for path in sorted(self._store.folder.find(f"{QUARANTINE}/{_PERIOD}")):
+            if path.endswith("/reconciliation.parquet"):
+                *_, partition, build, _ = path.split("/")
+                day = dt.date.fromisoformat(partition.removeprefix("date="))
+                if builds.get(day, build) == build:
+                    paths[day] = path
+        return paths
 
     def _side_tables(self, name: str) -> dict[dt.date, str]:
         manifests = (version.manifest for version in self._versions(_PERIOD).values())

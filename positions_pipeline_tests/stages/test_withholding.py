@@ -175,6 +175,8 @@ def test_a_break_or_an_own_check_withholds_one_account_and_a_rerun_keeps_its_row
     )
     refused = firm.show("attribution_input", WED, "--quarantined", "--side", "reconciliation")
     assert refused[refused.gap_bp < -25].id.tolist() == ["N1"]
+    breaks = firm.sql("select date, id from reconciliation where gap_bp < -25 order by date")
+    assert breaks == [{"date": str(day), "id": "N1"} for day in (TUE, WED)]
 
 
 def test_a_bad_benchmark_withholds_those_that_are_measured_against_it(firm):
