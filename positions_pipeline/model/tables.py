@@ -65,9 +65,15 @@ def derive(
         return pl.lit(values[0] if values else None, kind)
     if len(keys) == 1 and values == distinct.to_series().to_list():
         return pl.col(keys[0]).cast(kind)
-    lookup = distinct.with_columns(derived=pl.Series(values, dtype=kind))
-    found = rows.select(keys).join(lookup, keys, "left", nulls_equal=True, maintain_order="left")
-    return pl.lit(found["derived"])
+    return pl.lit(look_up(rows, distinct, pl.Series("derived", values, kind)))
+
+
+def look_up(rows: pl.DataFrame, keys: pl.DataFrame, values: pl.Series) -> pl.Series:
+    """For each row, the value that stands beside its key. `keys` has one row for each value."""
+    table = keys.with_columns(values).lazy()
+    own = rows.lazy().select(keys.columns)
+    found = own.join(table, keys.columns, "left", nulls_equal=True, maintain_order="left")
+    return found.select(values.name).collect().to_series()
 
 
 def _distinct(rows: pl.DataFrame) -> pl.DataFrame:

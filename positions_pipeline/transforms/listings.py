@@ -6,7 +6,7 @@ import polars as pl
 
 from positions_pipeline.model import spelling
 from positions_pipeline.model.schemas import NUMBER, TEXT
-from positions_pipeline.model.tables import conform, derive, filled
+from positions_pipeline.model.tables import conform, derive, filled, look_up
 from positions_pipeline.settings.feeds import DESCRIPTIONS, IDENTIFIERS
 from positions_pipeline.transforms.identity import SAME_FEED_PRICE_RATIO, Listing
 
@@ -28,10 +28,10 @@ def listings_of(rows: pl.DataFrame, source: str) -> tuple[list[Listing], pl.Seri
     # Prices settle only what a ticker leaves open, and a `security_id` leaves nothing open.
     is_settled = "security_id" in keys and not rows["security_id"].has_nulls()
     distinct = rows.lazy().group_by(keys).agg(**{} if is_settled else prices).collect().sort(keys)
-    numbered = distinct.select(keys).with_row_index("listing")
-    of_row = rows.select(keys).join(numbered, keys, "left", nulls_equal=True, maintain_order="left")
+    numbers = pl.Series("listing", range(len(distinct)), SECURITY)
+    of_row = look_up(rows, distinct.select(keys), numbers)
     described = conform(distinct, _SCHEMA).to_dicts() or [{}]
-    return [_tidied(Listing(**row, source=source)) for row in described], of_row["listing"]
+    return [_tidied(Listing(**row, source=source)) for row in described], of_row
 
 
 def security_of_row(groups: Sequence[Sequence[int]], listing_of_row: pl.Series) -> pl.Series:
