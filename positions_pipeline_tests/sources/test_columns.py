@@ -93,6 +93,30 @@ def test_a_header_that_only_happens_to_have_one_of_our_names_is_passed_over(head
     assert read(f"ticker,weight,{headers} / A,1,{cells}").columns == ["ticker", "weight"]
 
 
+@pytest.mark.parametrize("column", ["multiplier", "accrued", "exposure"])
+@pytest.mark.parametrize("slip", ["pending", "5%", "1O0"])
+def test_one_bad_cell_does_not_hide_a_column_of_amounts(column, slip):
+    with pytest.raises(DeliveryError, match=f"row 3, column '{column}'.*not a number"):
+        read(f"ticker,market_value,{column} / A,1,50 / B,2,{slip}")
+
+
+def test_one_bad_cell_does_not_hide_a_column_of_currencies():
+    rows = read("ticker,market_value,currency / A,1,JPY / B,2,USD.")
+    assert rows["currency"].to_list() == ["JPY", "USD."]
+
+
+def test_local_values_keep_their_currencies_however_those_are_written():
+    rows = read("ticker,market_value,currency / A,1,Japanese Yen", values_in="local")
+    assert rows["currency"].to_list() == ["Japanese Yen"]
+
+
+def test_a_row_without_its_rate_is_not_taken_for_a_header():
+    content = "as_of,currency,rate / 2024-05-09,USD,{} / 2024-05-10,USD,1.1"
+    assert read(content.format("n/a"), "fx").drop_nulls().rows() == [(MAY_10, "USD", 1.1)]
+    with pytest.raises(DeliveryError, match=r"row 2.*not a number"):
+        read(content.format("#DIV/0!"), "fx")
+
+
 def test_a_slip_in_an_unmapped_multiplier_is_a_fault():
     with pytest.raises(DeliveryError, match="'1O0' is not a number"):
         read("ticker,weight,Multiplier / A,0.5,100 / B,0.5,1O0")

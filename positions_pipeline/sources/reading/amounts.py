@@ -30,7 +30,7 @@ def checked_amounts(cells: Cells, is_record: pl.Series) -> dict[str, pl.Series]:
     amounts = {
         name: _checked(cells, name)
         for name in cells.parsed
-        if not (is_incidental(cells.feed, name) and _holds_words(cells, name, is_record))
+        if not (is_incidental(cells.feed, name) and _is_label(cells, name, is_record))
     }
     if "price" in amounts and (of_par := cells.parsed["price"]["has_percent_sign"]).any():
         multiplier = pl.coalesce(amounts.get("multiplier"), pl.when(of_par).then(_PERCENT_OF_PAR))
@@ -75,12 +75,11 @@ def _in_fractions(cells: Cells, name: str, parsed: pl.DataFrame) -> pl.DataFrame
     return parsed
 
 
-def _holds_words(cells: Cells, name: str, is_record: pl.Series) -> bool:
-    """A slip among numbers, such as "1O0", is not a word: it is a fault."""
-    parsed = cells.parsed[name].filter(is_record)
-    unreadable = cells.column(name).filter(is_record).filter(parsed["is_unreadable"])
-    has_words = not unreadable.cast(pl.String).str.contains("[0-9]|^#").all()
-    return has_words or parsed["has_percent_sign"].any() or parsed["value"].count() == 0
+def _is_label(cells: Cells, name: str, is_record: pl.Series) -> bool:
+    """Whether it holds words or percents, and no amount. A word among amounts is a fault."""
+    values, is_unreadable, is_percent = cells.parsed[name].filter(is_record).get_columns()
+    has_amounts = (values.filter(~is_percent) != 0).any()
+    return not has_amounts and (is_unreadable.any() or is_percent.any() or values.count() == 0)
 
 
 def _checked(cells: Cells, name: str) -> pl.Series:

@@ -139,7 +139,9 @@ def _require_one_header(report: Report) -> None:
     for line in report.with_role(Role.RECORD, Role.NOTE):
         if not line.amounts and len(line.filled) > 1 and line.index < report.last_with_amounts:
             found = headers.match(line.cells)
-            if len(found) > max(1, len(cells.columns) / 2) and found != cells.columns:
+            # In a file of rates, the one cell "USD" could head both `currency` and `rate`.
+            headed = len(set(found.values()))
+            if headed > max(1, len(cells.columns) / 2) and found != cells.columns:
                 problem = "another header starts a second table. Ask for one table."
                 raise cells.refuse_row(line.index, problem)
             if found == cells.columns:

@@ -52,10 +52,15 @@ def read_yes_or_no(cells: Cells, name: str, column: pl.Series) -> pl.Series:
 
 
 def is_not_currency(cells: Cells, column: pl.Series) -> bool:
-    """Whether a header that happens to be called "currency" holds words such as "US Dollar"."""
-    if not is_incidental(cells.feed, "currency"):
+    """Whether a header that happens to be called "currency" holds only words, such as "US Dollar".
+
+    A word among codes is a fault in its row, and no reason to pass over the others.
+    """
+    if not is_incidental(cells.feed, "currency") or cells.feed.values_in == "local":
         return False
-    return not all(len(code) == 3 and code.isalpha() for code in distinct(column))
+    values = distinct(column)
+    codes = [value for value in values if len(value) == 3 and value.isalpha()]
+    return codes != values and not any(code.isupper() for code in codes)
 
 
 def _read(cells: Cells, name: str) -> pl.Series:
