@@ -1,14 +1,17 @@
 """What changed between two versions of a period, and why."""
 
 from dataclasses import dataclass
+from itertools import dropwhile
 
 import polars as pl
 
+from positions_pipeline.model.wording import listed
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.serving.reading import read_version
 from positions_pipeline.stages.comparing import is_equal
 from positions_pipeline.stages.terms import SETTINGS
 from positions_pipeline.store.manifests import Manifest
+from positions_pipeline.store.versions import ever_published
 from positions_pipeline.transforms.reconciliation import BASIS_POINT
 
 _KEYS = ["portfolio_id", "security_id"]
@@ -52,36 +55,62 @@ def compare(pipeline: Pipeline, before: Manifest, after: Manifest) -> Restatemen
 
 
 def causes(pipeline: Pipeline, before: Manifest, after: Manifest) -> list[str]:
-    """The deliveries, reference rows and settings in which the two differ."""
-    old, new = (pipeline.store.deliveries_behind(manifest) for manifest in (before, after))
-    dated = {
-        feed.name for feed in pipeline.settings.feeds if feed.kind in {s.kind for s in after.slices}
-    }
-    found = [
-        f"{each.feed} was delivered anew for {each.day}"
-        for each in new
-        if each not in old and each.feed not in dated
-    ]
-    known = {each.digest for each in before.slices}
-    if before.format_version > 1:
-        found += [
-            f"the rows of [{each.kind}] changed"
-            for each in after.slices
-            if each.digest not in known
-        ]
-        if before.compared_with.get(SETTINGS) != after.compared_with.get(SETTINGS):
-            found.append("[portfolios], [blends] or `currency` changed")
-    else:
-        found += [f"{each.feed} changed" for each in new if each not in old and each.feed in dated]
+    """The deliveries, reference rows and settings that made one version give way to the other."""
+    # A rerun that gave the same rows has replaced the manifest, and is no cause of this version.
+    after = pipeline.store.first_manifest(after)
+    was_withheld, is_withheld = _withheld(before), _withheld(after)
+    earlier = [before, *_last_with_rows_for(pipeline, was_withheld - is_withheld, before)]
+    found = [cause for each in earlier for cause in _changed_inputs(pipeline, each, after)]
     if before.opening != after.opening:
         found.append(f"the period opens on {after.opening}, not {before.opening}")
     if before.skipped_portfolios != after.skipped_portfolios:
         found.append("a portfolio was skipped, or taken up again")
-    if before.withheld != after.withheld:
-        found.append("other portfolios are withheld")
+    if newly := sorted(is_withheld - was_withheld):
+        found.append(f"now withheld: {listed(newly)}")
+    if released := sorted(was_withheld - is_withheld):
+        found.append(f"no longer withheld: {listed(released)}")
     return list(dict.fromkeys(found)) or [
         "a setting changed, such as a feed's keys or `portfolio_prices`"
     ]
+
+
+def _withheld(manifest: Manifest) -> set[str]:
+    return {entry.holder for entry in manifest.withheld}
+
+
+def _last_with_rows_for(pipeline: Pipeline, holders: set[str], before: Manifest) -> list[Manifest]:
+    """A withheld portfolio keeps an earlier version's rows, so its change dates from that one."""
+    if not holders:
+        return []
+    history = ever_published(pipeline.database, before.stage, before.day)
+    for version in dropwhile(lambda each: each.manifest.version != before.version, history):
+        for manifest in (version.manifest, pipeline.store.first_manifest(version.manifest)):
+            if not holders & _withheld(manifest):
+                return [manifest]
+    return []
+
+
+def _changed_inputs(pipeline: Pipeline, before: Manifest, after: Manifest) -> list[str]:
+    old, new = (pipeline.store.deliveries_behind(manifest) for manifest in (before, after))
+    # By their bytes, so that a feed that was only renamed has delivered nothing new.
+    seen = {(each.day, each.digest) for each in old}
+    anew = [each for each in new if (each.day, each.digest) not in seen]
+    kinds = {each.kind for each in after.slices}
+    dated = {feed.name for feed in pipeline.settings.feeds if feed.kind in kinds}
+    found = [f"{e.feed} was delivered anew for {e.day}" for e in anew if e.feed not in dated]
+    if before.format_version == 1:
+        return found + [f"{each.feed} changed" for each in anew if each.feed in dated]
+    digests = {each.digest for each in before.slices}
+    # Rates for other currencies are needed because the holdings changed, and not the file.
+    comparable = [None, *(each.currencies for each in before.slices)]
+    found += [
+        f"the rows of [{each.kind}] changed"
+        for each in after.slices
+        if each.digest not in digests and each.currencies in comparable
+    ]
+    if before.compared_with.get(SETTINGS) != after.compared_with.get(SETTINGS):
+        found.append("[portfolios], [blends] or `currency` changed")
+    return found
 
 
 def _returns(rows: pl.DataFrame) -> pl.DataFrame:

@@ -112,6 +112,13 @@ class ParquetStore:
             f"See what is kept: positions versions {manifest.day} --stage {manifest.stage}"
         )
 
+    def first_manifest(self, manifest: Manifest) -> Manifest:
+        """The one that its version was published with. Format 1 had none, and pruning takes it."""
+        first = manifest.model_copy(update={"build": manifest.version})
+        with suppress(FileNotFoundError):
+            return Manifest.model_validate_json(self.folder.read(f"{first.folder}/manifest.json"))
+        return manifest
+
     def deliveries_behind(self, manifest: Manifest) -> list[Delivered]:
         """Format 1 has the whole list only in the file itself."""
         path = manifest.format_version == 1 and self.locate(manifest)

@@ -104,3 +104,34 @@ def test_prune_keeps_what_was_reported_unless_it_is_told_not_to(project):
     assert rows(project, "sql", QUERY.replace(WED, TUE), *then) == project.sql(
         QUERY.replace(WED, TUE)
     )
+
+
+def causes(project, day):
+    return [row["cause"] for row in rows(project, "versions", day)]
+
+
+def test_a_rerun_that_changes_no_row_leaves_the_causes_as_they_were(project):
+    said = causes(restate(project), WED)
+    # Wednesday's closing quantities are Thursday's weights, and no part of Wednesday's period.
+    send(project, "south", WED, S1=holdings("S1", WED, first_quantity=11))
+    run(project, WED)
+    assert causes(project, WED) == said == ["", f"north was delivered anew for {TUE}"]
+
+
+def test_a_restatement_that_was_withheld_and_accepted_names_its_delivery(project):
+    send_all(open_firm(project, end=TUE), MON, TUE)
+    project.write("official.csv", "as_of,id,return")
+    project.configure(official={"source": "official.csv"}, portfolio_prices="own")
+    run(project, MON, TUE)
+    table = project.show("attribution_input", TUE).query("portfolio_id == 'S1'")
+    official = (table.portfolio_weight * table.portfolio_return).sum()
+    project.write("official.csv", f"as_of,id,return / {TUE},S1,{official:.10f}")
+    marked_up = [row.rpartition(",") for row in holdings("S1", TUE)]
+    send(project, "south", TUE, S1=[f"{a},{1.015 * float(value):.2f}" for a, _, value in marked_up])
+    run(project, TUE)
+    assert project.status(TUE)["state"] == "partial"
+    project("accept", TUE, "reconciles", "--reason", "The official figure is stale.")
+    run(project, TUE)
+    said = causes(project, TUE)[-1]
+    assert said.startswith(f"south was delivered anew for {TUE}")
+    assert said.endswith("no longer withheld: S1")
