@@ -26,7 +26,12 @@ def all_present(candidate: Candidate) -> Verdict:
     """Every configured portfolio or benchmark is there, and no file holds another one."""
     if candidate.stage == Stage.ATTRIBUTION_INPUT:
         left_out = candidate.tables.side_tables["left_out"].rows()
-        findings = [_warning(candidate, p, f"{p} is left out: {why}.") for p, why in left_out]
+        skipped = candidate.day.skipped_portfolios
+        rerun = f"If it has just been configured: {command('run', *candidate.day.span)}"
+        findings = [
+            _warning(candidate, p, f"{p} is left out: {why}.", "" if p in skipped else rerun)
+            for p, why in left_out
+        ]
         return Verdict("No portfolio is left out.", findings, len(findings), (None, 0))
 
     feed, day, totals = candidate.feed, candidate.day, candidate.totals
@@ -61,8 +66,8 @@ def all_present(candidate: Candidate) -> Verdict:
     return Verdict(f"{len(present):,} present.", findings, len(present), limits, explained=closed)
 
 
-def _warning(candidate: Candidate, holder: str, text: str) -> Finding:
-    return candidate.finding(holder, text, severity=Severity.WARN, advice="")
+def _warning(candidate: Candidate, holder: str, text: str, advice: str = "") -> Finding:
+    return candidate.finding(holder, text, severity=Severity.WARN, advice=advice)
 
 
 def _advice(candidate: Candidate, holder: str) -> str | None:

@@ -37,6 +37,7 @@ def status(
     """Say whether a day is finished: by default, the latest that should have run."""
     from positions_pipeline.monitor.expected import refresh_expected_runs
     from positions_pipeline.monitor.observing import of_portfolio, statuses
+    from positions_pipeline.monitor.states import State
 
     pipeline, now = open_pipeline(), dt.datetime.now(dt.UTC)
     if date is None and last is None:
@@ -52,7 +53,7 @@ def status(
     if as_json:
         click.echo(json.dumps([*map(status_as_json, found)], default=str))
     for day in () if as_json else found:
-        print_status(day, whole=len(found) == 1)
+        print_status(day, whole=len(found) == 1 or day.state == State.PARTIAL)
         print_warnings(day.date, day.warnings, with_advice=len(found) == 1)
     click.get_current_context().exit(
         min({day.state.exit for day in found} - {Exit.OK}, default=Exit.OK)

@@ -51,6 +51,11 @@ class Day:
         return self.opening or self.previous
 
     @property
+    def span(self) -> tuple[object, ...]:
+        """The arguments with which `positions run` takes in both ends of this day's period."""
+        return (self.opening, "--to", self.date) if self.opening else (self.date,)
+
+    @property
     def from_date(self) -> dt.date:
         return self.last_close + ONE_DAY
 

@@ -16,7 +16,7 @@ from positions_pipeline.model.wording import command
 from positions_pipeline.monitor.states import Caution, Observed, State, Status, Tried, judge
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings.section import EVERY_OTHER
-from positions_pipeline.stages import changes
+from positions_pipeline.stages import changes, terms
 from positions_pipeline.store import attempts, schema, versions
 from positions_pipeline.store.database import Row
 from positions_pipeline.store.manifests import Manifest
@@ -68,15 +68,26 @@ def of_portfolio(pipeline: Pipeline, status: Status, portfolio: str) -> Status:
             status.observed, State.SKIPPED, message="The first close: it opens the first period."
         )
     tables = pipeline.store.side_tables(period.manifest)
+    rerun = command("run", *day.span)
     for _, why in tables["left_out"].filter(portfolio_id=portfolio).rows():
-        return Status(status.observed, State.SKIPPED, message=f"{portfolio} is left out: {why}.")
+        said = f"{portfolio} is left out: {why}."
+        if _has_other_settings_since(status.observed):
+            said += f" The settings have changed since the day was fetched. Run: {rerun}"
+            return Status(status.observed, State.MISSING, message=said)
+        return Status(status.observed, State.SKIPPED, message=said)
     held = tables["verdicts"] if "verdicts" in tables else pipeline.store.read(period.manifest)
     if held.filter(portfolio_id=portfolio).is_empty():
-        said = f"The published day does not hold {portfolio}. If it should: {command('run', day)}"
+        said = f"The published day does not hold {portfolio}. If it should: {rerun}"
         return Status(status.observed, State.MISSING, message=said)
     if status.state == State.PARTIAL:
         return replace(status, state=State.PUBLISHED, stage=None, check=None, message=None)
     return status
+
+
+def _has_other_settings_since(observed: Observed) -> bool:
+    """A portfolio that was configured after the fetch was never asked for."""
+    fetched_with = observed.versions[Stage.FETCH_POSITIONS].manifest.selection
+    return fetched_with not in (None, terms.selection(Stage.FETCH_POSITIONS, observed.day))
 
 
 def require_portfolio(pipeline: Pipeline, portfolio: str) -> None:

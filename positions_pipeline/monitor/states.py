@@ -268,7 +268,7 @@ def _staleness(observed: Observed, version: Version) -> Staleness | None:
     for aspect, change in version.changes.items():
         if change.outdates and aspect == SETTINGS:
             # A new benchmark needs its close on the day before, too.
-            rerun = command("run", *((day.opening, "--to") if day.opening else ()), day)
+            rerun = command("run", *day.span)
             return Staleness(str(change.message), rerun, needs_a_person=True)
         if change.outdates:
             return Staleness(str(change.message), rebuild, change.check)

@@ -10,6 +10,7 @@ from positions_pipeline.model.stages import Stage
 from positions_pipeline_tests.support.direct import run
 from positions_pipeline_tests.support.firm import (
     ACCOUNTS,
+    OWED,
     holdings,
     open_firm,
     published_accounts,
@@ -302,3 +303,23 @@ def test_half_a_file_is_refused_even_where_the_lost_half_is_worth_little(project
         )
         project.deliver(day, file, book(30, number))
     assert "volume_band" in run(project, MON, TUE)
+
+
+def test_an_account_that_is_configured_late_is_missing_until_its_days_are_fetched(firm):
+    both, portfolios = firm.keys["positions"], firm.keys["portfolios"]
+    firm.keys |= {"positions": both[:1], "portfolios": dict.fromkeys(OWED["north"], "INDEX")}
+    run(firm.configure(), MON, TUE)
+    firm.keys |= {"positions": both, "portfolios": portfolios}
+    firm.configure()
+    rerun = f"positions run {MON} --to {TUE}"
+    assert rerun in firm("status", TUE, "--portfolio", "S1", expect=3).output
+    assert rerun in firm("run", TUE, "--from-stage", "attribution_input").output
+    assert rerun in firm("status", TUE, "--portfolio", "S1", expect=3).output
+    firm(*rerun.split()[1:])
+    assert published_accounts(firm, TUE) == ACCOUNTS
+
+
+def test_the_status_of_a_range_says_why_a_day_is_partial(firm):
+    (firm.folder / f"south-{TUE}.csv").unlink()
+    run(firm, MON, TUE)
+    assert f"positions run {TUE} --feed south" in firm("status", MON, "--to", TUE, expect=3).output
