@@ -100,11 +100,11 @@ class Inputs:
         except NotPublishedError:
             raise WaitingError(
                 f"{needs} is not published. "
-                f"Run that day: {command('run', day.opening, '--to', day)}\n"
+                f"Run that day: {command('run', *day.span)}\n"
                 f"Or give it up: {command('skip', day.opening)}"
             ) from None
         if stored.manifest.format_version == 1 and settings.fx:
-            rerun = command("run", day.opening, "--to", day, "--stored")
+            rerun = command("run", *day.span, "--stored")
             raise WaitingError(
                 f"{needs} was built before currencies were converted. Run: {rerun}", day.opening
             )
