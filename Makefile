@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?= test
 BIN := $(abspath $(VENV))/bin
+INSTALLER := $(BIN)/python -m pip install
 READY := $(VENV)/.installed-$(EXTRAS)
 export PATH := $(BIN):$(PATH)
 
@@ -27,5 +28,5 @@ bench: $(READY)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]'
+	$(INSTALLER) --quiet --editable '.[$(EXTRAS)]'
 	touch $@
