@@ -1,5 +1,6 @@
 """The `positions` command. Each command imports what is heavy only when it runs."""
 
+import gc
 import io
 import sys
 import traceback
@@ -83,6 +84,7 @@ for _command in (
 
 def console() -> None:
     """The installed command."""
+    gc.set_threshold(20_000)  # importing Dagster makes many objects, and next to no garbage
     # The locale's encoding may lack the letters in a security's name.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)

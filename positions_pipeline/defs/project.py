@@ -1,6 +1,8 @@
 """Puts the assets, the job, the automation and the resources together for one configuration."""
 
+import gc
 import warnings
+from functools import cache
 
 import dagster as dg
 
@@ -22,7 +24,7 @@ from positions_pipeline.store.calendars import load_calendar
 def definitions_for(settings: Settings, names: Names = Names()) -> dg.Definitions:  # noqa: B008
     """As a library, the configured executor is set on our own job and on nothing of the host's."""
     if not names.is_library:  # a host's process is not ours to tune
-        keep_connections_open()
+        _tune_process()
     calendar, executor = load_calendar(settings), executor_for(settings)
     pipeline = PipelineResource(file=str(settings.file or ""))
     # pyproject.toml bounds Dagster's version, so users have nothing to do about these.
@@ -50,3 +52,10 @@ def definitions_for(settings: Settings, names: Names = Names()) -> dg.Definition
         },
         executor=None if names.is_library else executor,
     )
+
+
+@cache
+def _tune_process() -> None:
+    keep_connections_open()
+    # What has been imported lives to the end. Searching it for garbage costs a second a run.
+    gc.freeze()
