@@ -30,20 +30,28 @@ class Tables:
 
 def filled(rows: pl.DataFrame, names: Iterable[str] | None = None) -> list[str]:
     """Those of these columns that hold anything. Most feeds leave most columns empty."""
-    names = rows.columns if names is None else names
-    return [name for name in names if name in rows and rows[name].null_count() < len(rows)]
+    nulls, length = null_counts(rows), len(rows)
+    return [
+        name for name in (nulls if names is None else names) if nulls.get(name, length) < length
+    ]
+
+
+def null_counts(rows: pl.DataFrame) -> dict[str, int]:
+    # Asking each column would first spell out one that is a constant, row by row.
+    return rows.null_count().row(0, named=True) if rows.width else {}
 
 
 def conform(rows: pl.DataFrame, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
     """Exactly the schema's columns. One that is empty or absent takes no memory."""
     if rows.is_empty():
         return pl.DataFrame(None, schema)
-    present = filled(rows, schema)
-    columns = {
+    present, kinds = filled(rows, schema), rows.schema
+    changes = {
         name: pl.col(name).cast(kind) if name in present else pl.lit(None, kind)
         for name, kind in schema.items()
+        if name not in present or kinds[name] != kind
     }
-    return rows.with_columns(**columns).select(list(schema))
+    return rows.with_columns(**changes)[list(schema)]
 
 
 def stack(tables: Sequence[pl.DataFrame], schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
@@ -57,7 +65,7 @@ def derive(
 ) -> pl.Expr:
     """A column computed from these ones, with one call of `function` per distinct combination."""
     keys = filled(rows, dict.fromkeys(names))
-    distinct = _distinct(rows.select(keys))
+    distinct = rows.lazy().select(keys).unique().collect() if keys else pl.DataFrame()
     values = [
         function(*map(row.get, names)) for row in distinct.to_dicts() or [{}] * bool(len(rows))
     ]
@@ -76,9 +84,9 @@ def look_up(rows: pl.DataFrame, keys: pl.DataFrame, values: pl.Series) -> pl.Ser
     return found.select(values.name).collect().to_series()
 
 
-def _distinct(rows: pl.DataFrame) -> pl.DataFrame:
-    # A series finds its distinct values several times faster than a table does.
-    return rows.to_series().unique().to_frame() if rows.width == 1 else rows.unique()
+def distinct_values(column: pl.Series) -> list[Any]:
+    """The column's values, each once and in no order, without null."""
+    return column.to_frame().lazy().unique().drop_nulls().collect().to_series().to_list()
 
 
 def as_plain(rows: pl.DataFrame) -> "pa.Table":

@@ -16,7 +16,7 @@ from positions_pipeline.model.stages import (
     Stage,
     kinds_behind,
 )
-from positions_pipeline.model.tables import Tables, conform
+from positions_pipeline.model.tables import Tables, conform, null_counts
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
 from positions_pipeline.stages import terms, withholding
@@ -201,9 +201,10 @@ def _notice(stage: Stage, results: Sequence[CheckResult]) -> str | None:
 
 def _require_complete(rows: pl.DataFrame, stage: Stage) -> None:
     """A table that breaks its schema is a bug, and is never written."""
+    nulls = null_counts(rows)
     for column in COLUMNS_OF[stage]:
-        values = rows[column.name]
         if column.required and (
-            values.has_nulls() or (column.type == NUMBER and not values.is_finite().all())
+            nulls[column.name]
+            or (column.type == NUMBER and not rows[column.name].is_finite().all())
         ):
             raise ValueError(f"{stage} has rows without {column.name}")

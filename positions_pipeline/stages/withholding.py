@@ -10,7 +10,7 @@ from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding, Profile, Withheld
 from positions_pipeline.model.schemas import VERDICTS
 from positions_pipeline.model.stages import FETCHES, Stage, holder_column
-from positions_pipeline.model.tables import Tables, stack
+from positions_pipeline.model.tables import Tables, distinct_values, stack
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.section import EVERY_OTHER
@@ -21,7 +21,7 @@ def whom_to_withhold(
     findings: Sequence[Finding], stage: Stage, day: Day, tables: Tables, past: Sequence[Profile]
 ) -> dict[str, Withheld] | None:
     """Each holder that these findings stop, with its first cause. None if some belong to no one."""
-    holders = set(tables.rows[holder_column(stage)].unique().drop_nulls())
+    holders = set(distinct_values(tables.rows[holder_column(stage)]))
     feeds = {feed.name: feed for feed in day.settings.feeds}
     withheld: dict[str, Withheld] = {}
     for finding in findings:
@@ -93,7 +93,7 @@ def profile_without(
 def verdicts(tables: Tables, withheld: Mapping[str, Withheld], day: Day) -> pl.DataFrame:
     """What became of each portfolio, and the benchmark and currency that it was built with."""
     said: dict[str, tuple[str, str | None, str | None, str | None]] = dict.fromkeys(
-        tables.rows["portfolio_id"].unique(), ("published", None, None, None)
+        distinct_values(tables.rows["portfolio_id"]), ("published", None, None, None)
     )
     for portfolio, why in tables.side_tables["left_out"].rows():
         said[portfolio] = ("left out", None, "all_present", why)

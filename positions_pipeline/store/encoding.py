@@ -31,12 +31,14 @@ def encode(rows: pl.DataFrame, lineage: Lineage) -> memoryview:
     # Declaring the categories as text gives every reader plain strings, at no cost to the writer.
     declared = base64.b64encode(plain_schema(rows.schema).serialize()).decode()
     # An empty column of text is written twice as fast when it has no categories to look through.
-    empty = [n for n, kind in rows.schema.items() if kind == TEXT and not filled(rows, [n])]
+    present = filled(rows)
+    empty = [name for name, kind in rows.schema.items() if kind == TEXT and name not in present]
     content = io.BytesIO()
     rows.with_columns(pl.lit(None, pl.Enum([])).alias(name) for name in empty).write_parquet(
         content,
         compression="snappy",
         statistics=False,
+        row_group_size=500_000,
         metadata={"ARROW:schema": declared, LINEAGE_KEY: lineage.model_dump_json()},
     )
     return content.getbuffer()

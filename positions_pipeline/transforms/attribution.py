@@ -13,7 +13,7 @@ from positions_pipeline.transforms.blends import PartReturns
 from positions_pipeline.transforms.currencies import Rates
 from positions_pipeline.transforms.joined import benchmarks_of
 from positions_pipeline.transforms.listings import SECURITY
-from positions_pipeline.transforms.pairing import described, pair
+from positions_pipeline.transforms.pairing import pair
 from positions_pipeline.transforms.returns import BENCHMARK, NONE, Returns, in_reporting_currency
 
 _RETURN = {"security": SECURITY, "weight": NUMBER, "return": NUMBER, "return_source": TEXT}
@@ -38,8 +38,8 @@ def attribute(returns: Returns, absent: Collection[str], earlier: PartReturns, d
     faults += _unknown_returns(returns.members, "benchmark_id", returns)
 
     ours = holdings.select("portfolio_id", "security", *filled(holdings, list(_RETURN)[1:]))
-    rows = _paired(ours, members, portfolios, day)
-    rows = described(rows, securities).with_columns(from_date=day.from_date, thru_date=day.date)
+    rows = _paired(ours, members, portfolios, securities, day)
+    rows = rows.with_columns(from_date=day.from_date, thru_date=day.date)
     own_currency = dict(_own_currencies(returns.members, portfolios, day))
     is_own = pl.col("reporting_currency").eq_missing(
         derive(members, own_currency.get, "benchmark_id", kind=TEXT)
@@ -68,9 +68,9 @@ def benchmark_returns(returns: Returns, day: Day) -> dict[str, float]:
 
 def require_whole_weights(rows: pl.DataFrame) -> None:
     """The last guard. After the checks upstream, a breach is a bug and not bad data."""
-    sums = rows.group_by("portfolio_id").agg(pl.col("portfolio_weight", "benchmark_weight").sum())
-    is_off = (pl.col("portfolio_weight", "benchmark_weight") - 1).abs() > _WEIGHT_TOLERANCE
-    if len(wrong := sums.filter(pl.any_horizontal(is_off))):
+    weights = pl.col("portfolio_weight", "benchmark_weight")
+    sums = rows.lazy().group_by("portfolio_id").agg(weights.sum()).collect()
+    if len(wrong := sums.filter(pl.any_horizontal((weights - 1).abs() > _WEIGHT_TOLERANCE))):
         raise ArithmeticError(f"weights do not come to 1: {wrong.row(0, named=True)}")
 
 
@@ -143,7 +143,11 @@ def _members(
 
 
 def _paired(
-    holdings: pl.DataFrame, members: pl.DataFrame, portfolios: pl.DataFrame, day: Day
+    holdings: pl.DataFrame,
+    members: pl.DataFrame,
+    portfolios: pl.DataFrame,
+    securities: pl.DataFrame,
+    day: Day,
 ) -> pl.DataFrame:
     """A portfolio or benchmark that does not hold a security repeats the other's return for it."""
     theirs = members.select(
@@ -151,14 +155,8 @@ def _paired(
         benchmark_weight="weight", benchmark_return="return",
         member_currency="currency", member_currency_return="currency_return",
     )  # fmt: skip
-    rows = pair(holdings, theirs, portfolios)
-    rows = rows.with_columns(
-        conform(
-            rows,
-            {name: kind for name, kind in _RETURN.items() if name not in rows}
-            | {"security": SECURITY},
-        )
-    )
+    unknown = {name: pl.lit(None, kind) for name, kind in _RETURN.items() if name not in holdings}
+    paired = pair(holdings, theirs, portfolios, securities).with_columns(**unknown)
     own, theirs_known = pl.col("return"), pl.col("benchmark_return").is_not_null()
     if day.settings.portfolio_prices == "own":
         follows = theirs_known & own.is_null()
@@ -170,8 +168,9 @@ def _paired(
     has_own_currency = is_held & (
         pl.col("currency").is_not_null() | pl.col("member_currency").is_null()
     )
-    rows = rows.with_columns(
-        portfolio_weight="weight",
+    paired = paired.with_columns(
+        portfolio_weight=pl.col("weight").fill_null(0),
+        benchmark_weight=pl.col("benchmark_weight").fill_null(0),
         portfolio_return=ours,
         benchmark_return=pl.when(is_member)
         .then(pl.col("benchmark_return").fill_null(0))
@@ -186,7 +185,8 @@ def _paired(
         price_gap=pl.when(pl.col("return_source") == "price").then(
             own - pl.col("benchmark_return")
         ),
-    ).drop("weight", "return", "member_currency", "member_currency_return")
+    )
+    rows = paired.drop("weight", "return", "member_currency", "member_currency_return").collect()
     return rows.with_columns(currency=derive(rows, currencies.whole, "currency", kind=TEXT))
 
 

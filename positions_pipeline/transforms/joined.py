@@ -5,10 +5,10 @@ import polars as pl
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding
 from positions_pipeline.model.schemas import NUMBER, TEXT
-from positions_pipeline.model.tables import Tables, conform, filled
+from positions_pipeline.model.tables import Tables, conform, distinct_values, filled
 from positions_pipeline.transforms.blends import target_weights
 from positions_pipeline.transforms.listings import SECURITY
-from positions_pipeline.transforms.pairing import described, pair
+from positions_pipeline.transforms.pairing import pair
 from positions_pipeline.transforms.securities import Close
 from positions_pipeline.transforms.weights import HOLDING
 
@@ -29,15 +29,19 @@ def join_benchmarks(close: Close, day: Day) -> Tables:
     holdings = close.holdings.select(
         "portfolio_id", "security", "weight", *_details(close.holdings)
     )
-    rows = pair(holdings.rename(_AS_JOINED, strict=False), members, portfolios).with_columns(
-        as_of=day.date,
-        held_by=pl.when(pl.col("portfolio_weight").is_null())
+    held_by = (
+        pl.when(pl.col("portfolio_weight").is_null())
         .then(pl.lit("benchmark", TEXT))
         .when(pl.col("benchmark_weight").is_null())
         .then(pl.lit("portfolio", TEXT))
-        .otherwise(pl.lit("both", TEXT)),
+        .otherwise(pl.lit("both", TEXT))
     )
-    rows = described(rows, close.securities)
+    rows = (
+        pair(holdings.rename(_AS_JOINED, strict=False), members, portfolios, close.securities)
+        .with_columns(pl.col("portfolio_weight", "benchmark_weight").fill_null(0), held_by=held_by)
+        .collect()
+        .with_columns(as_of=day.date)
+    )
     labels = close.securities["security_id"].gather(close.members["security"])
     side_tables = {
         "unmatched": rows.select(_UNMATCHED).filter(pl.col("held_by") != "both"),
@@ -70,7 +74,7 @@ def as_close(joined: Tables) -> Close:
 
 
 def benchmarks_of(holdings: pl.DataFrame, day: Day) -> pl.DataFrame:
-    portfolios = holdings["portfolio_id"].unique().to_list()
+    portfolios = distinct_values(holdings["portfolio_id"])
     rows = [(portfolio, day.benchmark_of(portfolio)) for portfolio in portfolios]
     return pl.DataFrame(rows, {"portfolio_id": TEXT, "benchmark_id": TEXT}, orient="row")
 

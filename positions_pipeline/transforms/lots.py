@@ -6,7 +6,7 @@ from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.schemas import SCHEMAS, TEXT
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.model.tables import Tables, derive, filled
+from positions_pipeline.model.tables import Tables, derive, distinct_values, filled
 from positions_pipeline.settings.feeds import DESCRIPTIONS, Feed, Kind
 from positions_pipeline.transforms import identity
 from positions_pipeline.transforms.identity import Listing
@@ -81,14 +81,14 @@ def sum_lots(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
             *map(_weighted_mean, averaged),
         )
     )
-    return in_order(summed.collect(), holder_column)
+    return summed.sort(place_in_order(rows, holder_column)).collect()
 
 
-def in_order(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
-    """Sorted by holder and `security`. The holders are ranked first, as text is slow to sort."""
-    holders = pl.Enum(sorted(rows[holder_column].unique().drop_nulls()))
+def place_in_order(rows: pl.DataFrame, holder_column: str) -> pl.Expr:
+    """A number that sorts by these rows' holders and then by `security`. Text is slow to sort."""
+    holders = pl.Enum(sorted(distinct_values(rows[holder_column])))
     rank = pl.col(holder_column).cast(holders).to_physical().cast(pl.UInt64)
-    return rows.sort(rank * 2**32 + pl.col("security"))
+    return rank * 2**32 + pl.col("security")
 
 
 def require_own_identifiers(listings: list[Listing], groups: list[list[int]], kind: Kind) -> None:

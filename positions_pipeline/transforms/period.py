@@ -6,7 +6,7 @@ import polars as pl
 
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.schemas import NUMBER, TEXT
-from positions_pipeline.model.tables import conform
+from positions_pipeline.model.tables import conform, distinct_values
 from positions_pipeline.settings.feeds import Kind
 from positions_pipeline.settings.section import EVERY_OTHER
 from positions_pipeline.transforms import currencies, identity
@@ -83,7 +83,7 @@ def left_out(period: Period, day: Day) -> pl.DataFrame:
     """The portfolios that have no whole period, each with its `reason`."""
     holdings, members = opening_holdings(period, day), opening_members(period, day)
     closed, opened = (
-        set(rows["portfolio_id"].unique()) for rows in (period.today.holdings, holdings)
+        set(distinct_values(rows["portfolio_id"])) for rows in (period.today.holdings, holdings)
     )
     whole = set(period.today.members["benchmark_id"].unique()) & set(
         members["benchmark_id"].unique()

@@ -9,7 +9,7 @@ from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding, about
 from positions_pipeline.model.schemas import COUNT, TEXT, Reason
 from positions_pipeline.model.spelling import fold
-from positions_pipeline.model.tables import derive, filled
+from positions_pipeline.model.tables import derive, distinct_values, filled
 from positions_pipeline.settings.feeds import AMOUNTS, Feed, Kind
 from positions_pipeline.settings.section import EVERY_OTHER
 
@@ -32,7 +32,7 @@ def with_holders(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
 
     column = feed.holder_column
     rows = rows.with_columns(derive(rows, holder, column, "requested_for", kind=TEXT).alias(column))
-    _require_distinct(rows[column].unique().drop_nulls().to_list(), named, feed)
+    _require_distinct(distinct_values(rows[column]), named, feed)
     if len(rows) and not filled(rows, [column]) and day.holders(feed.kind):
         raise DeliveryError(
             f"{feed.name}: {rows['file'][0]}: the column {column} is missing. "
@@ -52,7 +52,7 @@ def with_copy_numbers(rows: pl.DataFrame, feed: Feed) -> pl.DataFrame:
 
 def with_reasons(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
     holder = pl.col(feed.holder_column)
-    delivered = rows[feed.holder_column].unique().drop_nulls().to_list()
+    delivered = distinct_values(rows[feed.holder_column])
     if feed.kind == Kind.POSITIONS:
         unknown = [portfolio for portfolio in delivered if not day.benchmark_of(portfolio)]
         skipped = sorted(day.skipped_portfolios)

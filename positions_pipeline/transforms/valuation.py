@@ -9,7 +9,7 @@ from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding, Severity, about
 from positions_pipeline.model.schemas import NUMBER, TEXT
 from positions_pipeline.model.spelling import fold
-from positions_pipeline.model.tables import derive, filled
+from positions_pipeline.model.tables import derive, distinct_values, filled
 from positions_pipeline.settings.feeds import Feed, Kind
 from positions_pipeline.transforms import currencies
 from positions_pipeline.transforms.currencies import Rates
@@ -68,7 +68,7 @@ def _with_currencies(
     column = feed.holder_column
     evidence = _evidence(rows, feed) if filled(rows, ["currency"]) else {}
     is_local, base, target, doubts = {}, {}, {}, []
-    for holder in rows[column].unique().drop_nulls().sort():
+    for holder in sorted(distinct_values(rows[column])):
         agrees = evidence.get(holder, {})
         told = values_in or _values_in(agrees, feed.currency)
         if told is None:
@@ -179,7 +179,7 @@ def _without_rate(rows: pl.DataFrame, feed: Feed, rates: Rates) -> Iterator[Find
 
 
 def _in_unknown_currency(rows: pl.DataFrame, feed: Feed) -> Iterator[Finding]:
-    codes = rows["currency"].unique().drop_nulls().to_list()
+    codes = distinct_values(rows["currency"])
     unknown = [name for name in codes if not re.fullmatch("[A-Z]{3}", name)]
     wrong = pl.col("currency").is_in(unknown)
     for holder, place, row in (

@@ -3,7 +3,7 @@
 import polars as pl
 
 from positions_pipeline.model.schemas import NUMBER, TEXT
-from positions_pipeline.model.tables import conform, derive, filled
+from positions_pipeline.model.tables import derive, filled
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.transforms import currencies
 
@@ -68,13 +68,14 @@ def with_offsets(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
 def with_weights(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
     """Each holding's share of its holder's value, or else of its weights. Shorts are negative."""
     size = pl.coalesce(filled(rows, ("value", "weight")))
-    return rows.with_columns(weight=size / size.sum().over(holder_column))
+    return rows.lazy().with_columns(weight=size / size.sum().over(holder_column)).collect()
 
 
 def with_prices(rows: pl.DataFrame) -> pl.DataFrame:
     """`price` is value / quantity, which is in the holder's currency, and else the `quote`."""
-    known = conform(rows, dict.fromkeys(("value", "quantity", "price", "multiplier"), NUMBER))
-    rows = rows.with_columns(known.rename({"price": "quote"}))
+    lacking = {"value", "quantity", "price", "multiplier"} - set(rows.columns)
+    rows = rows.with_columns(pl.lit(None, NUMBER).alias(name) for name in lacking)
+    rows = rows.rename({"price": "quote"})
     value, quantity, quote = pl.col("value"), pl.col("quantity"), pl.col("quote")
     from_value: pl.Expr = pl.when(quantity != 0).then(value / quantity)
     if filled(rows, ["quote"]):
@@ -86,14 +87,14 @@ def with_prices(rows: pl.DataFrame) -> pl.DataFrame:
         # A deposit must not look like a return, so a balance is priced at 1 in its own currency.
         from_value = pl.when(~pl.col("is_cash_balance")).then(from_value)
         quote = pl.when("is_cash_balance").then(1.0).otherwise(quote)
-    return rows.with_columns(
-        quote=quote,
-        price=pl.coalesce(from_value, quote),
-        price_source=pl.when(from_value.is_not_null())
+    source = (
+        pl.when(from_value.is_not_null())
         .then(pl.lit("value", TEXT))
         .when(quote.is_not_null())
-        .then(pl.lit("quote", TEXT)),
+        .then(pl.lit("quote", TEXT))
     )
+    price = pl.coalesce(from_value, quote)
+    return rows.lazy().with_columns(quote=quote, price=price, price_source=source).collect()
 
 
 def _with_cash(rows: pl.DataFrame, cash: pl.DataFrame) -> pl.DataFrame:

@@ -37,7 +37,6 @@ _BLOCK_BYTES = 4 * limits.MIB
 _BLOCKS_AT_ONCE = 2
 # Up to this many columns, a block of blank lines fits in memory as cells.
 _NARROW = 8
-_RUN_SAMPLE = 30
 _BATCH_CELLS = 500_000
 # Each cell that a short row lacks takes time and memory, though it takes no room in the file.
 _MOST_PADDING = 50_000_000
@@ -187,21 +186,18 @@ class _Body:
         if width > _NARROW and block.count(b"\n") * width > len(block):
             return None
         try:
-            cells = rows.collect().rechunk()
+            cells = rows.cast(self.schema).collect().rechunk()
         except pl.exceptions.PolarsError:
             return None
         if _PAST_THE_END in cells and cells[_PAST_THE_END].count():
             return None
         if cells.to_series(-1).has_nulls():  # only the separators show whether a row is short
-            texts = pl.col(pl.String)
+            texts = pl.col(pl.String, pl.Categorical).cast(pl.String)
             inside = texts.str.count_matches(self.separator, literal=True).sum()
             in_cells = sum(cells.select(inside).row(0)) if has_quotes else 0
             if block.count(self.separator.encode()) - in_cells != len(cells) * (cells.width - 1):
                 return None
-        cells = cells.drop(_PAST_THE_END, strict=False)
-        return pl.DataFrame(
-            [_as_categories(c) if self.schema[c.name] == pl.Categorical else c for c in cells]
-        )
+        return cells.drop(_PAST_THE_END, strict=False)
 
     def _irregular(self, block: bytes) -> Iterator[pl.DataFrame]:
         rows, width = self._padded_rows(block), len(self.schema)
@@ -244,14 +240,6 @@ class _Body:
     def _refuse(self, problem: str) -> DeliveryError:
         place = f"{self.part.name}, row {self.header_line + self.count + 1}"
         return refusal(self.feed, place, problem)
-
-
-def _as_categories(column: pl.Series) -> pl.Series:
-    """A date or an account repeats for many rows on end, and is looked up once for each run."""
-    if column.head(_RUN_SAMPLE).n_unique() > _RUN_SAMPLE / 10:
-        return column.cast(pl.Categorical)
-    runs = column.rle().struct.field("value").cast(pl.Categorical)
-    return runs.gather(column.rle_id()).alias(column.name)
 
 
 def _past_open_quote(content: bytes, start: int, end: int, line_end: bytes) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from positions_pipeline.model.spelling import fold, tidy
+from positions_pipeline.model.tables import distinct_values
 from positions_pipeline.settings.feeds import NUMBER_COLUMNS
 from positions_pipeline.sources.formats.grid import cell_text
 from positions_pipeline.sources.formats.limits import require_memory
@@ -31,10 +32,7 @@ def tidied(column: pl.Series) -> pl.Series:
 def distinct(column: pl.Series) -> list[str]:
     if len(column) <= _SHORT_COLUMN:
         return [value for value in dict.fromkeys(column.to_list()) if value is not None]
-    # Chunk by chunk, since `unique` first copies a column of many chunks into one.
-    return (
-        pl.concat([chunk.unique() for chunk in column.get_chunks()]).unique().drop_nulls().to_list()
-    )
+    return distinct_values(column)
 
 
 def is_among(column: pl.Series, values: Iterable[str]) -> pl.Series:
