@@ -17,6 +17,7 @@ from dagster._core.storage.event_log import SqliteEventLogStorage as EventLog
 
 _stock_connect, _stock_store_event = EventLog._connect, EventLog.store_event
 _engines: WeakKeyDictionary[EventLog, dict[str, sa.Engine]] = WeakKeyDictionary()
+_tables_found: WeakKeyDictionary[EventLog, set[str]] = WeakKeyDictionary()
 _FILES_KEPT_OPEN = 8  # each run has a file, and one process may read many
 _BUSY_SECONDS = 30
 
@@ -34,8 +35,13 @@ def _connect(log: EventLog, shard: str) -> Iterator[sa.Connection]:
 
 
 def has_table(log: EventLog, table_name: str) -> bool:
-    with log.index_connection() as connection:
-        return connection.dialect.has_table(connection, table_name)
+    """Dagster asks this for every check result. A table that is there stays there."""
+    found = _tables_found.setdefault(log, set())
+    if table_name not in found:
+        with log.index_connection() as connection:
+            if connection.dialect.has_table(connection, table_name):
+                found.add(table_name)
+    return table_name in found
 
 
 def store_event(log: EventLog, event: dg.EventLogEntry) -> None:

@@ -21,6 +21,8 @@ _PLAIN_TYPES = {
     pl.Categorical: pa.string(),
     pl.Enum: pa.string(),
 }
+# An empty column of text is written twice as fast when it has no categories to look through.
+_NO_TEXT = pl.lit(None, pl.Enum([]))
 
 
 def plain_schema(schema: pl.Schema) -> pa.Schema:
@@ -30,11 +32,10 @@ def plain_schema(schema: pl.Schema) -> pa.Schema:
 def encode(rows: pl.DataFrame, lineage: Lineage) -> memoryview:
     # Declaring the categories as text gives every reader plain strings, at no cost to the writer.
     declared = base64.b64encode(plain_schema(rows.schema).serialize()).decode()
-    # An empty column of text is written twice as fast when it has no categories to look through.
     present = filled(rows)
     empty = [name for name, kind in rows.schema.items() if kind == TEXT and name not in present]
     content = io.BytesIO()
-    rows.with_columns(pl.lit(None, pl.Enum([])).alias(name) for name in empty).write_parquet(
+    rows.with_columns(**dict.fromkeys(empty, _NO_TEXT)).write_parquet(
         content,
         compression="snappy",
         statistics=False,

@@ -142,7 +142,7 @@ class _Body:
         if len(self.part.content) <= _LARGE_BYTES:
             yield from ((block, None) for block in blocks)
             return
-        # One block is cut out and cast while Polars parses another.
+        # One block is cut out while Polars parses another.
         with ThreadPoolExecutor(_BLOCKS_AT_ONCE) as pool:
             pending: deque[tuple[bytes, Future[pl.DataFrame | None]]] = deque()
             for block in blocks:
