@@ -51,7 +51,8 @@ def joined(day: Day, inputs: Inputs) -> Tables:
     )
     close = identify_and_weigh(holdings, members.rows, inputs.securities())
     tables = join_benchmarks(close, day).with_side_tables(**members.side_tables)
-    return replace(tables, findings=without_benchmark(close, day), notes=members.notes)
+    findings = [*without_benchmark(close, day), *close.doubts]
+    return replace(tables, findings=findings, notes=members.notes)
 
 
 def attribution_input(day: Day, inputs: Inputs) -> Tables:

@@ -122,9 +122,31 @@ def _cusip_label(cusip: str | None) -> str | None:
     return readings[0] if readings else None
 
 
-def _price_ratio(one: _Security, other: _Security) -> float:
+def doubtful_price_ratio(ours: Listing, theirs: Listing) -> float | None:
+    """Of two listings that were matched: how far apart their prices are, if that is a warning.
+
+    It is one if they are further apart than lots may be, and only a ticker vouches for the match.
+    """
+    ratio = _price_ratio(ours, theirs)
+    if not ratio > SAME_FEED_PRICE_RATIO or _are_named_alike(ours, theirs):
+        return None
+    return None if _kinds_of_code(ours) & _kinds_of_code(theirs) else ratio
+
+
+def _kinds_of_code(listing: Listing) -> set[int]:
+    isin = spelling.code(listing.isin)
+    cusip = spelling.cusip_inside(isin) or spelling.code(listing.cusip)
+    codes = (listing.security_id, isin, cusip, spelling.sedol(listing.sedol))
+    return {level for level, code in enumerate(codes) if code}
+
+
+def _are_named_alike(ours: Listing, theirs: Listing) -> bool:
+    one, other = (spelling.fold(listing.name or "")[:_NAME_STEM] for listing in (ours, theirs))
+    return bool(one) and one == other
+
+
+def _price_ratio(ours: Listing, theirs: Listing) -> float:
     """How far apart two prices of the same kind are, from 1 up; NaN if there are no two."""
-    ours, theirs = one.description, other.description
     for a, b, currencies in (
         (ours.unit_value, theirs.unit_value, {ours.value_currency, theirs.value_currency}),
         (ours.quote, theirs.quote, {ours.currency, theirs.currency}),
@@ -238,7 +260,7 @@ class _Resolver:
             return True
         if one.market and other.market and one.market != other.market:
             return False
-        ratio = _price_ratio(one, other)
+        ratio = _price_ratio(one.description, other.description)
         a, b = one.exchange, other.exchange
         if a and b and a not in b and b not in a:
             # Two vendors may each have a name of their own for one exchange; the price tells.
@@ -247,12 +269,12 @@ class _Resolver:
         if same_source:
             return not ratio > SAME_FEED_PRICE_RATIO
         # On the day of a split, one vendor may have adjusted the price and the other not yet.
-        named_alike = one.name and other.name and one.name[:_NAME_STEM] == other.name[:_NAME_STEM]
-        return self._one_per_source or bool(named_alike) or not ratio > _OTHER_FEED_PRICE_RATIO
+        named_alike = _are_named_alike(one.description, other.description)
+        return self._one_per_source or named_alike or not ratio > _OTHER_FEED_PRICE_RATIO
 
     @staticmethod
     def _distance(one: _Security, other: _Security) -> tuple[bool, bool, bool, bool, float]:
-        ratio = _price_ratio(one, other)
+        ratio = _price_ratio(one.description, other.description)
         return (
             not (one.exchange and one.exchange == other.exchange),
             not (one.name and one.name == other.name),

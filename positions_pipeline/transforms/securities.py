@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from positions_pipeline.model.findings import Finding, Severity
 from positions_pipeline.model.schemas import TEXT, UNCLASSIFIED
 from positions_pipeline.model.spelling import sector_key
 from positions_pipeline.model.tables import conform, derive
@@ -32,6 +33,8 @@ class Close:
     holdings: pl.DataFrame
     members: pl.DataFrame
     securities: pl.DataFrame
+    doubts: Sequence[Finding] = ()
+    """About matches between the feeds that may be wrong."""
 
 
 def identify_and_weigh(
@@ -61,6 +64,7 @@ def identify_and_weigh(
         _weighed(holdings, "portfolio_id", securities),
         _weighed(members, "benchmark_id", securities),
         securities,
+        _doubtful_matches(listings, groups, securities["security_id"]),
     )
 
 
@@ -76,6 +80,34 @@ def in_label_order(
         sector=pl.col("sector").fill_null(UNCLASSIFIED),
     )
     return [groups[n] for n in order], table
+
+
+def _doubtful_matches(
+    listings: Sequence[Listing], groups: Sequence[list[int]], labels: pl.Series
+) -> list[Finding]:
+    """Two companies may share a ticker, and the holding would then get the other's return."""
+    findings = []
+    for label, group in zip(labels, groups, strict=True):
+        ours, theirs = (
+            [listings[n] for n in group if listings[n].source == kind]
+            for kind in (Kind.POSITIONS, Kind.CONSTITUENTS)
+        )
+        if not (ours and theirs):
+            continue
+        held = identity.merge(ours)
+        if ratio := identity.doubtful_price_ratio(held, identity.merge(theirs)):
+            findings.append(
+                Finding(
+                    f"{held.ticker or label} is matched to the benchmark with no code in common, "
+                    f"and its two prices are {ratio - 1:.0%} apart.",
+                    security=label,
+                    value=ratio - 1,
+                    check="match_rate",
+                    severity=Severity.WARN,
+                    advice="If they are two securities, map an ISIN or `exchange` in both feeds.",
+                )
+            )
+    return findings
 
 
 def _weighed(rows: pl.DataFrame, holder_column: str, securities: pl.DataFrame) -> pl.DataFrame:

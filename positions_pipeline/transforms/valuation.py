@@ -1,7 +1,7 @@
 """What each delivered holding is worth: multipliers, accrued income and currencies."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import polars as pl
 
@@ -10,6 +10,7 @@ from positions_pipeline.model.findings import Finding, Severity, about
 from positions_pipeline.model.schemas import NUMBER, TEXT
 from positions_pipeline.model.spelling import fold
 from positions_pipeline.model.tables import derive, distinct_values, filled
+from positions_pipeline.model.wording import listed
 from positions_pipeline.settings.feeds import Feed, Kind
 from positions_pipeline.transforms import currencies
 from positions_pipeline.transforms.currencies import Rates
@@ -59,6 +60,18 @@ def with_values(
     rows = rows.with_columns(value=value)
     findings += [*_in_unknown_currency(rows, feed), *_without_value(rows, feed)]
     return rows, [*findings, *doubts, *_futures_without_exposure(rows, feed)]
+
+
+def unread_currencies(words: Collection[str], rows: pl.DataFrame, feed: Feed) -> list[Finding]:
+    """Values that stand beside "Euro" and "Yen" may be in either, and are added up as they are."""
+    if len(set(map(fold, words))) < 2 or feed.values_in or not filled(rows, ["value", "price"]):
+        return []
+    said = (
+        f"The column of currencies has words and no codes ({listed(sorted(words), 3)}), "
+        "so the values are taken as converted."
+    )
+    advice = f'Set `values_in` to "base" for {feed.name} if they are, and else ask for ISO codes.'
+    return [_warning(feed.holder_column, None, said, advice)]
 
 
 def _with_currencies(
@@ -218,5 +231,5 @@ def _futures_without_exposure(rows: pl.DataFrame, feed: Feed) -> Iterator[Findin
         yield _warning(feed.holder_column, holder, said, "Map `exposure`.")
 
 
-def _warning(column: str, holder: str, text: str, advice: str) -> Finding:
+def _warning(column: str, holder: str | None, text: str, advice: str) -> Finding:
     return about(column, holder, text, check="weights_sum", severity=Severity.WARN, advice=advice)

@@ -1,7 +1,8 @@
 import pytest
 
 from positions_pipeline.errors import DeliveryError
-from positions_pipeline_tests.support.stages import join, period
+from positions_pipeline.model.stages import Stage
+from positions_pipeline_tests.support.stages import a_day, audit_of, build, join, period
 
 
 def sides(table):
@@ -56,6 +57,24 @@ def test_a_shared_weak_or_empty_identifier_does_not_make_one_security(ours, thei
     table = join(ours, theirs)
     assert sides(table) == ["benchmark", "portfolio"]
     assert table.security_id.is_unique
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "warns"),
+    [
+        ("MRK,,,130", "MRK,,,100", True),
+        ("MRK,DE0006599905,Merck KGaA,130", "MRK,,Merck & Co,100", True),
+        ("MRK,,,104", "MRK,,,100", False),
+        ("MRK,,Merck & Co Inc,130", "MRK,,MERCK & CO,100", False),
+        ("MRK,US58933Y1055,,130", "MRK,US58933Y1055,,100", False),
+    ],
+)
+def test_a_match_on_the_ticker_alone_warns_if_the_prices_differ(ours, theirs, warns):
+    day, files = a_day(), (f"ticker,isin,name,price,weight / {row},1" for row in (ours, theirs))
+    joined = build(day, *files)[Stage.JOINED]
+    found = audit_of(day, Stage.JOINED, joined)[0]["match_rate"].findings
+    assert joined.rows["held_by"].to_list() == ["both"]
+    assert [(f.severity, "30% apart" in f.text) for f in found] == [("warn", True)] * warns
 
 
 def test_share_class_b_matches_and_a_stays_apart():

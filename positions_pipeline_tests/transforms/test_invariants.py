@@ -36,7 +36,7 @@ def test_no_row_or_weight_is_lost_or_multiplied(lots, members):
         held[portfolio, ticker] += value
         size[portfolio] += value
     keys = set(+held) | {(portfolio, ticker) for portfolio in +size for ticker, _ in members}
-    assert sorted(zip(table.portfolio_id, table.ticker, strict=True)) == sorted(keys)
+    assert list(zip(table.portfolio_id, table.ticker, strict=True)) == sorted(keys)
     for row in table.itertuples():
         assert row.portfolio_weight == pytest.approx(
             held[row.portfolio_id, row.ticker] / size[row.portfolio_id]
@@ -80,5 +80,6 @@ def test_however_identifiers_conflict_keys_stay_unique_and_weights_whole(ours, t
 
     table = attribute(ours, theirs)
     assert table.security_id.is_unique
+    assert table.security_id.is_monotonic_increasing
     assert table[["portfolio_weight", "benchmark_weight"]].sum().tolist() == pytest.approx([1, 1])
     pd.testing.assert_frame_equal(table, attribute(random.sample(ours, len(ours)), theirs[::-1]))

@@ -5,7 +5,7 @@ row carries a `fault`, and the caller decides how much to refuse.
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -33,6 +33,8 @@ class Reading:
     `long_short`, then `excluded`, `fault` and `fingerprint`."""
     set_aside: Counter[str] = field(default_factory=Counter)
     """How many lines of each sort were not records."""
+    currency_words: Collection[str] = ()
+    """What stood under a header called "currency", if it was passed over for holding no code."""
 
 
 def read_part(part: Part, feed: Feed) -> Reading:
@@ -55,13 +57,16 @@ def _read(part: Part, feed: Feed) -> Reading:
     layout = account_for_lines(cells, typed, parse_amounts(cells))
     is_record = layout.report.record_mask()
     texts.require_no_stray_quote(cells, is_record)
-    rows = _in_our_columns(cells, typed | checked_amounts(cells, is_record), layout, is_record)
+    typed = typed | checked_amounts(cells, is_record)
+    if words := texts.currency_words(cells, typed, is_record):
+        del typed["currency"]
+    rows = _in_our_columns(cells, typed, layout, is_record)
     if is_wide:
         is_record &= rows["rate"].is_not_null() | rows["fault"].is_not_null()
     count = int(is_record.sum())
     # A slice, unlike a filter, copies nothing.
     rows = rows.head(count) if is_record.head(count).all() else rows.filter(is_record)
-    return Reading(rows, layout.set_aside)
+    return Reading(rows, layout.set_aside, words)
 
 
 def _in_our_columns(
@@ -71,8 +76,6 @@ def _in_our_columns(
     if report.title_holders is not None:
         typed[feed.holder_column] = report.title_holders
     excluded, fingerprint = _excluded(cells), _fingerprints(cells, typed)
-    if "currency" in typed and texts.is_not_currency(cells, typed["currency"].filter(is_record)):
-        del typed["currency"]
     if "long_short" in typed:
         typed |= sides.signed(cells, typed)
     elif feed.has_holders:

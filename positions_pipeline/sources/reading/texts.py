@@ -1,6 +1,6 @@
 """Reads a part's columns of text. Each distinct value is looked at only once."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import polars as pl
 
@@ -49,16 +49,17 @@ def read_yes_or_no(cells: Cells, name: str, column: pl.Series) -> pl.Series:
     return is_yes.set(is_unknown, None)
 
 
-def is_not_currency(cells: Cells, column: pl.Series) -> bool:
-    """Whether a header that happens to be called "currency" holds only words, such as "US Dollar".
+def currency_words(cells: Cells, typed: Mapping[str, pl.Series], is_record: pl.Series) -> list[str]:
+    """What a header that happens to be called "currency" holds, if all are like "US Dollar".
 
     A word among codes is a fault in its row, and no reason to pass over the others.
     """
-    if not is_incidental(cells.feed, "currency") or cells.feed.values_in == "local":
-        return False
-    values = distinct(column)
+    feed = cells.feed
+    if "currency" not in typed or not is_incidental(feed, "currency") or feed.values_in == "local":
+        return []
+    values = distinct(typed["currency"].filter(is_record))
     codes = [value for value in values if len(value) == 3 and value.isalpha()]
-    return codes != values and not any(code.isupper() for code in codes)
+    return values if codes != values and not any(code.isupper() for code in codes) else []
 
 
 def _read(cells: Cells, name: str) -> pl.Series:
