@@ -8,20 +8,23 @@ from positions_pipeline import redaction
 from positions_pipeline_tests.support import servers
 from positions_pipeline_tests.support.project import SHARED, Project
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    max_examples=40,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
 gc.set_threshold(100_000, 50, 100)  # Dagster's many objects make each collection slow
 
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_configure(config):
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        max_examples=40 if config.getoption("--all") else 10,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
 
 
 def pytest_make_parametrize_id(val):

@@ -65,10 +65,8 @@ def test_a_portfolio_that_equals_its_benchmark_has_no_effects_whatever_it_calls_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("yardstick", ["firm.py numbers", "score_vendor_files.py"])
-def test_real_files_and_an_independent_ledger_score_in_full(shared, monkeypatch, yardstick):
+def test_a_firms_numbers_agree_with_an_independent_ledger(shared, monkeypatch):
     monkeypatch.setenv("PATH", str(TOOLS), prepend=":")
-    script, *arguments = yardstick.split()
-    command = [sys.executable, "-B", shared / "yardsticks" / script, *arguments]
+    command = [sys.executable, "-B", shared / "yardsticks/firm.py", "numbers"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

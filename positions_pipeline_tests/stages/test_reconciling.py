@@ -183,6 +183,7 @@ def test_a_blend_drifts_until_the_last_close_of_its_period(blended, rebalance, s
     assert [row["benchmark_weight"] for row in rows] == pytest.approx(stocks)
 
 
+@pytest.mark.slow
 def test_a_blend_waits_for_a_day_that_it_drifts_by_and_is_outdated_when_that_is_restated(blended):
     project = blended("quarterly")
     run(project, DAYS[0])

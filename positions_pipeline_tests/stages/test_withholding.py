@@ -270,6 +270,7 @@ def stocks(count, each, day):
     return [f"P,S{n},Tech,{each / 100},{each * (1 + (n + day) / 10000):.2f}" for n in range(count)]
 
 
+@pytest.mark.slow
 def test_an_accounts_ordinary_life_needs_no_person(project):
     days = ["2024-02-27", "2024-02-28", "2024-02-29", "2024-03-01", MON, TUE, WED, THU, FRI]
     life = [
@@ -305,6 +306,7 @@ def test_half_a_file_is_refused_even_where_the_lost_half_is_worth_little(project
     assert "volume_band" in run(project, MON, TUE)
 
 
+@pytest.mark.slow
 def test_an_account_that_is_configured_late_is_missing_until_its_days_are_fetched(firm):
     both, portfolios = firm.keys["positions"], firm.keys["portfolios"]
     firm.keys |= {"positions": both[:1], "portfolios": dict.fromkeys(OWED["north"], "INDEX")}

@@ -26,7 +26,6 @@ from positions_pipeline_tests.support.project import (
 )
 
 # The everyday tests try a few of a run's writes. The slow ones, between them, try them all.
-KILL_POINTS = [(20, 17), *(pytest.param(first, 2, marks=pytest.mark.slow) for first in (1, 2))]
 
 
 def held(names):
@@ -72,9 +71,10 @@ def partial(project):
     return project
 
 
-@pytest.mark.parametrize(("first", "step"), KILL_POINTS)
-def test_kill_9_at_any_point_leaves_the_old_day_or_the_new(project, first, step):
-    for _ in after_each_kill(published_once(project), "run", MON, first=first, step=step):
+@pytest.mark.slow
+@pytest.mark.parametrize("first", [1, 2])  # every other point each, so that two workers share them
+def test_kill_9_at_any_point_leaves_the_old_day_or_the_new(project, first):
+    for _ in after_each_kill(published_once(project), "run", MON, first=first, step=2):
         assert_whole(project)
         is_behind = names_published(project) != len(project.show("fetch_positions", MON)) - 1
         assert project.status(MON)["state"] == ("outdated" if is_behind else "published")
@@ -196,6 +196,7 @@ def test_a_full_disk_fails_the_run_and_loses_nothing(tmp_path, monkeypatch, hist
 
 
 @pytest.mark.parametrize("stage", ["fetch_positions", "attribution_input"])
+@pytest.mark.slow
 def test_a_damaged_file_is_named_and_rebuilt_from_its_own_delivery(project, stage):
     published_once(project).deliver(MON, "")
     project("run", MON, expect=3)

@@ -77,6 +77,7 @@ def test_only_plain_data_files_lie_under_published(project):
     assert table.select_dtypes("category").columns.empty
 
 
+@pytest.mark.slow
 def test_prune_spares_what_is_published_and_the_delivery_behind_it(either):
     either.deliver_books(MON, TUE)
     good = (either.folder / f"positions-{TUE}.csv").read_text()

@@ -59,8 +59,8 @@ def test_a_restated_released_day_outdates_the_next_and_is_still_there_as_reporte
     assert "FUND" in released("diff", THU).output
 
 
-@pytest.mark.parametrize("step", [11, pytest.param(1, marks=pytest.mark.slow)])
-def test_kill_9_in_mid_migration_needs_no_cleaning_up(released, step):
-    for _ in after_each_kill(released, "sql", "select 1", step=step):
+@pytest.mark.slow
+def test_kill_9_in_mid_migration_needs_no_cleaning_up(released):
+    for _ in after_each_kill(released, "sql", "select 1"):
         assert released.states() == STATES
         assert released.sql("select count(*) as n from pipeline_run_facts") == [{"n": 17}]
