@@ -31,6 +31,7 @@ except DeliveryError as error:
         b'X, "Spaced, Inc",1.5\n',
         b'X,Name,"1,234.50"\n',
         b"X,Name,\n",
+        b'X,"Name, Inc",\n',
         b"X,Name,1.5,\n",
         b"\n,,\nA remark.\n",
         b"X,Name,10l1\n",
