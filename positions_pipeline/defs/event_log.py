@@ -1,7 +1,7 @@
 """Keeps the connections of Dagster's SQLite event log open between events.
 
 The stock class builds an engine, compiles its SQL and checkpoints the file for every event, which
-takes 35% of an ordinary day's CPU time (7.4 s against 4.7 s). No setting changes that, and a
+takes a third of a backfill's time: see docs/performance.md. No setting changes that, and a
 subclass would reach only the instances whose dagster.yaml names it, so three methods are replaced
 here. The files stay the same, and PostgreSQL is not affected.
 """
