@@ -123,7 +123,7 @@ def _relying_on(
     delivered = (
         set()
         if own is None
-        else set(own.filter(pl.col("reason").is_null())[feed.holder_column].unique().drop_nulls())
+        else set(distinct_values(own.filter(pl.col("reason").is_null())[feed.holder_column]))
     )
     name = "volume_band" if feed.name == feed.kind else f"volume_band:{feed.name}"
     usual = next((set(p.measures[name]) for p in past if p.measures.get(name)), set())

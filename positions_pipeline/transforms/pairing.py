@@ -13,6 +13,7 @@ def pair(
 ) -> pl.LazyFrame:
     """One row per portfolio and security that it or its benchmark holds, in that order.
 
+    Each row gets its security's label, ticker and name, and its sector if the benchmark gives none.
     `portfolios` has one row for each, with the columns that pick its rows out of `members`.
     This is a full join. It is made of smaller steps, so that no table of every portfolio's
     every benchmark member has to be built, searched and sorted.

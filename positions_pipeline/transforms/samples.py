@@ -20,7 +20,8 @@ def price_sample(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
     if not names:
         return pl.DataFrame(None, SAMPLE)
     rows = rows.with_columns(holder=holder_column, security=pl.coalesce(names))
-    chosen = _chosen(rows) if len(rows) > _SAMPLED_ROWS else rows.lazy()
+    if len(rows) > _SAMPLED_ROWS:
+        rows = rows.with_columns(is_chosen=_is_chosen(rows))
     value, quantity, own_return = pl.col("market_value"), pl.col("quantity"), pl.col("return")
     price = pl.coalesce(
         pl.when(quantity != 0).then(value / quantity),
@@ -29,7 +30,9 @@ def price_sample(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
         pl.when(own_return.is_null()).then(value),
     )
     return (
-        chosen.group_by("feed", "holder", "security")
+        rows.lazy()
+        .filter(pl.col("is_chosen") if "is_chosen" in rows else pl.lit(True))
+        .group_by("feed", "holder", "security")
         .agg(price.max().alias("price"), own_return.max())
         .filter(pl.col("price").is_not_null() | own_return.is_not_null())
         .filter(~pl.col("price").is_in(_CASH_PRICES).fill_null(False))
@@ -37,14 +40,10 @@ def price_sample(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
     )
 
 
-def _chosen(rows: pl.DataFrame) -> pl.LazyFrame:
+def _is_chosen(rows: pl.DataFrame) -> pl.Expr:
     """Each security draws a fixed lot from its name, so that every day chooses the same ones."""
-    sizes = rows.lazy().group_by("holder").len().collect()
-    wanted = max(_FEWEST_PER_HOLDER, _SAMPLED_ROWS / len(sizes))
+    wanted = max(_FEWEST_PER_HOLDER, _SAMPLED_ROWS / rows["holder"].n_unique())
     lot = derive(
         rows, lambda name: crc32(str(name).encode()) / 2**32, "security", kind=pl.Float32()
     )
-    # No holder's draw can succeed if the smallest holder's fails, and most rows end here.
-    possible = rows.lazy().with_columns(lot=lot).filter(pl.col("lot") * sizes["len"].min() < wanted)
-    sized = possible.join(sizes.lazy(), "holder", nulls_equal=True)
-    return sized.filter(pl.col("lot") * pl.col("len") < wanted)
+    return lot * pl.len().over("holder") < wanted

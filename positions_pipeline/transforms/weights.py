@@ -3,7 +3,7 @@
 import polars as pl
 
 from positions_pipeline.model.schemas import NUMBER, TEXT
-from positions_pipeline.model.tables import derive, filled
+from positions_pipeline.model.tables import conform, derive, filled
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.transforms import currencies
 
@@ -73,9 +73,8 @@ def with_weights(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
 
 def with_prices(rows: pl.DataFrame) -> pl.DataFrame:
     """`price` is value / quantity, which is in the holder's currency, and else the `quote`."""
-    lacking = {"value", "quantity", "price", "multiplier"} - set(rows.columns)
-    rows = rows.with_columns(pl.lit(None, NUMBER).alias(name) for name in lacking)
-    rows = rows.rename({"price": "quote"})
+    known = conform(rows, dict.fromkeys(("value", "quantity", "price", "multiplier"), NUMBER))
+    rows = rows.with_columns(known.rename({"price": "quote"}))
     value, quantity, quote = pl.col("value"), pl.col("quantity"), pl.col("quote")
     from_value: pl.Expr = pl.when(quantity != 0).then(value / quantity)
     if filled(rows, ["quote"]):

@@ -25,8 +25,6 @@ from positions_pipeline_tests.support.project import (
     lines,
 )
 
-# The everyday tests try a few of a run's writes. The slow ones, between them, try them all.
-
 
 def held(names):
     """A book whose one rejected row tells which delivery it came from."""
