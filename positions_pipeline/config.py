@@ -16,7 +16,8 @@ from positions_pipeline.demo import built_in_configuration
 from positions_pipeline.environment import expand_variables
 from positions_pipeline.errors import UsageError
 from positions_pipeline.settings import Settings
-from positions_pipeline.settings.feeds import Feed, Kind
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import Kind
 
 CONFIG_VARIABLE = "POSITIONS_CONFIG"
 

@@ -8,7 +8,8 @@ from positions_pipeline.model.calendar import ONE_DAY, Calendar
 from positions_pipeline.model.decisions import Decisions
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.settings import Settings
-from positions_pipeline.settings.feeds import Feed, Kind
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.settings.section import EVERY_OTHER
 
 

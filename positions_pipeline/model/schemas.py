@@ -6,7 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.settings.feeds import AMOUNTS, DESCRIPTIONS, INSTRUMENT_AMOUNTS
+from positions_pipeline.settings.kinds import AMOUNTS, DESCRIPTIONS, INSTRUMENT_AMOUNTS
 
 # Text repeats from row to row, so it is held as categories. In the files it is plain text.
 TEXT, NUMBER, DATE, COUNT = pl.Categorical(), pl.Float64(), pl.Date(), pl.Int32()

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from positions_pipeline.settings.feeds import Kind
+from positions_pipeline.settings.kinds import Kind
 
 DAG = "positions_pipeline"
 

@@ -28,7 +28,8 @@ from positions_pipeline.monitor.store_probe import store_fault
 from positions_pipeline.monitor.watchdog import LAST_ROUND, ping
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings import Settings
-from positions_pipeline.settings.feeds import Feed, Kind
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.sources.transport.fetcher import Fetcher
 from positions_pipeline.store.calendars import load_calendar
 from positions_pipeline.store.database import Database

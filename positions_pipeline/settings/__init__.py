@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from positions_pipeline.settings.checks import CheckSettings
-from positions_pipeline.settings.feeds import Feed, Kind
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.settings.mandates import Blend, Mandate, Mandates
 from positions_pipeline.settings.monitoring import Alerts, Monitor
 from positions_pipeline.settings.section import EVERY_OTHER, Currency, Section
@@ -47,6 +48,7 @@ class Settings(Section):
 
     positions: list[Feed] = Field(min_length=1)
     constituents: list[Feed] = Field(min_length=1)
+    transactions: list[Feed] = []
     securities: list[Feed] = []
     corporate_actions: list[Feed] = []
     fx: list[Feed] = Field(default=[], max_length=1)

@@ -1,8 +1,7 @@
-"""A feed: where its files come from, how they are read, and which columns they may have."""
+"""A feed: where its files come from, and how they are read."""
 
 import codecs
 import re
-from enum import StrEnum
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -15,58 +14,12 @@ from pydantic import (
     model_validator,
 )
 
+from positions_pipeline.settings.kinds import KINDS, Declaration, Kind, TransactionType
 from positions_pipeline.settings.section import Currency, Section, Texts
 
 PLACEHOLDER = re.compile(r"\{(\w+)(?::([^{}]*))?\}")
 GIB = 2**30
 Unit = Literal["fraction", "percent"]
-
-
-class Kind(StrEnum):
-    """What a feed delivers. The value is its table's name in the configuration."""
-
-    POSITIONS = "positions"
-    CONSTITUENTS = "constituents"
-    SECURITIES = "securities"
-    CORPORATE_ACTIONS = "corporate_actions"
-    FX = "fx"
-    PRICES = "prices"
-    OFFICIAL = "official"
-
-
-IDENTIFIERS = ("security_id", "isin", "cusip", "sedol", "ticker")
-DESCRIPTIONS = (*IDENTIFIERS, "exchange", "name", "sector", "asset_class")
-AMOUNTS = ("quantity", "price", "market_value", "weight", "return")
-INSTRUMENT_AMOUNTS = ("multiplier", "accrued", "exposure")
-ACTION_AMOUNTS = ("split", "dividend", "cash", "ratio")
-_HOLDING = (*DESCRIPTIONS, *AMOUNTS, "currency", *INSTRUMENT_AMOUNTS, "long_short")
-
-COLUMNS = {
-    Kind.POSITIONS: ("as_of", "portfolio_id", *_HOLDING),
-    Kind.CONSTITUENTS: ("as_of", "benchmark_id", *_HOLDING),
-    Kind.SECURITIES: DESCRIPTIONS,
-    Kind.CORPORATE_ACTIONS: (
-        "ex_date",
-        *DESCRIPTIONS,
-        *ACTION_AMOUNTS,
-        "receives",
-        "ends",
-        "currency",
-    ),
-    Kind.FX: ("as_of", "currency", "rate"),
-    Kind.PRICES: ("as_of", *DESCRIPTIONS, "price", "currency"),
-    Kind.OFFICIAL: ("as_of", "id", "return", "level"),
-}
-NUMBER_COLUMNS = (*AMOUNTS, *INSTRUMENT_AMOUNTS, *ACTION_AMOUNTS, "rate", "level")
-DATE_COLUMNS = ("as_of", "ex_date")
-
-_HOLDINGS_KEYS = ("values_in", "multipliers", "accrued_in_value", "remainder", "max_remainder")
-_KEYS_OF_KIND = {
-    Kind.POSITIONS: {*_HOLDINGS_KEYS, "portfolios"},
-    Kind.CONSTITUENTS: {*_HOLDINGS_KEYS, "benchmarks"},
-    Kind.FX: {"base", "inverse", "max_age_days"},
-    Kind.OFFICIAL: {"id", "require"},
-}
 
 
 class Feed(Section):
@@ -76,6 +29,7 @@ class Feed(Section):
     source: str
     query: str | None = None
     preset: str | None = None
+    calendar: str | None = None
     lag: Annotated[int, Field(ge=0, le=30)] = 0
     timing: Literal["close", "open"] = "close"
     may_be_empty: bool = False
@@ -92,6 +46,7 @@ class Feed(Section):
     decimal: Literal[".", ","] | None = None
     day_first: bool | None = None
     sheet: str | None = None
+    section: str | None = None
     records: str | None = None
     as_of_label: Texts = []
 
@@ -101,6 +56,11 @@ class Feed(Section):
     accrued_in_value: bool = False
     remainder: str | None = Field(default=None, min_length=1)
     max_remainder: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    cash_classes: Texts = []
+    accrual_classes: Texts = []
+
+    types: dict[str, TransactionType] = {}
+    signed: bool = False
 
     base: Currency | None = None
     inverse: bool = False
@@ -115,6 +75,7 @@ class Feed(Section):
     timeout_seconds: PositiveFloat = 120
     requests_per_minute: PositiveFloat | None = None
     headers: dict[str, str] = Field(default={}, repr=False)
+    host_key: Texts = []
     next_page: str | None = None
     page_parameter: str | None = None
 
@@ -123,9 +84,13 @@ class Feed(Section):
     max_pages: PositiveInt = 10_000
 
     @property
+    def declared(self) -> Declaration:
+        return KINDS[self.kind]
+
+    @property
     def holder(self) -> str:
         """A holder is a portfolio or a benchmark. This says which of them the feed delivers."""
-        return "portfolio" if self.kind == Kind.POSITIONS else "benchmark"
+        return self.declared.owner or "benchmark"
 
     @property
     def holder_column(self) -> str:
@@ -134,12 +99,12 @@ class Feed(Section):
     @property
     def has_holders(self) -> bool:
         """False for a reference feed."""
-        return self.kind in (Kind.POSITIONS, Kind.CONSTITUENTS)
+        return self.declared.owner is not None
 
     @property
     def owed(self) -> list[str] | None:
         """The holders that the feed must deliver, if it lists them."""
-        return self.portfolios if self.kind == Kind.POSITIONS else self.benchmarks
+        return self.portfolios if self.holder == "portfolio" else self.benchmarks
 
     @property
     def placeholders(self) -> set[str]:
@@ -173,15 +138,16 @@ class Feed(Section):
 
     @model_validator(mode="after")
     def _keys_suit_the_kind(self) -> Self:
-        foreign = set().union(*_KEYS_OF_KIND.values()) - _KEYS_OF_KIND.get(self.kind, set())
+        foreign = {key for each in KINDS.values() for key in each.keys} - {*self.declared.keys}
         for key in sorted(foreign):
             if getattr(self, key) != Feed.model_fields[key].default:
                 raise ValueError(f"`{key}` is not a key of [{self.kind}]")
         if self.kind == Kind.FX and not self.base:
             raise ValueError("`base` is required: each rate is units of a currency per one `base`")
+        known = self.declared.columns
         for column in self.columns:
-            if column not in COLUMNS[self.kind]:
-                raise ValueError(f"columns.{column} is not one of {', '.join(COLUMNS[self.kind])}")
+            if column not in known:
+                raise ValueError(f"columns.{column} is not one of {', '.join(known)}")
         return self
 
     @model_validator(mode="after")

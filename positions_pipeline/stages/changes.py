@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.stages import REFERENCES, Stage
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.settings.feeds import Kind
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.stages import terms
 from positions_pipeline.store import schema, versions
 from positions_pipeline.store.versions import Version

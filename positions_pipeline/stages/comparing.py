@@ -7,7 +7,7 @@ from positions_pipeline.model.schemas import COLUMNS_OF, NUMBER
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.tables import Tables, filled
 from positions_pipeline.settings import Settings
-from positions_pipeline.settings.feeds import DESCRIPTIONS, INSTRUMENT_AMOUNTS
+from positions_pipeline.settings.kinds import DESCRIPTIONS, INSTRUMENT_AMOUNTS
 from positions_pipeline.store.manifests import Manifest
 from positions_pipeline.store.parquet import ParquetStore
 

@@ -15,7 +15,8 @@ from positions_pipeline.model.findings import Severity
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
-from positions_pipeline.settings.feeds import Feed, Kind
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.sources.transport.fetcher import Fetcher
 from positions_pipeline.stages import references, terms
 from positions_pipeline.store.deliveries import Deliveries

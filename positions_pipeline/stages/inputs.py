@@ -22,7 +22,8 @@ from positions_pipeline.model.stages import FETCHES, Stage
 from positions_pipeline.model.tables import Tables
 from positions_pipeline.model.wording import command
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.settings.feeds import Feed, Kind
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.stages import references
 from positions_pipeline.stages.fetching import Fetch, Options
 from positions_pipeline.stages.receiving import Receiver

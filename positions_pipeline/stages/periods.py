@@ -11,7 +11,7 @@ from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding
 from positions_pipeline.model.tables import Tables
 from positions_pipeline.model.wording import command
-from positions_pipeline.settings.feeds import Kind
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.stages.inputs import Inputs
 from positions_pipeline.transforms.actions import require_shared_identifier
 from positions_pipeline.transforms.attribution import benchmark_returns

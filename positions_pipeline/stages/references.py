@@ -14,7 +14,8 @@ from positions_pipeline.model.delivery import Part
 from positions_pipeline.model.schemas import TEXT
 from positions_pipeline.model.spelling import fold
 from positions_pipeline.model.tables import derive, filled
-from positions_pipeline.settings.feeds import COLUMNS, Feed, Kind
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import KINDS, Kind
 from positions_pipeline.sources.reading.rows import read_part
 from positions_pipeline.store.manifests import Slice
 
@@ -84,7 +85,7 @@ def digest_of(rows: pl.DataFrame, wanted: Slice) -> str:
         json.dumps(
             {name: value for name, value in row.items() if value not in (None, "")}, default=str
         )
-        for row in rows.select(filled(rows, COLUMNS[wanted.kind])).to_dicts()
+        for row in rows.select(filled(rows, KINDS[wanted.kind].columns)).to_dicts()
     ]
     return blake3("\n".join(sorted(lines)).encode()).hexdigest(16)
 

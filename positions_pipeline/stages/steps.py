@@ -12,7 +12,7 @@ import polars as pl
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.tables import Tables
-from positions_pipeline.settings.feeds import Kind
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.stages.inputs import Inputs
 from positions_pipeline.stages.periods import (
     earlier_benchmark_returns,

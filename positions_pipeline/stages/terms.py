@@ -8,7 +8,8 @@ from blake3 import blake3
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.stages import FETCHES, REFERENCES, Stage
 from positions_pipeline.settings import Settings
-from positions_pipeline.settings.feeds import Feed, Kind
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.sources.transport.fetcher import Fetcher
 
 SETTINGS = "settings"

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from positions_pipeline.errors import Outcome
 from positions_pipeline.model.findings import Withheld
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.settings.feeds import Kind
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.store.folder import FORMAT_VERSION
 
 VERSIONS, QUARANTINE, DELIVERIES = "versions", "quarantine", "deliveries"

@@ -13,7 +13,7 @@ from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model import spelling
 from positions_pipeline.model.schemas import NUMBER, TEXT
 from positions_pipeline.model.tables import conform, derive, filled
-from positions_pipeline.settings.feeds import ACTION_AMOUNTS, IDENTIFIERS, Kind
+from positions_pipeline.settings.kinds import ACTION_AMOUNTS, IDENTIFIERS, Kind
 from positions_pipeline.transforms import currencies, identity
 from positions_pipeline.transforms.identity import Listing
 from positions_pipeline.transforms.listings import SECURITY, from_table, listings_of

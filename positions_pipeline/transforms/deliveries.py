@@ -12,7 +12,8 @@ from positions_pipeline.model.findings import Finding
 from positions_pipeline.model.schemas import SCHEMAS, TEXT
 from positions_pipeline.model.stages import FETCHES
 from positions_pipeline.model.tables import Tables, conform, stack
-from positions_pipeline.settings.feeds import Feed, Kind
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.transforms import selection
 from positions_pipeline.transforms.currencies import Rates
 from positions_pipeline.transforms.samples import price_sample

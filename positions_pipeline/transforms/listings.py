@@ -7,7 +7,7 @@ import polars as pl
 from positions_pipeline.model import spelling
 from positions_pipeline.model.schemas import NUMBER, TEXT
 from positions_pipeline.model.tables import conform, derive, filled, look_up
-from positions_pipeline.settings.feeds import DESCRIPTIONS, IDENTIFIERS
+from positions_pipeline.settings.kinds import DESCRIPTIONS, IDENTIFIERS
 from positions_pipeline.transforms.identity import SAME_FEED_PRICE_RATIO, Listing
 
 SECURITY = pl.UInt32()

@@ -7,7 +7,8 @@ from positions_pipeline.model.day import Day
 from positions_pipeline.model.schemas import SCHEMAS, TEXT
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.tables import Tables, derive, distinct_values, filled
-from positions_pipeline.settings.feeds import DESCRIPTIONS, Feed, Kind
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import DESCRIPTIONS, Kind
 from positions_pipeline.transforms import identity
 from positions_pipeline.transforms.identity import Listing
 from positions_pipeline.transforms.listings import (

@@ -7,7 +7,7 @@ import polars as pl
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.schemas import NUMBER, TEXT
 from positions_pipeline.model.tables import conform, distinct_values
-from positions_pipeline.settings.feeds import Kind
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.settings.section import EVERY_OTHER
 from positions_pipeline.transforms import currencies, identity
 from positions_pipeline.transforms.listings import (

@@ -11,7 +11,7 @@ import polars as pl
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.schemas import NUMBER, TEXT
 from positions_pipeline.model.tables import derive, filled
-from positions_pipeline.settings.feeds import Kind
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.transforms import actions as corporate_actions
 from positions_pipeline.transforms import currencies
 from positions_pipeline.transforms.actions import Actions

@@ -6,7 +6,7 @@ import polars as pl
 
 from positions_pipeline.model.schemas import NUMBER, TEXT
 from positions_pipeline.model.tables import derive, filled
-from positions_pipeline.settings.feeds import IDENTIFIERS
+from positions_pipeline.settings.kinds import IDENTIFIERS
 
 # Ordinary holders are sampled whole. Ten thousand accounts keep about 64 rows each.
 _SAMPLED_ROWS, _FEWEST_PER_HOLDER = 200_000, 64

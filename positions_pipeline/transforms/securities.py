@@ -10,7 +10,7 @@ from positions_pipeline.model.findings import Finding, Severity
 from positions_pipeline.model.schemas import TEXT, UNCLASSIFIED
 from positions_pipeline.model.spelling import sector_key
 from positions_pipeline.model.tables import conform, derive
-from positions_pipeline.settings.feeds import Kind
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.transforms import identity
 from positions_pipeline.transforms.identity import Listing
 from positions_pipeline.transforms.listings import (

@@ -10,7 +10,8 @@ from positions_pipeline.model.findings import Finding, about
 from positions_pipeline.model.schemas import COUNT, TEXT, Reason
 from positions_pipeline.model.spelling import fold
 from positions_pipeline.model.tables import derive, distinct_values, filled
-from positions_pipeline.settings.feeds import AMOUNTS, Feed, Kind
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import AMOUNTS, Kind
 from positions_pipeline.settings.section import EVERY_OTHER
 
 REASON = pl.Enum(Reason)

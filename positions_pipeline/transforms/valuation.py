@@ -11,7 +11,8 @@ from positions_pipeline.model.schemas import NUMBER, TEXT
 from positions_pipeline.model.spelling import fold
 from positions_pipeline.model.tables import derive, distinct_values, filled
 from positions_pipeline.model.wording import listed
-from positions_pipeline.settings.feeds import Feed, Kind
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.transforms import currencies
 from positions_pipeline.transforms.currencies import Rates
 from positions_pipeline.transforms.selection import IS_HOLDING

@@ -8,7 +8,7 @@ import pytest
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model import spelling
 from positions_pipeline.model.delivery import Part
-from positions_pipeline.settings.feeds import Kind
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.sources.reading.proposal import propose
 from positions_pipeline_tests.sources.reader import a_feed, as_zip, read, reading, values
 

@@ -15,7 +15,7 @@ from positions_pipeline.model.schemas import SCHEMAS
 from positions_pipeline.model.stages import FETCHES, Stage
 from positions_pipeline.model.tables import Tables, as_plain, conform
 from positions_pipeline.settings import Settings
-from positions_pipeline.settings.feeds import Kind
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.stages import references
 from positions_pipeline.stages.fetching import read_delivery
 from positions_pipeline.stages.steps import STEPS

@@ -14,7 +14,8 @@ import polars as pl
 
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.delivery import Part
-from positions_pipeline.settings.feeds import AMOUNTS, NUMBER_COLUMNS, Feed
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import AMOUNTS, NUMBER_COLUMNS
 from positions_pipeline.sources.formats import limits
 from positions_pipeline.sources.formats.grid import (
     HEADER_SEARCH_ROWS,

@@ -5,7 +5,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from positions_pipeline.model.delivery import Part
-from positions_pipeline.settings.feeds import NUMBER_COLUMNS, Feed
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import NUMBER_COLUMNS
 from positions_pipeline.sources.formats.grid import (
     DAMAGED,
     Grid,

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from positions_pipeline.settings.feeds import NUMBER_COLUMNS
+from positions_pipeline.settings.kinds import NUMBER_COLUMNS
 from positions_pipeline.sources.reading import numbers
 from positions_pipeline.sources.reading.cells import Cells
 from positions_pipeline.sources.reading.headers import is_incidental

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from positions_pipeline.settings.feeds import DATE_COLUMNS
+from positions_pipeline.settings.kinds import DATE_COLUMNS
 from positions_pipeline.sources.formats.grid import quoted
 from positions_pipeline.sources.reading import dates
 from positions_pipeline.sources.reading.cells import Cells

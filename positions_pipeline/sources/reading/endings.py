@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from positions_pipeline.settings.feeds import IDENTIFIERS
+from positions_pipeline.settings.kinds import IDENTIFIERS
 from positions_pipeline.sources.reading.lines import Line, Role
 from positions_pipeline.sources.reading.report import Report, without_digits
 from positions_pipeline.sources.reading.vocabulary import PAGE_OF, PAGE_WORDS, REMARK

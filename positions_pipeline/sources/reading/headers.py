@@ -4,13 +4,8 @@ import re
 from collections.abc import Sequence
 
 from positions_pipeline.model.spelling import fold
-from positions_pipeline.settings.feeds import (
-    COLUMNS,
-    IDENTIFIERS,
-    INSTRUMENT_AMOUNTS,
-    Feed,
-    Kind,
-)
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import IDENTIFIERS, INSTRUMENT_AMOUNTS, Kind
 from positions_pipeline.sources.formats.grid import quoted
 from positions_pipeline.sources.request import refusal
 
@@ -34,7 +29,7 @@ def currency_headers(cells: Sequence[str]) -> dict[int, str]:
 class Headers:
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
-        self._wanted = {ours: [*map(fold, self._names(ours))] for ours in COLUMNS[feed.kind]}
+        self._wanted = {ours: [*map(fold, self._names(ours))] for ours in feed.declared.columns}
         self._any = {name for names in self._wanted.values() for name in names}
 
     def match(self, cells: Sequence[str]) -> dict[str, int]:

@@ -10,7 +10,7 @@ from operator import and_, or_
 import polars as pl
 
 from positions_pipeline.model.spelling import is_cash, tidy
-from positions_pipeline.settings.feeds import IDENTIFIERS
+from positions_pipeline.settings.kinds import IDENTIFIERS
 from positions_pipeline.sources.formats.grid import cell_text
 from positions_pipeline.sources.reading.cells import Cells
 from positions_pipeline.sources.reading.numbers import looks_like_number

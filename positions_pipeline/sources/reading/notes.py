@@ -3,7 +3,7 @@
 import re
 
 from positions_pipeline.model.spelling import fold
-from positions_pipeline.settings.feeds import DATE_COLUMNS, IDENTIFIERS
+from positions_pipeline.settings.kinds import DATE_COLUMNS, IDENTIFIERS
 from positions_pipeline.sources.reading import counts, dates
 from positions_pipeline.sources.reading.headers import Headers
 from positions_pipeline.sources.reading.lines import Line, Role

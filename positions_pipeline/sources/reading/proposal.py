@@ -14,7 +14,8 @@ from stdnum.gb import sedol
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.model.spelling import fold, tidy
-from positions_pipeline.settings.feeds import AMOUNTS, INSTRUMENT_AMOUNTS, Feed
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import AMOUNTS, INSTRUMENT_AMOUNTS
 from positions_pipeline.sources.formats.detection import read_grid
 from positions_pipeline.sources.formats.grid import Grid, cell_text, quoted
 from positions_pipeline.sources.reading import dates, numbers

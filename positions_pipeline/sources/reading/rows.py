@@ -4,6 +4,7 @@ It knows nothing of the day or of the configured holders, and a bad cell does no
 row carries a `fault`, and the caller decides how much to refuse.
 """
 
+import datetime as dt
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -13,7 +14,8 @@ import polars as pl
 
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.model.spelling import fold
-from positions_pipeline.settings.feeds import COLUMNS, DATE_COLUMNS, NUMBER_COLUMNS, Feed
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import DATE_COLUMNS, NUMBER_COLUMNS
 from positions_pipeline.sources.formats.detection import read_grid
 from positions_pipeline.sources.formats.grid import from_rows
 from positions_pipeline.sources.formats.limits import out_of_memory
@@ -37,7 +39,8 @@ class Reading:
     """What stood under a header called "currency", if it was passed over for holding no code."""
 
 
-def read_part(part: Part, feed: Feed) -> Reading:
+def read_part(part: Part, feed: Feed, zone: dt.tzinfo = dt.UTC) -> Reading:
+    """`zone` is that of the feed's calendar, which decides the date of a time stamp."""
     try:
         return _read(part, feed)
     except MemoryError:
@@ -90,7 +93,7 @@ def _in_our_columns(
             report.holder_faults, default=None, return_dtype=pl.String
         )
         fault = pl.coalesce(fault, of_holder)
-    names = [name for name in COLUMNS[cells.feed.kind] if name != "long_short"]
+    names = [name for name in cells.feed.declared.columns if name != "long_short"]
     return cells.grid.row_numbers.to_frame("row").select(
         file=pl.lit(cells.part.name, pl.Categorical),
         row="row",

@@ -6,7 +6,7 @@ import polars as pl
 
 from positions_pipeline.model.spelling import fold, tidy
 from positions_pipeline.model.tables import distinct_values
-from positions_pipeline.settings.feeds import NUMBER_COLUMNS
+from positions_pipeline.settings.kinds import NUMBER_COLUMNS
 from positions_pipeline.sources.formats.grid import cell_text
 from positions_pipeline.sources.formats.limits import require_memory
 from positions_pipeline.sources.reading.cells import Cells
