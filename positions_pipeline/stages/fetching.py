@@ -147,5 +147,4 @@ def read_delivery(parts: list[Part], feed: Feed) -> Delivery:
     counts = Counter(files=len(parts))
     for reading in readings:
         counts.update(reading.set_aside)
-    words = {word for reading in readings for word in reading.currency_words}
-    return Delivery(feed, pl.concat([reading.rows for reading in readings]), counts, words)
+    return Delivery(feed, pl.concat([reading.rows for reading in readings]), counts)

@@ -1,7 +1,7 @@
 """Puts the deliveries of one kind of feed together as the table of its fetch."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -17,7 +17,7 @@ from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.transforms import selection
 from positions_pipeline.transforms.currencies import Rates
 from positions_pipeline.transforms.samples import price_sample
-from positions_pipeline.transforms.valuation import unread_currencies, with_values
+from positions_pipeline.transforms.valuation import with_values
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,6 @@ class Delivery:
     rows: pl.DataFrame | PipelineError
     counts: Counter[str] = field(default_factory=Counter)
     """Of its files, and of the lines in them that are not records."""
-    currency_words: Collection[str] = ()
-    """What stood under a header called "currency", if it was passed over for holding no code."""
 
 
 def as_one_table(deliveries: Sequence[Delivery], kind: Kind, day: Day, rates: Rates) -> Tables:
@@ -40,7 +38,6 @@ def as_one_table(deliveries: Sequence[Delivery], kind: Kind, day: Day, rates: Ra
         if isinstance(own, pl.DataFrame):
             try:
                 own, found = _prepared(own, delivery.feed, day, rates)
-                found += unread_currencies(delivery.currency_words, own, delivery.feed)
                 by_feed[delivery.feed.name] = conform(own, schema)
             except DeliveryError as error:
                 own = error

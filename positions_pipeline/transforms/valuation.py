@@ -1,7 +1,7 @@
 """What each delivered holding is worth: multipliers, accrued income and currencies."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 import polars as pl
 
@@ -10,7 +10,6 @@ from positions_pipeline.model.findings import Finding, Severity, about
 from positions_pipeline.model.schemas import NUMBER, TEXT
 from positions_pipeline.model.spelling import fold
 from positions_pipeline.model.tables import derive, distinct_values, filled
-from positions_pipeline.model.wording import listed
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.transforms import currencies
@@ -61,18 +60,6 @@ def with_values(
     rows = rows.with_columns(value=value)
     findings += [*_in_unknown_currency(rows, feed), *_without_value(rows, feed)]
     return rows, [*findings, *doubts, *_futures_without_exposure(rows, feed)]
-
-
-def unread_currencies(words: Collection[str], rows: pl.DataFrame, feed: Feed) -> list[Finding]:
-    """Values that stand beside "Euro" and "Yen" may be in either, and are added up as they are."""
-    if len(set(map(fold, words))) < 2 or feed.values_in or not filled(rows, ["value", "price"]):
-        return []
-    said = (
-        f"The column of currencies has words and no codes ({listed(sorted(words), 3)}), "
-        "so the values are taken as converted."
-    )
-    advice = f'Set `values_in` to "base" for {feed.name} if they are, and else ask for ISO codes.'
-    return [_warning(feed.holder_column, None, said, advice)]
 
 
 def _with_currencies(

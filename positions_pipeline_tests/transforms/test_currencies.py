@@ -59,18 +59,6 @@ def test_a_file_that_cannot_tell_names_the_key():
     assert "`values_in`" in result.findings[0].advice
 
 
-@pytest.mark.parametrize(
-    ("second", "keys", "warns"),
-    [("Yen", {}, True), ("US DOLLAR", {}, False), ("Yen", {"values_in": "base"}, False)],
-)
-def test_several_currencies_in_words_are_not_added_up_in_silence(second, keys, warns):
-    day = a_day(**keys)
-    ours = f"ticker,market_value,currency / A,5000,US Dollar / B,750000,{second}"
-    fetched = build(day, ours, INDEX)[Stage.FETCH_POSITIONS]
-    found = audit_of(day, Stage.FETCH_POSITIONS, fetched)[0]["weights_sum"].findings
-    assert [(f.severity, "US Dollar, Yen" in f.text) for f in found] == [("warn", True)] * warns
-
-
 def test_a_stock_that_is_flat_in_yen_gains_what_the_yen_does():
     index = "ticker,weight,price,currency / J,0.5,7500,JPY / U,0.5,50,USD"
     table = period((INDEX, index), (INDEX, index), fx=yen(151.5, 150), top=DOLLARS)

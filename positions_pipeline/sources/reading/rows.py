@@ -6,7 +6,7 @@ row carries a `fault`, and the caller decides how much to refuse.
 
 import datetime as dt
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -35,8 +35,6 @@ class Reading:
     `long_short`, then `excluded`, `fault` and `fingerprint`."""
     set_aside: Counter[str] = field(default_factory=Counter)
     """How many lines of each sort were not records."""
-    currency_words: Collection[str] = ()
-    """What stood under a header called "currency", if it was passed over for holding no code."""
 
 
 def read_part(part: Part, feed: Feed, zone: dt.tzinfo = dt.UTC) -> Reading:
@@ -61,7 +59,7 @@ def _read(part: Part, feed: Feed) -> Reading:
     is_record = layout.report.record_mask()
     texts.require_no_stray_quote(cells, is_record)
     typed = typed | checked_amounts(cells, is_record)
-    if words := texts.currency_words(cells, typed, is_record):
+    if texts.currency_words(cells, typed, is_record):
         del typed["currency"]
     rows = _in_our_columns(cells, typed, layout, is_record)
     if is_wide:
@@ -69,7 +67,7 @@ def _read(part: Part, feed: Feed) -> Reading:
     count = int(is_record.sum())
     # A slice, unlike a filter, copies nothing.
     rows = rows.head(count) if is_record.head(count).all() else rows.filter(is_record)
-    return Reading(rows, layout.set_aside, words)
+    return Reading(rows, layout.set_aside)
 
 
 def _in_our_columns(
