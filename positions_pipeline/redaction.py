@@ -14,13 +14,13 @@ _SHORTEST_PIECE_IN_TEXT, _SHORTEST_PIECE_IN_DATA = 10, 16
 _URL = re.compile(r"(\b[a-z][a-z0-9+]*://)([^/\s]*@)?([^\s?]*)(\?[^\s'\")]*[^\s'\").,:])?", re.I)
 
 
-class _Secret(NamedTuple):
+class Secret(NamedTuple):
     stand_in: str
     spellings: set[str]
     is_credential: bool
 
 
-_secrets: dict[str, _Secret] = {}
+_secrets: dict[str, Secret] = {}
 
 
 def keep_secret(value: str, stand_in: str = "***", *, is_credential: bool = False) -> None:
@@ -31,7 +31,7 @@ def keep_secret(value: str, stand_in: str = "***", *, is_credential: bool = Fals
     spellings = {value, html.escape(value), in_json, in_json.replace("/", r"\/")}
     for escaped in (quote(value), quote(value, safe=""), quote_plus(value)):
         spellings |= {escaped, re.sub("%..", lambda code: code[0].lower(), escaped)}
-    known = _secrets.get(value, _Secret(stand_in, spellings, False))
+    known = _secrets.get(value, Secret(stand_in, spellings, False))
     _secrets[value] = known._replace(is_credential=is_credential or known.is_credential)
 
 
@@ -51,12 +51,12 @@ def redact(text: str) -> str:
     )
 
 
-def redact_reply(content: bytes, codec: str, sent: str, spared: Collection[str]) -> bytes:
-    """Replace the credentials in `sent` that a reply repeats, and change nothing else.
+def echoable_secrets(sent: str, spared: Collection[str]) -> list[Secret]:
+    """The credentials in `sent`, which a reply may repeat.
 
-    One that could be the data's own (a short word or number, or a name in `spared`) is left.
+    One that could be the data's own (a short word or number, or a name in `spared`) is left out.
     """
-    echoable = [
+    return [
         secret
         for value, secret in list(_secrets.items())
         if secret.is_credential
@@ -64,12 +64,16 @@ def redact_reply(content: bytes, codec: str, sent: str, spared: Collection[str])
         and value not in spared
         and not (len(value) < _SHORTEST_PIECE_IN_DATA and (value.isalpha() or value.isdigit()))
     ]
+
+
+def redact_reply(content: bytes, codec: str, secrets: Iterable[Secret]) -> bytes:
+    """Replace these secrets, and change nothing else."""
     shortest = len(("x" * _SHORTEST_PIECE_IN_DATA).encode(codec))
     return _replace(
         content,
         (
             (*span, secret.stand_in.encode(codec))
-            for secret in echoable
+            for secret in secrets
             for spelling in secret.spellings
             for span in _find(content, spelling.encode(codec, "replace"), shortest)
         ),

@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 from fsspec.implementations.local import LocalFileSystem
 
-from positions_pipeline.errors import SourceDownError
+from positions_pipeline.errors import NotDeliveredError, SourceDownError
 from positions_pipeline.store.folder import Folder
 from positions_pipeline_tests.support import servers
 from positions_pipeline_tests.support.fetching import fetched
@@ -204,3 +204,10 @@ class TestPostgres:
             ]
             with sa.create_engine(pooled, poolclass=sa.NullPool).connect() as other:
                 assert tuple(other.exec_driver_sql(limits).one()) == ("0", "off")
+
+
+def test_a_sqlite_source_that_is_absent_is_not_created(project):
+    absent = project.folder / "absent.db"
+    with pytest.raises(NotDeliveredError, match="there is no database"):
+        fetched(project, source=f"sqlite:///{absent}", query="select 1")
+    assert not absent.exists()

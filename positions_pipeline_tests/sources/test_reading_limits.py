@@ -35,6 +35,7 @@ except DeliveryError as error:
         b"X,Name,1.5,\n",
         b"\n,,\nA remark.\n",
         b"X,Name,10l1\n",
+        b"x^2,Name,1.5\n" * 20,
     ],
 )
 def test_a_large_file_gives_what_a_small_one_does(line, monkeypatch):

@@ -1,15 +1,20 @@
 """No part of a credential reaches a message or a stored delivery, and the data is left alone."""
 
+import gzip
 import html
+import io
 import json
 import random
 import string
+import zipfile
 from base64 import b64encode
 from urllib.parse import quote
 
 import pytest
 
+from positions_pipeline.errors import DeliveryError
 from positions_pipeline.redaction import redact
+from positions_pipeline_tests.sources.reader import as_parquet, as_xls, as_xlsx, as_zip, read
 from positions_pipeline_tests.support.fetching import fetched
 from positions_pipeline_tests.support.project import MON
 
@@ -68,3 +73,39 @@ def test_a_long_token_in_an_error_is_in_no_output_and_no_stored_file(project, se
     said += project("watchdog", expect=3).output + project("doctor", expect=None).output
     stored = b"".join(path.read_bytes() for path in project.store.rglob("*") if path.is_file())
     assert not pieces_in(said.encode() + stored, 8)
+
+
+ECHO = f"ticker,name,weight\nA,{TOKEN},1\n".encode()
+ECHO_ROWS = [["ticker", "name", "weight"], ["A", TOKEN, 1]]
+
+
+@pytest.mark.parametrize(
+    "packed",
+    [gzip.compress(ECHO), as_zip(a=ECHO), gzip.compress(as_zip(a=ECHO)), as_xlsx(A=ECHO_ROWS)],
+    ids=["gzip", "zip", "zip in gzip", "xlsx"],
+)
+def test_an_echo_inside_a_packed_reply_is_masked(project, server, packed):
+    server.answer_in_turn((200, packed))
+    assert read(fetched(project)[0]).rows() == [("A", "${VENDOR}", 1)]
+
+
+def test_a_packed_reply_is_stored_as_it_came_unless_even_a_name_is_an_echo(project, server):
+    clean = gzip.compress(b"ticker,weight\nA,1\n")
+    server.answer_in_turn((200, clean), (200, as_zip(**{TOKEN: "a"})))
+    assert fetched(project) == [clean]
+    assert zipfile.ZipFile(io.BytesIO(fetched(project)[0])).namelist() == ["${VENDOR}"]
+
+
+@pytest.mark.parametrize(
+    ("packed", "said"),
+    [
+        (gzip.compress(ECHO)[:-5], "cannot be unpacked"),
+        (as_parquet({"name": [TOKEN]}), "repeats a credential"),
+        (as_xls(ECHO_ROWS), "repeats a credential"),
+    ],
+    ids=["cut gzip", "parquet", "xls"],
+)
+def test_a_reply_whose_echo_cannot_be_masked_is_not_delivered(project, server, packed, said):
+    server.answer_in_turn((200, packed))
+    with pytest.raises(DeliveryError, match=said):
+        fetched(project)

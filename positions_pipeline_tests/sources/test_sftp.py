@@ -1,3 +1,4 @@
+import tomllib
 from urllib.parse import quote
 
 import pytest
@@ -8,6 +9,15 @@ from positions_pipeline_tests.support.fetching import fetched, fetcher
 from positions_pipeline_tests.support.project import MON, TUE, Project, eventually
 
 pytestmark = pytest.mark.slow
+
+
+def written(key):
+    return f"{key.get_name()} {key.get_base64()}"
+
+
+def know(project, *lines):
+    (project.folder / ".ssh").mkdir(exist_ok=True)
+    (project.folder / ".ssh/known_hosts").write_text("\n".join(lines))
 
 
 @pytest.fixture
@@ -21,6 +31,7 @@ def vendor(project, monkeypatch):
     project.write(f"out/FUND-{MON}.csv", "ticker,weight / A,1")
     with Sftp(project.folder) as server:
         server.url = f"sftp://fund:${{SFTP_PASSWORD}}@127.0.0.1:{server.port}"
+        know(project, f"[127.0.0.1]:{server.port} {written(server.key)}")
         project.configure(positions={"source": server.url + "/out/{portfolio}-{date}.csv"})
         yield server
         server.is_answering.set()
@@ -51,14 +62,52 @@ def test_a_wrong_password_is_not_retried_and_not_shown(project, vendor, monkeypa
     assert "not-the-password" not in said
 
 
-def test_a_server_whose_key_has_changed_is_refused(project, vendor):
-    known = project.folder / ".ssh/known_hosts"
-    known.parent.mkdir()
-    known.write_text(f"[127.0.0.1]:{vendor.port} {vendor.key.get_name()} {vendor.key.get_base64()}")
-    assert fetched(project)
-    vendor.key = type(vendor.key).generate()
-    with pytest.raises(SourceRefusedError, match="host key"):
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [],
+        ["{server} {other}"],
+        ["* {other}"],
+        ["elsewhere.example {key}"],
+        ["*,!{server} {key}"],
+        ["@cert-authority * {key}"],
+        ["{server} {key}", "@revoked * {key}"],
+    ],
+)
+def test_an_unknown_server_is_sent_no_password_until_its_key_is_pasted(project, vendor, lines):
+    keys = {"key": written(vendor.key), "other": written(vendor.key.generate())}
+    know(project, *(line.format(server=f"[127.0.0.1]:{vendor.port}", **keys) for line in lines))
+    with pytest.raises(SourceRefusedError, match="no password was sent") as refused:
         fetched(project)
+    assert vendor.passwords == []
+    know(project)
+    assert fetched(project, **tomllib.loads(str(refused.value).rpartition(": ")[2]))
+
+
+def test_host_key_takes_fingerprints_and_overrules_known_hosts(project, vendor):
+    other = vendor.key.generate()
+    with pytest.raises(SourceRefusedError, match="not the one that is known"):
+        fetched(project, host_key=written(other))
+    assert vendor.passwords == []
+    assert fetched(project, host_key=[other.fingerprint, vendor.key.fingerprint])
+
+
+@pytest.mark.parametrize("name", ["[127.0.0.?]:*", "a.example,{server}", "{hashed}"])
+def test_known_hosts_is_read_as_openssh_reads_it(project, vendor, name):
+    import paramiko
+
+    vendor.other_keys = [key := paramiko.RSAKey.generate(2048)]
+    server = f"[127.0.0.1]:{vendor.port}"
+    name = name.format(server=server, hashed=paramiko.HostKeys.hash_host(server))
+    unrelated = f"@cert-authority *.example {written(vendor.key.generate())}"
+    know(project, "# vendors", unrelated, "|1|damaged a b", f"{name} {written(key)} a comment")
+    assert fetched(project) == [b"ticker,weight\nA,1\n"]
+
+
+def test_a_server_that_never_starts_sftp_times_out(project, vendor):
+    vendor.stalls_at_login = True
+    with pytest.raises(SourceDownError, match=r"no answer within 0\.5 s"):
+        fetched(project, timeout_seconds=0.5)
 
 
 def test_a_server_that_stalls_after_the_login_times_out(project, vendor):

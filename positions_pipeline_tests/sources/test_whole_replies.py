@@ -4,6 +4,7 @@ import gzip
 import json
 import socketserver
 import threading
+import time
 import zlib
 from base64 import b64encode
 
@@ -277,3 +278,25 @@ def test_a_compression_that_cannot_be_read_is_named(project, server):
     server.answer_in_turn((200, b"\x0b\x02\x80", {"Content-Encoding": "br"}))
     with pytest.raises(SourceRefusedError, match="compressed with br"):
         fetched(project)
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        '</h;jsessionid=A1?page=2>; rel="next"',
+        '</h>; rel="prev"; title="a, <b>", </h;jsessionid=A1?page=2>; type="a;b"; REL=next',
+        '</h>; rel="next-archive", </h;jsessionid=A1?page=2>; rel="last next"',
+    ],
+)
+def test_a_link_header_is_followed_whatever_its_address_holds(project, server, link):
+    server.answer_in_turn((200, [{"a": 1}], {"Link": link}), (200, [{"a": 2}]))
+    assert len(fetched(project, source=server.url)) == 2
+    assert server.requests[1].path == "/h;jsessionid=A1?page=2"
+
+
+def test_retry_after_may_be_an_asctime_date(project, server):
+    later = time.asctime(time.gmtime(time.time() + 30))
+    server.answer_in_turn((429, "", {"Retry-After": later}))
+    with pytest.raises(SourceDownError) as down:
+        fetched(project, source=server.url)
+    assert 20 < down.value.retry_after <= 30

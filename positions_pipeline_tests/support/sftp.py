@@ -17,15 +17,17 @@ class Sftp(_InThread, socketserver.ThreadingTCPServer):
     def __init__(self, folder):
         super().__init__((LOOPBACK, 0), None)
         self.folder, self.key, self.sessions = folder, paramiko.ECDSAKey.generate(), []
+        self.passwords, self.other_keys, self.stalls_at_login = [], [], False
         self.is_answering = threading.Event()
         self.is_answering.set()
 
     def finish_request(self, client, _):
         session = paramiko.Transport(client)
         self.sessions.append(session)
-        session.add_server_key(self.key)
+        for key in (self.key, *self.other_keys):
+            session.add_server_key(key)
         session.set_subsystem_handler("sftp", paramiko.SFTPServer, _Folder, self)
-        session.start_server(server=_Login())
+        session.start_server(server=_Login(self))
         session.join()
 
     def handle_error(self, *_):
@@ -33,7 +35,16 @@ class Sftp(_InThread, socketserver.ThreadingTCPServer):
 
 
 class _Login(paramiko.ServerInterface):
+    def __init__(self, server):
+        self._server = server
+
+    def check_channel_subsystem_request(self, channel, name):
+        # If it stalls, it agrees to SFTP and then never starts it.
+        stalls = self._server.stalls_at_login
+        return stalls or super().check_channel_subsystem_request(channel, name)
+
     def check_auth_password(self, username, password):
+        self._server.passwords.append(password)
         is_known = (username, password) == ("fund", PASSWORD)
         return paramiko.AUTH_SUCCESSFUL if is_known else paramiko.AUTH_FAILED
 

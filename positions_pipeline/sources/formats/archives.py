@@ -6,22 +6,24 @@ import lzma
 import zipfile
 import zlib
 from dataclasses import replace
-from typing import IO
 
+from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.delivery import Part
+from positions_pipeline.redaction import redact
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.sources.formats.grid import DAMAGED
-from positions_pipeline.sources.formats.limits import MIB, require_memory
+from positions_pipeline.sources.formats.limits import MIB
 from positions_pipeline.sources.request import refusal, require_within
 
-_GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
+# The first bytes of each format that is not text.
+GZIP, ZIP, OLD_EXCEL, PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
 # These documents are zips too. Each is known by a member.
 _UNSUPPORTED = {
     "xl/workbook.bin": "a binary workbook (xlsb)",
     "content.xml": "an OpenDocument file (ods)",
     "word/document.xml": "a Word document",
 }
-_BROKEN = (
+BROKEN = (
     OSError,
     EOFError,
     RuntimeError,
@@ -34,42 +36,50 @@ _BROKEN = (
 
 def unpack(part: Part, feed: Feed) -> Part:
     """The file inside, if there is one. An xlsx workbook stays the zip that it is."""
+    content = part.content
     try:
-        if part.content.startswith(_GZIP):
-            part = _read_within_limit(gzip.GzipFile(fileobj=io.BytesIO(part.content)), part, feed)
-        if not part.content.startswith(ZIP):
-            return part
-        archive = _open_zip(part, feed)
-        if "[Content_Types].xml" in archive.namelist():
-            return part
-        names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX/" not in n]
-        if len(names) != 1:
-            problem = f"the zip holds {len(names)} files ({', '.join(names[:5])}). Send one alone."
-            raise refusal(feed, part.name, problem)
-        part = _read_within_limit(archive.open(names[0]), part, feed)
-        if part.content.startswith(ZIP):
-            _open_zip(part, feed)
-    except _BROKEN as error:
-        raise refusal(feed, part.name, f"it cannot be unpacked ({error}). {DAMAGED}") from None
-    return part
+        if content.startswith(GZIP):
+            content = gunzipped(content, feed, part.name)
+        if content.startswith(ZIP):
+            content = _only_file(content, feed, part.name)
+    except BROKEN as error:
+        raise damaged(feed, part.name, error) from None
+    return replace(part, content=content)
 
 
-def _open_zip(part: Part, feed: Feed) -> zipfile.ZipFile:
-    archive = zipfile.ZipFile(io.BytesIO(part.content))
+def gunzipped(content: bytes, feed: Feed, name: str) -> bytes:
+    unpacked = io.BytesIO()
+    with gzip.GzipFile(fileobj=io.BytesIO(content)) as stream:
+        while chunk := stream.read(4 * MIB):
+            unpacked.write(chunk)
+            require_within(feed, "max_unpacked_bytes", unpacked.tell(), name)
+    return unpacked.getvalue()
+
+
+def open_zip(content: bytes, feed: Feed, name: str) -> zipfile.ZipFile:
+    archive = zipfile.ZipFile(io.BytesIO(content))
     for member in _UNSUPPORTED.keys() & archive.namelist():
         problem = f"this is {_UNSUPPORTED[member]}, a format that is not supported. Ask for xlsx."
-        raise refusal(feed, part.name, problem)
+        raise refusal(feed, name, problem)
     size = sum(member.file_size for member in archive.infolist())
-    require_within(feed, "max_unpacked_bytes", size, part.name)
+    require_within(feed, "max_unpacked_bytes", size, name)
     return archive
 
 
-def _read_within_limit(stream: IO[bytes] | gzip.GzipFile, part: Part, feed: Feed) -> Part:
-    content = io.BytesIO()
-    with stream:
-        while chunk := stream.read(4 * MIB):
-            content.write(chunk)
-            require_within(feed, "max_unpacked_bytes", content.tell(), part.name)
-            # Its rows will take at least as much again.
-            require_memory(feed, part.name, content.tell())
-    return replace(part, content=content.getvalue())
+def damaged(feed: Feed, name: str, error: Exception) -> DeliveryError:
+    return refusal(feed, name, f"it cannot be unpacked ({redact(str(error))}). {DAMAGED}")
+
+
+def _only_file(content: bytes, feed: Feed, name: str) -> bytes:
+    archive = open_zip(content, feed, name)
+    if "[Content_Types].xml" in archive.namelist():
+        return content
+    files = [m for m in archive.infolist() if not m.is_dir() and "__MACOSX/" not in m.filename]
+    if len(files) != 1:
+        names = ", ".join(file.filename for file in files[:5])
+        raise refusal(feed, name, f"the zip holds {len(files)} files ({names}). Send one alone.")
+    with archive.open(files[0]) as file:
+        inside = file.read(files[0].file_size + 1)  # whatever it really holds, no more than stated
+    if inside.startswith(ZIP):
+        open_zip(inside, feed, name)
+    return inside

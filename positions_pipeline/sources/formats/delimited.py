@@ -41,8 +41,6 @@ _NARROW = 8
 _BATCH_CELLS = 500_000
 # Each cell that a short row lacks takes time and memory, though it takes no room in the file.
 _MOST_PADDING = 50_000_000
-# What typing a row, and hashing it, will need beside its cells.
-_LATER_BYTES_PER_ROW = 40
 # A line added after the last. If it does not come back as a row, an open quote swallowed it.
 _END = "\x03end"
 # The empty column of a file whose rows end in a separator, and whose header does not.
@@ -124,13 +122,8 @@ class _Body:
 
     def read(self, start: int) -> pl.DataFrame:
         frames: list[pl.DataFrame] = []
-        irregular = 0
         for block, regular in self._tried_by_polars(self._blocks(start)):
             if regular is None:
-                irregular += len(block)
-                kind, share = "CSV with uneven rows or quotes", limits.IRREGULAR_SHARE
-                if irregular > _LARGE_BYTES:
-                    limits.require_share(self.feed, self.part.name, irregular, kind, share)
                 frames += self._irregular(block)
             else:
                 frames.append(regular)
@@ -147,10 +140,6 @@ class _Body:
         with ThreadPoolExecutor(_BLOCKS_AT_ONCE) as pool:
             pending: deque[tuple[bytes, Future[pl.DataFrame | None]]] = deque()
             for block in blocks:
-                # At worst, each byte is a separator and becomes a cell.
-                cells = limits.BYTES_PER_CELL * len(block) * _BLOCKS_AT_ONCE
-                needed = cells + _LATER_BYTES_PER_ROW * self.count
-                limits.require_memory(self.feed, self.part.name, needed)
                 pending.append((block, pool.submit(self._regular, block)))
                 if len(pending) > _BLOCKS_AT_ONCE:
                     oldest, parsed = pending.popleft()
@@ -174,7 +163,8 @@ class _Body:
     def _regular(self, block: bytes) -> pl.DataFrame | None:
         """The block, if each of its rows is as wide as the header and plainly quoted."""
         has_quotes, width = b'"' in block, len(self.schema)
-        if has_quotes and f'{self.separator} "'.encode() in block:
+        # Polars would take a block that starts with "x^" for a zlib stream.
+        if block.startswith(b"x^") or (has_quotes and f'{self.separator} "'.encode() in block):
             return None
         # Polars makes categories faster from text than while it parses.
         parsed = {n: pl.String if t == pl.Categorical else t for n, t in self.schema.items()}

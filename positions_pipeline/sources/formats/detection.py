@@ -6,12 +6,10 @@ from dataclasses import replace
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.sources.formats import delimited, records
-from positions_pipeline.sources.formats.archives import ZIP, unpack
+from positions_pipeline.sources.formats.archives import OLD_EXCEL, PARQUET, ZIP, unpack
 from positions_pipeline.sources.formats.grid import Grid, HeaderFinder, decoded
-from positions_pipeline.sources.formats.limits import require_memory
 from positions_pipeline.sources.request import refusal
 
-_OLD_EXCEL, _PARQUET = b"\xd0\xcf\x11\xe0", b"PAR1"
 _HEAD_BYTES = 1000
 _UNSUPPORTED = {
     "OFX": rb"\s*(OFXHEADER:|(<\?xml[^>]*>\s*)?<\??OFX)",
@@ -37,11 +35,11 @@ _UNSUPPORTED = {
 def read_grid(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
     part = unpack(part, feed)
     # These readers' libraries are slow to import, and most feeds need none of them.
-    if part.content.startswith((ZIP, _OLD_EXCEL)):
+    if part.content.startswith((ZIP, OLD_EXCEL)):
         from positions_pipeline.sources.formats import workbooks
 
         return workbooks.read(part, feed, finder)
-    if part.content.startswith(_PARQUET):
+    if part.content.startswith(PARQUET):
         from positions_pipeline.sources.formats import parquet
 
         return parquet.read(part, feed, finder)
@@ -66,5 +64,4 @@ def _require_supported(part: Part, feed: Feed) -> None:
 def _as_utf8(part: Part, feed: Feed) -> bytes:
     if feed.encoding == "utf-8" and part.content.isascii():
         return part.content  # spares a large file two copies
-    require_memory(feed, part.name, 3 * len(part.content))
     return decoded(part, feed).encode()

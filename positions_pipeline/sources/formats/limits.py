@@ -1,12 +1,4 @@
-"""Refuses, by name, a file that would take too long or exhaust the memory.
-
-Polars aborts the process when memory runs out, so the room is checked before it is needed.
-"""
-
-import os
-import sys
-from contextlib import suppress
-from pathlib import Path
+"""Refuses, by name, a file that would take too long or exhaust the memory."""
 
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.settings.feeds import Feed
@@ -18,13 +10,8 @@ MOST_ODD_LINES = 100_000
 MOST_BLANK_LINES = 2_000_000
 MOST_COLUMNS = 2_000
 LONGEST_LINE_BYTES = 8 * MIB
-# Workbooks, JSON and irregular CSV are read cell by cell, at a few megabytes a second.
-WORKBOOK_SHARE, JSON_SHARE, IRREGULAR_SHARE = 64, 64, 16
-BYTES_PER_CELL = 16
-# Small files are never refused for memory, so that reading them costs no system call.
-_ALWAYS_FITS = 16 * MIB
-# For Polars' threads and buffers, and for reporting the refusal.
-_RESERVE = 256 * MIB
+# Workbooks and JSON are read cell by cell, at a few megabytes a second.
+_SHARE = 64
 
 
 def too_many_odd_lines(feed: Feed, file: str) -> DeliveryError:
@@ -41,19 +28,14 @@ def require_columns(feed: Feed, file: str, count: int) -> None:
         raise refusal(feed, file, problem)
 
 
-def require_share(feed: Feed, file: str, size: int, kind: str, share: int) -> None:
+def require_share(feed: Feed, file: str, size: int, kind: str) -> None:
     """A format that is read cell by cell may take only a share of `max_unpacked_bytes`."""
-    if size * share > feed.max_unpacked_bytes:
+    if size * _SHARE > feed.max_unpacked_bytes:
         problem = (
             f"this is past `max_unpacked_bytes` = {feed.max_unpacked_bytes:,}, of which {kind} may "
-            f"take 1/{share}. Ask for plain CSV or Parquet, or raise that under [{feed.kind}]."
+            f"take 1/{_SHARE}. Ask for plain CSV or Parquet, or raise that under [{feed.kind}]."
         )
         raise refusal(feed, file, problem)
-
-
-def require_memory(feed: Feed, file: str, needed: int) -> None:
-    if needed > _ALWAYS_FITS and needed + _RESERVE > _room():
-        raise out_of_memory(feed, file)
 
 
 def out_of_memory(feed: Feed, file: str) -> DeliveryError:
@@ -62,20 +44,3 @@ def out_of_memory(feed: Feed, file: str) -> DeliveryError:
         "Ask for smaller files, or allow more memory (see `ulimit -v`)."
     )
     return refusal(feed, file, problem)
-
-
-def _room() -> float:
-    """The bytes left under the address-space limit and in the machine. Only Linux tells."""
-    if sys.platform != "linux":
-        return float("inf")
-    import resource
-
-    page = os.sysconf("SC_PAGE_SIZE")
-    mapped, resident = (int(n) * page for n in Path("/proc/self/statm").read_text().split()[:2])
-    memory = os.sysconf("SC_PHYS_PAGES") * page
-    with suppress(OSError, ValueError):  # a container's limit, or "max"
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
-    return min(
-        memory - resident, float("inf") if limit == resource.RLIM_INFINITY else limit - mapped
-    )

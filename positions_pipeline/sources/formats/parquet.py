@@ -7,18 +7,8 @@ import pyarrow.parquet as pq
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.kinds import NUMBER_COLUMNS
-from positions_pipeline.sources.formats.grid import (
-    DAMAGED,
-    Grid,
-    HeaderFinder,
-    cell_text,
-    numbered,
-)
-from positions_pipeline.sources.formats.limits import (
-    BYTES_PER_CELL,
-    require_columns,
-    require_memory,
-)
+from positions_pipeline.sources.formats.grid import DAMAGED, Grid, HeaderFinder, cell_text, numbered
+from positions_pipeline.sources.formats.limits import require_columns
 from positions_pipeline.sources.request import refusal, require_within
 
 _BATCH_ROWS = 500_000
@@ -34,7 +24,16 @@ def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
     raise refusal(feed, part.name, problem)
 
 
-def _read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
+def uncompressed(part: Part, feed: Feed) -> bytes:
+    """The same table, written so that its text can be searched."""
+    _facts(part, feed)
+    plain = pa.BufferOutputStream()
+    pq.write_table(pq.read_table(pa.BufferReader(part.content)), plain, compression="none")
+    return bytes(plain.getvalue())
+
+
+def _facts(part: Part, feed: Feed) -> pq.FileMetaData:
+    """The file's description of itself, if that is within the limits."""
     facts = pq.read_metadata(pa.BufferReader(part.content))
     require_columns(feed, part.name, facts.num_columns)
     encoded = sum(facts.row_group(n).total_byte_size for n in range(facts.num_row_groups))
@@ -45,8 +44,11 @@ def _read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
         for column in range(facts.num_columns)
     )
     require_within(feed, "max_unpacked_bytes", max(encoded, 4 * count), part.name)
-    require_memory(feed, part.name, encoded + BYTES_PER_CELL * count)
+    return facts
 
+
+def _read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
+    facts = _facts(part, feed)
     header = facts.schema.to_arrow_schema().names
     wanted = {position: name for name, position in finder.match(header).items()}
     texts = [n for n, column in enumerate(facts.schema) if column.physical_type == "BYTE_ARRAY"]

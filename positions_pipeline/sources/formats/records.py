@@ -9,20 +9,11 @@ from positions_pipeline.model.delivery import Part
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.sources.formats.grid import Grid, HeaderFinder, decoded, from_rows, quoted
-from positions_pipeline.sources.formats.limits import (
-    JSON_SHARE,
-    require_columns,
-    require_memory,
-    require_share,
-)
+from positions_pipeline.sources.formats.limits import require_columns, require_share
 from positions_pipeline.sources.request import refusal
 
 _START = re.compile(rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*(\{\s*["}]|\[\s*[\[\]{])')
 _HEAD_BYTES = 4096
-# Python's objects take up to this many times the room of the JSON that they are made from.
-_GROWTH = 25
-# An empty record takes as long to lay out as one of this size.
-_BYTES_PER_RECORD = 30
 _MOST_ENVELOPES = 50
 
 Records = list[dict[str, Any]]
@@ -37,11 +28,10 @@ def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
     document = parse(part, feed)
     try:
         path, records = find(document, part, feed, finder)
-        require_share(feed, part.name, _BYTES_PER_RECORD * len(records), "JSON", JSON_SHARE)
         rows = [flatten(record) for record in records]
         header = list(dict.fromkeys(key for row in rows for key in row))
         require_columns(feed, part.name, len(header))
-        require_share(feed, part.name, 4 * len(rows) * len(header), "JSON", JSON_SHARE)
+        require_share(feed, part.name, 4 * len(rows) * len(header), "JSON")
         facts = flatten(document) if isinstance(document, dict) else {}
         titles = [[key, str(value)] for key, value in facts.items() if type(value) in (str, int)]
         cells = [[row.get(key) for key in header] for row in rows]
@@ -52,8 +42,7 @@ def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
 
 
 def parse(part: Part, feed: Feed) -> Any:
-    require_share(feed, part.name, len(part.content), "JSON", JSON_SHARE)
-    require_memory(feed, part.name, _GROWTH * len(part.content))
+    require_share(feed, part.name, len(part.content), "JSON")
     try:
         return json.loads(decoded(part, feed))
     except (ValueError, RecursionError) as error:

@@ -22,11 +22,7 @@ from positions_pipeline.sources.formats.grid import (
     best_header,
     text_frame,
 )
-from positions_pipeline.sources.formats.limits import (
-    WORKBOOK_SHARE,
-    require_columns,
-    require_share,
-)
+from positions_pipeline.sources.formats.limits import require_columns, require_share
 from positions_pipeline.sources.request import refusal
 
 # An amount that is merged over three rows is there once, and not three times.
@@ -128,7 +124,7 @@ class _Workbook:
         self._require_share(self.spent)
 
     def _require_share(self, size: int) -> None:
-        require_share(self.feed, self.part.name, size, "a workbook", WORKBOOK_SHARE)
+        require_share(self.feed, self.part.name, size, "a workbook")
 
 
 def _with_short_gaps(filled: list[int], header_row: int) -> list[int]:

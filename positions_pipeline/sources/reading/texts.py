@@ -8,14 +8,11 @@ from positions_pipeline.model.spelling import fold, tidy
 from positions_pipeline.model.tables import distinct_values
 from positions_pipeline.settings.kinds import NUMBER_COLUMNS
 from positions_pipeline.sources.formats.grid import cell_text
-from positions_pipeline.sources.formats.limits import require_memory
 from positions_pipeline.sources.reading.cells import Cells
 from positions_pipeline.sources.reading.headers import is_incidental
 
 # Up to this length, Python is done before Polars has started.
 _SHORT_COLUMN = 2_000
-# A distinct value is held as written, as tidied and as a category.
-_BYTES_PER_VALUE = 400
 _YES, _NO = ["yes", "y", "true", "1", "x"], ["no", "n", "false", "0", ""]
 
 
@@ -65,7 +62,6 @@ def currency_words(cells: Cells, typed: Mapping[str, pl.Series], is_record: pl.S
 def _read(cells: Cells, name: str) -> pl.Series:
     column = cells.column(name)
     values = distinct(column)
-    require_memory(cells.feed, cells.part.name, _BYTES_PER_VALUE * len(values))
     if cells.grid.has_margins and column.dtype != pl.Float64:
         # A stray quote swallows the rows after it into one cell.
         width = max(len(cells.grid.header) - 1, 1)

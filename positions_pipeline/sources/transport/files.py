@@ -119,7 +119,7 @@ def _opened(request: Request) -> Iterator[tuple[Any, str]]:
         if url.startswith(("sftp://", "ssh://")):
             from positions_pipeline.sources.transport import sftp
 
-            with sftp.connected(url, feed.timeout_seconds) as opened:
+            with sftp.connected(url, feed) as opened:
                 yield opened
         else:
             yield fsspec.core.url_to_fs(url, **_options(url, feed.timeout_seconds))

@@ -158,6 +158,9 @@ def _retry_after(header: str) -> float | None:
     if re.fullmatch(r"\d+(\.\d+)?", header):
         return float(header)
     try:
-        return (parsedate_to_datetime(header) - dt.datetime.now(dt.UTC)).total_seconds()
+        moment = parsedate_to_datetime(header)
     except (TypeError, ValueError):
         return None
+    # The asctime form names no zone, and HTTP's dates are all in UTC.
+    moment = moment.replace(tzinfo=moment.tzinfo or dt.UTC)
+    return (moment - dt.datetime.now(dt.UTC)).total_seconds()

@@ -12,8 +12,6 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
-from requests.utils import parse_header_links
-
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.settings.feeds import Feed
@@ -48,6 +46,9 @@ _ABOUT_THE_REPLY = re.compile(
     r"(response|result|resultset)?(meta(data)?|info)|pag(e|es|ing|er|ination|eable|einfo)"
     r"|links?|cursors?|next|prev(ious)?|total|\d+"
 )
+# requests' own parser cuts an address at its first semicolon.
+_LINK = re.compile(r'<([^>]*)>((?:"[^"]*"|[^"<])*)')
+_IS_NEXT = re.compile(r""";\s*rel\s*=\s*(["']([^"']*\s)?)?next(?![\w-])""", re.I)
 _URL_STARTS = ("http://", "https://", "/", "?", "./", "../")
 # A list beside the records that is longer than this is data too.
 _LONGEST_LIST_OF_FACTS = 10
@@ -88,7 +89,7 @@ class Page:
     def row_count(self) -> int | None:
         if self.document is not None or bodies.is_packed(self.reply.content):
             return None if self.records is None else len(self.records)
-        return max(bodies.count_lines(self.reply.content, self._feed) - 1, 0)
+        return max(bodies.count_lines(self.reply.content) - 1, 0)
 
     @cached_property
     def lines(self) -> list[str]:
@@ -102,10 +103,9 @@ class Page:
 
     @cached_property
     def header_link(self) -> str | None:
-        for link in parse_header_links(self.reply.headers.get("Link", "")):
-            relations = {key.lower().strip(): value for key, value in link.items()}.get("rel", "")
-            if "next" in relations.lower().split():
-                return link["url"]
+        for address, parameters in _LINK.findall(self.reply.headers.get("Link", "")):
+            if _IS_NEXT.search(parameters):
+                return str(address).strip()
         return None
 
     @cached_property

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import replace
 from urllib.parse import quote, unquote_plus, urlencode, urljoin, urlsplit
 
 from positions_pipeline.errors import (
@@ -14,7 +13,7 @@ from positions_pipeline.errors import (
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.redaction import redact
 from positions_pipeline.sources.request import Request, refusal, require_within
-from positions_pipeline.sources.transport import bodies
+from positions_pipeline.sources.transport.echoes import without_credentials
 from positions_pipeline.sources.transport.http import Client, is_same_server
 from positions_pipeline.sources.transport.pages import Fact, Page
 
@@ -30,10 +29,7 @@ def download(
     feed, walk = request.feed, _Walk(request)
     with Client(feed, walk.source, throttle) as client:
         walk.read_all(client)
-    return [
-        replace(part, content=bodies.without_credentials(part.content, feed, holders))
-        for part in walk.parts
-    ]
+    return [without_credentials(part, feed, holders) for part in walk.parts]
 
 
 class _Walk:

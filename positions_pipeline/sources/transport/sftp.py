@@ -12,6 +12,10 @@ except ImportError:
     raise ImportError('it needs the extra: pip install ".[sftp]"') from None
 from fsspec.implementations.sftp import SFTPFileSystem
 
+from positions_pipeline.background import within
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.sources.transport.host_keys import KnownKeys
+
 
 class _Files(SFTPFileSystem):  # type: ignore[misc]
     cachable = False
@@ -34,35 +38,35 @@ class _Files(SFTPFileSystem):  # type: ignore[misc]
 
 
 @contextmanager
-def connected(url: str, timeout: float) -> Iterator[tuple[Any, str]]:
+def connected(url: str, feed: Feed) -> Iterator[tuple[Any, str]]:
     """The filesystem, and the path in it. Without a password, SSH's keys and agent are tried."""
     server, _, path = url.partition("://")[2].partition("/")
-    address = urlsplit(f"//{server}")
+    address, timeout = urlsplit(f"//{server}"), feed.timeout_seconds
+    host, port = address.hostname or "", address.port or 22
+    known = KnownKeys(feed, host, port)
     limits: dict[str, Any] = dict.fromkeys(
         ("timeout", "banner_timeout", "auth_timeout", "channel_timeout"), timeout
     )
     with closing(paramiko.SSHClient()) as client:
-        client.load_system_host_keys()
-        # A server that ~/.ssh/known_hosts lists must show that key. Any other is trusted.
-        client.set_missing_host_key_policy(paramiko.AutoAddPolicy())
+        # The client is given no keys, so it asks this policy about every server before the login.
+        client.set_missing_host_key_policy(known)
         try:
             client.connect(
-                address.hostname or "",
-                address.port or 22,
+                host,
+                port,
                 address.username and unquote(address.username),
                 address.password and unquote(address.password),
                 allow_agent=not address.password,
                 look_for_keys=not address.password,
+                transport_factory=known.transport,
                 **limits,
             )
-        except paramiko.BadHostKeyException:
-            raise PermissionError("its host key is not the one in ~/.ssh/known_hosts") from None
         except paramiko.SSHException as error:
             is_login = "authentication" in str(error).lower() and "timeout" not in str(error)
             raise (PermissionError if is_login else ConnectionError)(
                 str(error).rstrip(".")
             ) from None
-        session = client.open_sftp()
+        session = within(timeout, client.open_sftp)  # paramiko would wait for ever
         if channel := session.get_channel():
             channel.settimeout(timeout)
         yield _Files(session), f"/{path}"

@@ -7,13 +7,14 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import sqlalchemy as sa
 
-from positions_pipeline.errors import SourceDownError, SourceRefusedError
+from positions_pipeline.errors import NotDeliveredError, SourceDownError, SourceRefusedError
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings.feeds import PLACEHOLDER, Feed
@@ -62,7 +63,14 @@ def run_query(request: Request, zone: dt.tzinfo) -> Part:
 
 @contextmanager
 def _read_only(feed: Feed) -> Iterator[sa.Connection]:
-    backend, seconds = sa.make_url(feed.source).get_backend_name(), feed.timeout_seconds
+    url, seconds = sa.make_url(feed.source), feed.timeout_seconds
+    backend = url.get_backend_name()
+    is_file = backend == "sqlite" and url.database not in (None, "", ":memory:")
+    if is_file and "uri" not in url.query and not Path(str(url.database)).exists():
+        # Connecting would create it.
+        raise NotDeliveredError(
+            f"{feed.name}: there is no database at {url.database}. Check `source`."
+        )
     # The keepalives notice a server that has vanished, which would never time the query out.
     limits = dict.fromkeys(("connect_timeout", "keepalives_idle"), max(2, round(seconds)))
     arguments = limits if backend == "postgresql" else {}

@@ -1,0 +1,77 @@
+"""Takes out of an HTTP reply any credential that it repeats, before the reply is stored."""
+
+import gzip
+import io
+import zipfile
+from base64 import b64encode
+from collections.abc import Collection
+from dataclasses import replace
+
+from requests.utils import get_auth_from_url
+
+from positions_pipeline.model.delivery import Part
+from positions_pipeline.redaction import echoable_secrets, redact_reply
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.sources.formats import archives
+from positions_pipeline.sources.request import refusal
+
+# A workbook in a zip in a gzip is three deep.
+_DEEPEST_PACKING = 4
+
+
+def without_credentials(part: Part, feed: Feed, holders: Collection[str]) -> Part:
+    """A link to the next page, an error or a login page may repeat what was sent.
+
+    A packed reply is packed again only if something in it was masked.
+    """
+    basic = b64encode(":".join(get_auth_from_url(feed.source)).encode()).decode()
+    secrets = echoable_secrets(" ".join([feed.source, basic, *feed.headers.values()]), holders)
+
+    def as_text(content: bytes) -> bytes:
+        # An error page is seldom in the feed's own encoding, and the others spell ASCII alike.
+        for codec in ("utf-8", "utf-16-le", "utf-32-le"):
+            content = redact_reply(content, codec, secrets)
+        return content
+
+    def masked(content: bytes, depth: int) -> bytes:
+        if depth > _DEEPEST_PACKING:
+            raise ValueError("it is packed too many times")
+        if content.startswith(archives.GZIP):
+            inside = archives.gunzipped(content, feed, part.name)
+            clean = masked(inside, depth + 1)
+            is_clean = clean == inside and as_text(content) == content
+            return content if is_clean else gzip.compress(clean, mtime=0)
+        if content.startswith(archives.ZIP):
+            archive = archives.open_zip(content, feed, part.name)
+            files = {name: archive.read(name) for name in archive.namelist()}
+            cleaned = {as_text(n.encode()).decode(): masked(files[n], depth + 1) for n in files}
+            return content if cleaned == files and as_text(content) == content else _zipped(cleaned)
+        if content.startswith((archives.PARQUET, archives.OLD_EXCEL)):
+            plain = _uncompressed(replace(part, content=content), feed)
+            if as_text(plain) != plain:
+                problem = "it repeats a credential, which cannot be masked in this format, so it "
+                raise refusal(feed, part.name, f"{problem}is not stored. Ask for it without.")
+            return content
+        return as_text(content)
+
+    try:
+        return replace(part, content=masked(part.content, 0)) if secrets else part
+    except archives.BROKEN as error:  # what cannot be looked into is not stored
+        raise archives.damaged(feed, part.name, error) from None
+
+
+def _zipped(files: dict[str, bytes]) -> bytes:
+    """Without the time of packing, so that the same reply is always stored as the same bytes."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    return content.getvalue()
+
+
+def _uncompressed(part: Part, feed: Feed) -> bytes:
+    if not part.content.startswith(archives.PARQUET):
+        return part.content
+    from positions_pipeline.sources.formats import parquet
+
+    return parquet.uncompressed(part, feed)

@@ -1,0 +1,68 @@
+"""Which keys an SFTP server may show: the feed's `host_key`, or else those in known_hosts."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import paramiko
+
+from positions_pipeline.errors import SourceRefusedError
+from positions_pipeline.settings.feeds import Feed
+
+_KNOWN_HOSTS = ("~/.ssh/known_hosts", "/etc/ssh/ssh_known_hosts")
+
+
+class KnownKeys(paramiko.MissingHostKeyPolicy):
+    def __init__(self, feed: Feed, host: str, port: int) -> None:
+        self._feed, self._server = feed, host if port == 22 else f"[{host}]:{port}"
+        listed = list(_known_hosts(self._server))
+        trusted = feed.host_key or [key for marker, key in listed if not marker]
+        # A key is written as its type and its digits, or as its fingerprint.
+        self._trusted = {word for key in trusted for word in key.split()}
+        self._revoked = {key.split()[1] for marker, key in listed if marker == "@revoked"}
+
+    def transport(self, *arguments: Any, **options: Any) -> paramiko.Transport:
+        """A server has keys of several types, so it is asked first for a type that is known."""
+        transport = paramiko.Transport(*arguments, **options)
+        security = transport.get_security_options()
+        security.key_types = sorted(
+            security.key_types,
+            key=lambda name: ("ssh-rsa" if name.startswith("rsa-") else name) not in self._trusted,
+        )
+        return transport
+
+    def missing_host_key(self, client: Any, hostname: str, key: paramiko.PKey) -> None:
+        digits = key.get_base64()
+        if self._trusted & {digits, key.fingerprint} and digits not in self._revoked:
+            return
+        state = "is not the one that is known for it" if self._trusted else "is not known"
+        raise SourceRefusedError(
+            f"{self._feed.name}: the host key of {self._server} {state}, so no password was sent. "
+            f"If the vendor confirms the fingerprint {key.fingerprint}, add this to the feed: "
+            f'host_key = "{key.get_name()} {digits}"'
+        )
+
+
+def _known_hosts(server: str) -> Iterator[tuple[str | None, str]]:
+    """The marker and key of each line for this server. paramiko reads no markers or wildcards."""
+    for path in (Path(name).expanduser() for name in _KNOWN_HOSTS):
+        for line in path.read_text(errors="replace").splitlines() if path.is_file() else []:
+            words = line.split()
+            marker = words.pop(0) if words and words[0].startswith("@") else None
+            if len(words) >= 3 and not words[0].startswith("#") and _names(words[0], server):
+                yield marker, " ".join(words[1:3])
+
+
+def _names(patterns: str, server: str) -> bool:
+    if patterns.startswith("|1|"):
+        try:
+            return paramiko.HostKeys.hash_host(server, patterns) == patterns
+        except (ValueError, AssertionError):  # a damaged line, which OpenSSH passes over too
+            return False
+    fitting = [
+        pattern
+        for pattern in patterns.lower().split(",")
+        if fnmatchcase(server, pattern.removeprefix("!").replace("[", "[[]"))
+    ]
+    return bool(fitting) and not any(pattern.startswith("!") for pattern in fitting)
