@@ -1,6 +1,7 @@
 """Calls the reader directly, and writes small files of each format."""
 
 import csv
+import datetime as dt
 import io
 import zipfile
 
@@ -20,11 +21,11 @@ def a_feed(kind="positions", **keys):
     return Feed.model_validate({"kind": kind, "name": kind, "source": "file", **base, **keys})
 
 
-def reading(content, kind="positions", **keys):
+def reading(content, kind="positions", zone=dt.UTC, **keys):
     """In text, " / " separates lines."""
     if isinstance(content, str):
         content = (content.replace(" / ", "\n") + "\n").encode()
-    return read_part(Part("file.csv", content), a_feed(kind, **keys))
+    return read_part(Part("file.csv", content), a_feed(kind, **keys), zone)
 
 
 def read(content, kind="positions", **keys):

@@ -1,6 +1,7 @@
 """What each kind of feed needs, and how its columns are typed."""
 
 import datetime as dt
+from zoneinfo import ZoneInfo
 
 import polars as pl
 import pytest
@@ -83,7 +84,7 @@ def test_a_price_in_percent_is_of_par_unless_the_row_has_a_multiplier():
 @pytest.mark.parametrize(
     ("headers", "cells"),
     [
-        ("Currency", "US Dollar"),
+        ("Currency", "Local"),
         ("Exposure", "High"),
         ("Exposure", "5%"),
         ("Accrued,Accrued", "1,2"),
@@ -98,16 +99,6 @@ def test_a_header_that_only_happens_to_have_one_of_our_names_is_passed_over(head
 def test_one_bad_cell_does_not_hide_a_column_of_amounts(column, slip):
     with pytest.raises(DeliveryError, match=f"row 3, column '{column}'.*not a number"):
         read(f"ticker,market_value,{column} / A,1,50 / B,2,{slip}")
-
-
-def test_one_bad_cell_does_not_hide_a_column_of_currencies():
-    rows = read("ticker,market_value,currency / A,1,JPY / B,2,USD.")
-    assert rows["currency"].to_list() == ["JPY", "USD."]
-
-
-def test_local_values_keep_their_currencies_however_those_are_written():
-    rows = read("ticker,market_value,currency / A,1,Japanese Yen", values_in="local")
-    assert rows["currency"].to_list() == ["Japanese Yen"]
 
 
 def test_a_row_without_its_rate_is_not_taken_for_a_header():
@@ -184,8 +175,8 @@ def test_every_row_of_a_securities_file_is_kept_but_its_notes():
 @pytest.mark.parametrize("kind", Kind)
 def test_an_empty_file_has_the_schema_of_a_full_one(kind):
     file = (
-        "as_of,ex_date,ticker,weight,price,split,currency,rate,level / "
-        "2024-05-10,2024-05-10,A,1,1,2,USD,1,1"
+        "as_of,ex_date,ticker,weight,price,split,currency,rate,level,type,amount / "
+        "2024-05-10,2024-05-10,A,1,1,2,USD,1,1,buy,1"
     )
     full, empty = reading(file, kind).rows, reading(b"", kind).rows
     assert (len(full), len(empty)) == (1, 0)
@@ -197,3 +188,31 @@ def test_a_fingerprint_is_of_all_cells_whatever_the_file():
     one = reading("ticker,lot,weight / A,1,0.5 / A,2,0.5").rows["fingerprint"]
     other = reading("weight;ticker;lot / 0,50;A;2").rows["fingerprint"]
     assert one[0] != one[1] == other[0]
+
+
+@pytest.mark.parametrize("header", ["unit", "Nominal", "Einheit", "Units"])
+def test_a_rate_may_be_for_a_hundred_of_its_currency(header):
+    file = f"as_of,currency,{header},rate / 2024-05-10,JPY,100,0.6667 / 2024-05-10,CHF,,1.1"
+    assert read(file, "fx").select("unit", "rate").rows() == [(100, 0.6667), (None, 1.1)]
+
+
+@pytest.mark.parametrize("header", ["Amount", "UNIT_MULT", "Quotation units"])
+def test_a_column_that_may_be_a_rates_unit_is_not_passed_over(header):
+    file = f"as_of,currency,{header},rate / 2024-05-10,JPY,100,0.6667"
+    with pytest.raises(DeliveryError, match=f"set `unit = '{header}'`"):
+        read(file, "fx")
+    assert read(file, "fx", columns={"unit": header})["unit"].item() == 100
+    assert "unit" not in read(file, "fx", columns={"unit": []})
+    assert "unit" not in read(file.replace("100", "1"), "fx")
+
+
+@pytest.mark.parametrize("no_end", ["9999-12-31", "31/12/9999", "2958465", "9999-12-31T23:59:59Z"])
+def test_a_row_of_the_securities_file_may_hold_between_two_dates(no_end):
+    file = f"ticker,Valid From,to / A,,2024-05-09 / A,2024-05-10, / B,13/01/95,{no_end}"
+    assert read(file, "securities", zone=ZoneInfo("Asia/Tokyo")).select("from", "to").rows() == [
+        (None, MAY_9),
+        (MAY_10, None),
+        (dt.date(1995, 1, 13), dt.date.max),
+    ]
+    with pytest.raises(DeliveryError, match="'soon' is not a date"):
+        read("ticker,to / A,soon", "securities")

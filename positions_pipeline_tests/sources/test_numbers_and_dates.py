@@ -1,4 +1,5 @@
 import datetime as dt
+from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import given
@@ -107,3 +108,32 @@ def test_a_numeric_date_is_read_rightly_or_refused_with_the_key(date, style):
 @pytest.mark.parametrize("cell", ["4. März 2024", "04.Mär.2024", "4 mars 2024", "45355"])
 def test_other_languages_and_spreadsheet_serials(cell):
     assert column("as_of", [cell]) == [dt.date(2024, 3, 4)]
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    [
+        "2024-05-20T22:00:00Z",
+        "2024-05-20 22:00 UTC",
+        "2024-05-21T00:30:00.250+02:00",
+        "2024-05-21 07:00:00+09",
+        "2024-05-20T18:00:00-0400",
+        "20240520T220000Z",
+        "05/20/2024 6:00 PM EDT",
+        "Mon, 20 May 2024 22:00:00 GMT",
+        "/Date(1716242400000)/",
+    ],
+)
+@pytest.mark.parametrize(("zone", "day"), [("America/New_York", 20), ("Asia/Tokyo", 21)])
+def test_a_time_stamp_has_its_date_in_the_calendars_zone(stamp, zone, day):
+    prices = read(f"as_of|ticker|price / {stamp}|A|1", "prices", zone=ZoneInfo(zone))
+    titled = read(f"As of {stamp} / ticker|weight / A|1", as_of_label="As of", zone=ZoneInfo(zone))
+    assert prices["as_of"].item() == titled["as_of"].item() == dt.date(2024, 5, day)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["2024-05-20T00:00:00Z", "2024-05-20 00:00+09:00", "2024-05-20 01:00", "5/20/24 1:00 AM"],
+)
+def test_a_midnight_or_a_time_without_a_zone_has_the_date_that_is_written(cell):
+    assert column("as_of", [cell], zone=ZoneInfo("America/New_York")) == [dt.date(2024, 5, 20)]

@@ -1,7 +1,12 @@
 import datetime as dt
+import io
+import itertools
 import json
+import re
 import uuid
+import zipfile
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pytest
@@ -45,7 +50,9 @@ def formatted(kind, rows, number_format):
 
 @pytest.mark.parametrize("kind", ["xlsx", "xls"])
 @pytest.mark.parametrize("unit", ["percent", "fraction"])
-@pytest.mark.parametrize(("value", "number_format"), [(0.052, "0.00%"), (5.2, '0.00"%"')])
+@pytest.mark.parametrize(
+    ("value", "number_format"), [(0.052, "0.00%"), (5.2, '0.00"%"'), (0.052, "0.0%_)")]
+)
 def test_a_cell_that_shows_a_percent_is_read_as_in_a_csv(kind, unit, value, number_format):
     book = formatted(kind, [["ticker", "weight", "return"], ["A", 1, value]], number_format)
     assert read(book, return_unit=unit)["return"].item() == pytest.approx(0.052)
@@ -133,7 +140,7 @@ def test_an_identifier_from_parquet_or_sql_is_exact(value, text):
 )
 def test_a_moment_gives_the_day_that_its_writer_meant(column):
     content = as_parquet({"as_of": column, "ticker": ["A"], "weight": [1]})
-    assert read(content)["as_of"].item() == dt.date(2026, 5, 21)
+    assert read(content, zone=ZoneInfo("Europe/Berlin"))["as_of"].item() == dt.date(2026, 5, 21)
 
 
 @pytest.mark.parametrize("column", [pa.array([1.234], pa.float32()), [Decimal("1.234")], [1.234]])
@@ -186,3 +193,49 @@ def test_no_part_of_a_long_secret_is_quoted(form):
     with pytest.raises(DeliveryError) as refused:
         read(form.format(secret))
     assert "hunter" not in str(refused.value)
+
+
+@pytest.mark.parametrize("kind", ["xlsx", "xls"])
+def test_a_format_that_leaves_room_for_a_percent_sign_is_no_percent(kind):
+    book = formatted(kind, [["ticker", "weight", "return"], ["A", 1, 0.021]], "0.0000_%")
+    assert read(book)["return"].item() == 0.021
+
+
+def with_result(rows, result):
+    """A workbook whose formulas all have this saved result."""
+    archive = zipfile.ZipFile(io.BytesIO(saved(a_workbook(Holdings=rows))))
+    files = {name: archive.read(name) for name in archive.namelist()}
+    return as_zip(**{name: re.sub(rb"<v ?/>|<v></v>", result, xml) for name, xml in files.items()})
+
+
+@pytest.mark.parametrize("result", [b"", b"<v/>", b"<v>0</v>"])
+@pytest.mark.parametrize("row", [["C", "=B2*2"], ["=A2", 5], ["C", 5, "=B2"]])
+def test_a_formula_with_no_saved_result_is_refused(row, result):
+    with pytest.raises(DeliveryError, match=r"row 4, .* is a formula with no saved result"):
+        read(with_result([[*TABLE[0], "accrued"], *TABLE[1:], row], result))
+
+
+def test_a_formula_is_its_saved_result():
+    rows = read(with_result([*TABLE, ["C", "=B2*2"]], b"<v>120</v>"))
+    assert rows["market_value"].to_list() == [60, 40, 120]
+
+
+@pytest.mark.parametrize("kind", ["xlsx", "xls"])
+def test_a_workbook_may_count_its_days_from_1904(kind):
+    rows = [["ticker", "weight", "as_of"], ["A", 1, 43893]]
+    if kind == "xlsx":
+        book = a_workbook(Holdings=rows)
+        book.epoch = dt.datetime(1904, 1, 1)  # noqa: DTZ001
+    else:
+        book = xlwt.Workbook()
+        book.dates_1904, sheet = True, book.add_sheet("Holdings")
+        for number, position in itertools.product(range(2), range(3)):
+            sheet.write(number, position, rows[number][position])
+    assert read(saved(book))["as_of"].item() == dt.date(2024, 3, 4)
+
+
+def test_a_cells_format_may_give_its_currency():
+    book = a_workbook(Holdings=TABLE)
+    book.active["B2"].number_format = '_-"£"* #,##0.00_-;-"£"* #,##0.00_-'
+    book.active["B3"].number_format = "#,##0.00\\ [$€-407]"
+    assert read(saved(book)).rows() == [("A", 60, "GBP"), ("B", 40, "EUR")]

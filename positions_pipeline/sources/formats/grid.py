@@ -19,6 +19,9 @@ HEADER_SEARCH_ROWS = 200
 # A title seldom names this many columns, and a table of fund facts is shorter than this.
 _SURE_SCORE, _ROWS_PAST_SURE_HEADER = 4, 40
 DAMAGED = "It is damaged or cut off; ask for it again."
+EXCEL_DAY_ZERO = dt.date(1899, 12, 30)
+# What a workbook's cell holds, if it is a formula that was never calculated.
+NO_SAVED_RESULT = "=?"
 
 
 class HeaderFinder(Protocol):
@@ -42,6 +45,8 @@ class Grid:
     has_page_breaks: bool = False
     """Whether form feeds divide it into pages."""
     records: str | None = None
+    day_zero: dt.date = EXCEL_DAY_ZERO
+    """The day that a spreadsheet's dates count from. Some workbooks count from 1904."""
 
     def __len__(self) -> int:
         return len(self.row_numbers)

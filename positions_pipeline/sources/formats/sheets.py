@@ -3,18 +3,27 @@
 Only filled cells are kept, so a stray cell far from the table costs nothing.
 """
 
+import datetime as dt
 import io
 import re
+import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from positions_pipeline.sources.formats.grid import cell_text
+from positions_pipeline.sources.formats.grid import EXCEL_DAY_ZERO, NO_SAVED_RESULT, cell_text
+from positions_pipeline.sources.reading.numbers import is_currency_sign
 
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell\s+ref=["\']([A-Z]+\d+:[A-Z]+\d+)')
-_LITERAL = re.compile(r'"[^"]*"|\\.|[_*].|\[[^\]]*\]')
+# The groups are the cell's attributes, its column, its row and its saved result.
+_FORMULA = re.compile(
+    rb'<(?:\w+:)?c\b([^>]*\br="([A-Z]+)(\d+)"[^>]*)(?<!/)>\s*<(?:\w+:)?f\b'
+    rb"(?:[^>]*/>|[^>]*>[^<]*</(?:\w+:)?f>)\s*(?:<(?:\w+:)?v>([^<]*))?"
+)
+_DAY_ZERO_ON_OLD_MACS = dt.date(1904, 1, 1)
+_LITERAL = re.compile(r'"[^"]*"|\\.|\[[^\]]*\]')
 
 
 class Row(NamedTuple):
@@ -37,6 +46,7 @@ class Sheet:
     is_hidden: bool
     rows: Callable[[], Iterator[Row]]
     merges: Callable[[], list[Merge]]
+    day_zero: dt.date
 
 
 def of_xlsx(content: bytes) -> list[Sheet]:
@@ -45,9 +55,19 @@ def of_xlsx(content: bytes) -> list[Sheet]:
     book = openpyxl.load_workbook(
         io.BytesIO(content), read_only=True, data_only=True, keep_links=False
     )
+    # A program that calculates nothing may save each result as 0, and ask Excel to calculate.
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    about = b"".join(archive.read(n) for n in archive.namelist() if n.endswith("workbook.xml"))
+    unsaved = (b"", b"0") if re.search(rb'fullCalcOnLoad="(1|true)', about) else (b"",)
     return [
-        Sheet(s.title, s.sheet_state != "visible", partial(_xlsx_rows, s), partial(_xlsx_merges, s))
-        for s in book.worksheets
+        Sheet(
+            sheet.title,
+            sheet.sheet_state != "visible",
+            partial(_xlsx_rows, sheet, unsaved),
+            partial(_xlsx_merges, sheet),
+            book.epoch.date(),
+        )
+        for sheet in book.worksheets
     ]
 
 
@@ -57,14 +77,15 @@ def of_xls(content: bytes) -> list[Sheet]:
     book = xlrd.open_workbook(
         file_contents=content, formatting_info=True, ragged_rows=True, logfile=io.StringIO()
     )
+    day_zero = _DAY_ZERO_ON_OLD_MACS if book.datemode else EXCEL_DAY_ZERO
     return [
-        Sheet(s.name, bool(s.visibility), partial(_xls_rows, s), partial(_xls_merges, s))
+        Sheet(s.name, bool(s.visibility), partial(_xls_rows, s), partial(_xls_merges, s), day_zero)
         for s in book.sheets()
     ]
 
 
 def shown(value: Any, number_format: str) -> str:
-    """A cell's text, with the percent sign or the leading zeros that its format adds.
+    """A cell's text, with the percent sign, currency sign or leading zeros that its format adds.
 
     A number keeps the digits that its format hides.
     """
@@ -81,18 +102,42 @@ def shown(value: Any, number_format: str) -> str:
 @lru_cache(maxsize=1024)
 def _meaning(number_format: str) -> tuple[int, str, str | None]:
     """What a format multiplies by, what it appends, and its pattern if it is one like 000-000."""
-    positive = number_format.partition(";")[0]
+    # "_%" leaves a space as wide as a percent sign, and "*-" fills the cell with dashes.
+    positive = re.sub(r"[_*].", "", number_format.partition(";")[0])
     if "%" in positive:
         return 100 if "%" in _LITERAL.sub("", positive) else 1, "%", None
     picture = re.sub(r'["\\]', "", positive)
+    # A sign stands alone, or with a locale as in [$€-407].
+    sign = re.sub(r"\[\$([^-\]]*)[^\]]*\]|\[[^\]]*\]|[#0?.,() -]", r"\1", picture)
+    if is_currency_sign(sign):
+        return 1, f" {sign}", None
     return 1, "", picture if re.fullmatch(r"0[0-]*0", picture) else None
 
 
-def _xlsx_rows(sheet: Any) -> Iterator[Row]:
+def _xlsx_rows(sheet: Any, unsaved: tuple[bytes, ...]) -> Iterator[Row]:
+    uncalculated = _uncalculated(sheet, unsaved)
     sheet.reset_dimensions()  # the stated size is often wrong
-    for row in sheet.iter_rows():
+    for number, row in enumerate(sheet.iter_rows(), 1):
         filled = ((n, cell) for n, cell in enumerate(row) if cell.value is not None)
-        yield Row({n: shown(cell.value, cell.number_format) for n, cell in filled}, len(row))
+        cells = {n: shown(cell.value, cell.number_format) for n, cell in filled}
+        yield Row(cells | uncalculated.get(number, {}), len(row))
+
+
+def _uncalculated(sheet: Any, unsaved: tuple[bytes, ...]) -> dict[int, dict[int, str]]:
+    """By row and column, the formulas with no result, which openpyxl gives as empty cells."""
+    from openpyxl.utils import column_index_from_string
+
+    with sheet._get_source() as source:
+        formulas = _FORMULA.findall(source.read())
+    found: dict[int, dict[int, str]] = {}
+    # A result of text may be empty. One real number shows that the zeros are real too.
+    formulas = [formula for formula in formulas if b't="str"' not in formula[0]]
+    is_calculated = any(result not in unsaved for *_, result in formulas)
+    for _, letters, row, result in formulas:
+        if not result or not is_calculated:
+            column = column_index_from_string(letters.decode()) - 1
+            found.setdefault(int(row), {})[column] = NO_SAVED_RESULT
+    return found
 
 
 def _xlsx_merges(sheet: Any) -> list[Merge]:

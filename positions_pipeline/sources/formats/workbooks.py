@@ -73,7 +73,9 @@ class _Workbook:
                     rows.get(number, {})[column] = rows[first][column]
         cells = text_frame([laid_out(number) for number in kept], len(columns))
         titles = [laid_out(number) for number in range(header_row)]
-        return Grid(header, cells, pl.Series(kept, dtype=pl.Int32) + 1, titles)
+        return Grid(
+            header, cells, pl.Series(kept, dtype=pl.Int32) + 1, titles, day_zero=sheet.day_zero
+        )
 
     def _table(self) -> tuple[sheets.Sheet, int]:
         """The sheet whose header names the most wanted columns, and that header's row."""

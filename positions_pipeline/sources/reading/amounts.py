@@ -3,8 +3,9 @@
 import polars as pl
 
 from positions_pipeline.settings.kinds import NUMBER_COLUMNS
+from positions_pipeline.sources.formats.grid import NO_SAVED_RESULT
 from positions_pipeline.sources.reading import numbers
-from positions_pipeline.sources.reading.cells import Cells
+from positions_pipeline.sources.reading.cells import NOT_CALCULATED, Cells
 from positions_pipeline.sources.reading.headers import is_incidental
 
 NOT_A_NUMBER = "is not a number. Ask for a corrected file, or set `decimal`."
@@ -12,6 +13,7 @@ _NOT_POSITIVE = {
     "split": "is not a split. Write 2 or 2:1.",
     "ratio": "is not a ratio. Write 0.5 or 1:2.",
     "rate": "is not a rate: it must be above 0. Ask for a corrected file.",
+    "unit": "is not a unit: it must be above 0. Ask for a corrected file.",
     "level": "is not a level: it must be above 0. Ask for a corrected file.",
 }
 _PERCENT_OF_PAR = 0.01
@@ -22,7 +24,7 @@ def parse_amounts(cells: Cells) -> dict[str, pl.Series]:
     written = {name: _written(cells, name) for name in cells.columns if name in NUMBER_COLUMNS}
     for name, mark in _decimal_marks(cells, written).items():
         cells.parsed[name] = _in_fractions(cells, name, numbers.parse(written[name], mark))
-    return {n: p["value"] for n, p in cells.parsed.items() if not is_incidental(cells.feed, n)}
+    return {n: p.values for n, p in cells.parsed.items() if not is_incidental(cells.feed, n)}
 
 
 def checked_amounts(cells: Cells, is_record: pl.Series) -> dict[str, pl.Series]:
@@ -32,7 +34,7 @@ def checked_amounts(cells: Cells, is_record: pl.Series) -> dict[str, pl.Series]:
         for name in cells.parsed
         if not (is_incidental(cells.feed, name) and _is_label(cells, name, is_record))
     }
-    if "price" in amounts and (of_par := cells.parsed["price"]["has_percent_sign"]).any():
+    if "price" in amounts and (of_par := cells.parsed["price"].is_percent).any():
         multiplier = pl.coalesce(amounts.get("multiplier"), pl.when(of_par).then(_PERCENT_OF_PAR))
         amounts["multiplier"] = pl.select(multiplier).to_series()
     return amounts
@@ -64,26 +66,31 @@ def _decimal_marks(cells: Cells, written: dict[str, pl.Series]) -> dict[str, str
     return {name: marks[0] if marks else max(proven, default=".") for name, marks in found.items()}
 
 
-def _in_fractions(cells: Cells, name: str, parsed: pl.DataFrame) -> pl.DataFrame:
+def _in_fractions(cells: Cells, name: str, parsed: numbers.Parsed) -> numbers.Parsed:
     if name not in ("weight", "return"):
         return parsed
-    values, is_percent = parsed["value"], parsed["has_percent_sign"]
+    values, is_percent = parsed.values, parsed.is_percent
     if getattr(cells.feed, f"{name}_unit") == "percent":
-        return parsed.replace_column(0, values / 100)
+        return parsed._replace(values=values / 100)
     if is_percent.any():
-        return parsed.replace_column(0, (values / 100).zip_with(is_percent, values))
+        return parsed._replace(values=(values / 100).zip_with(is_percent, values))
     return parsed
 
 
 def _is_label(cells: Cells, name: str, is_record: pl.Series) -> bool:
     """Whether it holds words or percents, and no amount. A word among amounts is a fault."""
-    values, is_unreadable, is_percent = cells.parsed[name].filter(is_record).get_columns()
+    values, is_unreadable, is_percent = (each.filter(is_record) for each in cells.parsed[name][:3])
     has_amounts = (values.filter(~is_percent) != 0).any()
+    # A spreadsheet's error, or a formula with no result, stands for an amount.
+    if is_unreadable.any() and cells.column(name).cast(pl.String).str.contains("^[=#][^N]").any():
+        return False
     return not has_amounts and (is_unreadable.any() or is_percent.any() or values.count() == 0)
 
 
 def _checked(cells: Cells, name: str) -> pl.Series:
-    values, is_unreadable, is_percent = cells.parsed[name].get_columns()
+    values, is_unreadable, is_percent, _ = cells.parsed[name]
+    if is_unreadable.any():
+        cells.flag(cells.column(name).cast(pl.String) == NO_SAVED_RESULT, name, NOT_CALCULATED)
     cells.flag(is_unreadable, name, NOT_A_NUMBER)
     if name not in ("weight", "return", "price"):
         values = _without(cells, name, values, is_percent, NOT_A_NUMBER)

@@ -1,6 +1,5 @@
 """One part's cells under our column names, and the faults found in them so far."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,10 +10,12 @@ from positions_pipeline.model.delivery import Part
 from positions_pipeline.model.spelling import fold
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.sources.formats.grid import Grid, cell_text, quoted
+from positions_pipeline.sources.reading.numbers import Parsed
 from positions_pipeline.sources.request import refusal
 
 # A wrong `decimal` can spoil millions of cells. Past this many, they share one sentence.
 _MOST_CELLS_QUOTED = 10_000
+NOT_CALCULATED = "is a formula with no saved result. Open the workbook, and save it again."
 
 
 class Fault(NamedTuple):
@@ -29,15 +30,15 @@ class Cells:
     part: Part
     feed: Feed
     grid: Grid
-    columns: Mapping[str, int]
+    columns: dict[str, int]
     """Our column to its position in the grid."""
     faults: list[Fault] = field(default_factory=list)
     distinct: dict[str, list[str]] = field(default_factory=dict)
     """The values of each text column that has been read."""
     swallowed: dict[str, pl.Series] = field(default_factory=dict)
     """By text column, the cells that seem to hold several rows."""
-    parsed: dict[str, pl.DataFrame] = field(default_factory=dict)
-    """Each numeric column that has been read, as `numbers.parse` gives it."""
+    parsed: dict[str, Parsed] = field(default_factory=dict)
+    """Each numeric column that has been read."""
 
     def column(self, name: str) -> pl.Series:
         return self.grid.column(self.columns[name])
@@ -49,7 +50,7 @@ class Cells:
         return [fold(cell) for cell in self.grid.header].index(fold(key))
 
     def is_unreadable(self, column: str, index: int) -> bool:
-        return bool(self.parsed[column]["is_unreadable"][index])
+        return bool(self.parsed[column].is_unreadable[index])
 
     def flag_row(self, index: int, column: str, problem: str) -> None:
         self.faults.append(Fault(pl.Series([index], dtype=pl.UInt32), column, problem))

@@ -183,7 +183,7 @@ class _Claims:
         report, found = self.report, defaultdict[str, set[str | None]](set)
         broken = [line.index for line in report.with_role(Role.BROKEN)]
         for column in report.amounts:
-            is_bad = report.cells.parsed[column]["is_unreadable"] & report.record_mask()
+            is_bad = report.cells.parsed[column].is_unreadable & report.record_mask()
             if indices := [*is_bad.arg_true(), *broken]:
                 found[column] = {None} if report.holders is None else set(report.holders[indices])
         return found

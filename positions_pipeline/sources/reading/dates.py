@@ -6,19 +6,37 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import combinations
-from zoneinfo import ZoneInfo
+from typing import NamedTuple
 
 from dateutil import parser
 
+from positions_pipeline.sources.formats.grid import EXCEL_DAY_ZERO
+
 _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/. 年]+(\d\d?)[-/. 月]+(\d\d?)日?|(\d\d)(\d\d))(?:[T ,].*)?")
-_SERIAL = re.compile(r"([2-7]\d{4})(\.\d+(e0)?)?")
-_EXCEL_DAY_ZERO = dt.date(1899, 12, 30)
+# 2958465 is 31 December 9999, which stands for "no end".
+_SERIAL = re.compile(r"([2-7]\d{4}|2958465)(\.\d+(e0)?)?")
 # .NET's JSON: milliseconds since 1970 in UTC, and perhaps the offset of the writer's clock.
-_DOT_NET = re.compile(r"\\?/Date\((-?\d{1,13})(?:([+-])(\d\d)(\d\d))?\)\\?/")
+_DOT_NET = re.compile(r"\\?/Date\((-?\d{1,13})(?:([+-][01]\d)([0-5]\d))?\)\\?/")
 _LONGEST_DATE = 80
-_IN_UTC = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*) ?(?:Z|UTC|\+00(?::?00)?)")
-# Midnight there is late evening in UTC. Further east it falls in other markets' trading hours.
-_EUROPEAN_ZONES = ("Europe/Berlin", "Europe/London")
+# Hours east of UTC. Names that several zones share, such as CST and IST, are left out.
+_ZONE_NAMES = {"Z": 0, "UTC": 0, "GMT": 0, "BST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2}
+_ZONE_NAMES |= {"EST": -5, "EDT": -4, "PST": -8, "PDT": -7, "JST": 9, "HKT": 8, "SGT": 8}
+_TIME_AND_ZONE = (
+    r"(?:T|[ ,;]+)(?P<time>\d\d?:\d\d(?::\d\d)?|\d{6})(?:[.,]\d+)?(?P<half> ?[AP]M)? ?"
+    rf"(?=[A-Z+-])(?P<name>{'|'.join(_ZONE_NAMES)})?(?:(?P<hours>[+-]\d\d?):?(?P<minutes>\d\d)?)?"
+    r"(?<=[A-Z\d])(?<![AP]M)"
+)
+_TIME_STAMP = re.compile(rf"(?P<date>.+?){_TIME_AND_ZONE}(?:\[.*\])?")
+
+
+class Clock(NamedTuple):
+    """What it takes to turn a time stamp, or a spreadsheet's count of days, into a date."""
+
+    zone: dt.tzinfo = dt.UTC
+    day_zero: dt.date = EXCEL_DAY_ZERO
+
+
+_USUAL_CLOCK = Clock()
 
 
 class _Months(parser.parserinfo):
@@ -51,9 +69,11 @@ class AmbiguousDateError(ValueError):
     pass
 
 
-def parse_all(cells: Sequence[str | None], day_first: bool | None) -> list[dt.date | None]:
+def parse_all(
+    cells: Sequence[str | None], day_first: bool | None, clock: Clock = _USUAL_CLOCK
+) -> list[dt.date | None]:
     """Each cell's date, or None. One cell such as 13/04 settles the order for the others."""
-    both = [_readings(cell) if cell else (None, None) for cell in cells]
+    both = [_readings(cell, clock) if cell else (None, None) for cell in cells]
     if day_first is None:
         proven = {bool(b) for a, b in both if bool(a) != bool(b)}
         doubtful = [cell for cell, (a, b) in zip(cells, both, strict=True) if a and b and a != b]
@@ -64,7 +84,7 @@ def parse_all(cells: Sequence[str | None], day_first: bool | None) -> list[dt.da
 
 
 def is_date(cell: str) -> bool:
-    return len(cell) < _LONGEST_DATE and any(_readings(cell))
+    return any(_readings(cell))
 
 
 def has_date(text: str) -> bool:
@@ -94,30 +114,33 @@ def _first_date(text: str) -> str | None:
     dates = (
         p for p in phrases if any(_readings(p)) and (len(words) == 1 or not _SERIAL.fullmatch(p))
     )
-    return next(dates, None)
+    if (date := next(dates, None)) is None:
+        return None
+    time = re.match(rf"{_TIME_AND_ZONE}(?!\w)", " ".join(words).partition(date)[2])
+    return date + time[0] if time else date
 
 
 @lru_cache(maxsize=1 << 14)
-def _readings(cell: str) -> tuple[dt.date | None, dt.date | None]:
+def _readings(cell: str, clock: Clock = _USUAL_CLOCK) -> tuple[dt.date | None, dt.date | None]:
     """The date if the month comes first, and if the day does."""
     cell = unicodedata.normalize("NFKC", cell).strip()
-    try:
-        if found := _IN_UTC.fullmatch(cell):
-            date = _day_of(dt.datetime.fromisoformat(found[1]).replace(tzinfo=dt.UTC))
-            return date, date
-        if found := _YEAR_FIRST.fullmatch(cell):
-            date = dt.date(*(int(part) for part in found.groups() if part))
-            return date, date
-    except (ValueError, OverflowError):
+    if len(cell) > _LONGEST_DATE:
         return None, None
+    if found := _TIME_STAMP.fullmatch(cell):
+        month_first, day_first = (
+            day and _stamped(day, found, clock) for day in _readings(found["date"])
+        )
+        return month_first, day_first
+    if found := _YEAR_FIRST.fullmatch(cell):
+        date = _date(*(int(part) for part in found.groups() if part))
+        return date, date
     if found := _DOT_NET.fullmatch(cell):
-        offset = dt.timedelta(hours=int(found[3] or 0), minutes=int(found[4] or 0))
         moment = dt.datetime.fromtimestamp(0, dt.UTC) + dt.timedelta(milliseconds=int(found[1]))
-        local = moment - offset if found[2] == "-" else moment + offset
-        date = local.date() if offset else _day_of(moment)
+        date = _day_of(moment.astimezone(_offset(found[2], found[3])), clock.zone)
         return date, date
     if found := _SERIAL.fullmatch(cell):
-        date = _EXCEL_DAY_ZERO + dt.timedelta(int(found[1]))
+        days = min(int(found[1]), (dt.date.max - clock.day_zero).days)
+        date = clock.day_zero + dt.timedelta(days)
         return date, date
     if found := re.fullmatch(r"(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4}|\d\d)(?:[T ,].*)?", cell):
         a, b, year = map(int, found.groups())
@@ -127,10 +150,25 @@ def _readings(cell: str) -> tuple[dt.date | None, dt.date | None]:
     return named, named
 
 
-def _day_of(moment: dt.datetime) -> dt.date:
-    """A database hands a date over as its midnight, in UTC. Any other time is of its UTC day."""
-    local = (moment.astimezone(ZoneInfo(zone)) for zone in _EUROPEAN_ZONES)
-    return next((time for time in local if time.time() == dt.time()), moment).date()
+def _stamped(day: dt.date, stamp: re.Match[str], clock: Clock) -> dt.date | None:
+    try:
+        written = re.sub(r"^(\d\d)(\d\d)", r"\1:\2:", stamp["time"]) + (stamp["half"] or "")
+        zone = _offset(stamp["hours"] or str(_ZONE_NAMES[stamp["name"]]), stamp["minutes"])
+        return _day_of(dt.datetime.combine(day, parser.parse(written).time(), zone), clock.zone)
+    except OverflowError:  # the last day that there is
+        return day
+    except (ValueError, KeyError):
+        return None
+
+
+def _offset(hours: str | None, minutes: str | None) -> dt.timezone:
+    size = dt.timedelta(hours=abs(int(hours or 0)), minutes=int(minutes or 0))
+    return dt.timezone(-size if hours and hours.startswith("-") else size)
+
+
+def _day_of(moment: dt.datetime, zone: dt.tzinfo) -> dt.date:
+    """Programs write a bare date as its midnight. Any other moment has the calendar's date."""
+    return (moment if moment.time() == dt.time() else moment.astimezone(zone)).date()
 
 
 def _date(year: int, month: int, day: int) -> dt.date | None:
@@ -141,7 +179,7 @@ def _date(year: int, month: int, day: int) -> dt.date | None:
 
 
 def _with_month_name(cell: str) -> dt.date | None:
-    if len(cell) > _LONGEST_DATE or not re.search(r"[^\W\d]{3}", cell):
+    if not re.search(r"[^\W\d]{3}", cell):
         return None
     # dateutil fills in what is absent; two different defaults show whether it had to.
     defaults = (dt.datetime(2001, 1, 1, tzinfo=dt.UTC), dt.datetime(2002, 3, 2, tzinfo=dt.UTC))

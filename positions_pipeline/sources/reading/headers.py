@@ -11,7 +11,20 @@ from positions_pipeline.sources.request import refusal
 
 _HEADERS_SHOWN = 30
 _LONGEST_HEADER = 200
-_DATED_SERIES = (Kind.FX, Kind.PRICES, Kind.OFFICIAL)
+# Headers that need no mapping, beside our own names.
+_USUAL_HEADERS = {
+    Kind.FX: {"as_of": ["date"], "unit": ["units", "nominal", "einheit", "einheiten", "unité"]},
+    Kind.PRICES: {"as_of": ["date"]},
+    Kind.OFFICIAL: {"as_of": ["date"]},
+    Kind.SECURITIES: {
+        "from": ["valid from", "effective from", "from date", "start date"],
+        "to": ["valid to", "valid until", "effective to", "to date", "end date"],
+    },
+}
+
+
+def has_holdings(feed: Feed) -> bool:
+    return feed.kind in (Kind.POSITIONS, Kind.CONSTITUENTS)
 
 
 def is_incidental(feed: Feed, column: str) -> bool:
@@ -51,7 +64,7 @@ class Headers:
 
     def _names(self, ours: str) -> list[str]:
         feed = self._feed
-        usual = ["date"] if ours == "as_of" and feed.kind in _DATED_SERIES else []
+        usual = _USUAL_HEADERS.get(feed.kind, {}).get(ours, [])
         return feed.columns.get(ours, [*feed.preset_columns.get(ours, []), ours, *usual])
 
     def _positions(self, folded: list[str]) -> dict[str, int]:
@@ -93,6 +106,8 @@ class Headers:
         feed, security = self._feed, (*IDENTIFIERS, "name")
         date = [] if feed.is_dated or feed.as_of_label else [("as_of",)]
         match feed.kind:
+            case Kind.TRANSACTIONS:
+                return [("type",), ("quantity", "amount")]
             case Kind.SECURITIES:
                 return [security]
             case Kind.CORPORATE_ACTIONS:

@@ -18,6 +18,7 @@ from positions_pipeline.sources.formats.limits import (
 from positions_pipeline.sources.reading import claims, counts, endings, notes, sections, totals
 from positions_pipeline.sources.reading.amounts import NOT_A_NUMBER
 from positions_pipeline.sources.reading.cells import Cells
+from positions_pipeline.sources.reading.headers import has_holdings
 from positions_pipeline.sources.reading.lines import Line, Role, Shapes, blank_rows
 from positions_pipeline.sources.reading.report import Report
 
@@ -43,7 +44,7 @@ def account_for_lines(
     if len(odd) > MOST_ODD_LINES or len(blank) > MOST_BLANK_LINES:
         _require_readable_amounts(cells)
         raise too_many_odd_lines(cells.feed, cells.part.name)
-    suspects = shapes.like_totals().arg_true() if cells.feed.has_holders else odd.clear()
+    suspects = shapes.like_totals().arg_true() if has_holdings(cells.feed) else odd.clear()
     indices = {*odd, *cells.grid.ragged, *suspects.head(MOST_ODD_LINES)}
     indices |= _last_of_each_run(len(cells.grid), indices, blank)
     report = Report(cells, texts, amounts, blank, shapes.lines(sorted(indices)))
@@ -51,7 +52,7 @@ def account_for_lines(
     if cells.grid.has_margins:
         notes.give_roles(report)
     found = sections.find(report)
-    if cells.feed.has_holders and (candidates := totals.find(report)):
+    if has_holdings(cells.feed) and (candidates := totals.find(report)):
         claims.check(candidates)
         if len(suspects) > MOST_ODD_LINES and report.with_role(Role.TOTAL):
             raise too_many_odd_lines(cells.feed, cells.part.name)
@@ -66,8 +67,8 @@ def account_for_lines(
 def _require_readable_amounts(cells: Cells) -> None:
     """A wrong `decimal` leaves every row without an amount, and is the better thing to report."""
     for name, parsed in cells.parsed.items():
-        if parsed["is_unreadable"].sum() > MOST_ODD_LINES:
-            raise cells.refuse_cell(parsed["is_unreadable"].arg_true()[0], name, NOT_A_NUMBER)
+        if parsed.is_unreadable.sum() > MOST_ODD_LINES:
+            raise cells.refuse_cell(parsed.is_unreadable.arg_true()[0], name, NOT_A_NUMBER)
 
 
 def _last_of_each_run(length: int, indices: set[int], blank: pl.Series) -> set[int]:

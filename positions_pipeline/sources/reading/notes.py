@@ -5,7 +5,7 @@ import re
 from positions_pipeline.model.spelling import fold
 from positions_pipeline.settings.kinds import DATE_COLUMNS, IDENTIFIERS
 from positions_pipeline.sources.reading import counts, dates
-from positions_pipeline.sources.reading.headers import Headers
+from positions_pipeline.sources.reading.headers import Headers, has_holdings
 from positions_pipeline.sources.reading.lines import Line, Role
 from positions_pipeline.sources.reading.numbers import looks_like_number
 from positions_pipeline.sources.reading.report import Report, without_digits
@@ -61,12 +61,12 @@ def _is_top_or_foot_of_page(line: Line, pages: int, titles: set[str]) -> bool:
 
 
 def _is_record_without_amounts(report: Report, line: Line) -> bool:
-    if len(line.filled) < 2 or (line.says_total and report.cells.feed.has_holders):
+    if len(line.filled) < 2 or (line.says_total and has_holdings(report.cells.feed)):
         return False
     if _is_remark(line):
         return False
     has_bad_cell = any(report.cells.is_unreadable(name, line.index) for name in report.amounts)
-    return has_bad_cell or not report.cells.feed.has_holders or _starts_as_record(report, line)
+    return has_bad_cell or not has_holdings(report.cells.feed) or _starts_as_record(report, line)
 
 
 def _is_broken_record(report: Report, line: Line) -> bool:
@@ -88,7 +88,7 @@ def _is_broken_record(report: Report, line: Line) -> bool:
 def _starts_as_record(report: Report, line: Line) -> bool:
     if _is_title(report, line):
         return False
-    if report.cells.feed.has_holders and not line.is_ragged:
+    if has_holdings(report.cells.feed) and not line.is_ragged:
         return line.has_code  # a heading may have the date and the holder of the rows around it
     is_dated = any(dates.is_date(line.named.get(name, "")) for name in DATE_COLUMNS)
     return line.has_code or is_dated or report.holder_in(line) is not None

@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from typing import NamedTuple
 
 import polars as pl
 
@@ -39,6 +40,19 @@ _PLAIN = {
 }
 _SAMPLE = 2_000
 _SLICE = 250_000
+
+
+class Parsed(NamedTuple):
+    values: pl.Series
+    """Null where a cell is absent or unreadable."""
+    is_unreadable: pl.Series
+    is_percent: pl.Series
+    signs: pl.Series | None = None
+    """Each cell's currency sign or code, if any cell has one."""
+
+
+def is_currency_sign(text: str) -> bool:
+    return bool(re.fullmatch(_CURRENCY, text, re.I))
 
 
 def looks_like_number(cell: str) -> bool:
@@ -86,21 +100,28 @@ def first_ambiguous(column: pl.Series) -> int | None:
     return found[0] if len(found) else None
 
 
-def parse(column: pl.Series, decimal: str) -> pl.DataFrame:
-    """`value`, which is null if absent or `is_unreadable`; and `has_percent_sign`."""
+def parse(column: pl.Series, decimal: str) -> Parsed:
     values = _plain_values(column, decimal)
-    no = pl.lit(False)
-    parsed = values.to_frame("value").with_columns(is_unreadable=no, has_percent_sign=no)
+    is_unreadable, is_percent = (pl.repeat(False, len(column), eager=True) for _ in range(2))
     if values.null_count() == column.null_count():
-        return parsed
+        return Parsed(values, is_unreadable, is_percent)
     # Only the cells that are neither plain nor empty go the long way.
     is_filled = column != "" if column.dtype == pl.String else column.is_not_null()
     rest = (values.is_null() & is_filled).arg_true()
     if rest.is_empty():
-        return parsed
+        return Parsed(values, is_unreadable, is_percent)
     slices = column.gather(rest).cast(pl.String).to_frame("cell").iter_slices(_SLICE)
     dressed = pl.concat([_dressed_values(cells.lazy(), decimal) for cells in slices])
-    return pl.DataFrame([whole.scatter(rest, dressed[whole.name]) for whole in parsed])
+    signs = None
+    if dressed["sign"].count():
+        places = pl.repeat(None, len(column), dtype=pl.UInt32, eager=True)
+        signs = dressed["sign"].gather(places.scatter(rest, pl.int_range(len(rest), eager=True)))
+    return Parsed(
+        values.clone().scatter(rest, dressed["value"]),
+        is_unreadable.scatter(rest, dressed["is_unreadable"]),
+        is_percent.scatter(rest, dressed["is_percent"]),
+        signs,
+    )
 
 
 def _plain_values(column: pl.Series, decimal: str) -> pl.Series:
@@ -123,7 +144,7 @@ def _plain_values(column: pl.Series, decimal: str) -> pl.Series:
 def _dressed_values(cells: pl.LazyFrame, decimal: str) -> pl.DataFrame:
     for step in _parsing_steps(decimal):
         cells = cells.with_columns(**step)
-    return cells.select("value", "is_unreadable", "has_percent_sign").collect()
+    return cells.select("value", "is_unreadable", "is_percent", "sign").collect()
 
 
 @cache
@@ -139,6 +160,7 @@ def _parsing_steps(decimal: str) -> list[dict[str, pl.Expr]]:
     )
     ungrouped = digits.str.replace_all(r"[,'’ ]" if decimal == "." else r"[.'’ ]", "")
     plain = pl.when(is_scientific).then(digits).otherwise(ungrouped.str.replace(",", "."))
+    sign = (before + after).str.strip_chars("()+-− %")
     size = plain.cast(pl.Float64, strict=False)
     return [
         {"cell": cell.str.normalize("NFKC").str.strip_chars(' \t\r\n"\x00')},
@@ -147,7 +169,8 @@ def _parsing_steps(decimal: str) -> list[dict[str, pl.Expr]]:
         {"value": pl.when(value.is_finite()).then(value)},
         {
             "is_unreadable": value.is_null() & ~cell.str.contains(_ABSENT).fill_null(True),
-            "has_percent_sign": after.str.contains("%", literal=True).fill_null(False),
+            "is_percent": after.str.contains("%", literal=True).fill_null(False),
+            "sign": pl.when(value != 0, sign != "").then(sign).cast(pl.Categorical),
         },
     ]
 

@@ -1,13 +1,18 @@
-"""Exchange rates in a column for each currency, as the ECB writes them, laid out as rows."""
+"""What is particular to files of exchange rates: a column for each currency, and rates per 100."""
 
+import re
 from dataclasses import replace
 
 import polars as pl
 
-from positions_pipeline.sources.formats.grid import Grid, cell_text
+from positions_pipeline.sources.formats.grid import Grid, cell_text, quoted
 from positions_pipeline.sources.reading.cells import Cells
 from positions_pipeline.sources.reading.headers import currency_headers
 from positions_pipeline.sources.reading.numbers import looks_like_number
+from positions_pipeline.sources.reading.texts import distinct
+from positions_pipeline.sources.reading.vocabulary import UNIT_HEADER
+
+_ONE = re.compile(r"[01]([.,]00?)?")
 
 
 def has_column_per_currency(cells: Cells) -> bool:
@@ -38,6 +43,21 @@ def one_rate_to_a_row(cells: Cells) -> Cells:
     header = [grid.header[cells.columns[name]] if name == "as_of" else name for name in names]
     long = Grid(header, rows.drop("row"), rows["row"], grid.titles, has_margins=False)
     return replace(cells, grid=long, columns={name: n for n, name in enumerate(names)})
+
+
+def require_no_unmapped_unit(cells: Cells) -> None:
+    """A rate for 100 yen that is taken for one yen's is wrong a hundredfold."""
+    if "unit" in cells.columns or "unit" in cells.feed.columns:
+        return
+    for position, heading in enumerate(cells.grid.header):
+        if position not in cells.columns.values() and UNIT_HEADER.search(heading):
+            values = map(cell_text, distinct(cells.grid.column(position)))
+            if any(re.search(r"\d", v) and not _ONE.fullmatch(v.strip()) for v in values):
+                raise cells.refuse(
+                    f"the column {quoted(heading)} may say how many of the currency each rate is "
+                    f"for. Under [fx.columns], set `unit = {quoted(heading)}`; or `unit = []` if "
+                    "it means something else."
+                )
 
 
 def _as_text(column: pl.Series) -> pl.Series:

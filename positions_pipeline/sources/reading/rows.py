@@ -15,17 +15,17 @@ import polars as pl
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.model.spelling import fold
 from positions_pipeline.settings.feeds import Feed
-from positions_pipeline.settings.kinds import DATE_COLUMNS, NUMBER_COLUMNS
+from positions_pipeline.settings.kinds import DATE_COLUMNS, NUMBER_COLUMNS, Kind
 from positions_pipeline.sources.formats.detection import read_grid
 from positions_pipeline.sources.formats.grid import from_rows
 from positions_pipeline.sources.formats.limits import out_of_memory
-from positions_pipeline.sources.reading import sides, texts
+from positions_pipeline.sources.reading import rates, sides, texts
 from positions_pipeline.sources.reading.amounts import checked_amounts, parse_amounts
 from positions_pipeline.sources.reading.cells import Cells
-from positions_pipeline.sources.reading.dating import read_dates
+from positions_pipeline.sources.reading.currencies import read_currencies
+from positions_pipeline.sources.reading.date_columns import read_dates
 from positions_pipeline.sources.reading.headers import Headers
 from positions_pipeline.sources.reading.layout import Layout, account_for_lines
-from positions_pipeline.sources.reading.rates import has_column_per_currency, one_rate_to_a_row
 
 
 @dataclass(frozen=True)
@@ -40,28 +40,32 @@ class Reading:
 def read_part(part: Part, feed: Feed, zone: dt.tzinfo = dt.UTC) -> Reading:
     """`zone` is that of the feed's calendar, which decides the date of a time stamp."""
     try:
-        return _read(part, feed)
+        return _read(part, feed, zone)
     except MemoryError:
         raise out_of_memory(feed, part.name) from None
 
 
-def _read(part: Part, feed: Feed) -> Reading:
+def _read(part: Part, feed: Feed, zone: dt.tzinfo) -> Reading:
     headers = Headers(feed)
     grid = read_grid(part, feed, headers)
     if not "".join(grid.header).strip() and not len(grid):
         grid = from_rows([], [], 1)
     cells = Cells(part, feed, grid, headers.require(grid.header, part.name) if grid.header else {})
-    if is_wide := has_column_per_currency(cells):
-        cells = one_rate_to_a_row(cells)
+    if is_wide := rates.has_column_per_currency(cells):
+        cells = rates.one_rate_to_a_row(cells)
+    elif feed.kind == Kind.FX:
+        rates.require_no_unmapped_unit(cells)
 
     typed = texts.read_texts(cells)
     layout = account_for_lines(cells, typed, parse_amounts(cells))
     is_record = layout.report.record_mask()
     texts.require_no_stray_quote(cells, is_record)
     typed = typed | checked_amounts(cells, is_record)
-    if texts.currency_words(cells, typed, is_record):
-        del typed["currency"]
-    rows = _in_our_columns(cells, typed, layout, is_record)
+    currencies = read_currencies(cells, typed, is_record)
+    typed.pop("currency", None)
+    if currencies is not None:
+        typed["currency"] = currencies
+    rows = _in_our_columns(cells, typed, layout, is_record, zone)
     if is_wide:
         is_record &= rows["rate"].is_not_null() | rows["fault"].is_not_null()
     count = int(is_record.sum())
@@ -71,7 +75,7 @@ def _read(part: Part, feed: Feed) -> Reading:
 
 
 def _in_our_columns(
-    cells: Cells, typed: dict[str, pl.Series], layout: Layout, is_record: pl.Series
+    cells: Cells, typed: dict[str, pl.Series], layout: Layout, is_record: pl.Series, zone: dt.tzinfo
 ) -> pl.DataFrame:
     feed, report = cells.feed, layout.report
     if report.title_holders is not None:
@@ -79,11 +83,13 @@ def _in_our_columns(
     excluded, fingerprint = _excluded(cells), _fingerprints(cells, typed)
     if "long_short" in typed:
         typed |= sides.signed(cells, typed)
-    elif feed.has_holders:
+    elif "long_short" in feed.declared.columns:
         sides.require_no_unmapped_side(cells, typed, is_record)
     if "ends" in typed:
         typed["ends"] = texts.read_yes_or_no(cells, "ends", typed["ends"])
-    found = {**typed, **read_dates(cells, typed, is_record, layout.sections)}
+    if "type" in typed:
+        cells.flag(typed["type"].is_null(), "type", "is no type. Ask for one, or `drop` the row.")
+    found = {**typed, **read_dates(cells, typed, is_record, layout.sections, zone)}
     fault = cells.first_faults()
     if report.holder_faults:
         holders = typed[feed.holder_column]

@@ -159,7 +159,7 @@ def _ways_to_add(report: Report) -> list[tuple[str, pl.Series]]:
         short = is_short(report.texts["long_short"])
         ways += [(name, (-values.abs()).zip_with(short, values)) for name, values in ways]
     if "market_value" in report.amounts and "accrued" in report.cells.parsed:
-        accrued = report.cells.parsed["accrued"]["value"].fill_null(0)
+        accrued = report.cells.parsed["accrued"].values.fill_null(0)
         ways.append(("market_value", report.amounts["market_value"] + accrued))
     return ways
 

@@ -1,19 +1,18 @@
 """Reads a part's columns of text. Each distinct value is looked at only once."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import polars as pl
 
 from positions_pipeline.model.spelling import fold, tidy
 from positions_pipeline.model.tables import distinct_values
 from positions_pipeline.settings.kinds import NUMBER_COLUMNS
-from positions_pipeline.sources.formats.grid import cell_text
-from positions_pipeline.sources.reading.cells import Cells
-from positions_pipeline.sources.reading.headers import is_incidental
+from positions_pipeline.sources.formats.grid import NO_SAVED_RESULT, cell_text
+from positions_pipeline.sources.reading.cells import NOT_CALCULATED, Cells
+from positions_pipeline.sources.reading.vocabulary import NO, YES
 
 # Up to this length, Python is done before Polars has started.
 _SHORT_COLUMN = 2_000
-_YES, _NO = ["yes", "y", "true", "1", "x"], ["no", "n", "false", "0", ""]
 
 
 def read_texts(cells: Cells) -> dict[str, pl.Series]:
@@ -23,7 +22,7 @@ def read_texts(cells: Cells) -> dict[str, pl.Series]:
 
 def tidied(column: pl.Series) -> pl.Series:
     values = distinct(column)
-    return _respelled(column, values, [tidy(cell_text(value)) for value in values])
+    return respelled(column, values, [tidy(cell_text(value)) for value in values])
 
 
 def distinct(column: pl.Series) -> list[str]:
@@ -40,23 +39,10 @@ def is_among(column: pl.Series, values: Iterable[str]) -> pl.Series:
 
 
 def read_yes_or_no(cells: Cells, name: str, column: pl.Series) -> pl.Series:
-    is_yes = is_among(column, _YES)
-    is_unknown = ~is_yes & ~is_among(column, _NO)
+    is_yes = is_among(column, YES)
+    is_unknown = ~is_yes & ~is_among(column, NO)
     cells.flag(is_unknown, name, "is neither yes nor no. Write yes, or leave it blank.")
     return is_yes.set(is_unknown, None)
-
-
-def currency_words(cells: Cells, typed: Mapping[str, pl.Series], is_record: pl.Series) -> list[str]:
-    """What a header that happens to be called "currency" holds, if all are like "US Dollar".
-
-    A word among codes is a fault in its row, and no reason to pass over the others.
-    """
-    feed = cells.feed
-    if "currency" not in typed or not is_incidental(feed, "currency") or feed.values_in == "local":
-        return []
-    values = distinct(typed["currency"].filter(is_record))
-    codes = [value for value in values if len(value) == 3 and value.isalpha()]
-    return values if codes != values and not any(code.isupper() for code in codes) else []
 
 
 def _read(cells: Cells, name: str) -> pl.Series:
@@ -68,9 +54,11 @@ def _read(cells: Cells, name: str) -> pl.Series:
         swallowed = [v for v in values if "\n" in v and max(map(v.count, ",;\t|")) >= width > 1]
         if swallowed:
             cells.swallowed[name] = column.is_in(swallowed)
+    if NO_SAVED_RESULT in values:
+        cells.flag(column == NO_SAVED_RESULT, name, NOT_CALCULATED)
     spelled = [tidy(cell_text(value)) for value in values]
     cells.distinct[name] = [value for value in spelled if value]
-    return _respelled(column, values, spelled)
+    return respelled(column, values, spelled)
 
 
 def require_no_stray_quote(cells: Cells, is_record: pl.Series) -> None:
@@ -81,7 +69,7 @@ def require_no_stray_quote(cells: Cells, is_record: pl.Series) -> None:
             raise cells.refuse_cell(index, name, problem)
 
 
-def _respelled(column: pl.Series, values: list[str], spelled: list[str | None]) -> pl.Series:
+def respelled(column: pl.Series, values: list[str], spelled: list[str | None]) -> pl.Series:
     if spelled != values and len(column) <= _SHORT_COLUMN:
         spelling = dict(zip(values, spelled, strict=True))
         return pl.Series([spelling.get(cell) for cell in column.to_list()], dtype=pl.Categorical)

@@ -74,3 +74,15 @@ SHORT = ("short", "s", "sell")
 SIDE_HEADER = re.compile(r"side|direction|long|short|^[lb]\W?s$", re.I)
 # A tax lot's term and a bond's duration are also long or short.
 TERM_HEADER = re.compile(r"term|period|duration|maturity|gain", re.I)
+
+YES, NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0", "")
+
+# The currency of a fee or of a risk is not that of the row's price.
+CURRENCY_HEADER = re.compile(
+    r"^(?!.*(?:comm|fee|cost|tax|risk|exposure|hedge|dividend|income))"
+    r".*(?:currenc|ccy|crncy|curncy|w(?:ä|ae)hrung|devise|divisa|moneda|moeda|valuut|通貨|币种|幣別"
+    r"|(?<![a-z])(?:curr?|whg|valuta|denomination)(?![a-z]))",
+    re.I,
+)
+# Beside a rate, these may say how many of the currency it is for.
+UNIT_HEADER = re.compile(r"unit|nominal|einheit|amount|quantity|multipl|factor|scale|^per$", re.I)
