@@ -32,8 +32,6 @@ class Pipeline:
         self.calendar = load_calendar(settings)
         self.folder = Folder(settings.store)
         self.database = Database(settings.facts)
-        self.references_read: dict[Any, Any] = {}
-        """Reference files as first read, so that a run asks for each only once."""
 
     def __enter__(self) -> Self:
         return self

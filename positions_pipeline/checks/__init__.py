@@ -3,6 +3,7 @@
 from positions_pipeline.checks import (  # noqa: F401 (importing a module declares its checks)
     delivery,
     matching,
+    moves,
     official,
     presence,
     returns,

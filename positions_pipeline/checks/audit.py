@@ -1,24 +1,30 @@
 """Runs a stage's checks on a candidate, and weighs what they find against what was accepted."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import polars as pl
 from blake3 import blake3
 
+from positions_pipeline.checks import doubts
 from positions_pipeline.checks.candidate import Candidate, Verdict
 from positions_pipeline.checks.registry import CHECKS, Check, checks_on
 from positions_pipeline.model.decisions import Decision
 from positions_pipeline.model.findings import CheckResult, Finding, Profile, Severity
 from positions_pipeline.model.schemas import SCHEMAS
-from positions_pipeline.model.stages import FETCHES, holder_column, kinds_behind
+from positions_pipeline.model.stages import FETCHES, Stage, holder_column, kinds_behind
 from positions_pipeline.model.tables import filled
+from positions_pipeline.settings import Settings
 from positions_pipeline.settings.section import EVERY_OTHER
 
 # Where a row stood is no part of what it holds.
 _PLACE = ("file", "row", "copy")
 # Sums taken in another order differ in their last digits.
 _DIGITS = 9
+
+
+# The check under which a period reports the doubts that it has inherited from its closes.
+_WEIGHS_INHERITED_DOUBTS = "plausible_returns"
 
 
 @dataclass(frozen=True)
@@ -28,61 +34,142 @@ class Provenance:
     restarts: Mapping[str, Collection[str]] = field(default_factory=dict)
     """By check, the holders that were accepted in the tables that this one is built from."""
     deliveries: Mapping[str, str] = field(default_factory=dict)
+    doubts: Sequence[Finding] = ()
+    """Those that the earlier stages left open."""
+
+
+@dataclass
+class _Evaluation:
+    """One check on one table, or on one feed's part of it."""
+
+    check: Check
+    candidate: Candidate
+    verdict: Verdict
+    findings: list[Finding]
+    doubts: list[Finding]
 
 
 def audit(candidate: Candidate, provenance: Provenance) -> tuple[list[CheckResult], Profile]:
+    evaluations = list(_evaluations(candidate))
+    open_doubts = _weigh_doubts(evaluations, candidate, provenance)
+    results, measures, restarts = [], {}, {}
+    for each in evaluations:
+        declared, part = each.check, each.candidate
+        inherited = provenance.restarts.get(declared.name, ()) if declared.follows_the_rows else ()
+        results.append(result := _result(each, inherited, provenance))
+        for measure, values in each.verdict.remember.items():
+            measures[part.remembered_as(measure)] = dict(values.drop_nulls().rows())
+        accepted = {f.holder or EVERY_OTHER for f in result.accepted if f.stake_bp is None}
+        if restarted := accepted.union(inherited):
+            restarts[part.remembered_as(declared.name)] = sorted(restarted)
+    return results, Profile(candidate.day.date, measures, restarts, open_doubts)
+
+
+def with_faults(
+    results: Sequence[CheckResult], faults: Sequence[Finding], stage: Stage, settings: Settings
+) -> tuple[list[CheckResult], list[Finding]]:
+    """Shows each fault as the failure of a check, and returns those that no check here can show.
+
+    A fault that names no check, such as a file that has not come, has kept someone's rows out.
+    """
+    declared = {each.name for each in checks_on(stage, settings)}
+    by_result: dict[tuple[str, str], list[Finding]] = {}
+    unchecked = []
+    for fault in faults:
+        if (name := fault.check or "all_present") in declared:
+            feed = fault.feed or " and ".join(kinds_behind(stage))
+            by_result.setdefault((name, feed), []).append(fault)
+        else:
+            unchecked.append(fault)
+    shown = {(result.check, result.feed): result for result in results}
+    for key, found in by_result.items():
+        result = shown.get(key) or CheckResult(key[0], Severity.BLOCK, key[1], "")
+        shown[key] = replace(result, severity=Severity.BLOCK, findings=[*found, *result.findings])
+    return list(shown.values()), unchecked
+
+
+def _evaluations(candidate: Candidate) -> Iterator[_Evaluation]:
     settings, stage = candidate.day.settings, candidate.stage
     feeds = settings.feeds_of(FETCHES[stage]) if stage in FETCHES else []
     parts = [replace(candidate, feed=f) for f in feeds if f.name in candidate.tables.workings]
-    results, measures, restarts = [], {}, {}
     for declared in checks_on(stage, settings):
         # The built-in checks judge each feed by its own history. A firm's own see the whole table.
         for part in parts if feeds and declared.name in CHECKS else [candidate]:
             verdict = declared.evaluate(part, **declared.limits)
-            inherited = (
-                provenance.restarts.get(declared.name, ()) if declared.follows_the_rows else ()
-            )
-            result = _judge(declared, verdict, part, inherited, provenance)
-            results.append(result)
-            for measure, values in verdict.remember.items():
-                measures[part.remembered_as(measure)] = dict(values.drop_nulls().rows())
-            accepted = {finding.holder or EVERY_OTHER for finding in result.accepted}
-            if restarted := accepted.union(inherited):
-                restarts[part.remembered_as(declared.name)] = sorted(restarted)
-    return results, Profile(candidate.day.date, measures, restarts)
+            feed = part.feed.name if part.feed else None
+            on_the_way = [
+                finding
+                for finding in part.tables.findings
+                if not finding.is_fault
+                and finding.check == declared.name
+                and finding.feed in (None, feed)
+            ]
+            found = [
+                _as_found_by(declared, finding, feed)
+                for finding in [*on_the_way, *verdict.findings]
+                if finding.holder not in part.excused
+            ]
+            findings = [finding for finding in found if finding.stake_bp is None]
+            in_doubt = [finding for finding in found if finding.stake_bp is not None]
+            yield _Evaluation(declared, part, verdict, findings, in_doubt)
 
 
-def _judge(
-    declared: Check,
-    verdict: Verdict,
-    candidate: Candidate,
-    inherited: Collection[str],
-    provenance: Provenance,
-) -> CheckResult:
-    feed = candidate.feed.name if candidate.feed else None
-    on_the_way = [
-        finding
-        for finding in candidate.tables.findings
-        if finding.severity and finding.check == declared.name and finding.feed in (None, feed)
+def _as_found_by(declared: Check, finding: Finding, feed: str | None) -> Finding:
+    """A doubt has a severity of its own only if the configuration sets one for its check."""
+    usual = declared.set_severity if finding.stake_bp is not None else declared.severity
+    return replace(
+        finding,
+        check=declared.name,
+        feed=feed,
+        key=None,
+        severity=Severity.BLOCK if finding.is_final else finding.severity or usual,
+        advice=declared.advice if finding.advice is None else finding.advice,
+    )
+
+
+def _weigh_doubts(
+    evaluations: Sequence[_Evaluation], candidate: Candidate, provenance: Provenance
+) -> list[Finding]:
+    """Turns each evaluation's doubts into findings, and returns those that are left open.
+
+    A doubt is told once: at the stage that refuses it, or else in the period. An earlier stage
+    refuses none that an official return might still settle.
+    """
+    settings, is_period = candidate.day.settings, candidate.stage == Stage.ATTRIBUTION_INPUT
+    proved = {holder for each in evaluations for holder in each.verdict.proves}
+    inherited = [doubt for doubt in provenance.doubts if doubt.holder not in candidate.excused]
+    for each in evaluations:
+        if each.check.name == _WEIGHS_INHERITED_DOUBTS:
+            each.doubts += [_as_found_by(each.check, doubt, None) for doubt in inherited]
+            inherited = []
+        each.doubts = _with_keys(doubts.unsettled(each.doubts, proved), each.candidate)
+
+    def is_open(doubt: Finding) -> bool:
+        return doubt.severity is None and not _accept_of(doubt, candidate, provenance)
+
+    left_open = [
+        *inherited,
+        *(doubt for each in evaluations for doubt in each.doubts if is_open(doubt)),
     ]
-    findings = [
-        replace(
-            finding,
-            check=declared.name,
-            feed=feed,
-            severity=Severity.BLOCK if finding.is_final else finding.severity or declared.severity,
-            advice=declared.advice if finding.advice is None else finding.advice,
-        )
-        for finding in [*on_the_way, *verdict.findings]
-        if finding.holder not in candidate.excused
-    ]
+    may_refuse = is_period or not settings.official
+    refused = doubts.over_the_limit(left_open, settings.max_doubt_bp) if may_refuse else set()
+    for each in evaluations:
+        for doubt in each.doubts:
+            is_told = is_period or not is_open(doubt) or doubts.whose(doubt) in refused
+            if is_told and (finding := doubts.weighed(doubt, refused, settings.max_doubt_bp)):
+                each.findings.append(finding)
+    told = {doubt.key for each in evaluations for doubt in each.findings}
+    return [] if is_period else [doubt for doubt in left_open if doubt.key not in told]
+
+
+def _result(each: _Evaluation, inherited: Collection[str], provenance: Provenance) -> CheckResult:
+    declared, verdict, candidate = each.check, each.verdict, each.candidate
     standing, accepted = [], list(verdict.explained)
     by = "The total value shows that nothing is missing" if accepted else None
-    accepts = candidate.day.decisions.accepts(candidate.day.date, declared.name)
-    for finding in _with_keys(findings, candidate):
+    for finding in _with_keys(each.findings, candidate):
         if finding.is_final:
             standing.append(finding)
-        elif decision := next((d for d in accepts if _covers(d, finding, provenance)), None):
+        elif decision := _accept_of(finding, candidate, provenance):
             accepted.append(finding)
             by = f"Accepted by {decision.decided_by} ({decision.reason})"
         elif EVERY_OTHER in inherited or finding.holder in inherited:
@@ -94,7 +181,7 @@ def _judge(
     if standing:
         severity = Severity.BLOCK if any(f.blocks for f in standing) else Severity.WARN
     value = None if verdict.value is None else float(verdict.value)
-    feeds = feed or " and ".join(kinds_behind(candidate.stage))
+    feeds = candidate.feed.name if candidate.feed else " and ".join(kinds_behind(candidate.stage))
     return CheckResult(
         declared.name,
         severity,
@@ -106,6 +193,11 @@ def _judge(
         accepted,
         by,
     )
+
+
+def _accept_of(finding: Finding, candidate: Candidate, provenance: Provenance) -> Decision | None:
+    accepts = candidate.day.decisions.accepts(candidate.day.date, finding.check or "")
+    return next((accept for accept in accepts if _covers(accept, finding, provenance)), None)
 
 
 def _covers(accept: Decision, finding: Finding, provenance: Provenance) -> bool:
@@ -127,15 +219,21 @@ def _accepted_upstream(declared: Check, candidate: Candidate) -> str:
 
 
 def _with_keys(findings: Sequence[Finding], candidate: Candidate) -> list[Finding]:
-    """A key names the finding and, if it blocks, its holder's rows. With other rows it is new."""
-    holders = {f.portfolio or f.benchmark for f in findings if f.blocks and not f.is_final}
+    """A key names the finding and, if it may block, its holder's rows. Other rows make it new."""
+
+    def may_block(finding: Finding) -> bool:
+        return finding.blocks or (finding.stake_bp or 0) >= doubts.SMALLEST_STAKE_BP
+
+    holders = {f.holder for f in findings if may_block(f) and not (f.is_final or f.key)}
     rows = _digests(candidate, holders) if holders else {}
     keyed = []
     for finding in findings:
-        what = finding.text if finding.value is None else f"{finding.value:.6g}"
+        measured = finding.value if finding.stake_bp is None else finding.stake_bp
+        what = finding.text if measured is None else f"{measured:.6g}"
         names = (str(candidate.stage), finding.feed, finding.holder, finding.security, what)
-        shown_on = rows.get(finding.holder, "") if finding.blocks else ""
-        keyed.append(replace(finding, key=blake3(f"{names}{shown_on}".encode()).hexdigest(12)))
+        shown_on = rows.get(finding.holder, "") if may_block(finding) else ""
+        key = finding.key or blake3(f"{names}{shown_on}".encode()).hexdigest(12)
+        keyed.append(replace(finding, key=key))
     return keyed
 
 

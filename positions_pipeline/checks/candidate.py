@@ -112,3 +112,5 @@ class Verdict:
     """By measure, each holder and its value, for later days' `history`."""
     explained: Sequence[Finding] = ()
     """What would be findings, had the data itself not shown that all is well."""
+    proves: Collection[tuple[str | None, str | None]] = ()
+    """The portfolios and benchmarks whose return is proved, which settles their doubts."""

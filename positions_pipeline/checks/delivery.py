@@ -1,5 +1,7 @@
 """Is this the day's own delivery, with each row once? A bad file then replaces nothing anywhere."""
 
+import datetime as dt
+
 import polars as pl
 
 from positions_pipeline.checks.candidate import Candidate, Verdict
@@ -53,6 +55,8 @@ def not_stale(
 
     limits, findings = (None, max_unchanged), _wrong_dates(candidate)
     for holder, (day, share) in sorted(repeats.items()):
+        if _stands_over_a_holiday(candidate, holder, day):
+            continue
         said = f"{holder} repeats {share:.0%} of the prices of {day} under a new date."
         findings.append(candidate.finding(holder, said, value=share, limits=limits))
     remember = {"not_stale": judged.select("holder", "control")}
@@ -99,20 +103,27 @@ def no_duplicates(candidate: Candidate, *, max_share: float = 0.25) -> Verdict:
     return Verdict(summary, findings, counts["share"].max(), limits)
 
 
+def _stands_over_a_holiday(candidate: Candidate, holder: str, repeated: dt.date) -> bool:
+    """A closed market repeats its last prices. A repeated return would be earned twice."""
+    assert candidate.feed
+    returns = candidate.sample.filter(holder=holder)["return"]
+    return repeated >= candidate.day.last_open(candidate.feed) and not returns.abs().sum()
+
+
 def _wrong_dates(candidate: Candidate) -> list[Finding]:
     assert candidate.feed
-    expected, dates = candidate.day.file_date(candidate.feed), candidate.rows["as_of"]
-    if {dates.min(), dates.max()} <= {expected, None}:
+    expected, dates = candidate.day.dates_in(candidate.feed), candidate.rows["as_of"]
+    if {dates.min(), dates.max()} <= {*expected, None}:
         return []
     wrong = (
         candidate.rows.lazy()
         .filter(IS_OF_THE_DAY | (pl.col("reason") == Reason.ANOTHER_DAY.value))
         .group_by(candidate.holder)
-        .agg(newest=pl.col("as_of").max(), has_the_day=(pl.col("as_of") == expected).any())
+        .agg(newest=pl.col("as_of").max(), has_the_day=pl.col("as_of").is_in(expected).any())
         .filter(~pl.col("has_the_day"), pl.col("newest").is_not_null())
         .sort("holder")
     )
     return [
-        candidate.finding(holder, f"{holder} is dated {date}, not {expected}.")
+        candidate.finding(holder, f"{holder} is dated {date}, not {expected[-1]}.")
         for holder, date, _ in wrong.collect().rows()
     ]

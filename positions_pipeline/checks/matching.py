@@ -5,7 +5,7 @@ import polars as pl
 from positions_pipeline.checks.candidate import Candidate, Verdict
 from positions_pipeline.checks.registry import check
 from positions_pipeline.checks.volume import WINDOW
-from positions_pipeline.model.findings import Finding, Severity, about
+from positions_pipeline.model.findings import Finding, Severity
 from positions_pipeline.model.schemas import UNCLASSIFIED
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.wording import command
@@ -80,21 +80,16 @@ def classified(candidate: Candidate, *, max_weight: float = 0.01) -> Verdict:
         .agg(pl.col("portfolio_weight", "benchmark_weight").abs().sum())
         .select("portfolio_id", share=pl.max_horizontal("portfolio_weight", "benchmark_weight"))
     )
-    return weight_without("sector", [shares.collect()], max_weight)
-
-
-def weight_without(what: str, shares: list[pl.DataFrame], limit: float) -> Verdict:
-    """Each table has a portfolio's or a benchmark's id, and the `share` of it that lacks this."""
+    found = shares.sort("portfolio_id").collect()
     findings = [
-        about(
-            own.columns[0],
-            holder,
-            f"{share:.2%} of {holder} has no {what}.",
+        Finding(
+            f"{share:.2%} of {portfolio} has no sector.",
+            portfolio,
             value=share,
-            limits=(None, limit),
+            limits=(None, max_weight),
         )
-        for own in shares
-        for holder, share in own.filter(pl.col("share") > limit).sort(own.columns[0]).rows()
+        for portfolio, share in found.filter(pl.col("share") > max_weight).rows()
     ]
-    most = max((share for own in shares for share in own["share"]), default=0)
-    return Verdict(f"At most {most:.2%} of a holder has no {what}.", findings, most, (None, limit))
+    most = max(found["share"], default=0)
+    summary = f"At most {most:.2%} of a portfolio or benchmark has no sector."
+    return Verdict(summary, findings, most, (None, max_weight))

@@ -12,6 +12,7 @@ from positions_pipeline.errors import Outcome
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding, Severity, about
 from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.tables import Tables
 
 _ADVICE = (
     "List a missing split, spin-off, merger or dividend in the corporate-actions file, "
@@ -28,12 +29,9 @@ def reconciles(
     require: bool = False,
 ) -> Verdict:
     """Weight x return, summed, is close to the official return for the same period."""
-    table, official = (
-        candidate.tables.side_tables["reconciliation"],
-        candidate.tables.workings["official"],
-    )
-    limits = {"portfolio": portfolio_bp, "benchmark": benchmark_bp}
-    findings = breaks(table, limits, official)
+    tables, table = candidate.tables, candidate.tables.side_tables["reconciliation"]
+    limits = {"portfolio_bp": portfolio_bp, "benchmark_bp": benchmark_bp}
+    findings = breaks(table, tables.workings["official"], tables, limits)
     must_wait = require or any(feed.require for feed in candidate.day.settings.official)
     severity = Severity.BLOCK if must_wait else Severity.WARN
     findings += [
@@ -42,7 +40,11 @@ def reconciles(
     ]
     widest = table.select(pl.col("gap_bp").abs().max()).item()
     summary = f"{table['gap_bp'].count():,} reconciled; the widest gap is {widest or 0:.2f} bp."
-    return Verdict(summary, findings, widest)
+    agreeing = table.filter(pl.col("gap_bp").abs() <= _limit(tables, limits)).select("id", "kind")
+    proved = [
+        (name, None) if kind == "portfolio" else (None, name) for name, kind in agreeing.rows()
+    ]
+    return Verdict(summary, findings, widest, proves=proved)
 
 
 def not_reconciled(holder: str, kind: str, day: Day) -> Finding:
@@ -56,17 +58,15 @@ def not_reconciled(holder: str, kind: str, day: Day) -> Finding:
     )
 
 
-def breaks(table: pl.DataFrame, limits: Mapping[str, Any], figures: pl.DataFrame) -> list[Finding]:
+def breaks(
+    table: pl.DataFrame, figures: pl.DataFrame, period: Tables, limits: Mapping[str, Any]
+) -> list[Finding]:
     """The rows of a `reconciliation` table whose gap is too wide. `figures` are the file's rows."""
-    limit = (
-        pl.when(pl.col("kind") == "portfolio")
-        .then(limits["portfolio"])
-        .otherwise(limits["benchmark"])
-    )
     findings = []
-    for row in table.filter(pl.col("gap_bp").abs() > limit).to_dicts():
+    table = table.with_columns(limit=_limit(period, limits))
+    for row in table.filter(pl.col("gap_bp").abs() > pl.col("limit")).to_dicts():
         holder, rebuilt, official, gap = row["id"], row["rebuilt"], row["official"], row["gap_bp"]
-        column, most = f"{row['kind']}_id", limits[row["kind"]]
+        column, most = f"{row['kind']}_id", row["limit"]
         said = (
             f"{holder} comes to {rebuilt:+.2%} and its official return is {official:+.2%}: "
             f"{abs(gap):,.1f} bp apart."
@@ -98,3 +98,7 @@ def awaited(table: pl.DataFrame, with_figures: Collection[str]) -> list[tuple[st
         pl.col("official").is_null(), is_covered | (is_portfolio & ~only_benchmarks)
     )
     return [(holder, kind) for holder, kind in lacking.select("id", "kind").rows()]
+
+
+def _limit(period: Tables, limits: Mapping[str, Any]) -> pl.Expr:
+    return pl.when(kind="portfolio").then(limits["portfolio_bp"]).otherwise(limits["benchmark_bp"])

@@ -118,5 +118,7 @@ def _unrecognisable(candidate: Candidate) -> list[Finding]:
         .agg(is_strange=is_strange)
         .filter("is_strange")
     )
-    said = "shares almost nothing with its last delivery. Is it the right file?"
-    return [_warning(candidate, holder, f"{holder} {said}") for holder in strange["holder"].sort()]
+    if strange.is_empty() or candidate.rows["names_its_holder"].all():
+        return []
+    said = "shares almost nothing with its last delivery, and the file does not say whose it is."
+    return [candidate.finding(holder, f"{holder} {said}") for holder in strange["holder"].sort()]

@@ -22,6 +22,8 @@ class Check:
     evaluate: Evaluate
     stages: Sequence[Stage]
     severity: Severity = Severity.BLOCK
+    set_severity: Severity | None = None
+    """The severity in the configuration, which wins over the size of a doubt."""
     advice: str = ""
     limits: Mapping[str, object] = field(default_factory=dict)
     rank: int = 9
@@ -53,10 +55,10 @@ def checks_on(stage: Stage, settings: Settings) -> list[Check]:
     for declared in [*sorted(CHECKS.values(), key=lambda each: each.rank), *own]:
         if stage in declared.stages and declared.applies(settings):
             keys = settings.checks.get(declared.name, CheckSettings())
-            severity = Severity(keys.severity or declared.severity)
-            chosen.append(
-                replace(declared, severity=severity, limits={**declared.limits, **keys.limits})
-            )
+            if keys.severity:
+                severity = Severity(keys.severity)
+                declared = replace(declared, severity=severity, set_severity=severity)
+            chosen.append(replace(declared, limits={**declared.limits, **keys.limits}))
     return chosen
 
 

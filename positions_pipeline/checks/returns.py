@@ -1,164 +1,129 @@
-"""Does every holding have a return, and can it be believed?"""
+"""Does every holding have a return, and do the custodian and the index agree on it?"""
 
-import math
 from collections.abc import Iterator
-from typing import Any
 
 import polars as pl
 
 from positions_pipeline.checks.candidate import Candidate, Verdict
-from positions_pipeline.checks.matching import weight_without
-from positions_pipeline.checks.registry import check
-from positions_pipeline.model.findings import Finding, Severity, about
-from positions_pipeline.model.stages import Stage
-from positions_pipeline.transforms.actions import PRICE_SLACK
-
-# No ordinary holder's typical holding moves this much. Returns in percent, read as fractions, do.
-_IMPOSSIBLE_TYPICAL_MOVE, _FEWEST_TO_BE_TYPICAL = 0.25, 5
-# A price that rises twentyfold, or falls to a hundredth, has changed its unit. It blocks if it
-# moves its holder's return by a basis point: a worthless share's price may do anything.
-_UNIT_RISE, _UNIT_FALL, _MATERIAL = 20, (0.008, 0.0125), 1e-4
-
-
-def _holdings(candidate: Candidate) -> dict[str, pl.LazyFrame]:
-    """The portfolios' rows and the delivered benchmarks' under the same names, by id column."""
-    ours = candidate.rows.lazy().rename(
-        {"portfolio_weight": "weight", "portfolio_return": "return"}
-    )
-    blends = list(candidate.day.settings.blends)
-    theirs = (
-        candidate.tables.workings["benchmarks"].lazy().filter(~pl.col("benchmark_id").is_in(blends))
-    )
-    return {"portfolio_id": ours, "benchmark_id": theirs}
-
-
-@check(
-    Stage.ATTRIBUTION_INPUT,
-    severity=Severity.WARN,
-    advice="These count as 0. List their prices in a [prices] file, or map `return` or `price`.",
+from positions_pipeline.checks.periods import (
+    AGREEING_RETURNS,
+    HOLDERS,
+    is_not_cash,
+    labelled,
+    second_source_agrees,
 )
+from positions_pipeline.checks.registry import check
+from positions_pipeline.model.findings import Finding, about, stake
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.wording import listed
+
+_NAMES_SHOWN = 5
+# An index price that stands still while the custodian's moves this much was not updated.
+_MOVE_BESIDE_A_STALE_PRICE, _STILL = 0.005, 1e-9
+_LIST_PRICES = "List their prices in a [prices] file, or map `return` or `price`."
+
+
+@check(Stage.ATTRIBUTION_INPUT, rank=6, advice=_LIST_PRICES)
 def priced(candidate: Candidate, *, max_weight: float = 0.001) -> Verdict:
     """Next to no weight lacks a return, in a portfolio or a benchmark."""
-    shares = [
-        rows.filter(pl.col("return_source") == "none")
-        .group_by(column)
-        .agg(share=pl.col("weight").abs().sum())
-        .collect()
-        for column, rows in _holdings(candidate).items()
-    ]
-    return weight_without("return", shares, max_weight)
-
-
-@check(
-    Stage.ATTRIBUTION_INPUT,
-    severity=Severity.WARN,
-    advice="List what happened in the corporate-actions file. A `split` of 1 marks a real move.",
-)
-def plausible_returns(
-    candidate: Candidate, *, max_fall: float = 0.3, min_split: float = 0.05
-) -> Verdict:
-    """No move looks like an unlisted split or a change of unit, and no return is in percent."""
-    growth, grown = (pl.col("return") + 1), pl.col("quantity_ratio").log()
-    is_large = (growth < 1 - max_fall) | (growth * (1 - max_fall) > 1)
-    # The quantity and the price have moved against each other, and left the value about level.
-    is_like_a_split = (grown.abs() >= math.log1p(min_split) - 1e-9) & (
-        (grown + growth.log()).abs() <= PRICE_SLACK * grown.abs()
-    )
-    actions = candidate.tables.side_tables["actions"].lazy()
-    findings: list[Finding] = []
-    for column, rows in _holdings(candidate).items():
-        moves = (
-            rows.filter(pl.col("return_source") == "price")
-            .join(actions, "security_id", "left")
-            .with_columns(is_large=is_large, is_like_a_split=is_like_a_split)
-            .filter(pl.any_horizontal("is_large", "is_like_a_split", "is_inferred"))
-            .sort(column, "security_id")
+    ours = candidate.rows.lazy().rename({"portfolio_weight": "weight"})
+    findings, most = [], 0.0
+    for column, rows in zip(
+        HOLDERS.values(), (ours, candidate.tables.workings["members"].lazy()), strict=True
+    ):
+        unpriced = rows.filter(
+            pl.col("return_source") == "none", pl.col("weight") != 0, is_not_cash(candidate)
+        ).select(column, "security", pl.col("weight").abs())
+        by_holder = (
+            labelled(unpriced.collect(), candidate)
+            .sort(column, "weight", "security", descending=[False, True, False])
+            .group_by(column, maintain_order=True)
+            .agg("label", pl.col("security", "security_id").first(), pl.col("weight").sum())
         )
-        findings += filter(None, (_of_move(column, row) for row in moves.collect().to_dicts()))
-        findings += _percents_as_fractions(column, rows)
-    return Verdict("No unexplained move is that large.", findings, len(findings), (None, 0))
+        most = max([most, *by_holder["weight"]])
+        for holder, labels, largest, code, share in by_holder.rows():
+            if share > max_weight:
+                said = f"{share:.2%} of {holder} has no return: {listed(labels, _NAMES_SHOWN)}."
+                advice = _renamed(largest, candidate)
+                details = {"security": code, "stake_bp": stake(share), "advice": advice}
+                findings.append(about(column, holder, said, **details))
+    summary = f"At most {most:.2%} of a portfolio or benchmark has no return."
+    return Verdict(summary, findings, most, (None, max_weight))
 
 
 @check(
     Stage.ATTRIBUTION_INPUT,
-    severity=Severity.WARN,
-    advice="Ask which price is right. `portfolio_prices` says whose is used.",
-    applies=lambda settings: settings.needs_opening or settings.prices,
+    rank=5,
+    advice="Ask which is right, or list the price in a [prices] file.",
 )
-def prices_agree(candidate: Candidate, *, max_gap: float = 0.005) -> Verdict:
-    """A portfolio's own prices give the same return for a security as its benchmark's do."""
-    gap = pl.col("price_gap")
-    apart = candidate.rows.filter(gap.abs() > max_gap).sort(
-        gap.abs(), "portfolio_id", descending=[True, False]
+def prices_agree(candidate: Candidate, *, max_gap: float = AGREEING_RETURNS) -> Verdict:
+    """A portfolio's own figures give the same return for a security as its benchmark's do."""
+    own, theirs, gap = pl.col("own_return"), pl.col("benchmark_return"), pl.col("gap")
+    is_stale = (theirs.abs() < _STILL) & (gap > _MOVE_BESIDE_A_STALE_PRICE)
+    compared = (
+        candidate.rows.lazy()
+        .filter(pl.col("benchmark_weight") != 0, own.is_not_null(), is_not_cash(candidate))
+        .with_columns(gap=(own - theirs).abs())
     )
-    findings = [
+    apart = compared.filter((gap > max_gap) | is_stale).collect()
+    widest = compared.select(gap.max()).collect().item() or 0
+    if (market := candidate.tables.workings.get("market")) is not None:
+        used = apart.with_columns(source=pl.lit("feeds"), move="portfolio_return")
+        is_settled = second_source_agrees(used, market.filter(source="file"))
+        apart = apart.filter(~(is_settled & (pl.col("portfolio_return") == theirs)))
+    findings = list(_in_percent(compared if widest else compared.clear()))
+    apart = apart.filter(~pl.col("portfolio_id").is_in([f.portfolio or "" for f in findings]))
+    findings += [
         Finding(
-            f"{_name(row)} moved {row['benchmark_return'] + row['price_gap']:+.2%} in "
-            f"{row['portfolio_id']} and {row['benchmark_return']:+.2%} in {row['benchmark_id']}.",
+            f"{row['label']} moved {row['own_return']:+.2%} in {row['portfolio_id']} and "
+            f"{row['benchmark_return']:+.2%} in {row['benchmark_id']}.",
             row["portfolio_id"],
             security=row["security_id"],
-            value=abs(row["price_gap"]),
-            limits=(None, max_gap),
+            stake_bp=stake(max(abs(row["portfolio_weight"]), row["benchmark_weight"]), row["gap"]),
         )
-        for row in apart.to_dicts()
+        for row in labelled(apart, candidate).to_dicts()
     ]
-    widest = candidate.rows.select(gap.abs().max()).item() or 0
     return Verdict(f"The widest gap is {widest:.2%}.", findings, widest, (None, max_gap))
 
 
-def _of_move(column: str, row: dict[str, Any]) -> Finding | None:
-    move, split = row["return"], row["split"]
-
-    def finding(text: str, **details: object) -> Finding:
-        said = f"{_name(row)} in {row[column]} {text}"
-        return about(column, row[column], said, security=row["security_id"], value=move, **details)
-
-    if split == 1 or row["ends"] or (row["receives"] and not row["is_large"]):
-        return None
-    if row["is_inferred"]:
-        return finding(
-            f"is taken to have split {split:g} for 1, from its share count and its price.",
-            severity=Severity.WARN,
+def _in_percent(compared: pl.LazyFrame) -> Iterator[Finding]:
+    """Returns in percent that were read as fractions are a hundred times the other feed's."""
+    own, theirs = pl.col("own_return"), pl.col("benchmark_return")
+    for whose, ratio in (("portfolio", own / theirs), ("benchmark", theirs / own)):
+        earned = (pl.col(f"{whose}_weight") * (own if whose == "portfolio" else theirs)).abs()
+        found = (
+            compared.filter(own != 0, theirs != 0)
+            .group_by("portfolio_id", "benchmark_id")
+            .agg(pl.len(), hundredfold=ratio.is_between(50, 200).mean(), earned=earned.sum())
+            .filter(pl.col("hundredfold") > 0.5, (pl.col("len") > 1) | (pl.col("earned") > 0.01))
         )
-    if (
-        split
-        and row["is_large"]
-        and move > -1
-        and abs(math.log((1 + move) / split)) < abs(math.log(1 + move))
-    ):
-        return finding(
-            f"moved {move:+.1%} after a split of {split:g} that its prices do not show.",
-            severity=Severity.BLOCK,
-            advice="Check its date and direction in the corporate-actions file.",
-        )
-    has_changed_unit = 1 + move > _UNIT_RISE or _UNIT_FALL[0] < 1 + move < _UNIT_FALL[1]
-    if has_changed_unit and abs(move * row["weight"]) > _MATERIAL:
-        return finding(
-            f"is priced at {1 + move:.3g} times its last price.",
-            severity=Severity.BLOCK,
-            advice="Check the price's unit, or list a split in the corporate-actions file.",
-        )
-    if row["is_like_a_split"]:
-        grown = row["quantity_ratio"] - 1
-        return finding(
-            f"moved {move:+.1%} and its quantity {grown:+.1%}, as an unlisted split would."
-        )
-    return finding(f"moved {move:+.1%}, as an unlisted split would.")
+        for row in found.sort("portfolio_id").collect().to_dicts():
+            other = row["benchmark_id" if whose == "portfolio" else "portfolio_id"]
+            yield Finding(
+                f"{row[f'{whose}_id']}'s returns are about a hundred times those of {other} for "
+                "the same securities, so they seem to be in percent.",
+                row["portfolio_id"],
+                stake_bp=stake(1, row["earned"]),
+                advice=f'Set `return_unit = "percent"` for the {whose}\'s feed.',
+            )
 
 
-def _percents_as_fractions(column: str, rows: pl.LazyFrame) -> Iterator[Finding]:
-    holders = (
-        rows.filter(pl.col("return_source") == "feed")
-        .group_by(column)
-        .agg(pl.len(), huge=(pl.col("return").abs() > _IMPOSSIBLE_TYPICAL_MOVE).mean())
-        .filter(pl.col("len") >= _FEWEST_TO_BE_TYPICAL, pl.col("huge") >= 0.5)
+def _renamed(security: int, candidate: Candidate) -> str | None:
+    """If a new security has this one's name or ticker, the rows that would link the two."""
+    securities, workings = candidate.tables.workings["securities"], candidate.tables.workings
+    old = securities.row(security, named=True)
+    opened = pl.concat([workings[name]["security"].unique() for name in HOLDERS])
+    is_namesake = pl.any_horizontal(
+        False, *(pl.col(name) == old[name] for name in ("name", "ticker") if old[name])
     )
-    for holder in holders.collect()[column].sort():
-        said = f"Half or more of {holder}'s returns exceed {_IMPOSSIBLE_TYPICAL_MOVE:.0%}."
-        advice = 'If they are percents, set `return_unit = "percent"`.'
-        yield about(column, holder, said, severity=Severity.BLOCK, advice=advice)
-
-
-def _name(row: dict[str, Any]) -> str:
-    label, ticker = row["security_id"], row["ticker"]
-    return f"{ticker} ({label})" if ticker not in (None, label) else str(label)
+    for new in securities.filter(
+        is_namesake, ~pl.col("security").is_in(opened.implode())
+    ).to_dicts():
+        for kind in ("isin", "cusip", "sedol", "ticker"):
+            if old[kind] and new[kind] and old[kind] != new[kind] and not old["mapped_id"]:
+                return (
+                    f"If {old[kind]} has become {new[kind]}, add two rows to a [securities] "
+                    f"file with the columns `security_id,{kind}`: `{new[kind]},{old[kind]}` and "
+                    f"`{new[kind]},{new[kind]}`. Otherwise list its price in a [prices] file."
+                )
+    return None

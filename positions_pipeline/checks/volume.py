@@ -6,8 +6,9 @@ from positions_pipeline.checks.candidate import Candidate, Verdict
 from positions_pipeline.checks.registry import check
 from positions_pipeline.model.findings import Finding
 from positions_pipeline.model.stages import Stage, kinds_behind
+from positions_pipeline.model.wording import listed
 
-WINDOW, _FEWEST_WEEKDAYS = 8, 3
+WINDOW, _FEWEST_WEEKDAYS, _DAYS_IN_A_WEEK = 8, 3, 5
 # Under "*", one account or a tenth of them may leave. More looks like half a file.
 _SHARE_THAT_MAY_LEAVE = 0.1
 # An account with this few rows has sold down to cash, and is expected to leave.
@@ -56,7 +57,10 @@ def volume_band(
     """The row count lies within that weekday's history, for each holder and in total."""
     middle = pl.col("past").median()
     spread = deviations * (pl.col("past") - middle).abs().median()
-    slack = pl.max_horizontal(spread, share * middle, pl.min_horizontal(rows, small_share * middle))
+    ordinary_change = pl.max_horizontal(
+        share * middle, pl.min_horizontal(rows, small_share * middle)
+    )
+    slack = pl.max_horizontal(spread, ordinary_change)
     band = {"low": (middle - slack).ceil().clip(0), "high": (middle + slack).floor()}
 
     counts = candidate.totals.filter(pl.col("rows") > 0)
@@ -76,6 +80,7 @@ def volume_band(
     outside = bands.filter(pl.col("rows") > 0, ~pl.col("rows").is_between("low", "high")).sort(
         "holder"
     )
+    outside = outside.join(_on_trend(outside, candidate, ordinary_change), "holder", "anti")
     findings: list[Finding] = []
     explained: list[Finding] = []
     for row in _with_explanations(outside, candidate, level_value).to_dicts():
@@ -97,9 +102,11 @@ def volume_band(
 
     limits = total_band(bands)
     low, high = total_band(bands.join(outside, "holder", "anti")) if len(outside) else limits
-    if not low <= total <= high:
+    # With every account there and within its own band, the total has nothing to add.
+    if len(today) > len(counts) and not low <= total <= high:
         said = f"{total:,} rows in all; the band is {low:,.0f} to {high:,.0f}."
         findings.append(Finding(said, value=total, limits=(low, high)))
+    findings += _cut_short(candidate)
     summary = f"{total:,} rows in all; the band is {limits[0]:,.0f} to {limits[1]:,.0f}."
     return Verdict(summary, findings, total, limits, remember, explained)
 
@@ -116,6 +123,47 @@ def departed(candidate: Candidate) -> dict[str, float]:
     gone = before.keys() - set(candidate.totals.filter(pl.col("rows") > 0)["holder"])
     gone -= day.named_holders(candidate.feed) | day.skipped_portfolios
     return {account: before[account] for account in sorted(gone) if day.benchmark_of(account)}
+
+
+def _on_trend(outside: pl.DataFrame, candidate: Candidate, ordinary: pl.Expr) -> pl.DataFrame:
+    """The holders that have left their band by small steps, day after day, in one direction."""
+    if outside.is_empty():
+        return outside
+    history = candidate.history("volume_band").group_by("holder")
+    last_week = history.agg(
+        past=pl.col("past").first(),
+        trend=pl.col("past").first() - pl.col("past").head(_DAYS_IN_A_WEEK + 1).last(),
+    )
+    is_small_step = (pl.col("rows") - pl.col("past")).abs() <= ordinary.over("holder")
+    has_left_that_way = pl.col("trend") * (pl.col("rows") - pl.col("low")) > 0
+    return outside.join(last_week, "holder").filter(is_small_step, has_left_that_way)
+
+
+def _cut_short(candidate: Candidate) -> list[Finding]:
+    """A file that is cut at a line break has lost its last accounts, and part of the one before."""
+    gone = [name for name, rows in departed(candidate).items() if rows > ROWS_OF_A_CLOSING_ACCOUNT]
+    if not gone or candidate.rows.is_empty():
+        return []
+    shrunk = (
+        candidate.totals.filter(holder=candidate.rows["portfolio_id"][-1])
+        .join(candidate.last("volume_band", "rows_before"), "holder")
+        .join(candidate.last("weights_sum", "net_before"), "holder", "left")
+        .with_columns(lost=1 - pl.col("rows") / pl.col("rows_before"))
+        # An account that has sold those holdings has the cash instead.
+        .filter(
+            pl.col("lost") > 0,
+            (1 - pl.col("net") / pl.col("net_before") > pl.col("lost") / 4).fill_null(True),
+        )
+    )
+    return [
+        Finding(
+            f"The file seems cut short: it ends in {holder}, which has {rows:,} of its "
+            f"{before:,.0f} rows, and it lacks {listed(gone)}.",
+            value=rows,
+            advice="Ask for the whole file.",
+        )
+        for holder, rows, before in shrunk.select("holder", "rows", "rows_before").rows()
+    ]
 
 
 def _missed(candidate: Candidate) -> pl.DataFrame:

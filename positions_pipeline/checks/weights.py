@@ -5,16 +5,16 @@ import polars as pl
 from positions_pipeline.checks.candidate import Candidate, Verdict
 from positions_pipeline.checks.registry import check
 from positions_pipeline.checks.volume import ROWS_OF_A_CLOSING_ACCOUNT
-from positions_pipeline.model.findings import Finding, Severity
+from positions_pipeline.model.findings import Finding, stake
 from positions_pipeline.model.stages import FETCHES
 from positions_pipeline.model.tables import filled
-from positions_pipeline.transforms.listings import is_cash
+from positions_pipeline.transforms.listings import is_cash, is_instrument, may_be_balance
 from positions_pipeline.transforms.selection import IS_HOLDING, IS_OF_THE_DAY
 
 # The weights of a holder that nets to less than this share of its gross value are mostly rounding.
 _SMALLEST_NET = 1e-3
-# More than the rounding of a few thousand printed weights can explain.
-_VALUES_AND_WEIGHTS_APART = 0.1
+# A delivered weight is rounded, and may be struck at other prices than the value beside it.
+_WEIGHT_ROUNDING, _WEIGHT_DRIFT = 0.002, 0.1
 
 
 @check(*FETCHES, rank=5, advice="Check `weight_unit` and `decimal`, or ask for the whole file.")
@@ -60,16 +60,13 @@ def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: flo
         )
         for holder, total in sums.filter(is_off).select("holder", "delivered").rows()
     ]
-    for holder, apart in (
-        sums.filter(pl.col("apart") > _VALUES_AND_WEIGHTS_APART).select("holder", "apart").rows()
-    ):
-        said = f"{holder}'s market values are {apart:.0%} from its delivered weights."
+    for holder, apart in sums.filter(pl.col("apart") > 0).select("holder", "apart").rows():
+        said = f"{holder}'s market values are {apart:.1%} from its delivered weights."
         advice = (
-            "The values are used. If they are in several currencies, map `currency` and add [fx]."
+            "If the values are in several currencies, map `currency` and check the rates under "
+            "[fx]. Otherwise ask for a corrected file."
         )
-        findings.append(
-            candidate.finding(holder, said, value=apart, severity=Severity.WARN, advice=advice)
-        )
+        findings.append(candidate.finding(holder, said, stake_bp=stake(apart), advice=advice))
     furthest = max(sums["delivered"], key=lambda total: abs(total - 1), default=1)
     return Verdict(
         f"Delivered weights come to {furthest:.2%}.", off + findings, furthest, limits, remember
@@ -78,15 +75,22 @@ def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: flo
 
 def _weight_sums(candidate: Candidate) -> pl.DataFrame:
     """Each holder's weights before and after `keep`, and how far `apart` its values put them."""
-    weight, value = pl.col("weight").filter(IS_HOLDING), pl.col("value").filter(IS_HOLDING)
+    # A future's weight may be that of its exposure, and not of its value.
+    is_compared = IS_HOLDING & pl.col("exposure").is_null()
+    by_weight, by_value = (
+        pl.col(name).filter(is_compared) / pl.col(name).filter(is_compared).sum()
+        for name in ("weight", "value")
+    )
+    gap = (by_value - by_weight).abs()
+    is_apart = gap > _WEIGHT_ROUNDING + _WEIGHT_DRIFT * by_weight.abs()
     return (
         candidate.rows.lazy()
         .filter(IS_OF_THE_DAY, pl.col("weight").is_not_null())
         .group_by(candidate.holder)
         .agg(
             delivered=pl.col("weight").sum(),
-            kept=weight.sum(),
-            apart=((value / value.sum() - weight / weight.sum()).abs().sum() / 2).fill_nan(None),
+            kept=pl.col("weight").filter(IS_HOLDING).sum(),
+            apart=pl.when(is_apart.any()).then(gap.sum() / 2).fill_nan(None),
         )
         .sort("holder")
         .collect()
@@ -133,19 +137,23 @@ def _all_in_cash(candidate: Candidate) -> list[str]:
 def _contradictory_signs(candidate: Candidate) -> list[Finding]:
     """A long forward may have a negative value. A long share with one has a wrong sign."""
     is_contrary = (pl.col("quantity") * pl.col("market_value") < 0) & pl.col("exposure").is_null()
+    rows = candidate.rows.lazy().filter(IS_HOLDING, is_contrary).collect()
     label = pl.coalesce("ticker", "name", "security_id", "isin", "cusip", "sedol")
-    rows = candidate.rows.lazy().filter(IS_HOLDING, is_contrary)
-    first = rows.select(candidate.holder, "row", "quantity", "market_value", label=label).unique(
-        "holder", keep="first", maintain_order=True
+    contrary = (
+        rows.filter(~may_be_balance(rows), ~is_instrument(rows, "forward", "future"))
+        .select(candidate.holder, "row", "quantity", "market_value", "value", label=label)
+        .join(candidate.totals.select("holder", "net"), "holder", maintain_order="left")
     )
     return [
         candidate.finding(
             holder,
             f"{name} in {holder}, row {row}, has a quantity of {quantity:,g} and a value of "
-            f"{value:,.2f}: their signs differ. The value's sign is used.",
+            f"{delivered:,.2f}: their signs differ.",
             security=name,
-            severity=Severity.WARN,
-            advice="If shorts are given as positive values, map `long_short`.",
+            # The other reading turns the holding round, which moves twice its weight.
+            stake_bp=stake(2 * value / (net or value)),
+            advice="If shorts are given as positive values, map `long_short`. Otherwise ask for a "
+            "corrected file.",
         )
-        for holder, row, quantity, value, name in first.collect().rows()
+        for holder, row, quantity, delivered, value, name, net in contrary.rows()
     ]

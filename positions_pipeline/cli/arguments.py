@@ -1,6 +1,7 @@
 """The arguments that several commands share, and the pipeline that they all open."""
 
 import datetime as dt
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -33,7 +34,15 @@ def _asked_if_absent(context: click.Context, param: click.Parameter, value: str 
     return value.strip()
 
 
+def _only_one(context: click.Context, param: click.Parameter, given: tuple[str, ...]) -> str | None:
+    if len(set(given)) > 1:
+        raise click.BadParameter("give one portfolio, and run the command once for each")
+    return given[0] if given else None
+
+
 DATE = _Date()
+# Left to itself, Click would take the last of several and say nothing.
+portfolio_option = partial(click.option, "--portfolio", multiple=True, callback=_only_one)
 STAGE = click.Choice([stage.value for stage in Stage])
 to_option = click.option("--to", "last", type=DATE, help="The last day of a range.")
 reason_option = click.option(

@@ -1,23 +1,31 @@
 """The commands that put a person's decision on the record: `accept`, `skip` and `suppress`."""
 
 import datetime as dt
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
-from positions_pipeline.cli.arguments import DATE, open_pipeline, reason_option
+from positions_pipeline.cli.arguments import DATE, open_pipeline, portfolio_option, reason_option
 from positions_pipeline.errors import UsageError
 from positions_pipeline.model.decisions import Ruling
+from positions_pipeline.model.findings import Severity
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.model.wording import command, listed
+from positions_pipeline.model.wording import FINDINGS_SHOWN, code_of, command, listed
 from positions_pipeline.settings.section import EVERY_OTHER
+
+if TYPE_CHECKING:
+    from positions_pipeline.store.database import Row
 
 
 @click.command()
 @click.argument("date", type=DATE)
 @click.argument("check")
 @reason_option
-@click.option("--portfolio", help="Accept it for this portfolio or benchmark alone.")
-def accept(date: dt.date, check: str, reason: str, portfolio: str | None) -> None:
+@portfolio_option(help="Accept it for this portfolio or benchmark alone.")
+@click.option("--code", help="From the message: accept only the findings that it showed.")
+def accept(date: dt.date, check: str, reason: str, portfolio: str | None, code: str | None) -> None:
     """Let the findings that CHECK has shown pass on the next run, for exactly those rows."""
     from positions_pipeline.store import attempts
 
@@ -46,27 +54,46 @@ def accept(date: dt.date, check: str, reason: str, portfolio: str | None) -> Non
     own = [
         row for row in shown if not portfolio or portfolio in (row.portfolio_id, row.benchmark_id)
     ]
-    covers = [row.key for row in own if row.key]
-    pipeline.decide(
-        Ruling.ACCEPT, date, reason, check_name=check, portfolio_id=portfolio, covers=covers
-    )
     if not own:
         others = listed(
             {row.portfolio_id or row.benchmark_id or "the total": None for row in shown}
         )
-        click.echo(
-            f"This covers nothing: {check} has not failed for {portfolio}, but for {others}."
+        raise UsageError(f"{check} has not failed for {portfolio}, but for {others}.")
+    covered = [row for row in (_with_code(own, code, date) if code else own) if row.key]
+    if not covered:
+        raise UsageError(
+            f"No right table can be made from this, so it cannot be accepted. {own[0].message}"
         )
-    elif not covers:
-        click.echo(f"This covers nothing, as no right table can be made from it. {own[0].message}")
-    else:
-        click.echo(f"Accepted {check} for these rows of {date}. Now: {rerun}")
+    covers = [row.key for row in covered]
+    pipeline.decide(
+        Ruling.ACCEPT, date, reason, check_name=check, portfolio_id=portfolio, covers=covers
+    )
+    click.echo(f"Accepted {check} on {date}, for these findings on these rows:")
+    for row in covered:
+        click.echo(f"  {row.message}")
+    click.echo(f"Now: {rerun}")
+
+
+def _with_code(findings: Sequence["Row"], code: str, date: dt.date) -> Sequence["Row"]:
+    """A message shows the first findings of a check: all of them, or one feed's or one holder's."""
+    groups: dict[object, list[Row]] = defaultdict(list)
+    for row in (row for row in findings if row.severity == Severity.BLOCK):
+        for group in (None, row.feed, (row.feed, row.portfolio_id, row.benchmark_id)):
+            if not groups[group] or groups[group][-1] is not row:
+                groups[group].append(row)
+    for rows in groups.values():
+        if code_of(row.key for row in rows[:FINDINGS_SHOWN] if row.key) == code:
+            return rows[:FINDINGS_SHOWN]
+    raise UsageError(
+        f"The findings have changed since the message with the code {code}, so nothing is "
+        f"accepted. See them as they are now: {command('status', date)}"
+    )
 
 
 @click.command()
 @click.argument("date", type=DATE)
 @reason_option
-@click.option("--portfolio", help="Give up this portfolio alone, so that the others can go on.")
+@portfolio_option(help="Give up this portfolio alone, so that the others can go on.")
 @click.option("--undo", is_flag=True, help="Take an earlier skip back.")
 def skip(date: dt.date, reason: str, portfolio: str | None, undo: bool) -> None:
     """Give a day up, on the record. It is no longer expected."""

@@ -13,7 +13,7 @@ import click
 
 from positions_pipeline.cli.progress import progress
 from positions_pipeline.errors import PipelineError, UsageError
-from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.stages import stages_of
 
 if TYPE_CHECKING:
     from positions_pipeline.demo.folder import Fault
@@ -51,8 +51,9 @@ def demo(folder: Path) -> None:
     )
 
     with Pipeline(load_settings(config)) as pipeline:
-        with progress(pipeline, len(days) * len(Stage)):
-            _, crashes = materialize(pipeline, days, list(Stage), stored=False)
+        stages = stages_of(pipeline.settings)
+        with progress(pipeline, len(days) * len(stages)):
+            crashes = materialize(pipeline, dict.fromkeys(days, stages)).faults
         found = {status.date: status for status in statuses(pipeline, days, now)}
         write_board(pipeline, board, dt.datetime.now(dt.UTC), DAYS)
     if surprises := [*crashes, *_surprises(found, planted)]:

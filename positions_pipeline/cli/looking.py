@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import re
 from pathlib import Path
 
 import click
@@ -12,9 +13,11 @@ from positions_pipeline.cli.arguments import (
     as_of_option,
     format_option,
     open_pipeline,
+    portfolio_option,
     to_option,
 )
 from positions_pipeline.cli.printing import (
+    print_days_in_doubt,
     print_status,
     print_table,
     print_warnings,
@@ -27,7 +30,7 @@ from positions_pipeline.model.stages import Stage
 @click.command()
 @click.argument("date", type=DATE, required=False)
 @to_option
-@click.option("--portfolio", help="Answer for this portfolio alone.")
+@portfolio_option(help="Answer for this portfolio alone.")
 @click.option(
     "--json", "as_json", is_flag=True, help="A list of {date, state, stage, check, message}."
 )
@@ -87,7 +90,7 @@ def show(
 ) -> None:
     """Open one stage's table for a day."""
     from positions_pipeline.model.tables import as_plain, filled
-    from positions_pipeline.serving.reading import read_version
+    from positions_pipeline.serving.reading import days_in_doubt, read_version
     from positions_pipeline.store import versions
 
     pipeline, side = open_pipeline(), side or named_side
@@ -109,6 +112,8 @@ def show(
                 f"{stage} {date} had not been published by {moment.isoformat()}."
             )
         _require_side(stage, side, set(manifest.side_tables))
+        if not moment:
+            print_days_in_doubt(days_in_doubt(pipeline, [date]))
         rows = read_version(pipeline, manifest)
         rows = store.read_side(manifest, side) if side else rows
     print_table(
@@ -133,6 +138,7 @@ def sql(query: str, as_of: str | None, style: str) -> None:
     positions sql "select * from pipeline_run_facts where status = 'failed'"
     """
     from positions_pipeline.monitor.expected import refresh_expected_runs
+    from positions_pipeline.serving.reading import days_in_doubt
     from positions_pipeline.stages.changes import sweep
     from positions_pipeline.store.queries import run_sql
 
@@ -140,13 +146,23 @@ def sql(query: str, as_of: str | None, style: str) -> None:
     refresh_expected_runs(pipeline, dt.datetime.now(dt.UTC))
     if "reconciliation" in query.lower():
         sweep(pipeline)  # so that official figures which have come since are in it
-    print_table(run_sql(query, pipeline.store, pipeline.database, pipeline.moment(as_of)), style)
+    answer = run_sql(query, pipeline.store, pipeline.database, pipeline.moment(as_of))
+    print_table(answer, style)
+    tables = {*Stage, "reconciliation", "portfolio_returns"}
+    if not as_of and len(answer) and tables.intersection(re.findall(r"\w+", query.lower())):
+        dated = [name for name in ("date", "thru_date", "as_of") if name in answer.column_names]
+        days = (
+            answer.column(answer.column_names.index(dated[0])).unique().to_pylist()
+            if dated
+            else None
+        )
+        print_days_in_doubt(days_in_doubt(pipeline, days))
 
 
 @click.command()
 @click.argument("date", type=DATE)
 @to_option
-@click.option("--portfolio", required=True, help="The portfolio's id.")
+@portfolio_option(required=True, help="The portfolio's id.")
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from positions_pipeline.model.wording import command
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -40,6 +42,13 @@ def print_warnings(
         check, advice = f"{each.check}: " if each.check else "", each.next_step * with_advice
         said = f"{check}{each.message} {advice}".strip()
         click.echo(f"{date}  {click.style('warning:', fg='yellow')} {said}")
+
+
+def print_days_in_doubt(days: Sequence["Status"]) -> None:
+    for status in days:
+        state = "outdated" if status.observed.stale else "partial"
+        look = command("status", status.date)
+        click.echo(f"{status.date} is {state}, so its rows are not final. See: {look}", err=True)
 
 
 def status_as_json(status: "Status") -> dict[str, Any]:

@@ -77,7 +77,9 @@ def diff(date: dt.date, older: str | None, style: str) -> None:
     found = compare(pipeline, earlier[0] if earlier else current, current)
     causes = "; ".join(found.causes)
     if style != "table":
-        rows = found.rows.join(found.returns, "portfolio_id", maintain_order="left")
+        rows = found.rows.join(
+            found.returns, "portfolio_id", "full", coalesce=True, maintain_order="left_right"
+        )
         print_table(as_plain(rows.with_columns(cause=pl.lit(causes))), style)
     elif earlier:
         click.echo(f"From {earlier[0].version} to {current.version}: {causes}.\n")

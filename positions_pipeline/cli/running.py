@@ -11,7 +11,7 @@ from positions_pipeline.cli.arguments import DATE, STAGE, open_pipeline, to_opti
 from positions_pipeline.cli.printing import print_status, print_warnings
 from positions_pipeline.cli.progress import progress
 from positions_pipeline.errors import Exit, UsageError
-from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.stages import FETCHES, Stage, stages_of
 from positions_pipeline.redaction import redact
 
 if TYPE_CHECKING:
@@ -57,9 +57,11 @@ def run(
     known = [feed.name for feed in pipeline.settings.feeds if feed.has_holders]
     for name in set(feeds) - set(known):
         raise UsageError(f"{name!r} is not one of the feeds, {', '.join(known)}.")
-    stages = [Stage(only)] if only else list(Stage)
-    if from_stage:
-        stages = stages[stages.index(Stage(from_stage)) :]
+    stages = stages_of(pipeline.settings)
+    for stage in {from_stage, only} - {None, *stages}:
+        raise UsageError(f"{stage} is not part of this pipeline, which has no feed for it.")
+    if only or from_stage:
+        stages = [Stage(only)] if only else stages[stages.index(Stage(str(from_stage))) :]
     click.get_current_context().exit(_run(pipeline, days, stages, stored, feeds))
 
 
@@ -72,12 +74,18 @@ def _run(
 ) -> Exit:
     from positions_pipeline.defs.instance import materialize
     from positions_pipeline.monitor.backfills import send_summary
+    from positions_pipeline.monitor.launches import with_fetches_to_repeat
+    from positions_pipeline.monitor.observing import statuses
     from positions_pipeline.store import attempts
 
+    plan = dict.fromkeys(days, stages)
+    if not FETCHES.keys() & stages:
+        stored, found = True, statuses(pipeline, days, dt.datetime.now(dt.UTC))
+        plan = {status.date: with_fetches_to_repeat(status.observed, stages) for status in found}
     with progress(pipeline, len(days) * len(stages)):
-        run_id, faults = materialize(pipeline, days, stages, stored=stored, feeds=feeds)
+        ran = materialize(pipeline, plan, stored=stored, feeds=feeds)
     pipeline.reconcile()
-    tried = attempts.of_run(pipeline.database, run_id)
+    tried = [row for run_id in ran.run_ids for row in attempts.of_run(pipeline.database, run_id)]
     for row in sorted(tried, key=lambda row: row.logical_period):
         if attempts.exit_of(row) != Exit.OK:
             click.echo(f"{row.message}\n", err=True)
@@ -85,14 +93,14 @@ def _run(
             is_built = row.status == attempts.SUCCESS
             done = f"{row.rows_written:>10,} rows" if is_built else row.message
             click.echo(f"{row.task:19}{done}")
-    for fault in faults:
-        said = f"Code or infrastructure failed in run {run_id}, not the data. {fault}"
+    for fault in ran.faults:
+        said = f"Code or infrastructure failed in run {ran.run_ids[-1]}, not the data. {fault}"
         click.echo(redact(said), err=True)
     if len(days) > 1:
-        send_summary(pipeline, run_id, dt.datetime.now(dt.UTC))
+        send_summary(pipeline, ran.range_id, dt.datetime.now(dt.UTC))
     _print_states(pipeline, days)
     codes = {attempts.exit_of(row) for row in tried} - {Exit.OK}
-    return Exit.FAILED if faults else min(codes, default=Exit.OK)
+    return Exit.FAILED if ran.faults else min(codes, default=Exit.OK)
 
 
 def _print_states(pipeline: "Pipeline", days: Sequence[dt.date]) -> None:

@@ -1,63 +1,74 @@
-"""Declares the five steps to Dagster: their inputs, partitions, columns and checks.
+"""The whole pipeline. Each asset makes one trading day's table from the inputs that it names.
 
-What they do is in `stages/steps.py`, and `step` runs them.
+    fetch_positions ──► filtered ──► joined ──► attribution_input
+    fetch_constituents ────────────────┘
+
+Recording, checking and publishing are the same for all of them, and are in `audited_asset`.
 """
 
-import inspect
-from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
 
 import dagster as dg
 
-from positions_pipeline.checks import checks_on
-from positions_pipeline.defs.events import table_schema
-from positions_pipeline.defs.io_manager import StoredDays
-from positions_pipeline.defs.names import Names
-from positions_pipeline.defs.step import Step
-from positions_pipeline.model.findings import ARRIVED, Severity
-from positions_pipeline.model.stages import FETCHES, UPSTREAM, Stage
-from positions_pipeline.settings import Settings
-from positions_pipeline.stages.steps import STEPS
+from positions_pipeline.defs.audited_asset import audited_asset
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.tables import Tables
+from positions_pipeline.settings.kinds import Kind
+from positions_pipeline.stages.references import References
+from positions_pipeline.transforms.attribution import attribute
+from positions_pipeline.transforms.deliveries import Delivery, as_one_table
+from positions_pipeline.transforms.drift import drift_of_blends
+from positions_pipeline.transforms.joined import join_benchmarks, without_benchmark
+from positions_pipeline.transforms.lots import holdings_of, sum_holdings
+from positions_pipeline.transforms.period import Closes
+from positions_pipeline.transforms.reconciliation import with_reconciliation
+from positions_pipeline.transforms.returns import returns_between
+from positions_pipeline.transforms.securities import identify_and_weigh
+
+TODAY_AND_THE_CLOSE_BEFORE = dg.TimeWindowPartitionMapping(
+    start_offset=-1, allow_nonexistent_upstream_partitions=True
+)
 
 
-def as_asset(
-    stage: Stage, settings: Settings, days: dg.PartitionsDefinition[str], names: Names
-) -> dg.AssetsDefinition:
-    @dg.asset(
-        key=names.key(stage),
-        description=inspect.getdoc(STEPS[stage]),
-        group_name="_".join([*names.key_prefix, "positions"]),
-        kinds={"parquet"},
-        metadata={"dagster/column_schema": table_schema(stage)},
-        ins={
-            each.value: dg.AssetIn(names.key(each), dagster_type=StoredDays)
-            for each in UPSTREAM[stage]
-        },
-        partitions_def=days,
-        backfill_policy=dg.BackfillPolicy.single_run(),
-        check_specs=_check_specs(stage, settings, days, names),
-        pool=names.pool(FETCHES[stage]) if stage in FETCHES else None,
-        io_manager_key=names.of("store"),
-        required_resource_keys={names.of("pipeline"), names.of("options")},
-    )
-    def asset(context: dg.AssetExecutionContext, **upstream: StoredDays) -> Iterator[Any]:
-        yield from Step(context, names, stage, upstream).run()
-
-    return asset
+@audited_asset()
+def fetch_positions(day: Day, deliveries: list[Delivery], references: References) -> Tables:
+    """One row per row of holdings delivered: typed, valued, and under our column names."""
+    return as_one_table(deliveries, day, references.rates(day.date))
 
 
-def _check_specs(
-    stage: Stage, settings: Settings, days: dg.PartitionsDefinition[str], names: Names
-) -> list[dg.AssetCheckSpec]:
-    checks = [
-        (each.name, each.description, each.severity == Severity.BLOCK)
-        for each in checks_on(stage, settings)
-    ]
-    checks.append((ARRIVED, "The day was materialised by the time that it was due.", False))
-    # A status for each day, `partitions_def`, is in preview. This is its only use.
-    return [
-        dg.AssetCheckSpec(
-            name, asset=names.key(stage), description=about, blocking=blocks, partitions_def=days
-        )
-        for name, about, blocks in checks
-    ]
+@audited_asset()
+def fetch_constituents(day: Day, deliveries: list[Delivery], references: References) -> Tables:
+    """One row per row of constituents delivered: typed, valued, and under our column names."""
+    return as_one_table(deliveries, day, references.rates(day.date))
+
+
+@audited_asset()
+def filtered(day: Day, fetch_positions: Tables) -> Tables:
+    """One row per portfolio and security held on the day."""
+    lots = holdings_of(fetch_positions.rows, day.settings.positions)
+    return replace(lots, rows=sum_holdings(lots.rows, day))
+
+
+@audited_asset()
+def joined(
+    day: Day, filtered: Tables, fetch_constituents: Tables, references: References
+) -> Tables:
+    """One row per portfolio and security that it or its benchmark holds."""
+    members = holdings_of(fetch_constituents.rows, day.settings.constituents)
+    close = identify_and_weigh(filtered.rows, members.rows, references.securities())
+    tables = join_benchmarks(close, day).with_side_tables(**members.side_tables)
+    findings = [*without_benchmark(close, day), *close.doubts]
+    return replace(tables, findings=findings, notes=members.notes)
+
+
+@audited_asset(partition_mappings={"joined": TODAY_AND_THE_CLOSE_BEFORE})
+def attribution_input(day: Day, closes: Closes, references: References) -> Tables:
+    """One row per portfolio, security and period: opening weights, and returns for the period."""
+    returns = returns_between(closes.today, closes.opening, references, day)
+    drift, unknown_drift = drift_of_blends(returns.period, closes, references, day)
+    tables = attribute(returns, drift, day).with_findings(*unknown_drift)
+    figures = references.dated(Kind.OFFICIAL, day.last_close, day.date)
+    return with_reconciliation(tables, figures, references.whole_files(Kind.OFFICIAL), day)
+
+
+ASSETS = [fetch_positions, fetch_constituents, filtered, joined, attribution_input]

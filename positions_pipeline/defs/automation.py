@@ -8,7 +8,6 @@ import dagster as dg
 
 from positions_pipeline.defs import runs
 from positions_pipeline.defs.flags import flags_to_raise
-from positions_pipeline.defs.liveness import live_runs
 from positions_pipeline.defs.names import Names
 from positions_pipeline.model.calendar import Calendar
 from positions_pipeline.monitor import outbox
@@ -42,8 +41,8 @@ def daily_schedule(calendar: Calendar, job: Any, names: Names) -> dg.ScheduleDef
             date = pipeline.calendar.starting_on(calendar.today(context.scheduled_execution_time))
             if date is None or not pipeline.day(date).expected_stages:
                 return dg.SkipReason("No day is expected to start today.")
-            live = live_runs(context.instance, pipeline, utc_now())
-            if date in runs.days_in_flight(live, pipeline, names):
+            live = runs.live_runs(context.instance, pipeline, names, utc_now())
+            if date in runs.days_in_flight(live, pipeline.settings, names):
                 return dg.SkipReason(f"{date} is running already.")
         tags = {runs.TRIGGER_TAG: Trigger.SCHEDULE.value}
         return dg.RunRequest(str(date), partition_key=str(date), tags=tags)
@@ -82,7 +81,8 @@ def sensors(settings: Settings, job: Any, flagging: Any, names: Names) -> list[d
 def _launch(
     context: dg.SensorEvaluationContext, pipeline: Pipeline, names: Names, now: dt.datetime
 ) -> dg.SensorResult:
-    in_flight = runs.days_in_flight(live_runs(context.instance, pipeline, now), pipeline, names)
+    live = runs.live_runs(context.instance, pipeline, names, now)
+    in_flight = runs.days_in_flight(live, pipeline.settings, names)
     remembered = json.loads(context.cursor or "{}")
     launched = {dt.date.fromisoformat(day): Launched(*past) for day, past in remembered.items()}
     launches, watched = plan_launches(pipeline, now, in_flight, launched)
@@ -105,10 +105,10 @@ def _launch(
 def _flag_and_alert(
     context: dg.SensorEvaluationContext, pipeline: Pipeline, names: Names, now: dt.datetime
 ) -> dg.SensorResult:
-    live = live_runs(context.instance, pipeline, now)
-    in_flight = runs.days_in_flight(live, pipeline, names)
+    live = runs.live_runs(context.instance, pipeline, names, now)
+    in_flight = runs.days_in_flight(live, pipeline.settings, names)
     pipeline.database.set_mark(
-        HEARTBEAT, {"queued": runs.queued_since(live, pipeline.settings)}, now
+        HEARTBEAT, {"queued": runs.queued_since(live, pipeline.settings, names)}, now
     )
     refresh_expected_runs(pipeline, now)
 

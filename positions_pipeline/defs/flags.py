@@ -6,14 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 import dagster as dg
 
 from positions_pipeline.defs import runs
-from positions_pipeline.defs.events import arrival, evaluations
 from positions_pipeline.defs.names import Names
-from positions_pipeline.defs.unchecked import unchecked
-from positions_pipeline.model.findings import ARRIVED
-from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.findings import ARRIVED, CheckResult, Finding, Severity
+from positions_pipeline.model.stages import kinds_behind, stages_of
 from positions_pipeline.monitor.observing import statuses
 from positions_pipeline.monitor.states import State, Status
 from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.redaction import redact
 from positions_pipeline.settings import Settings
 from positions_pipeline.store.attempts import record_results
 from positions_pipeline.store.database import utc_now
@@ -47,7 +46,7 @@ def flags_to_raise(
         mark = flagged.get(key)
         if wanted != mark and status.date not in in_flight and len(changes) < _DAYS_PER_RUN:
             mark = wanted
-            if is_late or len(observed.versions) < len(Stage):
+            if is_late or len(observed.versions) < len(stages_of(observed.day.settings)):
                 changes.append(key)
         if mark is not None:
             standing[key] = mark
@@ -75,18 +74,20 @@ def flagging_job(settings: Settings, names: Names) -> dg.JobDefinition:
 
 
 def _flag(context: dg.OpExecutionContext, pipeline: Pipeline, status: Status, names: Names) -> None:
-    for stage in (stage for stage in Stage if stage not in status.observed.versions):
-        is_expected = stage in status.observed.unbuilt
+    observed = status.observed
+    for stage in (each for each in stages_of(pipeline.settings) if each not in observed.versions):
+        is_late = stage in observed.unbuilt
         said = (
-            f"Due, and not materialised: the day is {status.state}."
-            if is_expected
-            else "Not expected."
+            f"Due, and not materialised: the day is {status.state}." if is_late else "Not expected."
         )
-        result = arrival(stage, f"{said} {status.message or ''}".strip(), passed=not is_expected)
+        said = redact(f"{said} {status.message or ''}".strip())
+        feeds = " and ".join(kinds_behind(stage))
+        result = CheckResult(
+            ARRIVED, Severity.BLOCK, feeds, said, [Finding(said, is_final=True)] * is_late
+        )
         with pipeline.database.engine.begin() as connection:
             record_results(connection, [result], context.run.run_id, stage, status.date)
-        results = [result]
-        if not status.observed.day.expected_stages:
-            results += unchecked(pipeline, stage, status.date, status.message or "", but=[ARRIVED])
-        for evaluation in evaluations(context.instance, names.key(stage), status.date, results):
-            context.log_event(evaluation)  # type: ignore[arg-type]  # accepted, though not listed
+        evaluation = dg.AssetCheckEvaluation(
+            names.key(stage), ARRIVED, not is_late, description=said, partition=str(status.date)
+        )
+        context.log_event(evaluation)  # type: ignore[arg-type]  # accepted, though not listed

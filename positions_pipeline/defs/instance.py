@@ -1,121 +1,135 @@
 """The Dagster instance as the `positions` command uses it: to run days, and to prune old runs."""
 
 import datetime as dt
-from collections.abc import Callable, Collection, Iterator, Sequence
+import uuid
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 import dagster as dg
 
 from positions_pipeline.background import in_background
 from positions_pipeline.config import load_settings
 from positions_pipeline.defs import runs
-from positions_pipeline.defs.attendance import attended
 from positions_pipeline.defs.names import Names
-from positions_pipeline.defs.origin import record_origin
-from positions_pipeline.defs.project import definitions_for
+from positions_pipeline.defs.project import command_job
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store.dagster_home import dagster_home
+from positions_pipeline.store.database import utc_now
 
-Result = tuple[str, list[str]]
-"""A run's id, and any failure in it that is not a day's own."""
 _POLL_SECONDS = 3
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+@dataclass
+class Ran:
+    range_id: str
+    run_ids: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    """The failures that are no day's own, and so are not in the history."""
 
 
 @contextmanager
 def open_instance(pipeline: Pipeline) -> Iterator[dg.DagsterInstance]:
-    home = dagster_home(pipeline.settings)
+    home = str(dagster_home(pipeline.settings))
     # Dagster creates its tables on first use, and is not safe against a twin doing the same.
     with pipeline.database.locks.hold("instance"):
-        instance = dg.DagsterInstance.from_config(str(home))
+        instance = dg.DagsterInstance.from_config(home)
     with instance:
         yield instance
 
 
 def materialize(
     pipeline: Pipeline,
-    days: Sequence[dt.date],
-    stages: Sequence[Stage],
+    days: Mapping[dt.date, Sequence[Stage]],
     *,
     stored: bool = False,
     feeds: Sequence[str] = (),
-) -> Result:
-    """Run the days as one Dagster run."""
-    settings = pipeline.settings
-    # The UI can re-execute a single step only if the run is of the whole job.
-    selection = None if len(stages) == len(Stage) else [*map(Names().key, stages)]
-    span = dict(zip(runs.RANGE_TAGS, (str(days[0]), str(days[-1])), strict=True))
-    tags = span if len(days) > 1 else {runs.PARTITION_TAG: str(days[0])}
-    config = {
-        **Names().run_config(stored=stored, feeds=feeds),
-        "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
-    }
-    job = definitions_for(settings).resolve_job_def(Names().job)
-    with open_instance(pipeline) as instance, attended(instance, pipeline) as own_tags:
-        tags |= own_tags
-        record_origin(instance, job.name)
-        if settings.executor == "in_process":
-            result = job.execute_in_process(
-                config, instance, raise_on_error=False, asset_selection=selection, tags=tags
-            )
-            return result.run_id, _faults(result.all_events)
-        portable = dg.build_reconstructable_job(
-            __name__, job_from.__name__, (settings.file and str(settings.file),)
-        )
-
-        def execute() -> Result:
-            with dg.execute_job(
-                portable, instance, config, tags, asset_selection=selection
-            ) as remote:
-                return remote.run_id, _faults(remote.all_events)
-
-        if settings.executor == "multiprocess":
-            return execute()
-        return _outliving_workers(execute, instance, own_tags)
+) -> Ran:
+    """One Dagster run for each day, oldest first and past bad days."""
+    names, ran, job = Names(), Ran(str(uuid.uuid4())), command_job(pipeline.settings)
+    config = {**names.run_config(stored=stored, feeds=feeds), **_QUIET}
+    with open_instance(pipeline) as instance:
+        runs.live_runs(instance, pipeline, names, utc_now())
+        for date, stages in days.items():
+            tags = {runs.PARTITION_TAG: str(date)}
+            tags |= {runs.RANGE_TAG: ran.range_id} if len(days) > 1 else {}
+            keys = [*map(names.key, stages)]
+            if pipeline.settings.executor == "in_process":
+                result = job.execute_in_process(
+                    config, instance, raise_on_error=False, asset_selection=keys, tags=tags
+                )
+                run_id, faults = result.run_id, _faults(result.all_events)
+            else:
+                run_id, faults = _execute_elsewhere(pipeline, instance, config, tags, keys)
+            ran.run_ids.append(run_id)
+            ran.faults += faults
+            if faults:  # such as Ctrl-C or a lost database, which the next day would meet too
+                break
+    return ran
 
 
-def _outliving_workers(
-    execute: Callable[[], Result],
+def _execute_elsewhere(
+    pipeline: Pipeline,
     instance: dg.DagsterInstance,
+    config: Mapping[str, object],
     tags: dict[str, str],
-) -> Result:
-    """Celery waits for ever on a worker that was killed. `attended` then fails the run."""
-    future = in_background(execute)
-    ours = dg.RunsFilter(tags=tags, statuses=[dg.DagsterRunStatus.FAILURE])
+    keys: list[dg.AssetKey],
+) -> tuple[str, list[str]]:
+    file, own = pipeline.settings.file, {"positions/command": uuid.uuid4().hex}
+    job = dg.build_reconstructable_job(__name__, job_from.__name__, (file and str(file),))
+
+    def execute() -> tuple[str, list[str]]:
+        with dg.execute_job(job, instance, config, tags | own, asset_selection=keys) as result:
+            return result.run_id, _faults(result.all_events)
+
+    if pipeline.settings.executor == "multiprocess":
+        return execute()
+    # Celery waits for ever on a worker that was killed, so the run is watched from beside it.
+    future, failed = (
+        in_background(execute),
+        dg.RunsFilter(tags=own, statuses=[dg.DagsterRunStatus.FAILURE]),
+    )
     while not wait([future], _POLL_SECONDS).done:
-        failed = instance.get_runs(ours)
-        if failed and not wait([future], _POLL_SECONDS).done:
-            return failed[0].run_id, ["A worker has gone."]
+        runs.live_runs(instance, pipeline, Names(), utc_now())
+        if (ended := instance.get_run_records(failed)) and not wait([future], _POLL_SECONDS).done:
+            return ended[0].dagster_run.run_id, ["A worker has gone."]
     return future.result()
 
 
 def job_from(file: str | None) -> dg.JobDefinition:
     """How another process builds the same job."""
-    return definitions_for(load_settings(file)).resolve_job_def(Names().job)
+    return command_job(load_settings(file))
 
 
 def prune_runs(
     pipeline: Pipeline, before: dt.datetime, keep: Collection[str], *, dry_run: bool
 ) -> int:
-    """Delete our finished runs and their logs, but for those in `keep`, and count them."""
+    """Deletes our finished runs, but for those in `keep`, and counts them."""
     with open_instance(pipeline) as instance:
+        records = instance.get_run_records(dg.RunsFilter(updated_before=before))
         old = [
             run.run_id
-            for run in instance.get_runs(dg.RunsFilter(updated_before=before))
-            if run.is_finished and run.run_id not in keep and runs.is_ours(run, pipeline.settings)
+            for run in (record.dagster_run for record in records)
+            if run.is_finished
+            and run.run_id not in keep
+            and runs.is_ours(run, pipeline.settings, Names())
         ]
         for run_id in () if dry_run else old:
-            instance.compute_log_manager.delete_logs(prefix=[run_id])
             instance.delete_run(run_id)
     return len(old)
 
 
 def _faults(events: Sequence[dg.DagsterEvent]) -> list[str]:
-    """The wrapper's own failures are in the history. These are the ones that happened around it."""
+    """An asset's own failures are in the history. These are the ones that happened around it."""
     failures = [e for e in events if e.is_step_failure or e.is_resource_init_failure]
+    ended = [
+        e for e in events if e.is_job_failure or e.event_type == dg.DagsterEventType.RUN_CANCELED
+    ]
     faults = []
-    for event in failures or [event for event in events if event.is_job_failure]:
+    for event in failures or ended:
         if getattr(event.event_specific_data, "user_failure_data", None):
             continue
         error = getattr(event.event_specific_data, "error", None)

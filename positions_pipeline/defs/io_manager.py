@@ -1,32 +1,27 @@
 """The Parquet IO manager: publishes audited tables, and loads them for the next asset."""
 
 import datetime as dt
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import dagster as dg
 import polars as pl
 
-from positions_pipeline.defs.events import materialization
-from positions_pipeline.model.schemas import SCHEMAS
+from positions_pipeline.errors import NotPublishedError, Outcome
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.model.tables import Tables, as_plain
+from positions_pipeline.model.tables import Tables
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.stages.outcomes import Audited
-from positions_pipeline.stages.publishing import publish
+from positions_pipeline.serving.reading import frame_for_an_asset
+from positions_pipeline.stages.inputs import published_for
+from positions_pipeline.stages.publishing import Audited, publish
 from positions_pipeline.store.parquet import Stored
 
 
 @dg.usable_as_dagster_type
 @dataclass(frozen=True)
 class StoredDays:
-    """An upstream asset, loaded a day at a time so that a long range fits in memory."""
+    """The published versions of an upstream asset, by day. A day that has none is absent."""
 
-    pipeline: Pipeline
-    stage: Stage
-
-    def load(self, day: dt.date) -> Stored:
-        return self.pipeline.store.load(self.pipeline.published(self.stage, day))
+    versions: dict[dt.date, Stored]
 
 
 class ParquetIOManager(dg.ConfigurableIOManager):
@@ -34,28 +29,30 @@ class ParquetIOManager(dg.ConfigurableIOManager):
 
     pipeline: dg.ResourceDependency[Pipeline]
 
-    def handle_output(self, context: dg.OutputContext, obj: Iterable[Audited]) -> None:
-        """A day is judged against the one before, so it is built only once that is published."""
-        for audited in obj:
-            audited.ended = ended = publish(self.pipeline, audited)
-            if ended.manifest:
-                context.log.info(
-                    f"{ended.manifest.stage} {audited.day}: {ended.manifest.row_count} rows"
-                )
-                context.log_event(
-                    materialization(
-                        context.asset_key, audited, ended.manifest, self.pipeline.folder
-                    )
-                )
-            audited.tables = Tables(pl.DataFrame())  # so that the next day has the memory
+    def handle_output(self, context: dg.OutputContext, obj: Audited | None) -> None:
+        if obj is None:
+            return
+        ended = publish(self.pipeline, obj)
+        obj.tables = Tables(pl.DataFrame())  # Dagster holds on to an output until the run ends
+        if not ended.manifest and ended.outcome != Outcome.SUPERSEDED:
+            raise dg.Failure(f"{ended.message}\n{ended.traceback}".strip(), allow_retries=False)
+        folder, manifest = (
+            self.pipeline.folder,
+            ended.manifest or self.pipeline.published(obj.manifest.stage, obj.day.date),
+        )
+        context.log.info(f"{manifest.stage} {manifest.day}: {manifest.row_count} rows")
+        path = folder.locate(folder.published(manifest.stage, manifest.day))
+        context.add_output_metadata(
+            {"path": dg.MetadataValue.path(path), "version": manifest.version}
+        )
 
     def load_input(self, context: dg.InputContext) -> object:
         """Our own assets ask for `StoredDays`. Any other gets its partitions as a pandas frame."""
-        days = StoredDays(self.pipeline, Stage(context.asset_key.path[-1]))
+        stage = Stage(context.asset_key.path[-1])
+        dates = sorted(map(dt.date.fromisoformat, context.asset_partition_keys))
         if context.dagster_type.typing_type is StoredDays:
-            return days
-        dates = map(dt.date.fromisoformat, context.asset_partition_keys)
-        # The first close, and a day that was given up, have no rows and never will.
-        expected = [date for date in dates if days.stage in self.pipeline.day(date).expected_stages]
-        tables = [days.load(date).tables.rows for date in expected]
-        return as_plain(pl.concat([pl.DataFrame(None, SCHEMAS[days.stage]), *tables])).to_pandas()
+            return StoredDays(published_for(self.pipeline, stage, self.pipeline.day(dates[-1])))
+        try:
+            return frame_for_an_asset(self.pipeline, stage, dates)
+        except NotPublishedError as error:
+            raise dg.Failure(str(error), allow_retries=False) from None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import dagster as dg
 
 from positions_pipeline.model.stages import Stage
+from positions_pipeline.settings.feeds import Feed
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,13 @@ class Names:
 
     def key(self, stage: Stage) -> dg.AssetKey:
         return dg.AssetKey([*self.key_prefix, stage.value])
+
+    def reference(self, feed: Feed) -> dg.AssetKey:
+        return dg.AssetKey([*self.key_prefix, "reference", feed.name])
+
+    @property
+    def group(self) -> str:
+        return "_".join([*self.key_prefix, "positions"])
 
     def pool(self, kind: str) -> str:
         return "_".join([*self.key_prefix, kind, "source"])

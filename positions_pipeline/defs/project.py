@@ -1,61 +1,96 @@
 """Puts the assets, the job, the automation and the resources together for one configuration."""
 
-import gc
-import warnings
-from functools import cache
+import os
+from typing import Any
 
 import dagster as dg
 
 from positions_pipeline.defs import runs
-from positions_pipeline.defs.assets import as_asset
+from positions_pipeline.defs.assets import ASSETS
 from positions_pipeline.defs.automation import daily_schedule, sensors
-from positions_pipeline.defs.event_log import keep_connections_open
-from positions_pipeline.defs.executors import executor_for
 from positions_pipeline.defs.flags import flagging_job
 from positions_pipeline.defs.io_manager import ParquetIOManager
 from positions_pipeline.defs.names import Names
 from positions_pipeline.defs.partitions import trading_day_partitions
 from positions_pipeline.defs.resources import PipelineResource, RunOptions
-from positions_pipeline.model.stages import Stage
+from positions_pipeline.errors import UsageError
+from positions_pipeline.model.stages import stages_of
 from positions_pipeline.settings import Settings
 from positions_pipeline.store.calendars import load_calendar
+
+BROKER_VARIABLE = "POSITIONS_BROKER"
 
 
 def definitions_for(settings: Settings, names: Names = Names()) -> dg.Definitions:  # noqa: B008
     """As a library, the configured executor is set on our own job and on nothing of the host's."""
-    if not names.is_library:  # a host's process is not ours to tune
-        _tune_process()
-    calendar, executor = load_calendar(settings), executor_for(settings)
+    job, flagging = _job(names.job, settings, names), flagging_job(settings, names)
+    automation = dg.Definitions(
+        jobs=[job, flagging],
+        schedules=[daily_schedule(load_calendar(settings), job, names)],
+        sensors=sensors(settings, job, flagging, names),
+        executor=None if names.is_library else _executor(settings),
+    )
+    return dg.Definitions.merge(_assets(settings, names), automation)
+
+
+def command_job(settings: Settings) -> dg.JobDefinition:
+    """The job of `positions run`.
+
+    Dagster cannot re-execute a run that was started outside a code location. Under a name that the
+    code location lacks, the UI does not offer to.
+    """
+    job = _job("positions_run", settings, Names())
+    definitions = dg.Definitions.merge(_assets(settings, Names()), dg.Definitions(jobs=[job]))
+    return definitions.resolve_job_def(job.name)
+
+
+def _assets(settings: Settings, names: Names) -> dg.Definitions:
+    days = trading_day_partitions(load_calendar(settings))
+    stages = [
+        each.define(settings, days, names) for each in ASSETS if each.stage in stages_of(settings)
+    ]
+    references = [
+        dg.AssetSpec(
+            names.reference(feed),
+            description=f"A feed of [{feed.kind}]. Each day that uses it reads it from its source.",
+            group_name=names.group,
+        )
+        for feed in settings.feeds
+        if not feed.has_holders
+    ]
     pipeline = PipelineResource(file=str(settings.file or ""))
-    # pyproject.toml bounds Dagster's version, so users have nothing to do about these.
-    for notice in (dg.BetaWarning, dg.PreviewWarning):
-        warnings.filterwarnings("ignore", category=notice, module="dagster|positions_pipeline")
-    days = trading_day_partitions(calendar)
-    assets = [as_asset(stage, settings, days, names) for stage in Stage]
-    job = dg.define_asset_job(
-        names.job,
-        assets,
-        description="All five stages, for a day or a range.",
-        executor_def=executor,
+    resources = {
+        names.of("pipeline"): pipeline,
+        names.of("store"): ParquetIOManager(pipeline=pipeline),
+        names.of("options"): RunOptions(),
+    }
+    return dg.Definitions(assets=[*stages, *references], resources=resources)
+
+
+def _job(name: str, settings: Settings, names: Names) -> Any:
+    return dg.define_asset_job(
+        name,
+        [*map(names.key, stages_of(settings))],
+        description="Every stage, for one trading day.",
+        executor_def=_executor(settings),
         run_tags=runs.own_tags(settings),
     )
-    flagging = flagging_job(settings, names)
-    return dg.Definitions(
-        assets=assets,
-        jobs=[job, flagging],
-        schedules=[daily_schedule(calendar, job, names)],
-        sensors=sensors(settings, job, flagging, names),
-        resources={
-            names.of("pipeline"): pipeline,
-            names.of("store"): ParquetIOManager(pipeline=pipeline),
-            names.of("options"): RunOptions(),
-        },
-        executor=None if names.is_library else executor,
+
+
+def _executor(settings: Settings) -> dg.ExecutorDefinition:
+    if settings.executor == "in_process":
+        return dg.in_process_executor
+    if settings.executor == "multiprocess":
+        return dg.multiprocess_executor
+    try:
+        from dagster_celery import celery_executor
+    except ImportError:
+        raise UsageError('executor = "celery" needs the extra: pip install ".[celery]"') from None
+    if not os.environ.get(BROKER_VARIABLE):
+        raise UsageError(f'executor = "celery" needs a Redis URL in {BROKER_VARIABLE}')
+    # Given by name, so that its password is not stored with each run.
+    broker = {"env": BROKER_VARIABLE}
+    executor: dg.ExecutorDefinition = celery_executor.configured(
+        {"broker": broker, "backend": broker}
     )
-
-
-@cache
-def _tune_process() -> None:
-    keep_connections_open()
-    # What has been imported lives to the end. Searching it for garbage costs a second a run.
-    gc.freeze()
+    return executor

@@ -19,6 +19,7 @@ class PipelineResource(dg.ConfigurableResource[Pipeline]):
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Pipeline]:
         with Pipeline(load_settings(self.file) if self.file else built_in_settings()) as pipeline:
+            pipeline.reconcile()
             yield pipeline
 
 

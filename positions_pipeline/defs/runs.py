@@ -6,14 +6,16 @@ from collections.abc import Sequence
 import dagster as dg
 
 from positions_pipeline.defs.names import Names
-from positions_pipeline.model.stages import Stage
+from positions_pipeline.errors import Outcome
+from positions_pipeline.model.stages import FETCHES, Stage, with_downstream
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings import Settings
-from positions_pipeline.stages.terms import digest
+from positions_pipeline.stages.fetching import Options
+from positions_pipeline.stages.fingerprints import digest
+from positions_pipeline.store import attempts
 from positions_pipeline.store.attempts import Run, Trigger
 
-TRIGGER_TAG, _OWN_TAG = "positions/trigger", "positions/pipeline"
-RANGE_TAGS = ("dagster/asset_partition_range_start", "dagster/asset_partition_range_end")
+TRIGGER_TAG, RANGE_TAG, _OWN_TAG = "positions/trigger", "positions/range", "positions/pipeline"
 PARTITION_TAG, _BACKFILL_TAG = "dagster/partition", "dagster/backfill"
 _STATUS = dg.DagsterRunStatus
 _WAITING = [_STATUS.QUEUED, _STATUS.NOT_STARTED, _STATUS.STARTING]
@@ -24,63 +26,100 @@ def own_tags(settings: Settings) -> dict[str, str]:
     return {_OWN_TAG: digest(settings.store)[:8]}
 
 
-def is_ours(run: dg.DagsterRun, settings: Settings) -> bool:
-    return own_tags(settings).items() <= run.tags.items()
+def is_ours(run: dg.DagsterRun, settings: Settings, names: Names) -> bool:
+    """Whether it is of our job, or of our assets alone and of no job, as the UI launches them."""
+    is_ad_hoc = run.job_name.startswith("__") and bool(run.asset_selection)
+    is_of_our_assets = set(run.asset_selection or ()) <= {*map(names.key, Stage)}
+    return own_tags(settings).items() <= run.tags.items() or (is_ad_hoc and is_of_our_assets)
 
 
-def claim(context: dg.AssetExecutionContext, names: Names, settings: Settings) -> None:
-    """Tags a run of our assets alone that was started outside our job, as the UI does."""
-    selection = context.run.asset_selection
-    if selection and selection <= {*map(names.key, Stage)} and not is_ours(context.run, settings):
-        is_a_hosts_job = not context.run.job_name.startswith("__")
-        if not is_a_hosts_job:
-            context.instance.add_run_tags(context.run.run_id, own_tags(settings))
-
-
-def stages_in(context: dg.AssetExecutionContext, names: Names) -> list[Stage]:
-    """The stages that this run executes. A re-execution may have fewer than its job."""
-    steps = context.run.step_keys_to_execute or [node.name for node in context.job_def.nodes]
-    return [stage for stage in Stage if names.key(stage).to_python_identifier() in steps]
-
-
-def describe_run(context: dg.AssetExecutionContext, days: int) -> Run:
+def describe_run(context: dg.AssetExecutionContext) -> Run:
     run = context.run
     record = context.instance.get_run_record_by_id(run.run_id)
     queued_at = record and record.create_timestamp
-    if days > 1 or _BACKFILL_TAG in run.tags:
-        return Run(run.run_id, Trigger.BACKFILL, queued_at, run.tags.get(_BACKFILL_TAG, run.run_id))
     # A re-execution inherits its parent's tags, but a person asked for it.
-    trigger = (
-        Trigger.MANUAL if run.parent_run_id else Trigger(run.tags.get(TRIGGER_TAG, Trigger.MANUAL))
-    )
-    return Run(run.run_id, trigger, queued_at)
+    if run.parent_run_id:
+        return Run(run.run_id, Trigger.MANUAL, queued_at)
+    if backfill := _backfill_of(run):
+        return Run(run.run_id, Trigger.BACKFILL, queued_at, backfill)
+    return Run(run.run_id, Trigger(run.tags.get(TRIGGER_TAG, Trigger.MANUAL)), queued_at)
+
+
+def options_of(context: dg.AssetExecutionContext, names: Names) -> Options:
+    """A run that fetches nothing may use stored reference files. A re-execution asks every feed."""
+    chosen = getattr(context.resources, names.of("options"))
+    if not FETCHES.keys() & _stages_in(context, names):
+        return Options(stored=True)
+    is_the_sensors = context.run.tags.get(TRIGGER_TAG) == Trigger.SENSOR
+    if context.run.parent_run_id and is_the_sensors:
+        return Options()
+    return Options(chosen.stored, chosen.feeds)
+
+
+def is_last_step(context: dg.AssetExecutionContext, stage: Stage, names: Names) -> bool:
+    return not {*with_downstream(stage)[1:]} & {*_stages_in(context, names)}
+
+
+def live_runs(
+    instance: dg.DagsterInstance, pipeline: Pipeline, names: Names, now: dt.datetime
+) -> list[dg.RunRecord]:
+    """The unfinished runs, after failing those of ours whose process is known to have gone.
+
+    Dagster's run monitoring cannot see the death of a run that no launcher started, or of a Celery
+    worker, and such a run would keep its place in the queue until it timed out.
+    """
+    pipeline.reconcile()
+    unfinished = dg.RunsFilter(statuses=[*_WAITING, _STATUS.STARTED, _STATUS.CANCELING])
+    patience, live = dt.timedelta(minutes=pipeline.settings.monitor.hung_minutes), []
+    for record in instance.get_run_records(unfinished):
+        run = record.dagster_run
+        if run.status == _STATUS.STARTED and is_ours(run, pipeline.settings, names):
+            tried = attempts.of_run(pipeline.database, run.run_id)
+            outcomes = {row.outcome for row in tried}
+            last_seen = max([record.update_timestamp, *(row.ended_at or now for row in tried)])
+            was_killed = Outcome.INTERRUPTED in outcomes and None not in outcomes
+            if was_killed or now - last_seen > patience:
+                instance.report_run_failed(run, "The process that ran this has gone.")
+                continue
+        live.append(record)
+    return live
 
 
 def days_in_flight(
-    records: Sequence[dg.RunRecord], pipeline: Pipeline, names: Names
+    records: Sequence[dg.RunRecord], settings: Settings, names: Names
 ) -> set[dt.date]:
     """The days that some run is building, be it ours or a host's."""
-    keys, days = {*map(names.key, Stage)}, set[dt.date]()
-    for run in (record.dagster_run for record in records):
-        first, last = (run.tags.get(tag) or run.tags.get(PARTITION_TAG) for tag in RANGE_TAGS)
-        if (
-            first
-            and last
-            and (is_ours(run, pipeline.settings) or keys & set(run.asset_selection or ()))
-        ):
-            days.update(
-                pipeline.calendar.between(dt.date.fromisoformat(first), dt.date.fromisoformat(last))
-            )
-    return days
-
-
-def queued_since(records: Sequence[dg.RunRecord], settings: Settings) -> dict[str, str]:
+    keys = {*map(names.key, Stage)}
     return {
-        record.dagster_run.run_id: record.create_timestamp.isoformat()
-        for record in records
-        if record.dagster_run.status in _WAITING and is_ours(record.dagster_run, settings)
+        dt.date.fromisoformat(run.tags[PARTITION_TAG])
+        for run in (record.dagster_run for record in records)
+        if PARTITION_TAG in run.tags
+        and (is_ours(run, settings, names) or keys & set(run.asset_selection or ()))
     }
 
 
-def backfills_in_flight(records: Sequence[dg.RunRecord]) -> set[str]:
-    return {r.dagster_run.tags.get(_BACKFILL_TAG, r.dagster_run.run_id) for r in records}
+def queued_since(
+    records: Sequence[dg.RunRecord], settings: Settings, names: Names
+) -> dict[str, str]:
+    """A backfill's days wait their turn by design, and are not counted."""
+    return {
+        run.run_id: record.create_timestamp.isoformat()
+        for record in records
+        if (run := record.dagster_run).status in _WAITING
+        and is_ours(run, settings, names)
+        and not _backfill_of(run)
+    }
+
+
+def backfills_in_flight(records: Sequence[dg.RunRecord]) -> set[str | None]:
+    return {_backfill_of(record.dagster_run) for record in records}
+
+
+def _backfill_of(run: dg.DagsterRun) -> str | None:
+    return run.tags.get(_BACKFILL_TAG) or run.tags.get(RANGE_TAG)
+
+
+def _stages_in(context: dg.AssetExecutionContext, names: Names) -> list[Stage]:
+    """The stages that this run executes. A re-execution may have fewer than its job."""
+    steps = context.run.step_keys_to_execute or [node.name for node in context.job_def.nodes]
+    return [stage for stage in Stage if names.key(stage).to_python_identifier() in steps]

@@ -13,27 +13,6 @@ from positions_pipeline.demo.ledger import SPIN_OFF_HOLDER, keep_books, security
 
 DAYS = 15
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
-# What the first release's demo wrote. Such a folder may be cleared too.
-_EARLIER_CONFIGURATION = """\
-# Made-up feeds, written by `positions demo`.
-calendar = "XNYS"
-start = 0001-01-01
-end = 9999-12-31
-store = "store"
-
-[portfolios]
-BALANCED = "DEMO500"
-GROWTH = "DEMO500"
-INCOME = "DEMO500"
-
-[positions]
-source = "feeds/positions-{date}.csv"
-timing = "open"
-
-[constituents]
-source = "feeds/constituents-{date}.csv"
-timing = "open"
-"""
 
 
 @dataclass(frozen=True)
@@ -120,8 +99,7 @@ def is_untouched_demo(folder: Path) -> bool:
     """Only then may it be cleared: someone may have grown a real pipeline out of a demo."""
     file = folder / "positions.toml"
     written = file.read_text(errors="replace") if file.is_file() else ""
-    ours = (_configuration(), _EARLIER_CONFIGURATION)
-    return any(_DATE.sub("date", written) == _DATE.sub("date", text) for text in ours)
+    return _DATE.sub("date", written) == _DATE.sub("date", _configuration())
 
 
 def _configuration() -> str:

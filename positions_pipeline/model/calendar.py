@@ -2,12 +2,14 @@
 
 import datetime as dt
 from bisect import bisect_left, bisect_right
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from itertools import count, islice
 from zoneinfo import ZoneInfo
 
 from positions_pipeline.errors import UsageError
 from positions_pipeline.settings import Deadline, Settings
+from positions_pipeline.settings.feeds import Feed
 
 ONE_DAY = dt.timedelta(days=1)
 UPGRADE_COMMAND = "pip install --upgrade exchange-calendars"
@@ -22,6 +24,17 @@ class Calendar:
     zone: ZoneInfo
     known_until: dt.date = dt.date.max
     """The exchange's holidays after this date are not known, so no later day can be run."""
+    markets: Mapping[str, "Calendar"] = field(default_factory=dict)
+    """By name, the calendars that single feeds follow."""
+
+    def of(self, feed: Feed) -> "Calendar":
+        return self.markets[feed.calendar] if feed.calendar else self
+
+    def last_open(self, date: dt.date) -> dt.date:
+        """The date itself if it is a trading day, and else the trading day before it."""
+        if date > self.known_until:
+            return date
+        return self.days[max(bisect_right(self.days, date) - 1, 0)]
 
     @property
     def runs_out(self) -> bool:

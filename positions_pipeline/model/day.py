@@ -6,7 +6,7 @@ from functools import cached_property
 
 from positions_pipeline.model.calendar import ONE_DAY, Calendar
 from positions_pipeline.model.decisions import Decisions
-from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.stages import Stage, stages_of
 from positions_pipeline.settings import Settings
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.kinds import Kind
@@ -68,14 +68,29 @@ class Day:
     def expected_stages(self) -> list[Stage]:
         if self.decisions.given_up(self.date):
             return []
-        return [stage for stage in Stage if self.has_period or stage != Stage.ATTRIBUTION_INPUT]
+        stages = stages_of(self.settings)
+        return [stage for stage in stages if self.has_period or not stage.declared.covers_a_period]
 
     @cached_property
     def skipped_portfolios(self) -> set[str]:
         return {portfolio for portfolio in self.decisions.skips(self.date) if portfolio}
 
     def file_date(self, feed: Feed) -> dt.date:
-        return self.calendar.shift(self.date, feed.lag)
+        """The date in the name and the content of the feed's file for this day."""
+        calendar = self.calendar if self.is_holiday_of(feed) else self.calendar.of(feed)
+        return calendar.shift(self.date, feed.lag)
+
+    def last_open(self, feed: Feed) -> dt.date:
+        """On a holiday of the feed's own market, its file or rate of this earlier day stands."""
+        return self.calendar.of(feed).last_open(self.date)
+
+    def is_holiday_of(self, feed: Feed) -> bool:
+        return bool(feed.calendar) and self.last_open(feed) != self.date
+
+    def dates_in(self, feed: Feed) -> list[dt.date]:
+        """The dates that the feed's rows for this day may bear, oldest first."""
+        first, last = self.on(self.last_open(feed)).file_date(feed), self.file_date(feed)
+        return [first + n * ONE_DAY for n in range((last - first).days)] + [last]
 
     def benchmark_of(self, portfolio: str) -> str | None:
         return self.settings.benchmark_of(portfolio, self.date)

@@ -9,6 +9,9 @@ from positions_pipeline.errors import Outcome
 from positions_pipeline.model.stages import Stage
 
 ARRIVED = "arrived"
+BASIS_POINT = 1e-4
+UNKNOWN_MOVE = 0.05
+"""In the stake of a doubt, a return that nothing shows counts as a move of this size."""
 Limits = tuple[float | None, float | None]
 
 
@@ -37,6 +40,10 @@ class Finding:
     """No right table can be made from this, so no setting and no accept lets it pass."""
     outcome: Outcome = Outcome.BLOCKED
     """How the attempt ends if this finding stops it."""
+    waits_for: dt.date | None = None
+    """If that is by waiting, the day whose input is awaited."""
+    stake_bp: float | None = None
+    """Makes it a doubt: how far the return would move under the other reading."""
     key: str | None = None
     """Names this finding on these very rows. An accept lists such keys."""
 
@@ -47,6 +54,16 @@ class Finding:
     @property
     def blocks(self) -> bool:
         return self.is_final or self.severity == Severity.BLOCK
+
+    @property
+    def is_fault(self) -> bool:
+        """Of a finding that a transform made: whether it stops the table with no check's say."""
+        return self.severity is None and self.stake_bp is None
+
+
+def stake(weight: float, move: float = UNKNOWN_MOVE) -> float:
+    """In basis points, what a move of this size in this weight does to the whole return."""
+    return abs(weight * move) / BASIS_POINT
 
 
 def about(column: str, holder: str | None, text: str, **details: object) -> Finding:
@@ -93,6 +110,8 @@ class Withheld:
     can_be_accepted: bool = False
     day: dt.date | None = None
     """The day on which the cause lies, if that is an earlier one."""
+    code: str | None = None
+    """Names the findings in `message`, for `positions accept --code`."""
 
 
 @dataclass(frozen=True)
@@ -104,3 +123,5 @@ class Profile:
     """By the name of the measure, then by holder."""
     restarts: Mapping[str, list[str]]
     """By check, the holders whose history begins anew on this day. "*" is all of them."""
+    doubts: Sequence[Finding] = ()
+    """The doubts that this stage leaves for the period to weigh."""

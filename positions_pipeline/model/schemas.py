@@ -6,6 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.tables import conform, null_counts
 from positions_pipeline.settings.kinds import AMOUNTS, DESCRIPTIONS, INSTRUMENT_AMOUNTS
 
 # Text repeats from row to row, so it is held as categories. In the files it is plain text.
@@ -30,16 +31,10 @@ class Column(NamedTuple):
     type: pl.DataType
     about: str
     required: bool = False
-    since_format: int = 1
-    """Files of an earlier format lack the column, and it reads as null there."""
 
 
 def _required(name: str, kind: pl.DataType, about: str) -> Column:
     return Column(name, kind, about, required=True)
-
-
-def _added(name: str, kind: pl.DataType, about: str) -> Column:
-    return Column(name, kind, about, since_format=2)
 
 
 _AS_OF = _required("as_of", DATE, "The trading day.")
@@ -50,12 +45,12 @@ _HOLDING = [
     *(Column(name, NUMBER, "As delivered; percents become fractions.") for name in AMOUNTS),
 ]
 _CURRENCIES = [
-    _added("currency", TEXT, "The currency of the quoted price. GBX, ZAC and ILA are hundredths."),
-    _added("value_currency", TEXT, "The currency that the holder's values are converted to."),
-    _added("return_currency", TEXT, "The currency of the feed's own return."),
+    Column("currency", TEXT, "The currency of the quoted price. GBX, ZAC and ILA are hundredths."),
+    Column("value_currency", TEXT, "The currency that the holder's values are converted to."),
+    Column("return_currency", TEXT, "The currency of the feed's own return."),
 ]
 _INSTRUMENT = [
-    _added(name, NUMBER, "For bonds, options and futures.") for name in INSTRUMENT_AMOUNTS
+    Column(name, NUMBER, "For bonds, options and futures.") for name in INSTRUMENT_AMOUNTS
 ]
 _SECURITY = [
     _required("security_id", TEXT, "The strongest identifier, unique within the day."),
@@ -80,10 +75,10 @@ def _delivered(holder: str) -> list[Column]:
         *_HOLDING,
         *_CURRENCIES,
         *_INSTRUMENT,
-        _added("rate", NUMBER, "Turns the delivered amounts into value_currency."),
-        _added("value", NUMBER, "Market value with accrued income, in value_currency."),
-        _added("feed", TEXT, "The feed that delivered the row."),
-        _added("reason", pl.Enum(Reason), "Why the row is not a holding; null if it is one."),
+        Column("rate", NUMBER, "Turns the delivered amounts into value_currency."),
+        Column("value", NUMBER, "Market value with accrued income, in value_currency."),
+        Column("feed", TEXT, "The feed that delivered the row."),
+        Column("reason", pl.Enum(Reason), "Why the row is not a holding; null if it is one."),
     ]
 
 
@@ -97,7 +92,7 @@ COLUMNS_OF = {
         *_HOLDING,
         *_CURRENCIES,
         *_INSTRUMENT,
-        _added("variant", TEXT, "Tells apart holdings that share an identifier."),
+        Column("variant", TEXT, "Tells apart holdings that share an identifier."),
     ],
     Stage.JOINED: [
         _AS_OF,
@@ -109,10 +104,12 @@ COLUMNS_OF = {
         Column("portfolio_price", NUMBER, "Market value / quantity, else the quoted price."),
         Column("portfolio_return", NUMBER, "The feed's own return, if it has one."),
         *_CURRENCIES,
-        _added("portfolio_quantity", NUMBER, "The quantity held."),
-        _added("portfolio_quote", NUMBER, "The quoted price."),
-        _added("multiplier", NUMBER, "Value = quantity x quoted price x multiplier."),
-        _added("price_source", TEXT, "Whether portfolio_price is a `value` or a `quote`."),
+        Column("portfolio_quantity", NUMBER, "The quantity held."),
+        Column("portfolio_quote", NUMBER, "The quoted price."),
+        Column("multiplier", NUMBER, "Value = quantity x quoted price x multiplier."),
+        Column("price_source", TEXT, "Whether portfolio_price is a `value` or a `quote`."),
+        Column("portfolio_accrued", NUMBER, "The accrued income within the holding's value."),
+        Column("portfolio_exposure", NUMBER, "A future's notional value."),
     ],
     Stage.ATTRIBUTION_INPUT: [
         _required("from_date", DATE, "The calendar day after the previous close."),
@@ -124,8 +121,8 @@ COLUMNS_OF = {
         _required("portfolio_return", NUMBER, "A fraction, for the period."),
         _required("benchmark_return", NUMBER, "A fraction, for the period."),
         _required("return_source", TEXT, "feed, benchmark, price or none."),
-        _added("currency", TEXT, "The security's own currency, where a feed gives it."),
-        _added("currency_return", NUMBER, "That currency's return in the reporting currency."),
+        Column("currency", TEXT, "The security's own currency, where a feed gives it."),
+        Column("currency_return", NUMBER, "That currency's return in the reporting currency."),
     ],
 }
 SCHEMAS = {
@@ -153,3 +150,15 @@ VERDICTS = pl.Schema(
         TEXT,
     )
 )
+
+
+def as_stored(rows: pl.DataFrame, stage: Stage) -> pl.DataFrame:
+    """The table in its stage's columns. One that breaks its schema is a bug, and is not written."""
+    rows = conform(rows, SCHEMAS[stage])
+    nulls = null_counts(rows)
+    for column in (column for column in COLUMNS_OF[stage] if column.required):
+        if nulls[column.name] or (
+            column.type == NUMBER and not rows[column.name].is_finite().all()
+        ):
+            raise ValueError(f"{stage} has rows without {column.name}")
+    return rows

@@ -10,13 +10,26 @@ from stdnum.gb import sedol as gb_sedol
 
 _ABSENT = {"", "-", "--", "---", "–", "—", "n/a", "#n/a", "n.a.", "null", "\\n"}
 _CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff]")
-# Bloomberg's suffixes. Other second words, as in "NOVO B", are part of the ticker.
-_US_MARKETS = set("US UN UW UQ UR UA UP UF UV".split())  # noqa: SIM905
-_MARKETS = _US_MARKETS | set(
-    "AB AT AU AV BB BS BZ C1 C2 CG CH CI CN CS CT CV DC FH FP GA GR GY HB HK IB ID IJ IM IN IS IT "  # noqa: SIM905
-    "JP JT KP KQ KS LI LN MK MM NA NO NZ PL PM PW SE SJ SM SP SQ SS SW TB TI TT UH VX".split()
+# Bloomberg's suffixes, by country. Any other second word, as in "NOVO B", is part of the
+# ticker. An exchange's code and its country's composite code name the same listing.
+_COUNTRIES = (
+    *("US UN UW UQ UR UA UP UF UV", "GR GY GF", "JP JT", "AU AT", "CN CT CV", "CH CG CS C1 C2"),
+    *("IN IB IS", "KS KP KQ", "SW SE VX", "SM SQ", "BZ BS", "LN LI"),
+    *("AB", "AV", "BB", "CI", "DC", "FH", "FP", "GA", "HB", "HK", "ID", "IJ", "IM", "IT", "MK"),
+    *("MM", "NA", "NO", "NZ", "PL", "PM", "PW", "SJ", "SP", "SS", "TB", "TI", "TT", "UH"),
 )
+_MARKETS = {code: codes[:2] for codes in _COUNTRIES for code in codes.split()}
 _CASH = re.compile(r"\bcash\b|liquidit|barmittel|^(usd|eur|gbp|chf|jpy)$", re.I)
+# The first that fits gives the instrument, so that a bond fund is no bond.
+_INSTRUMENTS = {
+    "fund": r"etfs?|funds?|fonds",
+    "option": r"options?|calls?|puts?",
+    "future": r"fut(ure)?s?",
+    "forward": r"forwards?|fwds?|swaps?|cfds?",
+    "bond": r"bonds?|fixed.?income|notes?|bills?|gilts?|treasury|treasuries|debt|anleihen?"
+    r"|renten|obligations?",
+    "share": r"equity|equities|stocks?|shares?|aktien?",
+}
 _remembered = lru_cache(maxsize=1 << 18)
 
 
@@ -41,6 +54,17 @@ def sector_key(value: str) -> str:
 
 def is_cash(*descriptions: str | None) -> bool:
     return any(_CASH.search(words) for words in descriptions if words)
+
+
+@_remembered
+def instrument(asset_class: str | None) -> str | None:
+    """What an asset class says that a holding is: a share, a bond, a future and so on."""
+    fitting = (
+        name
+        for name, words in _INSTRUMENTS.items()
+        if re.search(rf"\b({words})\b", asset_class or "", re.I)
+    )
+    return next(fitting, None)
 
 
 def sector_name(value: str | None) -> str | None:
@@ -94,5 +118,5 @@ def ticker_and_market(value: str | None) -> tuple[str | None, str | None]:
     if len(words) > 1 and words[-1] == "EQUITY":
         words.pop()
     if len(words) > 1 and words[-1] in _MARKETS:
-        market = "US" if (suffix := words.pop()) in _US_MARKETS else suffix
+        market = _MARKETS[words.pop()]
     return re.sub(r"[./\-]", "", "".join(words)) or None, market

@@ -18,11 +18,14 @@ class Tables:
     side_tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     """Stored beside the rows. `positions show --side` opens them."""
     findings: Sequence[Finding] = ()
-    """What was found wrong on the way. One with no severity is a fault that nothing lets pass."""
+    """What was found wrong on the way. Nothing lets a fault pass; the checks weigh the rest."""
     notes: Mapping[str, float | str] = field(default_factory=dict)
     """Figures for the materialisation's metadata."""
     workings: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     """For the checks alone, and not stored. A fetch gives each feed's rows, under its name."""
+
+    def with_findings(self, *findings: Finding) -> "Tables":
+        return replace(self, findings=[*findings, *self.findings])
 
     def with_side_tables(self, **tables: pl.DataFrame) -> "Tables":
         return replace(self, side_tables={**self.side_tables, **tables})
@@ -95,3 +98,23 @@ def as_plain(rows: pl.DataFrame) -> "pa.Table":
         pl.selectors.categorical().cast(pl.String), pl.selectors.enum().cast(pl.String)
     )
     return texts.to_arrow(compat_level=pl.CompatLevel.oldest())
+
+
+def is_equal(before: pl.Expr, after: pl.Expr, kind: pl.DataType) -> pl.Expr:
+    """Sums that were taken in another order differ in their last digits, and count as equal."""
+    if not kind.is_float():
+        return before.eq_missing(after)
+    is_close = before.is_close(after, rel_tol=1e-12, abs_tol=1e-14)
+    return before.eq_missing(after) | is_close.fill_null(False)
+
+
+def are_equal(before: pl.DataFrame, after: pl.DataFrame) -> bool:
+    names = filled(after)
+    return (
+        len(before) == len(after)
+        and filled(before, after.columns) == names
+        and all(
+            pl.select(is_equal(pl.lit(before[n]), pl.lit(after[n]), after[n].dtype).all()).item()
+            for n in names
+        )
+    )

@@ -1,13 +1,14 @@
 """Puts findings into words, with the commands that deal with them. Nothing parses these again."""
 
 import datetime as dt
+import hashlib
 import shlex
 from collections.abc import Iterable, Sequence
 
 from positions_pipeline.model.findings import CheckResult, Finding, Withheld
 from positions_pipeline.model.stages import Stage
 
-_FINDINGS_SHOWN, _NAMES_SHOWN, _FILES_SHOWN = 5, 30, 3
+FINDINGS_SHOWN, _NAMES_SHOWN, _FILES_SHOWN = 10, 30, 3
 
 
 def command(*words: object) -> str:
@@ -22,9 +23,25 @@ def listed(names: Iterable[object], most: int = _NAMES_SHOWN) -> str:
 
 
 def sentences(findings: Sequence[Finding]) -> str:
-    texts = list(dict.fromkeys(finding.text for finding in findings))
-    more = len(texts) - _FINDINGS_SHOWN
-    return " ".join(texts[:_FINDINGS_SHOWN]) + (f" And {more:,} more." if more > 0 else "")
+    more = len(findings) - FINDINGS_SHOWN
+    texts = dict.fromkeys(finding.text for finding in findings[:FINDINGS_SHOWN])
+    return " ".join(texts) + (f" And {more:,} more." if more > 0 else "")
+
+
+def code_of(keys: Iterable[str]) -> str:
+    """A short name for exactly these findings."""
+    return hashlib.sha256(" ".join(sorted(keys)).encode()).hexdigest()[:6]
+
+
+def code_of_shown(findings: Sequence[Finding]) -> str | None:
+    """The code for those that `sentences` shows, if an accept could let any of them pass."""
+    shown = findings[:FINDINGS_SHOWN]
+    keys = [finding.key for finding in shown if finding.key and not finding.is_final]
+    return code_of(keys) if keys else None
+
+
+def accept_command(day: dt.date, check: str | None, code: str | None) -> str:
+    return command("accept", day, check, *(["--code", code] if code else []))
 
 
 def message_of(result: CheckResult) -> str:
@@ -41,9 +58,9 @@ def next_step_of(result: CheckResult, day: dt.date) -> str:
     return " ".join([*_advice(findings), *accepts])
 
 
-def cause(finding: Finding) -> str:
-    """One finding with its advice, as the reason for which a holder is withheld."""
-    return f"{finding.text} {finding.advice or ''}".strip()
+def cause(findings: Sequence[Finding]) -> str:
+    """One check's findings with their advice, as the reason for which a holder is withheld."""
+    return " ".join([sentences(findings), *_advice(findings)])
 
 
 def refusal(
@@ -116,5 +133,6 @@ def _advice(findings: Sequence[Finding]) -> list[str]:
 
 
 def _accept_commands(findings: Sequence[Finding], day: dt.date) -> list[str]:
-    checks = dict.fromkeys(f.check for f in findings if f.blocks and not f.is_final)
-    return [command("accept", day, check) for check in checks]
+    by_check = _by_check([finding for finding in findings if finding.blocks])
+    codes = {check: code_of_shown(own) for check, own in by_check.items()}
+    return [accept_command(day, check, code) for check, code in codes.items() if code]

@@ -15,7 +15,7 @@ from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.sources.transport.fetcher import Fetcher
 from positions_pipeline.sources.transport.stamps import stamps
-from positions_pipeline.stages import changes, terms
+from positions_pipeline.stages import changes, fingerprints
 from positions_pipeline.store import attempts, versions
 from positions_pipeline.store.database import Row
 
@@ -76,4 +76,4 @@ def read_remote_references(
 
 
 def _references_stamp(stage: Stage, day: Day) -> str:
-    return terms.digest(terms.of_references(stage, day))
+    return fingerprints.digest(fingerprints.of_references(stage, day))

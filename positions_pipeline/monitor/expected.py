@@ -5,7 +5,7 @@ import datetime as dt
 import sqlalchemy as sa
 
 from positions_pipeline.model.day import Day
-from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.stages import stages_of
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store.schema import expected_runs
 
@@ -20,13 +20,15 @@ def refresh_expected_runs(pipeline: Pipeline, now: dt.datetime) -> None:
     basis = repr(
         (
             settings.calendar,
+            settings.holidays,
+            settings.extra_days,
             days[:1],
             days[-1:],
             len(days),
             settings.due,
             settings.needs_opening,
             given_up,
-            list(Stage),
+            stages_of(settings),
         )
     )
     if (mark := database.mark(_MARK)) and mark.value == basis:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from positions_pipeline.errors import FailureKind, Outcome
-from positions_pipeline.model.stages import FETCHES, REFERENCES, UPSTREAM, Stage, with_downstream
+from positions_pipeline.model.stages import FETCHES, Stage, stages_of, upstream_of, with_downstream
 from positions_pipeline.monitor.arrivals import Arrivals, look_at_sources, read_remote_references
 from positions_pipeline.monitor.observing import statuses, unsettled_days
 from positions_pipeline.monitor.states import Observed, State, Status, Tried
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.stages.fingerprints import selection
 from positions_pipeline.store import versions
 
 _PER_TICK = 5
@@ -60,7 +61,8 @@ def plan_launches(
     watched = correctable | set(unsettled_days(pipeline, now)).intersection(runnable)
     days = [status.observed for status in statuses(pipeline, watched, now)]
     troubled = [each.day.date for each in days if any(map(_fell_short, each.attempts.values()))]
-    probed = correctable | set(troubled[-_TROUBLED_DAYS_PROBED:])
+    outdated = [each.day.date for each in days if each.stale.keys() & FETCHES]
+    probed = correctable | {*troubled[-_TROUBLED_DAYS_PROBED:], *outdated[:_TROUBLED_DAYS_PROBED]}
     arrivals = look_at_sources(pipeline, [each for each in days if each.day.date in probed])
     awaited = {date for each in days if each.day.date in troubled for date in _days_behind(each)}
     published_at = versions.publication_times(pipeline.database, awaited)
@@ -106,6 +108,21 @@ def in_the_daemons_hands(
     return {*recent, *outdated, *released}
 
 
+def with_fetches_to_repeat(observed: Observed, stages: Collection[Stage]) -> list[Stage]:
+    """These stages, with each fetch that they read if that ran under other settings.
+
+    New settings may bring in rows that no check has seen.
+    """
+    day = observed.day
+    read = {each for stage in stages for each in upstream_of(stage, day.settings)} & FETCHES.keys()
+    again = [
+        fetch
+        for fetch in read & observed.versions.keys()
+        if observed.versions[fetch].manifest.selection != selection(fetch, day)
+    ]
+    return [stage for stage in stages_of(day.settings) if stage in stages or stage in again]
+
+
 def _launch_of(observed: Observed, moment: _Moment) -> Launch | None:
     feeds, needed = [], []
     for stage in observed.day.expected_stages:
@@ -121,7 +138,7 @@ def _launch_of(observed: Observed, moment: _Moment) -> Launch | None:
         if asked or (is_due_again and (last or not own)):
             feeds += asked
             needed.append(stage)
-    stages = _buildable(observed, with_downstream(*needed))
+    stages = _buildable(observed, with_fetches_to_repeat(observed, with_downstream(*needed)))
     return Launch(observed.day.date, stages, feeds) if stages else None
 
 
@@ -129,25 +146,34 @@ def _needs_run(observed: Observed, stage: Stage, moment: _Moment) -> bool:
     """Whether anything but a new delivery calls for the stage to run."""
     last, day = observed.attempts.get(stage), observed.day
     if last is None:
-        return moment.may_start
+        return moment.may_start and stage in observed.unbuilt
     if not _fell_short(last) or last.outcome == Outcome.PARTIAL:
         stale = observed.stale.get(stage)
-        if stage not in observed.versions or (stale and not stale.needs_a_person):
+        is_ours_to_rebuild = stale and not (stale.needs_a_person or stale.lies_in_the_opening)
+        if stage not in observed.versions or is_ours_to_rebuild:
             return True
     if not _fell_short(last):
         return False
 
     behind = _days_behind(observed) if stage == Stage.ATTRIBUTION_INPUT else [day.date]
     changes = [
-        moment.published_at.get((date, upstream)) for date in behind for upstream in UPSTREAM[stage]
+        moment.published_at.get((date, upstream))
+        for date in behind
+        for upstream in stage.declared.upstream
     ]
     changes += [decision.decided_at for date in behind for decision in day.decisions.on(date)]
     if any(change and change > last.started_at for change in changes):
         return True
+    # A close that is rebuilt with the same rows keeps its version, but has a later attempt.
+    closes = observed.opening.versions.values() if observed.opening else ()
+    if last.outcome == Outcome.WAITING and any(each.attempt_id > last.id for each in closes):
+        return True
     if moment.arrivals.has_new_references(day.date, last):
         return True
     # What cannot be watched is polled: a reference that is not a file, or a killed process.
-    references = [feed for kind in REFERENCES[stage] for feed in day.settings.feeds_of(kind)]
+    references = [
+        feed for kind in stage.declared.references for feed in day.settings.feeds_of(kind)
+    ]
     is_remote = last.failure_kind != FailureKind.CODE and not all(f.is_local for f in references)
     return moment.may_poll and (is_remote or last.outcome == Outcome.INTERRUPTED)
 
@@ -188,6 +214,9 @@ def _buildable(observed: Observed, stages: list[Stage]) -> list[Stage]:
     """Without those whose other input is neither published nor about to be."""
     chosen: list[Stage] = []
     for stage in stages:
-        if all(upstream in chosen or upstream in observed.versions for upstream in UPSTREAM[stage]):
+        if all(
+            upstream in chosen or upstream in observed.versions
+            for upstream in upstream_of(stage, observed.day.settings)
+        ):
             chosen.append(stage)
     return chosen

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import sqlalchemy as sa
@@ -11,20 +11,22 @@ from blake3 import blake3
 from positions_pipeline.errors import FailureKind, Outcome, UsageError
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Severity
-from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.stages import Stage, with_upstream
 from positions_pipeline.model.wording import command
 from positions_pipeline.monitor.states import Caution, Observed, State, Status, Tried, judge
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings.section import EVERY_OTHER
-from positions_pipeline.stages import changes, terms
+from positions_pipeline.stages import changes, fingerprints
 from positions_pipeline.store import attempts, schema, versions
 from positions_pipeline.store.database import Row
 from positions_pipeline.store.manifests import Manifest
 from positions_pipeline.store.schema import facts
+from positions_pipeline.store.versions import Version
 
 _PARQUET_ENDING = b"PAR1"
 # The newest files are read whole. Of older ones, only the size and the last bytes are looked at.
 _FILES_READ_WHOLE = 2
+_OF_A_CLOSE = with_upstream(Stage.JOINED)
 
 
 def statuses(
@@ -46,13 +48,19 @@ def of_portfolio(pipeline: Pipeline, status: Status, portfolio: str) -> Status:
     require_portfolio(pipeline, portfolio)
     day, period = status.observed.day, status.observed.versions.get(Stage.ATTRIBUTION_INPUT)
     own = [entry for entry in status.withheld if entry.holder == portfolio]
-    status = replace(status, withheld=own)
+    status = replace(status, withheld=own, warnings=warnings_of(pipeline, status, portfolio))
     if not day.benchmark_of(portfolio):
         return Status(status.observed, State.SKIPPED, message="It is not open on this day.")
     if skip := day.decisions.skips(day.date).get(portfolio):
         return Status(
             status.observed, State.SKIPPED, message=f"Given up by {skip.decided_by}: {skip.reason}"
         )
+    if (
+        status.state == State.OUTDATED
+        and not status.observed.unbuilt
+        and status.observed.is_current_for(portfolio)
+    ):
+        status = replace(status, state=State.PARTIAL)
     if status.state not in (State.PUBLISHED, State.PARTIAL):
         return status
     if own:
@@ -75,8 +83,7 @@ def of_portfolio(pipeline: Pipeline, status: Status, portfolio: str) -> Status:
             said += f" The settings have changed since the day was fetched. Run: {rerun}"
             return Status(status.observed, State.MISSING, message=said)
         return Status(status.observed, State.SKIPPED, message=said)
-    held = tables["verdicts"] if "verdicts" in tables else pipeline.store.read(period.manifest)
-    if held.filter(portfolio_id=portfolio).is_empty():
+    if tables["verdicts"].filter(portfolio_id=portfolio).is_empty():
         said = f"The published day does not hold {portfolio}. If it should: {rerun}"
         return Status(status.observed, State.MISSING, message=said)
     if status.state == State.PARTIAL:
@@ -84,10 +91,29 @@ def of_portfolio(pipeline: Pipeline, status: Status, portfolio: str) -> Status:
     return status
 
 
+def warnings_of(pipeline: Pipeline, status: Status, portfolio: str) -> list[Caution]:
+    """The day's warnings as far as they are about this portfolio, its benchmark or everyone."""
+    day = status.observed.day
+    benchmark = day.benchmark_of(portfolio) or ""
+    theirs = {None, benchmark, *day.settings.parts_of(benchmark)}
+    ids = [each.attempt_id for each in status.warnings if each.attempt_id]
+    own: dict[tuple[int | None, str | None], list[str]] = defaultdict(list)
+    for row in attempts.standing_findings(pipeline.database, ids) if ids else ():
+        if row.portfolio_id in (None, portfolio) and row.benchmark_id in theirs:
+            own[row.attempt_id, row.check_name].append(row.message)
+    return [
+        replace(each, message=" ".join(own[each.attempt_id, each.check]))
+        if each.attempt_id
+        else each
+        for each in status.warnings
+        if own[each.attempt_id, each.check] or not each.attempt_id
+    ]
+
+
 def _has_other_settings_since(observed: Observed) -> bool:
     """A portfolio that was configured after the fetch was never asked for."""
     fetched_with = observed.versions[Stage.FETCH_POSITIONS].manifest.selection
-    return fetched_with not in (None, terms.selection(Stage.FETCH_POSITIONS, observed.day))
+    return fetched_with not in (None, fingerprints.selection(Stage.FETCH_POSITIONS, observed.day))
 
 
 def require_portfolio(pipeline: Pipeline, portfolio: str) -> None:
@@ -101,7 +127,8 @@ def unsettled_days(pipeline: Pipeline, now: dt.datetime) -> list[dt.date]:
     changes.sweep(pipeline)
     days = set(calendar.between(pipeline.settings.monitor.watch_from, calendar.today(now)))
     doubtful = days - versions.published_days(database, Stage.ATTRIBUTION_INPUT)
-    doubtful |= versions.days_in_doubt(database)
+    for date in days & versions.days_in_doubt(database):
+        doubtful |= {date, calendar.shift(date, 1)}
     later = facts.alias()
     is_mended = sa.exists().where(
         later.c.logical_period == facts.c.logical_period,
@@ -137,23 +164,34 @@ def _observe(pipeline: Pipeline, dates: Collection[dt.date]) -> list[Observed]:
     days = [Day(date, pipeline.calendar, decisions) for date in sorted(dates)]
     # Attempts first: a publish between the two queries then shows as running, not as absent.
     latest = attempts.latest_attempts(database, dates)
-    found = changes.compared(pipeline, versions.current(database, dates).values())
+    # A period is outdated with the close that opens it, even if that day was not asked for.
+    openings = {day.opening for day in days if day.opening} - {*dates}
+    found = changes.compared(
+        pipeline,
+        (
+            version
+            for (date, stage), version in versions.current(database, {*dates, *openings}).items()
+            if date not in openings or stage in _OF_A_CLOSE
+        ),
+    )
     current = {(version.manifest.day, version.manifest.stage): version for version in found}
     rested_on = {source.day for version in found for source in version.manifest.inputs}
-    hashes = versions.current_hashes(
-        database, {*dates, *rested_on, *(d.opening for d in days if d.opening)}
-    )
+    hashes = versions.current_hashes(database, {*dates, *rested_on, *openings})
     withdrawn = versions.withdrawn_days(database)
     warnings: dict[dt.date, list[Caution]] = defaultdict(list)
     for row in attempts.failed_checks(database, {version.attempt_id for version in found}, dates):
         if row.severity == Severity.WARN:
             warnings[row.logical_period].append(
-                Caution(Stage(row.task), row.check_name, row.message, row.next_step)
+                Caution(Stage(row.task), row.check_name, row.message, row.next_step, row.attempt_id)
             )
+
+    def built(date: dt.date, stages: Iterable[Stage]) -> dict[Stage, Version]:
+        return {stage: current[date, stage] for stage in stages if (date, stage) in current}
+
     return [
         Observed(
             day,
-            {stage: current[day.date, stage] for stage in Stage if (day.date, stage) in current},
+            built(day.date, Stage),
             {
                 stage: _tried(latest[day.date, stage])
                 for stage in Stage
@@ -162,6 +200,9 @@ def _observe(pipeline: Pipeline, dates: Collection[dt.date]) -> list[Observed]:
             hashes,
             warnings[day.date],
             day.date in withdrawn,
+            opening=Observed(day.on(day.opening), built(day.opening, _OF_A_CLOSE), hashes=hashes)
+            if day.opening
+            else None,
         )
         for day in days
     ]

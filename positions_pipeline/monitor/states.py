@@ -1,7 +1,7 @@
 """A day's state: one pure function of its manifests, its attempts, the decisions and the clock."""
 
 import datetime as dt
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -9,9 +9,9 @@ from functools import cached_property
 from positions_pipeline.errors import Exit, FailureKind, Outcome
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Withheld
-from positions_pipeline.model.stages import FETCHES, Stage
-from positions_pipeline.model.wording import command, listed, who_is_withheld
-from positions_pipeline.stages.terms import SETTINGS
+from positions_pipeline.model.stages import FETCHES, Stage, with_upstream
+from positions_pipeline.model.wording import accept_command, command, listed, who_is_withheld
+from positions_pipeline.stages.fingerprints import DELIVERIES, SETTINGS
 from positions_pipeline.store.attempts import TROUBLE
 from positions_pipeline.store.versions import Version
 
@@ -73,6 +73,7 @@ class Caution:
     check: str | None
     message: str
     next_step: str = ""
+    attempt_id: int | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,10 @@ class Staleness:
     check: str | None = None
     needs_a_person: bool = False
     """A change of settings restates history, so the sensor leaves that to someone's decision."""
+    portfolios: Sequence[str] | None = None
+    """The only portfolios whose numbers it touches. None if it may touch any."""
+    lies_in_the_opening: bool = False
+    """Then the day cannot be rebuilt until the close before it has been."""
 
 
 @dataclass(frozen=True)
@@ -99,9 +104,14 @@ class Observed:
     was_withdrawn: bool = False
     """Its period had spanned a day that was given up, and that day has been published since."""
     lost_file: str | None = None
+    opening: "Observed | None" = None
+    """The versions of the close that opens its period."""
 
     @property
     def unbuilt(self) -> list[Stage]:
+        """A period that was published before a kind of feed was configured does not lack it."""
+        if Stage.ATTRIBUTION_INPUT in self.versions:
+            return []
         return [stage for stage in self.day.expected_stages if stage not in self.versions]
 
     @property
@@ -117,13 +127,21 @@ class Observed:
         return last.manifest.withheld if last else []
 
     @cached_property
+    def causes(self) -> dict[Stage, list[Staleness]]:
+        """By stage, in running order, every reason for which it is outdated."""
+        found = {stage: list(_staleness(self, version)) for stage, version in self.versions.items()}
+        return {stage: reasons for stage, reasons in found.items() if reasons}
+
+    @property
     def stale(self) -> dict[Stage, Staleness]:
-        found = {
-            stage: _staleness(self, self.versions[stage])
-            for stage in Stage
-            if stage in self.versions
-        }
-        return {stage: why for stage, why in found.items() if why}
+        return {stage: reasons[0] for stage, reasons in self.causes.items()}
+
+    def is_current_for(self, portfolio: str | None, stage: Stage = Stage.ATTRIBUTION_INPUT) -> bool:
+        """Whether nothing that has changed touches this portfolio's rows of the stage."""
+        reasons = [why for each in with_upstream(stage) for why in self.causes.get(each, ())]
+        return all(
+            portfolio and why.portfolios and portfolio not in why.portfolios for why in reasons
+        )
 
     def is_published(self, date: dt.date | None, stage: Stage = Stage.JOINED) -> bool:
         return (date, stage) in self.hashes
@@ -165,11 +183,13 @@ def judge(observed: Observed, now: dt.datetime) -> Status:
 
 def _judge_unbuilt(observed: Observed, now: dt.datetime) -> Status:
     day, stage = observed.day, observed.unbuilt[0]
-    last, resume = observed.attempts.get(stage), command("run", day, "--from-stage", stage)
+    resume = command("run", day, "--from-stage", stage)
     if trouble := observed.trouble:
         state = _STATE_OF.get(trouble.outcome or Outcome.FAILED, State.FAILED)
         return Status(observed, state, trouble.stage, trouble.check, trouble.message)
-    if last and last.outcome == Outcome.WAITING:
+    waiting = (observed.attempts.get(each) for each in observed.unbuilt)
+    if last := next((each for each in waiting if each and each.outcome == Outcome.WAITING), None):
+        stage = last.stage
         # An attempt that waited for its opening has no other cause on record.
         if not (last.waits_for or last.check) and observed.is_published(day.opening):
             return Status(
@@ -237,42 +257,50 @@ def _judge_current(observed: Observed) -> Status:
 def _ways_on(observed: Observed) -> list[str]:
     """The commands that complete a partial day, starting on the day where each cause lies."""
     day, lines = observed.day, dict[str, None]()
-    for entry in observed.withheld:
+    for entry in _shown(observed.withheld):
         first = entry.day or day.date
         span = (first, "--to", day) if entry.day else (day,)
         feed = ("--feed", entry.feed) if entry.feed else ()
         lines[f"  when mended: {command('run', *span, *feed)}"] = None
         if entry.can_be_accepted:
-            lines[f"  if real:     {command('accept', first, entry.check)}"] = None
+            lines[f"  if real:     {accept_command(first, entry.check, entry.code)}"] = None
     return list(lines)
 
 
-def _staleness(observed: Observed, version: Version) -> Staleness | None:
+def _shown(withheld: Sequence[Withheld]) -> list[Withheld]:
+    """One for each cause that the day's message has room for."""
+    return list({entry.message: entry for entry in withheld}.values())[:_CAUSES_SHOWN]
+
+
+def _staleness(observed: Observed, version: Version) -> Iterator[Staleness]:
     manifest, day = version.manifest, observed.day
     stage = manifest.stage
     rebuild = command("run", day, *(["--stored"] if stage in FETCHES else ["--from-stage", stage]))
     for source in manifest.inputs:
-        if (
-            observed.hashes.get((source.day, source.stage), source.content_hash)
-            != source.content_hash
-        ):
-            return Staleness(
-                f"{source.stage} {source.day} has changed since this was built from it.", rebuild
-            )
-    if stage == Stage.FILTERED and set(manifest.skipped_portfolios) != day.skipped_portfolios:
-        return Staleness(
-            "A portfolio has been skipped, or taken up again, since it was built.", rebuild
-        )
-    if stage == Stage.ATTRIBUTION_INPUT and manifest.opening != day.opening:
-        return Staleness(f"Its period now opens on {day.last_close}.", rebuild)
+        published = observed.hashes.get((source.day, source.stage), source.content_hash)
+        if published != source.content_hash:
+            said = f"{source.stage} {source.day} has changed since this was built from it."
+            yield Staleness(said, rebuild)
+    if stage in FETCHES and set(manifest.skipped_portfolios) != day.skipped_portfolios:
+        said = "A portfolio has been skipped, or taken up again, since it was built."
+        changed = sorted(day.skipped_portfolios.symmetric_difference(manifest.skipped_portfolios))
+        yield Staleness(said, rebuild, portfolios=changed)
+    if stage.declared.covers_a_period and manifest.opening != day.opening:
+        yield Staleness(f"Its period now opens on {day.last_close}.", rebuild)
     for aspect, change in version.changes.items():
+        why = Staleness(str(change.message), rebuild, change.check, portfolios=change.portfolios)
         if change.outdates and aspect == SETTINGS:
-            # A new benchmark needs its close on the day before, too.
-            rerun = command("run", *day.span)
-            return Staleness(str(change.message), rerun, needs_a_person=True)
-        if change.outdates:
-            return Staleness(str(change.message), rebuild, change.check)
-    return None
+            # A new benchmark, like a new way of valuing, is needed for the close before too.
+            flags = ["--stored"] if stage in FETCHES else []
+            yield replace(why, command=command("run", *day.span, *flags), needs_a_person=True)
+        elif change.outdates:
+            yield replace(why, command=command("run", day)) if aspect == DELIVERIES else why
+    if observed.opening and Stage.JOINED in stage.declared.upstream:
+        for why in (why for reasons in observed.opening.causes.values() for why in reasons):
+            flags = ["--stored"] if why.needs_a_person else []
+            said = f"Its period opens on {day.opening}, which is outdated. {why.reason}"
+            rerun = command("run", *day.span, *flags)
+            yield replace(why, reason=said, command=rerun, lies_in_the_opening=True)
 
 
 def _warnings(observed: Observed) -> list[Caution]:

@@ -12,6 +12,7 @@ from positions_pipeline.monitor.observing import days_with_other_files, statuses
 from positions_pipeline.monitor.problems import Audience, Level, Problem
 from positions_pipeline.monitor.states import Observed, State, Status, Tried
 from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.stages.changes import days_with_other_deliveries
 from positions_pipeline.store.attempts import Trigger
 from positions_pipeline.store.schema import incidents
 
@@ -30,7 +31,10 @@ def survey(
         for day in runnable[::-1][: max(monitor.correction_days, 1)]
         if day >= monitor.watch_from
     }
-    doubtful = days_with_other_files(pipeline) if every_file else set()
+    doubtful = set()
+    if every_file:
+        watched = [day for day in runnable if day >= monitor.watch_from]
+        doubtful = days_with_other_files(pipeline) | days_with_other_deliveries(pipeline, watched)
     days = statuses(
         pipeline,
         {*unsettled_days(pipeline, now), *recent, *doubtful, *_known_lost(pipeline)},
@@ -85,6 +89,8 @@ def _of_day(
 def _only_waits(status: Status) -> bool:
     """Whether the day before is all that holds this one up."""
     observed = status.observed
+    if status.state == State.OUTDATED and observed.stale:
+        return all(why.lies_in_the_opening for why in observed.stale.values())
     if status.state == State.PARTIAL:
         return all(entry.day for entry in status.withheld)
     return not observed.trouble and not observed.is_published(observed.day.opening)

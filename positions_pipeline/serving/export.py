@@ -12,8 +12,7 @@ from positions_pipeline.model.tables import as_plain
 from positions_pipeline.model.wording import command
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.serving.reading import Served, serve
-from positions_pipeline.store import versions
-from positions_pipeline.store.parquet import LATE_RECONCILIATION
+from positions_pipeline.store import late_figures
 from positions_pipeline.store.spreadsheets import write_csv
 from positions_pipeline.transforms import identity
 from positions_pipeline.transforms.identity import Listing
@@ -79,20 +78,9 @@ def _under_one_identifier(pipeline: Pipeline, served: Sequence[Served]) -> list[
 
 
 def _listings(pipeline: Pipeline, served: Served) -> dict[str, Listing]:
-    """By label, how the period describes its securities. Format 1 kept that with `joined` alone."""
-    manifest, store = served.manifest, pipeline.store
-    described = [store.side_tables(manifest).get("securities")]
-    if described[0] is None:
-        closes = (
-            versions.current_of(pipeline.database, Stage.JOINED, day)
-            for day in (manifest.opening, manifest.day)
-            if day
-        )
-        described = [store.read_side(close.manifest, "securities") for close in closes if close]
-    found: dict[str, Listing] = {}
-    for table in described:
-        assert table is not None
-        found |= dict(zip(table["security_id"], from_table(table, "period"), strict=True))
+    """By label, how the period describes its securities."""
+    table = pipeline.store.read_side(served.manifest, "securities")
+    found = dict(zip(table["security_id"], from_table(table, "period"), strict=True))
     return {
         label: found.get(label, Listing(label, source="period"))
         for label in served.rows["security_id"]
@@ -113,6 +101,12 @@ def _weights_and_returns(rows: pl.DataFrame, whose: str) -> pl.DataFrame:
 def _require_possible_returns(rows: pl.DataFrame, whose: str, portfolio: str) -> None:
     """Longs and shorts that nearly cancel give their sector a return that `perfattr` refuses."""
     weight = pl.col(f"{whose}_weight")
+    for row in rows.filter(weight != 0, pl.col(f"{whose}_return") < -1).head(1).to_dicts():
+        raise NotPublishedError(
+            f"{portfolio} on {row['thru_date']}: {row['security_id']} returned "
+            f"{row[f'{whose}_return']:.0%}, and perfattr takes no return below -100%. Nothing was "
+            "written. Take the rows with `positions sql`."
+        )
     earned = (weight * pl.col(f"{whose}_return").clip(_TOTAL_LOSS)).sum()
     sectors = rows.group_by("thru_date", "sector").agg(net=weight.sum(), earned=earned)
     impossible = sectors.filter(pl.col("net") != 0, pl.col("earned") / pl.col("net") <= -1)
@@ -130,15 +124,9 @@ def _residuals(
 ) -> pl.DataFrame:
     """What the official return has beyond the rebuilt one, for the portfolio and its benchmark."""
     manifest, rows = served.manifest, served.rows
-    is_late = not as_of and pipeline.folder.size(f"{manifest.folder}/{LATE_RECONCILIATION}.parquet")
-    if not (is_late or "reconciliation" in manifest.side_tables or pipeline.settings.official):
+    table = late_figures.reconciliation(pipeline.store, manifest, as_of)
+    if table is None and not pipeline.settings.official:
         raise UsageError("--residual needs official returns: add them under [official].")
-    name = LATE_RECONCILIATION if is_late else "reconciliation"
-    table = (
-        pipeline.store.read_side(manifest, name)
-        if is_late or name in manifest.side_tables
-        else None
-    )
     gaps = (
         {}
         if table is None

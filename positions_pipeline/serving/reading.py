@@ -1,7 +1,7 @@
 """The published rows of a run of days. A gap would go unnoticed downstream, so it is refused."""
 
 import datetime as dt
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,12 +11,19 @@ from positions_pipeline.errors import DamagedFileError, NotPublishedError, Usage
 from positions_pipeline.model.calendar import ONE_DAY
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.decisions import Decisions
+from positions_pipeline.model.schemas import SCHEMAS
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.tables import as_plain
 from positions_pipeline.model.wording import command, listed
-from positions_pipeline.monitor.observing import require_portfolio, statuses
-from positions_pipeline.monitor.states import Caution, State
+from positions_pipeline.monitor.observing import (
+    require_portfolio,
+    statuses,
+    unsettled_days,
+    warnings_of,
+)
+from positions_pipeline.monitor.states import Caution, State, Status
 from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.stages.changes import days_with_other_deliveries
 from positions_pipeline.store import versions
 from positions_pipeline.store.database import utc_now
 from positions_pipeline.store.manifests import Manifest
@@ -50,6 +57,28 @@ def read_frame(
     return as_plain(rows).to_pandas()
 
 
+def frame_for_an_asset(pipeline: Pipeline, stage: Stage, days: Sequence[dt.date]) -> "pd.DataFrame":
+    """As `read`, but the stages after this one may still be running, and a skipped day is empty."""
+    tables = [pl.DataFrame(None, SCHEMAS[stage])]
+    for status in statuses(pipeline, days, utc_now()):
+        observed = status.observed
+        if stage in observed.day.expected_stages:
+            if stage not in observed.versions or not observed.is_current_for(None, stage):
+                raise _gap(stage, status.date, f"the day is {status.state}. {status.message or ''}")
+            tables.append(_rows(pipeline, observed.versions[stage].manifest, None))
+    return as_plain(pl.concat(tables)).to_pandas()
+
+
+def days_in_doubt(pipeline: Pipeline, days: Collection[dt.date] | None) -> list[Status]:
+    """Those of these days, or of all, whose stored rows are outdated or lack a portfolio."""
+    now = utc_now()
+    if days is None:
+        published = versions.published_days(pipeline.database, Stage.FETCH_POSITIONS)
+        days = {*unsettled_days(pipeline, now), *days_with_other_deliveries(pipeline, published)}
+    found = statuses(pipeline, set(pipeline.calendar.between()).intersection(days), now)
+    return [status for status in found if status.observed.stale or status.withheld]
+
+
 def serve(
     pipeline: Pipeline,
     stage: Stage,
@@ -68,7 +97,7 @@ def serve(
     found = (
         _as_reported(pipeline, stage, days, as_of)
         if as_of
-        else _as_they_are(pipeline, stage, days, whose)
+        else _as_they_are(pipeline, stage, days, portfolio)
     )
     for day, manifest, warnings in found:
         if manifest is None:
@@ -126,17 +155,22 @@ def _rows(pipeline: Pipeline, manifest: Manifest, portfolio: str | None) -> pl.D
 _Found = Iterator[tuple[Day, Manifest | None, Sequence[Caution]]]
 
 
-def _as_they_are(pipeline: Pipeline, stage: Stage, days: Sequence[dt.date], whose: str) -> _Found:
+def _as_they_are(
+    pipeline: Pipeline, stage: Stage, days: Sequence[dt.date], portfolio: str | None
+) -> _Found:
     for status in statuses(pipeline, days, utc_now()):
-        day = status.observed.day
-        if not (status.state.is_finished or status.state == State.PARTIAL):
-            raise _gap(whose, status.date, f"the day is {status.state}. {status.message or ''}")
-        is_expected = stage in day.expected_stages
-        yield (
-            day,
-            status.observed.versions[stage].manifest if is_expected else None,
-            status.warnings,
+        observed, state = status.observed, status.state
+        # What has changed for one portfolio does not hold up the others.
+        is_untouched = (
+            state == State.OUTDATED and not observed.unbuilt and observed.is_current_for(portfolio)
         )
+        if not (state.is_finished or state == State.PARTIAL or is_untouched):
+            raise _gap(
+                portfolio or stage, status.date, f"the day is {state}. {status.message or ''}"
+            )
+        is_expected = stage in observed.day.expected_stages and stage in observed.versions
+        warnings = warnings_of(pipeline, status, portfolio) if portfolio else status.warnings
+        yield observed.day, observed.versions[stage].manifest if is_expected else None, warnings
 
 
 def _as_reported(

@@ -1,18 +1,17 @@
 """What changed between two versions of a period, and why."""
 
 from dataclasses import dataclass
-from itertools import dropwhile
 
 import polars as pl
 
+from positions_pipeline.model.findings import BASIS_POINT
+from positions_pipeline.model.schemas import RECONCILIATION
+from positions_pipeline.model.tables import is_equal
 from positions_pipeline.model.wording import listed
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.serving.reading import read_version
-from positions_pipeline.stages.comparing import is_equal
-from positions_pipeline.stages.terms import SETTINGS
+from positions_pipeline.stages.fingerprints import SETTINGS
 from positions_pipeline.store.manifests import Manifest
-from positions_pipeline.store.versions import ever_published
-from positions_pipeline.transforms.reconciliation import BASIS_POINT
 
 _KEYS = ["portfolio_id", "security_id"]
 _NUMBERS = ["portfolio_weight", "portfolio_return", "benchmark_weight", "benchmark_return"]
@@ -32,6 +31,7 @@ def compare(pipeline: Pipeline, before: Manifest, after: Manifest) -> Restatemen
     old, new = (
         read_version(pipeline, manifest).select(*_KEYS, *_COMPARED) for manifest in (before, after)
     )
+    totals = _returns(pipeline, old, before), _returns(pipeline, new, after)
     # A digest of each portfolio's rows spares the join for those that are exactly as they were.
     digests = [
         rows.select("portfolio_id", digest=rows.hash_rows()).group_by("portfolio_id").sum()
@@ -44,12 +44,13 @@ def compare(pipeline: Pipeline, before: Manifest, after: Manifest) -> Restatemen
         is_equal(pl.col(f"old_{n}"), pl.col(f"new_{n}"), old[n].dtype) for n in _COMPARED
     )
     rows = _side_by_side(old, new, _KEYS).filter(~is_same)
-    returns = _side_by_side(_returns(old), _returns(new), ["portfolio_id"]).join(
-        rows, "portfolio_id", "semi", maintain_order="left"
+    is_restated = ~pl.col("old_official").eq_missing(pl.col("new_official"))
+    returns = _side_by_side(*totals, ["portfolio_id"]).filter(
+        pl.col("portfolio_id").is_in(rows["portfolio_id"].implode()) | is_restated
     )
     returns = returns.with_columns(
         ((pl.col(f"new_{name}") - pl.col(f"old_{name}")) / BASIS_POINT).alias(f"{name}_change_bp")
-        for name in ("return", "benchmark_total")
+        for name in ("return", "benchmark_total", "official")
     )
     return Restatement(rows, returns, causes(pipeline, before, after))
 
@@ -59,8 +60,7 @@ def causes(pipeline: Pipeline, before: Manifest, after: Manifest) -> list[str]:
     # A rerun that gave the same rows has replaced the manifest, and is no cause of this version.
     after = pipeline.store.first_manifest(after)
     was_withheld, is_withheld = _withheld(before), _withheld(after)
-    earlier = [before, *_last_with_rows_for(pipeline, was_withheld - is_withheld, before)]
-    found = [cause for each in earlier for cause in _changed_inputs(pipeline, each, after)]
+    found = _changed_inputs(pipeline, before, after)
     if before.opening != after.opening:
         found.append(f"the period opens on {after.opening}, not {before.opening}")
     if before.skipped_portfolios != after.skipped_portfolios:
@@ -78,18 +78,6 @@ def _withheld(manifest: Manifest) -> set[str]:
     return {entry.holder for entry in manifest.withheld}
 
 
-def _last_with_rows_for(pipeline: Pipeline, holders: set[str], before: Manifest) -> list[Manifest]:
-    """A withheld portfolio keeps an earlier version's rows, so its change dates from that one."""
-    if not holders:
-        return []
-    history = ever_published(pipeline.database, before.stage, before.day)
-    for version in dropwhile(lambda each: each.manifest.version != before.version, history):
-        for manifest in (version.manifest, pipeline.store.first_manifest(version.manifest)):
-            if not holders & _withheld(manifest):
-                return [manifest]
-    return []
-
-
 def _changed_inputs(pipeline: Pipeline, before: Manifest, after: Manifest) -> list[str]:
     old, new = (pipeline.store.deliveries_behind(manifest) for manifest in (before, after))
     # By their bytes, so that a feed that was only renamed has delivered nothing new.
@@ -98,9 +86,9 @@ def _changed_inputs(pipeline: Pipeline, before: Manifest, after: Manifest) -> li
     kinds = {each.kind for each in after.slices}
     dated = {feed.name for feed in pipeline.settings.feeds if feed.kind in kinds}
     found = [f"{e.feed} was delivered anew for {e.day}" for e in anew if e.feed not in dated]
-    if before.format_version == 1:
-        return found + [f"{each.feed} changed" for each in anew if each.feed in dated]
     digests = {each.digest for each in before.slices}
+    if None in digests:
+        return found + [f"{each.feed} changed" for each in anew if each.feed in dated]
     # Rates for other currencies are needed because the holdings changed, and not the file.
     comparable = [None, *(each.currencies for each in before.slices)]
     found += [
@@ -108,16 +96,26 @@ def _changed_inputs(pipeline: Pipeline, before: Manifest, after: Manifest) -> li
         for each in after.slices
         if each.digest not in digests and each.currencies in comparable
     ]
-    if before.compared_with.get(SETTINGS) != after.compared_with.get(SETTINGS):
-        found.append("[portfolios], [blends] or `currency` changed")
+    if before.settings and before.compared_with.get(SETTINGS) != after.compared_with.get(SETTINGS):
+        keys = [
+            f"`{k}`"
+            for k, v in (after.settings or {}).items()
+            if (before.settings or {}).get(k, v) != v
+        ]
+        found.append(f"{listed(keys) or 'a setting'} changed")
     return found
 
 
-def _returns(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.group_by("portfolio_id").agg(
+def _returns(pipeline: Pipeline, rows: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:
+    """Each portfolio's return and its benchmark's, with the official one that it was built with."""
+    figures = pipeline.store.side_tables(manifest).get("reconciliation")
+    figures = pl.DataFrame(None, RECONCILIATION) if figures is None else figures
+    official = figures.filter(kind="portfolio").select("official", portfolio_id="id")
+    totals = rows.group_by("portfolio_id").agg(
         (pl.col("portfolio_weight") * pl.col("portfolio_return")).sum().alias("return"),
         (pl.col("benchmark_weight") * pl.col("benchmark_return")).sum().alias("benchmark_total"),
     )
+    return totals.join(official, "portfolio_id", "left")
 
 
 def _side_by_side(old: pl.DataFrame, new: pl.DataFrame, keys: list[str]) -> pl.DataFrame:

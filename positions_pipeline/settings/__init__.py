@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
 from positions_pipeline.settings.checks import CheckSettings
 from positions_pipeline.settings.feeds import Feed
@@ -32,6 +32,8 @@ def _as_deadline(value: Any) -> Deadline:
 class Settings(Section):
     file: Path | None = None
     calendar: str
+    holidays: list[dt.date] = []
+    extra_days: list[dt.date] = []
     start: dt.date
     end: dt.date = dt.date.max
     store: str
@@ -44,6 +46,8 @@ class Settings(Section):
     blends: dict[str, Blend] = {}
     currency: Currency | None = None
     portfolio_prices: Literal["benchmark", "own"] = "benchmark"
+    flows_at: Literal["mixed", "start", "end"] = "mixed"
+    max_doubt_bp: NonNegativeFloat = 10
     on_bad_portfolio: Literal["block", "withhold"] = "block"
 
     positions: list[Feed] = Field(min_length=1)
@@ -133,6 +137,8 @@ class Settings(Section):
     def _dates_are_in_order(self) -> Self:
         if self.end < self.start:
             raise ValueError("`end` is before `start`")
+        for day in set(self.holidays) & set(self.extra_days):
+            raise ValueError(f"{day} is in both `holidays` and `extra_days`")
         if self.due < self.run_at:
             raise ValueError("`due` is before `run_at`")
         for portfolio, mandates in self.portfolios.items():

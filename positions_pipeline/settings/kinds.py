@@ -56,6 +56,8 @@ class Declaration:
     """The column that says which day a row is for. None if a row holds over a span of days."""
     may_be_absent: bool = False
     """Whether a day can go on without the day's own file."""
+    stands_over_a_holiday: bool = False
+    """Whether its last file is read again on a holiday. Otherwise a holiday has no rows."""
 
 
 KINDS = {
@@ -63,16 +65,22 @@ KINDS = {
         ("as_of", "portfolio_id", *_HOLDING),
         (*_VALUATION_KEYS, "portfolios", "cash_classes", "accrual_classes"),
         owner="portfolio",
+        stands_over_a_holiday=True,
     ),
     Kind.CONSTITUENTS: Declaration(
-        ("as_of", "benchmark_id", *_HOLDING), (*_VALUATION_KEYS, "benchmarks"), owner="benchmark"
+        ("as_of", "benchmark_id", *_HOLDING),
+        (*_VALUATION_KEYS, "benchmarks"),
+        owner="benchmark",
+        stands_over_a_holiday=True,
     ),
     Kind.TRANSACTIONS: Declaration(
         ("as_of", "portfolio_id", *DESCRIPTIONS, *_TRANSACTION),
         ("portfolios", "types", "signed"),
         owner="portfolio",
     ),
-    Kind.SECURITIES: Declaration((*DESCRIPTIONS, "from", "to"), dated_by=None),
+    Kind.SECURITIES: Declaration(
+        (*DESCRIPTIONS, "from", "to"), dated_by=None, stands_over_a_holiday=True
+    ),
     Kind.CORPORATE_ACTIONS: Declaration(
         ("ex_date", *DESCRIPTIONS, *ACTION_AMOUNTS, "receives", "ends", "currency"),
         dated_by="ex_date",

@@ -21,6 +21,8 @@ def as_list(value: Any) -> Any:
 def _as_currency(code: str) -> str:
     if not re.fullmatch("[A-Za-z]{3}", code):
         raise ValueError(f"{code!r} is not a currency code such as USD")
+    if code[:2].isupper() and code[2].islower():
+        raise ValueError(f"{code!r} names hundredths. Write the whole currency, such as GBP")
     return code.upper()
 
 

@@ -1,1 +1,1 @@
-"""The five steps, and how any of them is run for a day: record, compute, audit, publish."""
+"""How any stage is taken through one day: record, read, audit, publish. Start with `attempt`."""

@@ -1,93 +1,200 @@
-"""Gives the checks a step's tables and the history that they are compared with."""
+"""Runs a table's checks, and decides what may be published: all of it, a part, or nothing."""
 
-from collections.abc import Callable, Collection, Sequence
+import uuid
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
 
-from positions_pipeline.checks.audit import Provenance, audit
+from positions_pipeline.checks.audit import Provenance, audit, with_faults
 from positions_pipeline.checks.candidate import Candidate
+from positions_pipeline.errors import FailureKind, Outcome
+from positions_pipeline.model import wording
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import CheckResult, Finding, Profile
-from positions_pipeline.model.schemas import TEXT
-from positions_pipeline.model.stages import (
-    FETCHES,
-    Stage,
-    holder_column,
-    with_downstream,
-)
+from positions_pipeline.model.schemas import DATE, NUMBER, TEXT, as_stored
+from positions_pipeline.model.stages import Stage, holder_column, with_upstream
 from positions_pipeline.model.tables import Tables
 from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.redaction import redact
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.settings.section import EVERY_OTHER
-from positions_pipeline.stages import withholding
+from positions_pipeline.stages import fingerprints, withholding
 from positions_pipeline.stages.inputs import Inputs
+from positions_pipeline.stages.publishing import Audited, Ended
 from positions_pipeline.store import versions
-from positions_pipeline.transforms.samples import price_sample
+from positions_pipeline.store.attempts import Attempt
+from positions_pipeline.store.manifests import Manifest
+
+# Of several causes, the first of these is the one to act on.
+_GRAVITY = [Outcome.FAILED, Outcome.BLOCKED, Outcome.MISSING, Outcome.UNREADY, Outcome.WAITING]
+_FAILURE_KINDS = {
+    Outcome.BLOCKED: FailureKind.DATA,
+    Outcome.MISSING: FailureKind.SOURCE,
+    Outcome.FAILED: FailureKind.SOURCE,
+}
+_RATES = {"date": DATE, "currency": TEXT, "rate_date": DATE, "rate": NUMBER}
 
 
-def run_checks(
+def audit_table(
+    pipeline: Pipeline,
+    attempt: Attempt,
+    day: Day,
+    tables: Tables,
+    inputs: Inputs,
+    files: Mapping[str, str],
+) -> Audited | Ended:
+    """`files` is the state of each kind of reference file, from before they were read."""
+    stage, withholds = attempt.stage, day.settings.withholds
+    attempt.details["rows_read"] = inputs.rows_read
+    inherited = withholding.inherited(tables, stage, day, inputs.withheld)
+    tables = withholding.without(tables, stage, inherited)
+    absent = {*inherited, *inputs.withheld["benchmark_id"]}
+    faults = [
+        replace(finding, is_final=True)
+        for finding in tables.findings
+        if finding.is_fault and finding.holder not in absent
+    ]
+    past = versions.profiles(pipeline.database, stage, day.date)
+    results: list[CheckResult] = []
+    profile = Profile(day.date, {}, {})
+    if withholds or not faults:
+        excused = {*inherited, *withholding.owners(faults, stage, day, tables)}
+        candidate = _candidate(pipeline, stage, day, tables, past, excused)
+        results, profile = audit(candidate, _provenance(day, inputs))
+    blocking = _in_order_of_cause(faults, results)
+    results, unchecked = with_faults(results, faults, stage, day.settings)
+    manifest = _manifest(attempt, day, tables, inputs, files, profile, results)
+    _note_cause(attempt, blocking)
+
+    refused = withholding.refused(blocking, stage, day, tables, past) if withholds else None
+    side_tables = dict(tables.side_tables)
+    if used := inputs.references.rates_used():
+        side_tables["rates"] = pl.DataFrame(used, _RATES, orient="row")
+    tables = Tables(tables.rows, side_tables, notes=tables.notes)
+    passed = withholding.without(tables, stage, refused or {})
+    if blocking and (refused is None or withholding.leaves_no_one(passed, stage)):
+        message = _refusal(pipeline, attempt, tables, manifest, inputs, blocking)
+        attempt.end(blocking[0].outcome, message, results, unchecked)
+        return Ended(blocking[0].outcome, message, results)
+
+    if refused:
+        pipeline.store.quarantine(withholding.only(tables, stage, refused), manifest)
+    passed = replace(passed, rows=as_stored(passed.rows, stage))
+    audited = Audited(attempt, day, passed, manifest, profile, results, unchecked, manifest.notice)
+    return withholding.go_without(pipeline, audited, inherited | (refused or {}), blocking)
+
+
+def _candidate(
     pipeline: Pipeline,
     stage: Stage,
     day: Day,
     tables: Tables,
-    inputs: Inputs,
     past: Sequence[Profile],
     excused: Collection[str],
-) -> tuple[list[CheckResult], Profile]:
-    sample, upstream = _previous_sample(pipeline, stage, past), _upstream(pipeline, stage, day)
-    candidate = Candidate(stage, day, tables, None, past, sample, excused, upstream)
-    return audit(candidate, _provenance(stage, day, inputs))
+) -> Candidate:
+    sample = None
+    if past and "sample" in tables.side_tables:
+        sample = pipeline.store.read_side(pipeline.published(stage, past[0].day), "sample")
 
-
-def owners_of(faults: Sequence[Finding], stage: Stage, day: Day, tables: Tables) -> set[str]:
-    """The holders that these faults stop. A check need not find fault with them again."""
-    owners = {fault.holder for fault in faults if fault.holder}
-    benchmarks = {fault.benchmark for fault in faults if fault.benchmark}
-    for benchmark in benchmarks if stage not in FETCHES else ():
-        portfolios = tables.rows["portfolio_id"].unique().to_list()
-        owners |= withholding.measured_against(benchmark, portfolios, day)
-    return owners
-
-
-def _provenance(stage: Stage, day: Day, inputs: Inputs) -> Provenance:
-    restarts: dict[str, set[str]] = {}
-    for manifest in inputs.manifests:
-        for name, holders in manifest.restarts.items():
-            if manifest.stage == Stage.FETCH_CONSTITUENTS:
-                # A benchmark's size shows in the rows of each portfolio measured against it.
-                using = (withholding.measured_against(b, day.portfolios, day) for b in holders)
-                holders = [EVERY_OTHER] if EVERY_OTHER in holders else list(set().union(*using))
-            restarts.setdefault(name.partition(":")[0], set()).update(holders)
-    return Provenance(
-        restarts, {f"{each.feed} {each.day}": each.digest for each in inputs.delivered}
-    )
-
-
-def _previous_sample(
-    pipeline: Pipeline, stage: Stage, past: Sequence[Profile]
-) -> pl.DataFrame | None:
-    version = (
-        stage in FETCHES and past and versions.current_of(pipeline.database, stage, past[0].day)
-    )
-    if not version:
-        return None
-    if "sample" in version.manifest.side_tables:
-        return pipeline.store.read_side(version.manifest, "sample")
-    # Format 1 had one feed of each kind, and kept its sample in another form.
-    rows = pipeline.store.read(version.manifest).with_columns(
-        feed=pl.lit(FETCHES[stage].value, TEXT)
-    )
-    return price_sample(rows, holder_column(stage))
-
-
-def _upstream(
-    pipeline: Pipeline, stage: Stage, day: Day
-) -> dict[Stage, Callable[[], pl.DataFrame]]:
     def rows(earlier: Stage) -> pl.DataFrame:
         return pipeline.store.read(pipeline.published(earlier, day.date))
 
-    return {
-        each: partial(rows, each)
-        for each in Stage
-        if each != stage and stage in with_downstream(each)
-    }
+    upstream = {each: partial(rows, each) for each in with_upstream(stage)[:-1]}
+    return Candidate(stage, day, tables, None, past, sample, excused, upstream)
+
+
+def _provenance(day: Day, inputs: Inputs) -> Provenance:
+    restarts: dict[str, set[str]] = {}
+    for manifest in inputs.manifests:
+        for name, holders in manifest.restarts.items():
+            if holder_column(manifest.stage) == "benchmark_id" and EVERY_OTHER not in holders:
+                # A benchmark's size shows in the rows of each portfolio measured against it.
+                holders = list(withholding.measured_against(holders, day.portfolios, day))
+            restarts.setdefault(name.partition(":")[0], set()).update(holders)
+    deliveries = {f"{each.feed} {each.day}": each.digest for each in inputs.delivered()}
+    doubts = [doubt for manifest in inputs.manifests for doubt in manifest.doubts]
+    return Provenance(restarts, deliveries, doubts)
+
+
+def _in_order_of_cause(faults: Sequence[Finding], results: Sequence[CheckResult]) -> list[Finding]:
+    found = [finding for result in results for finding in result.findings if finding.blocks]
+    # Whatever else fails on an empty table fails because it is empty.
+    empty = {finding.feed for finding in found if finding.check == "not_empty"}
+    found = [each for each in found if each.feed not in empty or each.check == "not_empty"]
+    return sorted([*faults, *found], key=lambda finding: _GRAVITY.index(finding.outcome))
+
+
+def _manifest(
+    attempt: Attempt,
+    day: Day,
+    tables: Tables,
+    inputs: Inputs,
+    files: Mapping[str, str],
+    profile: Profile,
+    results: Sequence[CheckResult],
+) -> Manifest:
+    stage, slices = attempt.stage, inputs.references.slices(tables.side_tables)
+    name = f"{attempt.started_at:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:6]}"
+    compared_with = {each.kind.value: files[each.kind] for each in slices}
+    left_out = [
+        wording.message_of(result)
+        for result in results
+        if result.check == "all_present" and len(tables.side_tables.get("left_out", ()))
+    ]
+    return Manifest(
+        stage=stage,
+        day=day.date,
+        version=name,
+        build=name,
+        run_id=attempt.run.run_id,
+        inputs=list(inputs.versions.values()),
+        deliveries=inputs.delivered(),
+        slices=slices,
+        compared_with=compared_with
+        | {fingerprints.SETTINGS: fingerprints.of_settings(day.settings)},
+        selection=fingerprints.selection(stage, day),
+        settings=fingerprints.keys_of(stage, day.settings, uses_rates=Kind.FX in compared_with),
+        opening=day.opening if stage.declared.covers_a_period else None,
+        skipped_portfolios=sorted(day.skipped_portfolios),
+        restarts=profile.restarts,
+        doubts=[replace(doubt, text=redact(doubt.text)) for doubt in profile.doubts],
+        notice=" ".join(left_out) or None,
+    )
+
+
+def _note_cause(attempt: Attempt, blocking: Sequence[Finding]) -> None:
+    for first in blocking[:1]:
+        attempt.details |= {
+            "failed_check": first.check,
+            "failure_kind": _FAILURE_KINDS.get(first.outcome),
+            "waits_for": next((each.waits_for for each in blocking if each.waits_for), None),
+        }
+    for finding in reversed(blocking):
+        result = attempt.feeds.get(finding.feed or "")
+        if result and result.row_count is not None:
+            is_partial = finding.holder and result.outcome != Outcome.BLOCKED
+            outcome = Outcome.PARTIAL if is_partial else Outcome.BLOCKED
+            attempt.feeds[result.feed] = replace(result, outcome=outcome, message=finding.text)
+
+
+def _refusal(
+    pipeline: Pipeline,
+    attempt: Attempt,
+    tables: Tables,
+    manifest: Manifest,
+    inputs: Inputs,
+    blocking: Sequence[Finding],
+) -> str:
+    """Puts the table in quarantine, and says why."""
+    stage, receivers = attempt.stage, inputs.sources.fetch.receivers
+    if has_rows := any(finding.holder or not finding.is_fault for finding in blocking):
+        pipeline.store.quarantine(tables, manifest)
+    for name, feed in attempt.feeds.items():
+        if feed.outcome == Outcome.PARTIAL:
+            attempt.feeds[name] = replace(feed, outcome=Outcome.BLOCKED)
+    feeds = {finding.feed for finding in blocking}
+    files = [file for feed, each in receivers.items() if feed in feeds for file in each.files]
+    stands = versions.current_of(pipeline.database, stage, attempt.day) is not None
+    return redact(wording.refusal(stage, attempt.day, blocking, files, stands, has_rows))

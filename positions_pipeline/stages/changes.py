@@ -1,27 +1,31 @@
-"""Notices when the configuration or a reference file no longer says what a version was built on.
+"""Notices when the settings, a delivery or a reference file have changed since a day was built.
 
 Each comparison is recorded with the state of what it looked at, and is repeated only when that
-state changes. Most calls therefore open no file.
+state changes. Most calls therefore open no file. `comparisons` does the looking.
 """
 
 import datetime as dt
-from collections.abc import Iterable
+import time
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import sqlalchemy as sa
 
 from positions_pipeline.model.day import Day
-from positions_pipeline.model.stages import REFERENCES, Stage
+from positions_pipeline.model.stages import FETCHES, Stage, with_upstream
 from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.kinds import Kind
-from positions_pipeline.stages import terms
-from positions_pipeline.store import schema, versions
+from positions_pipeline.sources.transport.fetcher import Fetcher
+from positions_pipeline.stages import fingerprints
+from positions_pipeline.stages.fingerprints import DELIVERIES, SETTINGS
+from positions_pipeline.store import attempts, schema, versions
+from positions_pipeline.store.database import Row
 from positions_pipeline.store.versions import Version
 
-_DATED_KINDS = (Kind.CORPORATE_ACTIONS, Kind.FX, Kind.PRICES, Kind.OFFICIAL)
-_WATCHED_STAGES = [stage for stage in Stage if set(REFERENCES[stage]) & set(_DATED_KINDS)]
-# Keeps a sensor's tick short after a change. The next tick goes on with the older ones.
-_VERSIONS_PER_SWEEP = 600
+# These keep a sensor's tick short after a change. The next tick goes on with the older days.
+_VERSIONS_PER_STEP, _SECONDS_PER_SWEEP = 200, 10
 # A source that is not a file cannot say whether it has changed, so it is read this often.
 _SECONDS_BETWEEN_READINGS = 900
 
@@ -32,73 +36,113 @@ def compared(
     *,
     remote_at: dt.datetime | None = None,
     swept_with: str | None = None,
+    only: Collection[str] | None = None,
 ) -> list[Version]:
     """These versions, with their `changes` up to date. Remote files count only with `remote_at`."""
-    settings, decisions = pipeline.settings, pipeline.decisions()
-    states: dict[tuple[str, dt.date | None], str] = {}
-
-    def state_of(aspect: str, day: Day) -> str | None:
-        feeds = [] if aspect == terms.SETTINGS else settings.feeds_of(Kind(aspect))
-        if not remote_at and not all(feed.is_local for feed in feeds):
-            return None
-        key = (aspect, day.date if any(feed.is_dated for feed in feeds) else None)
-        if key not in states:
-            states[key] = (
-                terms.of_settings(settings)
-                if aspect == terms.SETTINGS
-                else terms.of_files(feeds, day)
-            )
-            if remote_at and not all(feed.is_files for feed in feeds):
-                states[key] += f" {remote_at.timestamp() // _SECONDS_BETWEEN_READINGS}"
-        return states[key]
-
+    found, decisions = list(found), pipeline.decisions()
+    states = _States(pipeline, {version.manifest.day for version in found}, remote_at)
     updated, statements, comparer = [], [], None
     for version in found:
         day, changes = (
             Day(version.manifest.day, pipeline.calendar, decisions),
             dict(version.changes),
         )
-        for aspect in _aspects(version):
-            state = state_of(aspect, day)
-            if state and (aspect not in changes or changes[aspect].compared_with != state):
+        for aspect, state in states.of(version, day, only):
+            if state is None:
+                changes.pop(aspect, None)
+            elif aspect not in changes or changes[aspect].compared_with != state:
                 # Imported late: it brings Polars and the readers, which `status` seldom needs.
-                from positions_pipeline.stages.differences import Comparer
+                from positions_pipeline.stages.comparisons import Comparer
 
                 comparer = comparer or Comparer(pipeline)
                 changes[aspect] = comparer.compare(version, day, aspect, state)
         if changes != version.changes or swept_with:
             statements.append(versions.note_changes(version, changes, swept_with))
-        updated.append(
-            replace(version, noted={name: vars(change) for name, change in changes.items()})
-        )
+        updated.append(replace(version, noted={name: vars(each) for name, each in changes.items()}))
     if statements:
         pipeline.database.write(*statements)
     return updated
 
 
+def valued_under_other_settings(pipeline: Pipeline, date: dt.date) -> str | None:
+    """Why that day's close would not be valued today as it was, if it would not."""
+    current = versions.current(pipeline.database, [date])
+    fetches = FETCHES.keys() & with_upstream(Stage.JOINED)
+    closes = [version for (_, stage), version in current.items() if stage in fetches]
+    found = (version.changes[SETTINGS] for version in compared(pipeline, closes, only=[SETTINGS]))
+    return next((change.message for change in found if change.outdates), None)
+
+
 def sweep(pipeline: Pipeline) -> None:
     """Compares every published day, however old, after a change in what all days share."""
-    settings = pipeline.settings
-    shared = [
-        f for kind in _DATED_KINDS for f in settings.feeds_of(kind) if f.is_local and not f.is_dated
-    ]
+    settings, started = pipeline.settings, time.monotonic()
+    shared = [f for f in settings.feeds if f.is_local and not (f.is_dated or f.has_holders)]
     any_day = pipeline.day(pipeline.calendar.between()[0])
-    state = terms.digest(terms.of_settings(settings), terms.of_files(shared, any_day))
+    state = fingerprints.digest(
+        fingerprints.of_settings(settings), fingerprints.of_files(shared, any_day)
+    )
     columns = schema.versions.c
     is_behind = sa.or_(
         columns.swept_with.is_(None), columns.swept_with < state, columns.swept_with > state
     )
-    behind = versions.select(
-        pipeline.database,
-        versions.IS_CURRENT,
-        columns.task.in_(_WATCHED_STAGES),
-        is_behind,
-        limit=_VERSIONS_PER_SWEEP,
-    )
-    compared(pipeline, behind, swept_with=state)
+    wanted = versions.IS_CURRENT, columns.task.in_(list(Stage)), is_behind
+    while time.monotonic() - started < _SECONDS_PER_SWEEP:
+        behind = versions.select(pipeline.database, *wanted, limit=_VERSIONS_PER_STEP)
+        compared(pipeline, behind, swept_with=state, only={SETTINGS, *(f.kind for f in shared)})
+        if len(behind) < _VERSIONS_PER_STEP:
+            return
 
 
-def _aspects(version: Version) -> list[str]:
-    manifest = version.manifest
-    kinds = sorted({each.kind.value for each in manifest.slices})
-    return [terms.SETTINGS, *kinds] if manifest.stage == Stage.ATTRIBUTION_INPUT else kinds
+def days_with_other_deliveries(pipeline: Pipeline, dates: Collection[dt.date]) -> set[dt.date]:
+    """The days whose local files are not, by size and time, the ones that were last read."""
+    states, decisions = _States(pipeline, dates, None), pipeline.decisions()
+    feeds = [feed for feed in pipeline.settings.feeds if feed.has_holders and feed.is_dated]
+    return {d for d in dates if states.of_deliveries(feeds, Day(d, pipeline.calendar, decisions))}
+
+
+class _States:
+    """The present state of each thing that a version rests on, found without reading a file."""
+
+    def __init__(
+        self, pipeline: Pipeline, dates: Collection[dt.date], remote_at: dt.datetime | None
+    ) -> None:
+        self._pipeline, self._dates, self._remote_at = pipeline, dates, remote_at
+        self._settings = fingerprints.of_settings(pipeline.settings)
+        self._of_files: dict[tuple[str, dt.date | None], str] = {}
+
+    @cached_property
+    def _last_read(self) -> dict[tuple[dt.date, str], Row]:
+        return attempts.latest_feed_results(self._pipeline.database, self._dates)
+
+    def of(
+        self, version: Version, day: Day, only: Collection[str] | None
+    ) -> Iterator[tuple[str, str | None]]:
+        """Each aspect with its state, which is None where there is nothing to compare."""
+        stage, settings = version.manifest.stage, day.settings
+        yield SETTINGS, self._settings
+        if stage in FETCHES and only is None:
+            yield DELIVERIES, self.of_deliveries(settings.feeds_of(FETCHES[stage]), day)
+        used = {each.kind for each in version.manifest.slices} | {Kind.SECURITIES}
+        for kind in (each for each in stage.declared.references if each in used):
+            feeds = settings.feeds_of(kind)
+            is_in_reach = self._remote_at or all(feed.is_local for feed in feeds)
+            if is_in_reach and (only is None or kind in only):
+                yield kind.value, self._of_references(kind, feeds, day)
+
+    def of_deliveries(self, feeds: Iterable[Feed], day: Day) -> str | None:
+        """A resend that a run has read is that run's to report, whatever came of it."""
+        other = []
+        for feed in (feed for feed in feeds if feed.is_local):
+            if last := self._last_read.get((day.date, feed.name)):
+                stamp = Fetcher(feed, day).stamp()
+                other += [(stamp, last.id)] if stamp not in (None, last.stamp) else []
+        return fingerprints.digest(other) if other else None
+
+    def _of_references(self, kind: Kind, feeds: list[Feed], day: Day) -> str:
+        key = (kind.value, day.date if any(feed.is_dated for feed in feeds) else None)
+        if key not in self._of_files:
+            self._of_files[key] = fingerprints.of_files(feeds, day)
+            if self._remote_at and not all(feed.is_files for feed in feeds):
+                turn = self._remote_at.timestamp() // _SECONDS_BETWEEN_READINGS
+                self._of_files[key] += f" {turn}"
+        return self._of_files[key]

@@ -1,25 +1,39 @@
-"""Gets and reads all the feeds of one fetch, side by side."""
+"""Gets the feeds' bytes for a day, from their sources or from the store, and keeps them."""
 
+import datetime as dt
+import random
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property, partial
+from time import sleep
+from typing import TypeVar
 
 import polars as pl
 
-from positions_pipeline.errors import DamagedFileError, Outcome, PipelineError, StoreError
+from positions_pipeline.errors import (
+    DamagedFileError,
+    NotDeliveredError,
+    Outcome,
+    PipelineError,
+    SourceDownError,
+    StoreError,
+)
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.model.stages import FETCHES, Stage
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.sources.reading.rows import read_part
-from positions_pipeline.stages.receiving import Receiver, TryAgainError
+from positions_pipeline.sources.transport.fetcher import Fetcher
 from positions_pipeline.store import attempts, versions
 from positions_pipeline.store.attempts import FeedResult
-from positions_pipeline.store.manifests import Manifest
+from positions_pipeline.store.database import Row, utc_now
+from positions_pipeline.store.deliveries import Deliveries
 from positions_pipeline.transforms.deliveries import Delivery
 
+Parsed = TypeVar("Parsed")
 _MOST_AT_ONCE = 8
 
 
@@ -30,106 +44,167 @@ class Options:
     stored: bool = False
     feeds: Collection[str] = ()
     """If there are any, only these are asked, and the others are taken from the store."""
-    fetches: bool = True
-    """Whether the run includes a fetch."""
-    digests: Mapping[str, str] = field(default_factory=dict)
-    """By feed, the stored delivery to read in place of the newest."""
 
-    @property
-    def is_offline(self) -> bool:
-        """Then a reference file that is out of reach is replaced by its stored copy."""
-        return self.stored or not self.fetches
+
+class TryAgainError(Exception):
+    """A source is down and has tries left. This attempt ends, and another follows a pause."""
+
+    def __init__(self, error: SourceDownError, pause: float) -> None:
+        super().__init__(str(error))
+        self.error, self.pause = error, pause
+
+
+class Receiver:
+    """One feed on one day. It outlasts an attempt, so what has come is not asked for again."""
+
+    def __init__(self, pipeline: Pipeline, feed: Feed, day: Day) -> None:
+        self._pipeline, self._feed, self._day = pipeline, feed, day
+        self._deliveries = Deliveries(pipeline.folder)
+        self._fetcher = Fetcher(feed, day, self._await_turn)
+        self._tries, self._asked_at = 0, utc_now()
+        self._error: PipelineError | None = None
+        self.digest: str | None = None
+        """Of the bytes that were last fetched or loaded."""
+        self.files: list[str] = []
+
+    def stamp(self) -> str | None:
+        return self._fetcher.stamp()
+
+    def fetch(self) -> list[Part]:
+        if self._error:
+            raise self._error
+        self._asked_at = utc_now()
+        try:
+            return self._fetch_or_repeat()
+        except PipelineError as error:
+            self._tries += 1
+            if isinstance(error, SourceDownError) and self._tries <= self._feed.retries:
+                raise TryAgainError(error, self._pause(error.retry_after)) from None
+            self._error = error
+            raise
+
+    def keep_and_parse(self, parts: list[Part], parse: Callable[[list[Part]], Parsed]) -> Parsed:
+        """The bytes are kept whether they can be read or not, and while they are being read."""
+        self.files = [part.name for part in parts]
+        with ThreadPoolExecutor(1) as pool:
+            kept = pool.submit(self.keep, parts)
+            try:
+                return parse(parts)
+            finally:
+                kept.result()
+
+    def keep(self, parts: list[Part]) -> None:
+        self.digest = self._deliveries.keep(self._feed.name, self._day.date, parts, self._asked_at)
+
+    def load(self, digest: str | None = None) -> list[Part]:
+        """That stored delivery, or else the newest."""
+        self.digest = digest or self._deliveries.latest(self._feed.name, self._day.date)
+        parts = self._deliveries.load(self._feed.name, self._day.date, self.digest)
+        self.files = [part.name for part in parts]
+        return parts
+
+    def _fetch_or_repeat(self) -> list[Part]:
+        """On a holiday of the feed's own market, its last file stands if no other has come."""
+        feed, day = self._feed, self._day
+        try:
+            parts = self._fetcher.fetch()
+            if not parts and feed.holder in feed.placeholders and day.required_holders(feed):
+                raise NotDeliveredError(
+                    f"{feed.name}: no {feed.holder} has been delivered at {feed.source}. "
+                    "Ask for them, or check `source`."
+                )
+            return parts
+        except NotDeliveredError as error:
+            if isinstance(error, SourceDownError) or not day.is_holiday_of(feed):
+                raise
+            if not feed.declared.stands_over_a_holiday:
+                return []
+            return Fetcher(feed, day.on(day.last_open(feed)), self._await_turn).fetch()
+
+    def _pause(self, asked_for: float | None) -> float:
+        backoff = self._feed.backoff_seconds * 2 ** (self._tries - 1) * random.uniform(1, 1.5)
+        return float(min(max(backoff, asked_for or 0), self._feed.max_wait_seconds))
+
+    def _await_turn(self) -> None:
+        """Turns are handed out through the history, so the limit holds across runs and machines."""
+        if not self._feed.requests_per_minute:
+            return
+        database, name = self._pipeline.database, f"requests-{self._feed.name}"
+        with database.locks.hold(name):
+            last = database.mark(name)
+            gap = dt.timedelta(minutes=1 / self._feed.requests_per_minute)
+            turn = max(utc_now(), last.marked_at + gap) if last else utc_now()
+            database.set_mark(name, {}, turn)
+        sleep(max((turn - utc_now()).total_seconds(), 0))
 
 
 class Fetch:
-    """It outlasts an attempt, so that a retry asks only the feeds that were down."""
+    """All the feeds of one stage, side by side. A retry asks only those that were down."""
 
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        stage: Stage,
-        day: Day,
-        options: Options,
-        log: Callable[[str], None],
-    ) -> None:
-        self._pipeline, self._stage, self._day, self._options, self._log = (
-            pipeline,
-            stage,
-            day,
-            options,
-            log,
-        )
-        self._feeds = day.settings.feeds_of(FETCHES[stage])
-        self._before = attempts.latest_feed_results(pipeline.database, [day.date])
+    def __init__(self, pipeline: Pipeline, stage: Stage, day: Day, options: Options) -> None:
+        self._pipeline, self._stage, self._day, self._options = pipeline, stage, day, options
+        self._feeds = day.settings.feeds_of(FETCHES[stage]) if stage in FETCHES else []
         self._done: dict[str, Delivery] = {}
         self.receivers = {feed.name: Receiver(pipeline, feed, day) for feed in self._feeds}
         self.results: dict[str, FeedResult] = {}
+
+    @cached_property
+    def _before(self) -> dict[str, Row]:
+        """By feed, how its last attempt on this day went."""
+        found = attempts.latest_feed_results(self._pipeline.database, [self._day.date])
+        return {feed: row for (_, feed), row in found.items()}
 
     def deliveries(self) -> list[Delivery]:
         waiting = [feed for feed in self._feeds if feed.name not in self._done]
         # A single feed stays on this thread, where Ctrl-C can reach it.
         with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
-            down = list(
-                filter(None, (pool.map if len(waiting) > 1 else map)(self._receive, waiting))
-            )
+            receive_each = pool.map if len(waiting) > 1 else map
+            down = list(filter(None, receive_each(self._receive, waiting)))
         if down:
             raise max(down, key=lambda again: again.pause)
         return [self._done.pop(feed.name) for feed in self._feeds]
 
     def _receive(self, feed: Feed) -> TryAgainError | None:
-        receiver, stamp = self.receivers[feed.name], None
+        name, receiver, stamp = feed.name, self.receivers[feed.name], None
+        read = partial(read_delivery, feed=feed, day=self._day)
         try:
             if self._comes_from_the_store(feed):
-                before = self._before.get((self._day.date, feed.name))
-                stamp = before.stamp if before else None
-                self._log(f"{feed.name}: reading the stored delivery for {self._day}.")
-                delivery = read_delivery(receiver.load(self._digest_to_read(feed)), feed)
+                stamp = self._before[name].stamp if name in self._before else None
+                delivery = read(receiver.load(self._digest_of_a_lost_table(feed)))
             else:
                 stamp = receiver.stamp()
-                delivery = receiver.keep_and_parse(
-                    receiver.fetch(), lambda parts: read_delivery(parts, feed)
-                )
+                delivery = receiver.keep_and_parse(receiver.fetch(), read)
         except TryAgainError as again:
-            self.results[feed.name] = FeedResult(
-                feed.name, Outcome.MISSING, stamp=stamp, message=str(again)
-            )
+            self.results[name] = FeedResult(name, Outcome.MISSING, stamp=stamp, message=str(again))
             return again
         except StoreError:
             raise
         except PipelineError as error:
-            self._done[feed.name] = Delivery(feed, error)
-            self.results[feed.name] = FeedResult(
-                feed.name, error.outcome, None, receiver.digest, stamp, str(error)
-            )
+            delivery = Delivery(feed, error)
+            result = FeedResult(name, error.outcome, None, receiver.digest, stamp, str(error))
         else:
-            self._done[feed.name] = delivery
             rows = len(delivery.rows) if isinstance(delivery.rows, pl.DataFrame) else None
-            self.results[feed.name] = FeedResult(
-                feed.name, Outcome.PUBLISHED, rows, receiver.digest, stamp
-            )
+            result = FeedResult(name, Outcome.PUBLISHED, rows, receiver.digest, stamp)
+        self._done[name], self.results[name] = delivery, result
         return None
 
     def _comes_from_the_store(self, feed: Feed) -> bool:
-        options, date = self._options, self._day.date
+        options, own = self._options, self._before.get(feed.name)
         if options.stored or options.feeds:
             return feed.name not in options.feeds
         # When a day is run again because another source was down, a remote one need not be asked.
-        own = self._before.get((date, feed.name))
         is_another_down = any(
             row.delivery is None and row.outcome in (Outcome.MISSING, Outcome.FAILED)
             for row in self._before.values()
         )
         if feed.is_files or not (own and own.outcome == Outcome.PUBLISHED and is_another_down):
             return False
-        return versions.current_of(self._pipeline.database, Stage.JOINED, date) is None
+        return versions.current_of(self._pipeline.database, Stage.JOINED, self._day.date) is None
 
-    def _digest_to_read(self, feed: Feed) -> str | None:
-        """None for the newest. A published file that is lost is rebuilt from its own delivery."""
-        if feed.name in self._options.digests:
-            return self._options.digests[feed.name]
+    def _digest_of_a_lost_table(self, feed: Feed) -> str | None:
+        """A published file that is lost is rebuilt from its own delivery, and not the newest."""
         version = versions.current_of(self._pipeline.database, self._stage, self._day.date)
-        own = version and own_digests(version.manifest).get(feed.name)
-        if version and own:
+        if version and (own := version.manifest.own_digests.get(feed.name)):
             try:
                 self._pipeline.store.read(version.manifest)
             except DamagedFileError:
@@ -137,13 +212,9 @@ class Fetch:
         return None
 
 
-def own_digests(manifest: Manifest) -> dict[str, str]:
-    """By feed, the delivery that a fetch read. It is listed after any that gave carried rows."""
-    return {each.feed: each.digest for each in manifest.deliveries if each.day == manifest.day}
-
-
-def read_delivery(parts: list[Part], feed: Feed) -> Delivery:
-    readings = [read_part(part, feed) for part in parts or [Part("nothing", b"")]]
+def read_delivery(parts: list[Part], feed: Feed, day: Day) -> Delivery:
+    zone = day.calendar.of(feed).zone
+    readings = [read_part(part, feed, zone) for part in parts or [Part("nothing", b"")]]
     counts = Counter(files=len(parts))
     for reading in readings:
         counts.update(reading.set_aside)

@@ -1,236 +1,161 @@
-"""What a step may read. Everything that it does read ends up in its manifest."""
+"""What an asset is given for one attempt. Everything that it reads ends up in its manifest."""
 
 import datetime as dt
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 import polars as pl
 
-from positions_pipeline.errors import (
-    NotDeliveredError,
-    NotExpectedError,
-    NotPublishedError,
-    WaitingError,
-)
+from positions_pipeline.errors import NotDeliveredError, NotPublishedError, WaitingError
 from positions_pipeline.model.day import Day
-from positions_pipeline.model.delivery import Part
 from positions_pipeline.model.findings import Withheld
 from positions_pipeline.model.schemas import SCHEMAS
-from positions_pipeline.model.stages import FETCHES, Stage
+from positions_pipeline.model.stages import Stage, holder_column
 from positions_pipeline.model.tables import Tables
 from positions_pipeline.model.wording import command
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.kinds import Kind
-from positions_pipeline.stages import references
-from positions_pipeline.stages.fetching import Fetch, Options
-from positions_pipeline.stages.receiving import Receiver
-from positions_pipeline.store import versions
-from positions_pipeline.store.manifests import Delivered, Input, Manifest, Slice
+from positions_pipeline.stages import changes, fingerprints
+from positions_pipeline.stages.fetching import Fetch, Options, Receiver
+from positions_pipeline.stages.references import References, parse
+from positions_pipeline.store import earlier_formats, versions
+from positions_pipeline.store.manifests import Delivered, Input, Manifest
 from positions_pipeline.store.parquet import Stored
-from positions_pipeline.transforms.currencies import Rates
 from positions_pipeline.transforms.deliveries import Delivery
+from positions_pipeline.transforms.period import Closes
 
-Load = Callable[[Stage, dt.date], Stored]
-_REFERENCE_FILES_HELD = 200
+Upstream = Mapping[Stage, Mapping[dt.date, Stored]]
+"""By stage and day, the published versions that the IO manager has loaded."""
+
+
+def published_for(pipeline: Pipeline, stage: Stage, day: Day) -> dict[dt.date, Stored]:
+    """The stage on this day and on its opening, which lies further back after a skipped day."""
+    dates = [day.date, day.opening] if day.opening else [day.date]
+    found = (versions.current_of(pipeline.database, stage, date) for date in dates)
+    return {each.manifest.day: pipeline.store.load(each.manifest) for each in found if each}
+
+
+class Sources:
+    """The feeds of one stage and day. They outlast an attempt, so that tries can be counted."""
+
+    def __init__(self, pipeline: Pipeline, stage: Stage, day: Day, options: Options) -> None:
+        self._pipeline, self._date = pipeline, day.date
+        self._may_use_the_store = options.stored
+        self._receivers: dict[tuple[str, dt.date], Receiver] = {}
+        self._read: dict[tuple[str, dt.date], pl.DataFrame] = {}
+        self.fetch = Fetch(pipeline, stage, day, options)
+
+    def reference_rows(self, feed: Feed, day: Day) -> pl.DataFrame:
+        key = (feed.name, day.date)
+        receiver = self._receivers.setdefault(key, Receiver(self._pipeline, feed, day))
+        if key not in self._read:
+            try:
+                self._read[key] = receiver.keep_and_parse(
+                    receiver.fetch(), lambda parts: parse(parts, feed, day)
+                )
+            except NotDeliveredError:
+                if self._may_use_the_store or day.date != self._date:
+                    with suppress(NotDeliveredError):
+                        return parse(receiver.load(), feed, day)
+                raise
+        return self._read[key]
+
+    def delivered(self) -> list[Delivered]:
+        own = {(feed, self._date): each for feed, each in self.fetch.receivers.items()}
+        return [
+            Delivered(feed=feed, day=date, digest=receiver.digest)
+            for (feed, date), receiver in (own | self._receivers).items()
+            if receiver.digest
+        ]
 
 
 class Inputs:
-    """One stage's inputs on one day. `begin` starts the record afresh for each attempt."""
+    """An asset names what it wants as its parameters, and `argument` gives each."""
 
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        stage: Stage,
-        day: Day,
-        load: Load,
-        options: Options,
-        log: Callable[[str], None],
-    ) -> None:
-        self._pipeline, self._day, self._load, self._options = pipeline, day, load, options
-        self._receivers: dict[tuple[str, dt.date], Receiver] = {}
-        self.fetch = Fetch(pipeline, stage, day, options, log) if stage in FETCHES else None
-        self.begin()
-
-    def begin(self) -> None:
+    def __init__(self, pipeline: Pipeline, day: Day, upstream: Upstream, sources: Sources) -> None:
+        self._pipeline, self._day, self._upstream = pipeline, day, upstream
+        self.sources, self.references = sources, References(day, sources.reference_rows)
         self.manifests: list[Manifest] = []
-        self.inputs: dict[tuple[Stage, dt.date], Input] = {}
-        self.delivered: dict[Delivered, None] = {}
-        self.withheld: dict[str, Withheld] = {}
-        """The portfolios that the inputs go without."""
-        self.withheld_benchmarks: dict[str, Withheld] = {}
-        self.waits_for: dt.date | None = None
-        self.first_unpublished: dt.date | None = None
-        self.rows_read = 0
-        self._slices: list[Slice] = []
-        self._rates: dict[dt.date, Rates] = {}
-        self._benchmarks: dict[dt.date, Tables | None] = {}
+        self.versions: dict[tuple[Stage, dt.date], Input] = {}
+        self.withheld: dict[str, dict[str, Withheld]] = {"portfolio_id": {}, "benchmark_id": {}}
+        """The portfolios and the benchmarks that the inputs go without."""
 
-    def deliveries(self) -> list[Delivery]:
-        assert self.fetch
-        found = self.fetch.deliveries()
-        for feed, receiver in self.fetch.receivers.items():
-            if receiver.digest:
-                self.delivered[Delivered(feed=feed, day=self._day.date, digest=receiver.digest)] = (
-                    None
-                )
-        self.rows_read = sum(result.row_count or 0 for result in self.fetch.results.values())
-        return found
+    def argument(self, name: str) -> Day | References | list[Delivery] | Closes | Tables | None:
+        if name == "day":
+            return self._day
+        if name == "references":
+            return self.references
+        if name == "deliveries":
+            return self.sources.fetch.deliveries()
+        if name == "closes":
+            return Closes(self._table(Stage.JOINED), self._opening(), cache(self._benchmarks_on))
+        return self._table(Stage(name)) if name in self._upstream else None
 
-    def published(self, stage: Stage) -> Tables:
-        """An upstream asset on this day."""
-        stored = self._read(stage, self._day.date)
-        gaps = {entry.holder: entry for entry in stored.manifest.withheld}
-        (self.withheld_benchmarks if stage == Stage.FETCH_CONSTITUENTS else self.withheld).update(
-            gaps
-        )
-        return stored.tables
+    @property
+    def rows_read(self) -> int:
+        fetched = (result.row_count or 0 for result in self.sources.fetch.results.values())
+        return sum(fetched) + sum(manifest.row_count for manifest in self.manifests)
 
-    def opening(self) -> Tables | None:
+    def delivered(self) -> list[Delivered]:
+        behind = (d for m in self.manifests for d in self._pipeline.store.deliveries_behind(m))
+        return list(dict.fromkeys([*behind, *self.sources.delivered()]))
+
+    def _table(self, stage: Stage) -> Tables:
+        day = self._day
+        if not (stored := self._upstream[stage].get(day.date)):
+            raise NotPublishedError(
+                f"{stage} is not published for {day}. Run: {command('run', day)}"
+            )
+        if stored.manifest.selection != fingerprints.selection(stage, day):
+            raise NotPublishedError(
+                f"The settings have changed since {stage} was built, and may bring in rows that no "
+                f"check has seen. Run: {command('run', day, '--stored')}"
+            )
+        self.withheld[holder_column(stage)] |= {e.holder: e for e in stored.manifest.withheld}
+        return self._read(stored)
+
+    def _opening(self) -> Tables | None:
         """`joined` at the close that opens the day's period. None if no feed needs one."""
-        day, settings = self._day, self._day.settings
-        if not settings.needs_opening:
-            return None
+        day = self._day
         if day.opening is None:
-            raise NotExpectedError("This is the first close: it opens the first period.")
+            return None
         needs = f"It needs the close of {day.opening}, which"
-        try:
-            stored = self._read(Stage.JOINED, day.opening)
-        except NotPublishedError:
+        if not (stored := self._upstream[Stage.JOINED].get(day.opening)):
             raise WaitingError(
-                f"{needs} is not published. "
-                f"Run that day: {command('run', *day.span)}\n"
+                f"{needs} is not published. Run that day: {command('run', *day.span)}\n"
                 f"Or give it up: {command('skip', day.opening)}"
-            ) from None
-        if stored.manifest.format_version == 1 and settings.fx:
-            rerun = command("run", *day.span, "--stored")
-            raise WaitingError(
-                f"{needs} was built before currencies were converted. Run: {rerun}", day.opening
             )
+        earlier_formats.require_converted(stored.manifest, day)
+        for date in (day.opening, day.date):
+            if reason := changes.valued_under_other_settings(self._pipeline, date):
+                rerun = command("run", *day.span, "--stored")
+                raise WaitingError(f"The close of {date} is outdated. {reason} Run: {rerun}", date)
         for entry in stored.manifest.withheld:
-            is_needed = (
-                settings.is_closing(Kind.POSITIONS) or entry.stage == Stage.FETCH_CONSTITUENTS
+            is_needed = day.settings.is_closing(Kind.POSITIONS) or (
+                holder_column(entry.stage) == "benchmark_id"
             )
-            if (
-                is_needed
-                and day.benchmark_of(entry.holder)
-                and entry.holder not in day.skipped_portfolios
-            ):
+            is_open = day.benchmark_of(entry.holder) and entry.holder not in day.skipped_portfolios
+            if is_needed and is_open:
                 said = f"Its period opens on {day.opening}, when it was withheld: {entry.message}"
-                self.withheld.setdefault(
-                    entry.holder, replace(entry, message=said, day=day.opening)
-                )
-        return stored.tables
+                inherited = replace(entry, message=said, day=day.opening)
+                self.withheld["portfolio_id"].setdefault(entry.holder, inherited)
+        return self._read(stored)
 
-    def benchmarks_on(self, date: dt.date) -> Tables | None:
+    def _benchmarks_on(self, date: dt.date) -> Tables | None:
         """An earlier day's `joined` without portfolios, so it rests on the constituents alone."""
-        if date not in self._benchmarks:
-            version = versions.current_of(self._pipeline.database, Stage.JOINED, date)
-            self._benchmarks[date] = None
-            if version is None:
-                self.first_unpublished = self.first_unpublished or date
-            else:
-                manifest, store = version.manifest, self._pipeline.store
-                sources = [s for s in manifest.inputs if s.stage == Stage.FETCH_CONSTITUENTS]
-                self.inputs |= {(source.stage, source.day): source for source in sources}
-                no_rows = pl.DataFrame(None, SCHEMAS[Stage.JOINED])
-                self._benchmarks[date] = Tables(no_rows, store.side_tables(manifest))
-        return self._benchmarks[date]
+        if not (version := versions.current_of(self._pipeline.database, Stage.JOINED, date)):
+            return None
+        for source in version.manifest.inputs:
+            if holder_column(source.stage) == "benchmark_id":
+                self.versions[source.stage, source.day] = source
+        no_rows = pl.DataFrame(None, SCHEMAS[Stage.JOINED])
+        return Tables(no_rows, self._pipeline.store.side_tables(version.manifest))
 
-    def securities(self) -> pl.DataFrame:
-        return references.require_readable(self.whole_files(Kind.SECURITIES))
-
-    def whole_files(self, kind: Kind) -> pl.DataFrame:
-        return references.whole_files(kind, self._day, self._reference)
-
-    def dated(self, kind: Kind, first: dt.date, last: dt.date) -> pl.DataFrame:
-        """A slice of a kind of reference file. A later change in it outdates this version."""
-        rows = references.between(kind, first, last, self._day, self._reference)
-        wanted = Slice(kind=kind, first=first, last=last)
-        self._slices.append(
-            wanted.model_copy(update={"digest": references.digest_of(rows, wanted)})
-        )
-        return references.require_readable(rows)
-
-    def rates(self, date: dt.date) -> Rates:
-        if date not in self._rates:
-            self._rates[date] = Rates(date)
-            for feed in self._day.settings.fx:
-                first = references.rates_from(date, feed)
-                read = partial(references.between, Kind.FX, first, date, self._day, self._reference)
-                self._rates[date] = Rates(date, feed, cache(read))
-        return self._rates[date]
-
-    def slices(self) -> list[Slice]:
-        """The rates count from the oldest that was used, and in the currencies that were needed."""
-        found = list(self._slices)
-        for rates in self._rates.values():
-            if rates.feed and (rates.used or rates.problems):
-                oldest = (
-                    references.rates_from(rates.date, rates.feed)
-                    if rates.problems
-                    else min(rates.used.values())[0]
-                )
-                wanted = Slice(
-                    kind=Kind.FX,
-                    first=oldest,
-                    last=rates.date,
-                    currencies=sorted({*rates.used, *rates.problems}),
-                )
-                rows = references.between(Kind.FX, oldest, rates.date, self._day, self._reference)
-                found.append(
-                    wanted.model_copy(update={"digest": references.digest_of(rows, wanted)})
-                )
-        return found
-
-    def rates_used(self) -> list[tuple[dt.date, str, dt.date, float]]:
-        """The day, the currency, and the date and figure of the rate that stood for it."""
-        days = (self._day.last_close, self._day.date)
-        return [
-            (date, currency, *fixing)
-            for date, rates in sorted(self._rates.items())
-            for currency, fixing in sorted(rates.used.items())
-            if date in days
-        ]
-
-    def _read(self, stage: Stage, date: dt.date) -> Stored:
-        stored = self._load(stage, date)
-        self.manifests.append(stored.manifest)
-        self.inputs[stage, date] = stored.manifest.as_input
-        self.delivered |= dict.fromkeys(self._pipeline.store.deliveries_behind(stored.manifest))
-        self.rows_read += len(stored.tables.rows)
-        return stored
-
-    def _reference(self, feed: Feed, day: Day) -> pl.DataFrame:
-        """The run reads each file once. Its bytes are kept under every day that uses them."""
-        if (feed.name, day.date) not in self._receivers:
-            self._receivers[feed.name, day.date] = Receiver(self._pipeline, feed, day)
-        receiver, held = self._receivers[feed.name, day.date], self._pipeline.references_read
-        key = (feed.name, day.date if feed.is_dated else None)
-        if key in held:
-            parts, rows, digests = held[key]
-            if day.date not in digests:
-                receiver.keep(parts)
-                digests[day.date] = receiver.digest
-            digest = digests[day.date]
-        else:
-            try:
-                parts = receiver.fetch()
-            except NotDeliveredError as error:
-                rows = references.parse(self._stored_instead(receiver, day, error), feed, day)
-            else:
-                rows = receiver.keep_and_parse(parts, lambda own: references.parse(own, feed, day))
-                if len(held) >= _REFERENCE_FILES_HELD:
-                    held.clear()
-                held[key] = (parts, rows, {day.date: receiver.digest})
-            digest = receiver.digest
-        self.delivered[Delivered(feed=feed.name, day=day.date, digest=digest)] = None
-        return rows  # type: ignore[no-any-return]
-
-    def _stored_instead(self, receiver: Receiver, day: Day, error: NotDeliveredError) -> list[Part]:
-        if self._options.is_offline or day.date != self._day.date:
-            with suppress(NotDeliveredError):
-                return receiver.load()
-        raise error
+    def _read(self, stored: Stored) -> Tables:
+        manifest = stored.manifest
+        self.manifests.append(manifest)
+        self.versions[manifest.stage, manifest.day] = manifest.as_input
+        return stored.read()

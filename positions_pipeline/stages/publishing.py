@@ -7,22 +7,71 @@
 A table that equals the published one stays as it is, and only gets the new manifest.
 """
 
-import datetime as dt
+import traceback
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
-from positions_pipeline.errors import Outcome
+from positions_pipeline.errors import (
+    DamagedFileError,
+    FailureKind,
+    Outcome,
+    PipelineError,
+    WaitingError,
+)
+from positions_pipeline.model.day import Day
 from positions_pipeline.model.decisions import Ruling
-from positions_pipeline.model.stages import FETCHES, Stage
-from positions_pipeline.model.tables import filled
+from positions_pipeline.model.findings import CheckResult, Finding, Profile
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.tables import Tables, are_equal, filled
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.stages.comparing import has_same_content
-from positions_pipeline.stages.outcomes import Audited, Ended, explain
-from positions_pipeline.store import schema, versions
-from positions_pipeline.store.attempts import ended
+from positions_pipeline.redaction import redact
+from positions_pipeline.store import earlier_formats, versions
+from positions_pipeline.store.attempts import Attempt, ended
 from positions_pipeline.store.manifests import Manifest
 from positions_pipeline.store.versions import Version
 
-_LONGEST_PERIOD = dt.timedelta(days=366)
+_ABOUT_THE_FILE = {
+    *("format_version", "version", "content_hash", "checksum", "size", "row_count"),
+    "empty_columns",
+}
+
+
+@dataclass
+class Audited:
+    """A table that may be published. Its attempt stays open until it is."""
+
+    attempt: Attempt
+    day: Day
+    tables: Tables
+    manifest: Manifest
+    """Still without its files' checksums."""
+    profile: Profile
+    results: Sequence[CheckResult]
+    faults: Sequence[Finding]
+    message: str | None
+
+
+@dataclass(frozen=True)
+class Ended:
+    outcome: Outcome
+    message: str | None
+    results: Sequence[CheckResult] = ()
+    manifest: Manifest | None = None
+    """Of the version that is now published, if this attempt published."""
+    traceback: str = ""
+
+
+def stop(attempt: Attempt, error: BaseException) -> Ended:
+    """Ends an attempt that an error has kept from making its table."""
+    stopped = _explained(attempt, error)
+    is_expected = isinstance(error, PipelineError)
+    attempt.details["failure_kind"] = (
+        getattr(error, "kind", None) if is_expected else FailureKind.CODE
+    )
+    attempt.details["waits_for"] = error.waits_for if isinstance(error, WaitingError) else None
+    attempt.end(stopped.outcome, str(stopped.message))
+    return stopped
 
 
 def publish(pipeline: Pipeline, audited: Audited) -> Ended:
@@ -35,7 +84,7 @@ def publish(pipeline: Pipeline, audited: Audited) -> Ended:
             pass  # another run replaced the version that this one had been compared with
         return result
     except Exception as error:
-        failed = explain(attempt, error)
+        failed = _explained(attempt, error)
         # If the store or the history has gone, the row stays open and `reconcile` closes it.
         with suppress(Exception), pipeline.publishing():
             pipeline.settle(
@@ -44,6 +93,16 @@ def publish(pipeline: Pipeline, audited: Audited) -> Ended:
         return failed
     finally:
         attempt.release()
+
+
+def _explained(attempt: Attempt, error: BaseException) -> Ended:
+    heading = f"{attempt.stage} {attempt.day}"
+    if isinstance(error, PipelineError):
+        return Ended(error.outcome, redact(f"{heading}: {error}"))
+    outcome = Outcome.FAILED if isinstance(error, Exception) else Outcome.INTERRUPTED
+    said = f"code or infrastructure failed, not the data. {type(error).__name__}: {error}"
+    trace = "".join(traceback.format_exception(error))
+    return Ended(outcome, redact(f"{heading}: {said}"), traceback=redact(trace))
 
 
 def _try_to_publish(pipeline: Pipeline, audited: Audited) -> Ended | None:
@@ -76,11 +135,9 @@ def _try_to_publish(pipeline: Pipeline, audited: Audited) -> Ended | None:
 def _write(pipeline: Pipeline, audited: Audited, published: Manifest | None) -> Manifest:
     store, tables, manifest = pipeline.store, audited.tables, audited.manifest
     manifest = manifest.model_copy(update={"side_tables": dict.fromkeys(tables.side_tables)})
-    is_same = published and has_same_content(store, published, tables, manifest, pipeline.settings)
-    # A fetch of format 1 lacks columns that the next stage needs, so it is written again.
-    if published and is_same and (published.checksum or manifest.stage not in FETCHES):
-        kept = {"version", "content_hash", "checksum", "size", "row_count", "empty_columns"}
-        file = published.model_dump(include=kept)
+    is_same = published and _has_same_content(pipeline, published, audited)
+    if published and is_same and earlier_formats.can_be_built_on(published):
+        file = published.model_dump(include=_ABOUT_THE_FILE)
     else:
         checksum, size = store.write(manifest.folder, "candidate", tables.rows, manifest)
         is_rebuilt = published and is_same is None and _sources(published) == _sources(manifest)
@@ -104,6 +161,24 @@ def _write(pipeline: Pipeline, audited: Audited, published: Manifest | None) -> 
     return manifest
 
 
+def _has_same_content(pipeline: Pipeline, published: Manifest, audited: Audited) -> bool | None:
+    """None if the published files are damaged, so that there is no telling."""
+    new, manifest = audited.tables, audited.manifest
+    gaps = [(each.opening, [e.holder for e in each.withheld]) for each in (published, manifest)]
+    if published.row_count != len(new.rows) or gaps[0] != gaps[1]:
+        return False
+    names = [name for name in manifest.stage.declared.content if name in new.side_tables]
+    try:
+        old = pipeline.store.load(published).read()
+        if not old.side_tables.keys() >= {*names}:
+            return False
+        pairs = [(old.rows, new.rows), *((old.side_tables[n], new.side_tables[n]) for n in names)]
+    except DamagedFileError:
+        return None
+    comparable = (earlier_formats.comparable(*pair, published, audited.day) for pair in pairs)
+    return all(pair and are_equal(*pair) for pair in comparable)
+
+
 def _sources(manifest: Manifest) -> tuple[object, ...]:
     return (
         manifest.inputs,
@@ -122,7 +197,7 @@ def _objection(
     skip = day.decisions.given_up(day.date)
     if skip and skip != audited.day.decisions.given_up(day.date):
         return Ended(Outcome.SKIPPED, f"Given up by {skip.decided_by} while it ran: {skip.reason}")
-    if manifest.stage == Stage.ATTRIBUTION_INPUT and manifest.opening != day.opening:
+    if manifest.stage.declared.covers_a_period and manifest.opening != day.opening:
         said = f"Its period came to open on {day.opening} while it ran. Run: positions run {day}"
         return Ended(Outcome.UNREADY, f"{manifest.stage} {day}: {said}")
 
@@ -144,20 +219,9 @@ def _clear_the_way(pipeline: Pipeline, audited: Audited) -> None:
     stage, day = audited.attempt.stage, audited.day
     if stage in (Stage.JOINED, Stage.ATTRIBUTION_INPUT) and pipeline.decisions().given_up(day.date):
         pipeline.decide(Ruling.RESUME, day.date, "The day was delivered and run after all.")
-    # Only a day that was once given up can lie inside another day's period.
-    if stage != Stage.ATTRIBUTION_INPUT or not day.decisions.on(day.date):
-        return
-    columns = schema.versions.c
-    later = (columns.task == stage) & (columns.logical_period > day.date)
-    near = columns.logical_period <= day.date + _LONGEST_PERIOD
-    for version in versions.select(
-        pipeline.database, later, near, versions.IS_CURRENT | columns.withdrawn_at.is_not(None)
-    ):
-        spanning = version.manifest
-        path = pipeline.folder.published(stage, spanning.day)
-        if spanning.opening and spanning.opening < day.date:
-            pipeline.store.archive(spanning)
-            versions.withdraw(pipeline.database, spanning)
-            lineage = pipeline.store.lineage(path)
-            if lineage and lineage.version == spanning.version:
-                pipeline.folder.remove(path)
+    for version in versions.overlapping(pipeline.database, audited.manifest):
+        other, path = version.manifest, pipeline.folder.published(stage, version.manifest.day)
+        pipeline.store.archive(other)
+        versions.withdraw(pipeline.database, other)
+        if (lineage := pipeline.store.lineage(path)) and lineage.version == other.version:
+            pipeline.folder.remove(path)

@@ -1,13 +1,17 @@
-"""Reads the reference files: securities, corporate actions, rates, prices, official returns."""
+"""The reference feeds as one day sees them: securities, actions, rates, prices, official returns.
+
+The rows that a stage takes are noted as slices. A later change in a slice outdates the day.
+"""
 
 import datetime as dt
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 
 import polars as pl
 from blake3 import blake3
 
-from positions_pipeline.errors import DeliveryError, NotDeliveredError
+from positions_pipeline.errors import DeliveryError, NotDeliveredError, SourceDownError
 from positions_pipeline.model.calendar import ONE_DAY
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.delivery import Part
@@ -17,90 +21,151 @@ from positions_pipeline.model.tables import derive, filled
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.kinds import KINDS, Kind
 from positions_pipeline.sources.reading.rows import read_part
+from positions_pipeline.store.database import utc_now
 from positions_pipeline.store.manifests import Slice
+from positions_pipeline.transforms import currencies
+from positions_pipeline.transforms.currencies import Rates
+from positions_pipeline.transforms.security_master import bearing_on, in_force
 
 GetRows = Callable[[Feed, Day], pl.DataFrame]
 """A feed's rows as its source gives them for a day. It may raise `NotDeliveredError`."""
 _NO_ROWS = pl.DataFrame(None, {"id": TEXT})
+_A_WEEK = 7 * ONE_DAY
+
+
+class References:
+    def __init__(self, day: Day, get: GetRows) -> None:
+        self._day, self._get = day, get
+        self._slices: list[Slice] = []
+        self._rates: dict[dt.date, Rates] = {}
+
+    def whole_files(self, kind: Kind) -> pl.DataFrame:
+        """All the rows of the day's files of this kind, whatever their dates."""
+        files = [self._rows(feed, self._day.date) for feed in self._day.settings.feeds_of(kind)]
+        return _stacked([rows for rows in files if rows is not None])
+
+    def securities(self) -> pl.DataFrame:
+        date = self._day.date
+        self._slices.append(Slice(kind=Kind.SECURITIES, first=date, last=date))
+        return _readable(self._between(Kind.SECURITIES, date, date))
+
+    def dated(self, kind: Kind, first: dt.date, last: dt.date) -> pl.DataFrame:
+        self._slices.append(Slice(kind=kind, first=first, last=last))
+        return _readable(self._between(kind, first, last))
+
+    def rates(self, date: dt.date) -> Rates:
+        if date not in self._rates:
+            self._rates[date] = Rates(date)
+            for feed in self._day.settings.fx:
+                read = partial(self._between, Kind.FX, _oldest_rate(date, feed), date)
+                self._rates[date] = Rates(
+                    date, feed, cache(read), partial(self._stands, feed, date)
+                )
+        return self._rates[date]
+
+    def rates_used(self) -> list[tuple[dt.date, str, dt.date, float]]:
+        """The day, the currency, and the date and figure of the rate that stood for it."""
+        return [
+            (date, currency, *fixing)
+            for date, rates in sorted(self._rates.items())
+            for currency, fixing in sorted(rates.used.items())
+            if date in (self._day.last_close, self._day.date)
+        ]
+
+    def slices(self, side_tables: Mapping[str, pl.DataFrame]) -> list[Slice]:
+        """The rates count from the oldest that was used, and in the currencies that were needed."""
+        taken = list(self._slices)
+        for date, rates in self._rates.items():
+            if rates.feed and (needed := sorted({*rates.used, *rates.problems})):
+                oldest = (
+                    _oldest_rate(date, rates.feed)
+                    if rates.problems
+                    else min(rates.used.values())[0]
+                )
+                taken.append(Slice(kind=Kind.FX, first=oldest, last=date, currencies=needed))
+        return [
+            each.model_copy(update={"digest": self.digest(each, side_tables)}) for each in taken
+        ]
+
+    def digest(self, wanted: Slice, side_tables: Mapping[str, pl.DataFrame]) -> str:
+        """Depends on the slice's values alone: not on their order, their file or their spelling."""
+        rows = self._between(wanted.kind, wanted.first, wanted.last)
+        if len(rows) and wanted.currencies is not None:
+            rows = currencies.rows_of(rows, wanted.currencies)
+            rows = rows.with_columns(pl.col("unit").replace(1, None))
+        if len(rows) and not KINDS[wanted.kind].dated_by:
+            rows = bearing_on(rows, side_tables["securities"]).drop("from", "to")
+        lines = [
+            json.dumps({k: v for k, v in row.items() if v not in (None, "")}, default=str)
+            for row in rows.select(filled(rows, KINDS[wanted.kind].columns)).to_dicts()
+        ]
+        return blake3("\n".join(sorted(lines)).encode()).hexdigest(16)
+
+    def _between(self, kind: Kind, first: dt.date, last: dt.date) -> pl.DataFrame:
+        """The rows that are dated in this span, and those whose date cannot be read."""
+        if not (column := KINDS[kind].dated_by):
+            return in_force(self.whole_files(kind), last)
+        date, day, found = pl.col(column), self._day, []
+        for feed in day.settings.feeds_of(kind):
+            # A source with a file for each day is read newest first, and a date is taken only once.
+            days = (
+                [d for d in day.calendar.days if first <= d <= last]
+                if feed.is_dated
+                else [day.date]
+            )
+            taken: set[dt.date] = set()
+            for asked in reversed(days):
+                if (rows := self._rows(feed, asked)) is not None:
+                    is_wanted = date.is_between(first, last) & ~date.is_in(list(taken))
+                    found.append(rows := rows.filter(is_wanted | date.is_null()))
+                    taken |= set(rows[column].drop_nulls())
+        return _stacked(found)
+
+    def _rows(self, feed: Feed, date: dt.date) -> pl.DataFrame | None:
+        """An official figure may come late, and a day's rates or prices may not be needed."""
+        is_official = feed.kind == Kind.OFFICIAL
+        may_lack = is_official or (feed.is_dated and feed.declared.may_be_absent)
+        try:
+            return self._get(feed, self._day.on(date))
+        except NotDeliveredError as error:
+            # A source that is down says nothing of whether the rows exist.
+            is_down = isinstance(error, SourceDownError) and not is_official
+            if is_down or (date == self._day.date and not may_lack):
+                raise
+            return None
+
+    def _stands(self, feed: Feed, date: dt.date, fixed_on: dt.date) -> bool:
+        """No rate will come on the publisher's holiday, or once it has gone on to later days."""
+        if fixed_on >= self._day.on(date).last_open(feed):
+            return True
+        later = self._between(Kind.FX, date + ONE_DAY, min(date + _A_WEEK, utc_now().date()))
+        return bool(filled(later, ["as_of"]))
 
 
 def parse(parts: Sequence[Part], feed: Feed, day: Day) -> pl.DataFrame:
-    rows = pl.concat(read_part(part, feed).rows for part in parts)
+    zone = day.calendar.of(feed).zone
+    rows = pl.concat(read_part(part, feed, zone).rows for part in parts or [Part("nothing", b"")])
     rows = rows.filter(~pl.col("excluded")).drop("excluded", "fingerprint", "requested_for")
     rows = rows.with_columns(feed=pl.lit(feed.name, TEXT))
     if "as_of" in rows and feed.is_dated:
         rows = rows.with_columns(pl.col("as_of").fill_null(day.date))
-    return _with_ids(rows, feed, day) if feed.kind == Kind.OFFICIAL else rows
+    return _with_ids(rows, feed, day) if "id" in rows else rows
 
 
-def whole_files(kind: Kind, day: Day, get: GetRows) -> pl.DataFrame:
-    """All the rows of the day's files of this kind, whatever their dates."""
-    files = [_rows_if_any(feed, day, get, is_required=True) for feed in day.settings.feeds_of(kind)]
-    found = [rows for rows in files if rows is not None]
-    return pl.concat(found) if found else _NO_ROWS
-
-
-def between(kind: Kind, first: dt.date, last: dt.date, day: Day, get: GetRows) -> pl.DataFrame:
-    """The rows that are dated in this span, and those whose date cannot be read."""
-    date = pl.col("ex_date" if kind == Kind.CORPORATE_ACTIONS else "as_of")
-    found = []
-    for feed in day.settings.feeds_of(kind):
-        # A source with a file for each day is read newest first, and a date is taken only once.
-        days = (
-            [d for d in day.calendar.days if first <= d <= last][::-1]
-            if feed.is_dated
-            else [day.date]
-        )
-        taken: set[dt.date] = set()
-        for asked in days:
-            rows = _rows_if_any(feed, day.on(asked), get, is_required=asked == day.date)
-            if rows is not None:
-                rows = rows.filter(
-                    (date.is_between(first, last) & ~date.is_in(list(taken))) | date.is_null()
-                )
-                taken |= set(rows.select(date.unique()).drop_nulls().to_series())
-                found.append(rows)
-    return pl.concat(found) if found else _NO_ROWS
-
-
-def rates_from(date: dt.date, feed: Feed) -> dt.date:
+def _oldest_rate(date: dt.date, feed: Feed) -> dt.date:
     """Far enough back for the oldest rate that may stand, and for the one before it."""
-    return date - (feed.max_age_days + 7) * ONE_DAY
+    return date - feed.max_age_days * ONE_DAY - _A_WEEK
 
 
-def require_readable(rows: pl.DataFrame) -> pl.DataFrame:
+def _stacked(tables: list[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(tables) if tables else _NO_ROWS
+
+
+def _readable(rows: pl.DataFrame) -> pl.DataFrame:
     if filled(rows, ["fault"]):
         feed, fault = rows.drop_nulls("fault").select("feed", "fault").row(0)
         raise DeliveryError(f"{feed}: {fault}")
     return rows
-
-
-def digest_of(rows: pl.DataFrame, wanted: Slice) -> str:
-    """Depends on the slice's values alone: not on their order, their file or their spelling."""
-    if len(rows) and wanted.currencies is not None:
-        rows = rows.filter(
-            pl.col("currency").cast(pl.String).str.to_uppercase().is_in(wanted.currencies)
-        )
-    lines = [
-        json.dumps(
-            {name: value for name, value in row.items() if value not in (None, "")}, default=str
-        )
-        for row in rows.select(filled(rows, KINDS[wanted.kind].columns)).to_dicts()
-    ]
-    return blake3("\n".join(sorted(lines)).encode()).hexdigest(16)
-
-
-def _rows_if_any(feed: Feed, day: Day, get: GetRows, *, is_required: bool) -> pl.DataFrame | None:
-    """An official figure may come late, and a day's rates or prices may not be needed."""
-    may_lack = feed.kind == Kind.OFFICIAL or (feed.is_dated and feed.kind in (Kind.FX, Kind.PRICES))
-    try:
-        return get(feed, day)
-    except NotDeliveredError as error:
-        # A source that is down says nothing of whether the rows exist.
-        is_down = type(error) is not NotDeliveredError
-        if (is_required and not may_lack) or (is_down and feed.kind != Kind.OFFICIAL):
-            raise
-        return None
 
 
 def _with_ids(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:

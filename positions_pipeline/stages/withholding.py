@@ -1,156 +1,227 @@
 """Lets a stage go on without the portfolios that a fault belongs to."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import polars as pl
 
+from positions_pipeline.errors import DamagedFileError, Outcome, WaitingError
 from positions_pipeline.model import wording
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding, Profile, Withheld
 from positions_pipeline.model.schemas import VERDICTS
 from positions_pipeline.model.stages import FETCHES, Stage, holder_column
 from positions_pipeline.model.tables import Tables, distinct_values, stack
+from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.section import EVERY_OTHER
-from positions_pipeline.stages.terms import blend_of
+from positions_pipeline.stages.fingerprints import DELIVERIES, blend_of
+from positions_pipeline.stages.publishing import Audited
+from positions_pipeline.store import earlier_formats, versions
+from positions_pipeline.transforms.attribution import require_whole_weights
 
 
-def whom_to_withhold(
-    findings: Sequence[Finding], stage: Stage, day: Day, tables: Tables, past: Sequence[Profile]
-) -> dict[str, Withheld] | None:
-    """Each holder that these findings stop, with its first cause. None if some belong to no one."""
-    holders = set(distinct_values(tables.rows[holder_column(stage)]))
-    feeds = {feed.name: feed for feed in day.settings.feeds}
-    withheld: dict[str, Withheld] = {}
-    for finding in findings:
-        if finding.portfolio or (finding.benchmark and stage == Stage.FETCH_CONSTITUENTS):
-            owners = {str(finding.holder)}
-        elif finding.benchmark:
-            owners = measured_against(finding.benchmark, holders, day)
-        elif finding.feed and stage in FETCHES:
-            owners = _relying_on(feeds[finding.feed], day, tables, holders, past)
-        else:
-            return None
-        cause = redact(wording.cause(finding))
-        for holder in sorted(owners - withheld.keys()):
-            withheld[holder] = Withheld(
-                holder,
-                stage,
-                finding.check,
-                cause,
-                finding.feed,
-                finding.outcome,
-                not finding.is_final,
-            )
+def inherited(
+    tables: Tables, stage: Stage, day: Day, lacking: Mapping[str, Mapping[str, Withheld]]
+) -> dict[str, Withheld]:
+    """The portfolios that the inputs lack, and those whose benchmark they lack."""
+    if not any(lacking.values()):
+        return {}
+    withheld, present = dict(lacking["portfolio_id"]), _holders(tables, stage)
+    for benchmark, entry in lacking["benchmark_id"].items():
+        for portfolio in measured_against([benchmark], present, day):
+            withheld.setdefault(portfolio, replace(entry, holder=portfolio))
+    if withheld and present <= withheld.keys():
+        waits_for = next((entry.day for entry in withheld.values() if entry.day), day.date)
+        causes = " ".join(wording.who_is_withheld(list(withheld.values()))[:3])
+        raise WaitingError(f"Every portfolio is withheld. {causes}", waits_for)
     return withheld
 
 
-def measured_against(benchmark: str, portfolios: Collection[str], day: Day) -> set[str]:
-    """Those that have this benchmark, alone or in a blend."""
+def owners(findings: Sequence[Finding], stage: Stage, day: Day, tables: Tables) -> set[str]:
+    """The holders that these findings name, and the portfolios of the benchmarks among them."""
+    named = {finding.holder for finding in findings if finding.holder}
+    benchmarks = {finding.benchmark for finding in findings if finding.benchmark}
+    if benchmarks and holder_column(stage) == "portfolio_id":
+        return named | measured_against(benchmarks, _holders(tables, stage), day)
+    return named
+
+
+def refused(
+    findings: Sequence[Finding], stage: Stage, day: Day, tables: Tables, past: Sequence[Profile]
+) -> dict[str, Withheld] | None:
+    """Each holder that these findings stop, with its first cause. None if some belong to no one."""
+    causes: dict[tuple[str | None, ...], list[Finding]] = {}
+    for each in findings:
+        causes.setdefault((each.portfolio, each.benchmark, each.feed, each.check), []).append(each)
+    feeds = {feed.name: feed for feed in day.settings.feeds}
+    withheld: dict[str, Withheld] = {}
+    for cause in causes.values():
+        first = cause[0]
+        if first.benchmark and holder_column(stage) == "portfolio_id":
+            stopped = measured_against([first.benchmark], _holders(tables, stage), day)
+        elif first.holder:
+            stopped = {first.holder}
+        elif first.feed:
+            stopped = _relying_on(feeds[first.feed], stage, day, tables, past)
+        else:
+            return None
+        code, message = wording.code_of_shown(cause), redact(wording.cause(cause))
+        entry = Withheld(
+            "", stage, first.check, message, first.feed, first.outcome, bool(code), code=code
+        )
+        withheld |= {
+            name: replace(entry, holder=name) for name in sorted(stopped - withheld.keys())
+        }
+    return withheld
+
+
+def measured_against(
+    benchmarks: Collection[str], portfolios: Collection[str], day: Day
+) -> set[str]:
+    """The portfolios that have one of these benchmarks, alone or in a blend."""
     own = {portfolio: day.benchmark_of(portfolio) or "" for portfolio in portfolios}
-    return {p for p, name in own.items() if benchmark in (name, *day.settings.parts_of(name))}
+    return {p for p, name in own.items() if {name, *day.settings.parts_of(name)} & {*benchmarks}}
+
+
+def leaves_no_one(tables: Tables, stage: Stage) -> bool:
+    return tables.rows.is_empty()
 
 
 def without(tables: Tables, stage: Stage, holders: Collection[str]) -> Tables:
-    return _by_holder(tables, stage, holders, keep=False)
+    return _by_holder(tables, stage, holders, keep=False) if holders else tables
 
 
 def only(tables: Tables, stage: Stage, holders: Collection[str]) -> Tables:
     return _by_holder(tables, stage, holders, keep=True)
 
 
-def with_last_good_rows(
-    tables: Tables, published: Tables, stage: Stage, holders: Collection[str]
-) -> Tables:
-    """Adds these holders' rows from the published version, in the table and beside it."""
-    earlier = only(published, stage, holders)
-    rows = stack([tables.rows, earlier.rows], tables.rows.schema)
-    if stage not in FETCHES:
-        rows = rows.sort("portfolio_id", maintain_order=True)
-    side_tables = dict(tables.side_tables)
-    for name in {"sample", "reconciliation"} & side_tables.keys() & earlier.side_tables.keys():
-        side_tables[name] = pl.concat([side_tables[name], earlier.side_tables[name]])
-    return replace(tables, rows=rows, side_tables=side_tables)
-
-
-def profile_without(
-    profile: Profile,
-    holders: Collection[str],
-    earlier: Mapping[str, Mapping[str, float]],
-    kept: Collection[str],
-) -> Profile:
-    """Refused rows are no part of the history. For those `kept`, the earlier measures stay."""
-    measures = {
-        name: {h: v for h, v in profile.measures.get(name, {}).items() if h not in holders}
-        | {h: v for h, v in earlier.get(name, {}).items() if h in kept}
-        for name in {*profile.measures, *earlier}
+def go_without(
+    pipeline: Pipeline, audited: Audited, withheld: dict[str, Withheld], blocking: Sequence[Finding]
+) -> Audited:
+    """Records in the version who is withheld from it, if anyone is."""
+    stage, day = audited.attempt.stage, audited.day
+    is_final_table = "left_out" in audited.tables.side_tables
+    if is_final_table:
+        require_whole_weights(audited.tables.rows)
+        verdicts = _verdicts(audited.tables, withheld, day)
+        audited.tables = audited.tables.with_side_tables(verdicts=verdicts)
+    if not withheld:
+        return audited
+    measures = audited.profile.measures
+    passed = {
+        name: {h: v for h, v in own.items() if h not in withheld} for name, own in measures.items()
     }
-    return replace(profile, measures=measures)
+    audited.profile = replace(audited.profile, measures=passed)
+    kept = _keep_earlier_deliveries(pipeline, audited, withheld) if stage in FETCHES else []
+    if blocking:
+        audited.message = redact(wording.withholding(stage, day.date, blocking, kept))
+    elif is_final_table:
+        audited.message = f"{stage} {day}: published without {wording.listed(sorted(withheld))}."
+    audited.manifest = audited.manifest.model_copy(
+        update={
+            "withheld": [withheld[holder] for holder in sorted(withheld.keys() - {*kept})],
+            "outcome": Outcome.PARTIAL if blocking or is_final_table else Outcome.PUBLISHED,
+        }
+    )
+    return audited
 
 
-def verdicts(tables: Tables, withheld: Mapping[str, Withheld], day: Day) -> pl.DataFrame:
+def _keep_earlier_deliveries(
+    pipeline: Pipeline, audited: Audited, holders: Collection[str]
+) -> list[str]:
+    """A refused resend replaces nothing: those of these holders that were published stay so."""
+    stage, store, kept = audited.attempt.stage, pipeline.store, []
+    version = versions.current_of(pipeline.database, stage, audited.day.date)
+    # Rows that were valued under other settings are no longer right.
+    if not version or any(
+        change.outdates for name, change in version.changes.items() if name != DELIVERIES
+    ):
+        return []
+    published = version.manifest
+    with suppress(DamagedFileError):
+        earlier = only(store.load(published).read(), stage, holders)
+        kept = (
+            sorted(_holders(earlier, stage)) if earlier_formats.can_be_built_on(published) else []
+        )
+    if not kept:
+        return []
+    tables = audited.tables
+    side_tables = {
+        name: pl.concat([rows, earlier.side_tables[name]]) if name == "sample" else rows
+        for name, rows in tables.side_tables.items()
+    }
+    rows = stack([tables.rows, earlier.rows], tables.rows.schema)
+    audited.tables = replace(tables, rows=rows, side_tables=side_tables)
+    then = versions.measures_of(pipeline.database, [published.version])[published.version]
+    measures = {name: dict(own) for name, own in audited.profile.measures.items()}
+    for name, own in then.items():
+        measures.setdefault(name, {}).update({h: v for h, v in own.items() if h in kept})
+    audited.profile = replace(audited.profile, measures=measures)
+    own_deliveries = audited.manifest.deliveries
+    older = [each for each in published.deliveries if each not in own_deliveries]
+    audited.manifest = audited.manifest.model_copy(update={"deliveries": [*older, *own_deliveries]})
+    return kept
+
+
+def _verdicts(tables: Tables, withheld: Mapping[str, Withheld], day: Day) -> pl.DataFrame:
     """What became of each portfolio, and the benchmark and currency that it was built with."""
-    said: dict[str, tuple[str, str | None, str | None, str | None]] = dict.fromkeys(
+    said: dict[str, tuple[str | None, ...]] = dict.fromkeys(
         distinct_values(tables.rows["portfolio_id"]), ("published", None, None, None)
     )
     for portfolio, why in tables.side_tables["left_out"].rows():
         said[portfolio] = ("left out", None, "all_present", why)
-    said |= {
-        p: ("withheld", entry.stage, entry.check, entry.message) for p, entry in withheld.items()
-    }
+    for portfolio, entry in withheld.items():
+        said[portfolio] = ("withheld", entry.stage, entry.check, entry.message)
     blends = {name: blend_of(day.settings, name) for name in day.settings.blends}
-    rows = [
-        (
-            p,
-            verdict,
-            benchmark := day.benchmark_of(p),
-            day.currency_of(p),
-            blends.get(benchmark or ""),
-            *why,
-        )
-        for p, (verdict, *why) in sorted(said.items())
-    ]
+    rows = []
+    for portfolio, (verdict, *why) in sorted(said.items()):
+        benchmark, currency = day.benchmark_of(portfolio), day.currency_of(portfolio)
+        rows.append((portfolio, verdict, benchmark, currency, blends.get(benchmark or ""), *why))
     return pl.DataFrame(rows, VERDICTS, orient="row")
 
 
 def _relying_on(
-    feed: Feed, day: Day, tables: Tables, present: set[str], past: Sequence[Profile]
+    feed: Feed, stage: Stage, day: Day, tables: Tables, past: Sequence[Profile]
 ) -> set[str]:
-    """Those that the feed delivered or owes, and any that it might have and no other feed has."""
-    own = tables.workings.get(feed.name)
-    delivered = (
-        set()
-        if own is None
-        else set(distinct_values(own.filter(pl.col("reason").is_null())[feed.holder_column]))
-    )
+    """The holders that a fault in this feed affects.
+
+    Those are the ones that it delivered or should deliver, and any that no other feed supplies.
+    """
+    own = tables.workings.get(feed.name, tables.rows.clear())
+    delivered = distinct_values(own.filter(pl.col("reason").is_null())[feed.holder_column])
     name = "volume_band" if feed.name == feed.kind else f"volume_band:{feed.name}"
-    usual = next((set(p.measures[name]) for p in past if p.measures.get(name)), set())
     usual = {
-        h
-        for h in usual
-        if h in day.benchmarks or (day.benchmark_of(h) and h not in day.skipped_portfolios)
+        holder
+        for holder in next((each.measures[name] for each in past if each.measures.get(name)), ())
+        if holder in day.benchmarks
+        or (day.benchmark_of(holder) and holder not in day.skipped_portfolios)
     }
-    possible = (day.optional_holders(feed) | usual) - present
-    relying = (delivered | day.required_holders(feed) | possible) - {EVERY_OTHER}
+    possible = (day.optional_holders(feed) | usual) - _holders(tables, stage)
+    relying = {*delivered, *day.required_holders(feed), *possible} - {EVERY_OTHER}
     # On a first day under "*", nothing says which accounts the feed would have had.
     return relying or possible
 
 
+def _holders(tables: Tables, stage: Stage) -> set[str]:
+    return set(distinct_values(tables.rows[holder_column(stage)]))
+
+
 def _by_holder(tables: Tables, stage: Stage, holders: Collection[str], *, keep: bool) -> Tables:
     def chosen(name: str, rows: pl.DataFrame) -> pl.DataFrame:
-        is_theirs = _is_of(name, rows, stage, holders)
-        return rows if is_theirs is None else rows.filter(is_theirs if keep else ~is_theirs)
+        column = {"sample": "holder", "reconciliation": "id"}.get(name, holder_column(stage))
+        if column not in rows:
+            return rows
+        # A row that names no holder goes with the fault that it caused.
+        is_theirs = pl.col(column).is_in(list(holders)).fill_null(name == "rows")
+        is_theirs &= pl.col("kind") == "portfolio" if name == "reconciliation" else True
+        return rows.filter(is_theirs if keep else ~is_theirs)
 
-    side_tables = {name: chosen(name, rows) for name, rows in tables.side_tables.items()}
-    return replace(tables, rows=chosen("rows", tables.rows), side_tables=side_tables, workings={})
-
-
-def _is_of(name: str, rows: pl.DataFrame, stage: Stage, holders: Collection[str]) -> pl.Expr | None:
-    """Which rows are these holders'. None for a table that is not by holder."""
-    if name == "reconciliation":
-        return pl.col("id").is_in(list(holders)) & (pl.col("kind") == "portfolio")
-    column = "holder" if name == "sample" else holder_column(stage)
-    # A row that names no holder goes with the fault that it caused.
-    return pl.col(column).is_in(list(holders)).fill_null(name == "rows") if column in rows else None
+    return replace(
+        tables,
+        rows=chosen("rows", tables.rows),
+        side_tables={name: chosen(name, rows) for name, rows in tables.side_tables.items()},
+        workings={name: chosen(name, rows) for name, rows in tables.workings.items()},
+    )

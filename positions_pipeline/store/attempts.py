@@ -124,7 +124,11 @@ class Attempt:
         ]
         found = [_finding_row(fault) for fault in faults]
         for result in results:
-            kept = [f for n, f in enumerate(result.findings) if f.blocks or n < _WARNINGS_KEPT]
+            kept = [
+                finding
+                for number, finding in enumerate(result.findings)
+                if finding.blocks or finding.stake_bp or number < _WARNINGS_KEPT
+            ]
             found += [*map(_finding_row, kept), *(_finding_row(f, True) for f in result.accepted)]
         if feeds:
             connection.execute(feed_results.insert(), feeds)
@@ -241,7 +245,9 @@ def failed_checks(
 
 def standing_findings(database: Database, attempt_ids: Collection[int]) -> Sequence[Row]:
     return database.rows(
-        findings.select().where(findings.c.attempt_id.in_(attempt_ids), ~findings.c.accepted)
+        findings.select()
+        .where(findings.c.attempt_id.in_(attempt_ids), ~findings.c.accepted)
+        .order_by(findings.c.id)
     )
 
 

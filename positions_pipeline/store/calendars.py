@@ -13,7 +13,12 @@ from positions_pipeline.settings import Settings
 def load_calendar(settings: Settings) -> Calendar:
     this_year = dt.datetime.now(dt.UTC).year
     last_year = max(min(settings.end.year, this_year), settings.start.year) + 2
-    calendar = Calendar(settings, *_load(settings.calendar, settings.start.year - 1, last_year))
+    years = settings.start.year - 1, last_year
+    followed = {feed.calendar for feed in settings.feeds if feed.calendar}
+    markets = {name: Calendar(settings, *_load(name, *years)) for name in followed}
+    days, zone, known_until = _load(settings.calendar, *years)
+    days = sorted({*days, *settings.extra_days} - {*settings.holidays})
+    calendar = Calendar(settings, days, zone, known_until, markets)
     calendar.require_known(settings.start)
     return calendar
 

@@ -41,8 +41,7 @@ class Deliveries:
             )
             for number, part in enumerate(parts, 1)
         ]
-        digests = "".join(entry.blake3 for entry in entries)
-        digest = digests if len(entries) == 1 else _hash(digests.encode())
+        digest = _of_hashes([entry.blake3 for entry in entries])
         manifest = _Contents(asked_at=asked_at, parts=entries).model_dump_json(indent=1).encode()
         contents = {e.stored_as: part.content for e, part in zip(entries, parts, strict=True)}
         for name, content in {**contents, "manifest.json": manifest}.items():
@@ -79,6 +78,14 @@ class Deliveries:
         return StoreError(
             f"{self._folder.locate(path)} is damaged. Fetch it again: positions run {day}"
         )
+
+
+def digest_of(parts: Sequence[Part]) -> str:
+    return _of_hashes([_hash(part.content) for part in parts])
+
+
+def _of_hashes(hashes: Sequence[str]) -> str:
+    return hashes[0] if len(hashes) == 1 else _hash("".join(hashes).encode())
 
 
 def _folder_of(feed: str, day: dt.date | str, digest: str) -> str:

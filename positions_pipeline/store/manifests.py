@@ -5,7 +5,7 @@ import datetime as dt
 from pydantic import BaseModel, ConfigDict
 
 from positions_pipeline.errors import Outcome
-from positions_pipeline.model.findings import Withheld
+from positions_pipeline.model.findings import Finding, Withheld
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.store.folder import FORMAT_VERSION
@@ -44,7 +44,7 @@ class Slice(_Record):
     currencies: list[str] | None = None
     """For rates, the only ones that were needed."""
     digest: str | None = None
-    """None in format 1, which kept the file and no digest of its slice."""
+    """If there is none, it is worked out from the stored copy of the file."""
 
 
 class Lineage(_Record):
@@ -91,17 +91,26 @@ class Manifest(_Record):
     """The state of the configuration and of each kind of reference file, when they were read."""
     selection: str | None = None
     """For a fetch, a digest of the settings that decide which rows are holdings."""
+    settings: dict[str, str] | None = None
+    """The value of each key that made the table's numbers."""
     opening: dt.date | None = None
     skipped_portfolios: list[str] = []
 
     outcome: Outcome = Outcome.PUBLISHED
     withheld: list[Withheld] = []
     restarts: dict[str, list[str]] = {}
+    doubts: list[Finding] = []
+    """Those that are left for the period to weigh."""
     notice: str | None = None
 
     @property
     def as_input(self) -> Input:
         return Input(stage=self.stage, day=self.day, content_hash=self.content_hash)
+
+    @property
+    def own_digests(self) -> dict[str, str]:
+        """By feed, the delivery that was read. It is listed after any that gave carried rows."""
+        return {each.feed: each.digest for each in self.deliveries if each.day == self.day}
 
     @property
     def lineage(self) -> Lineage:

@@ -19,18 +19,21 @@ from positions_pipeline.errors import DamagedFileError, NotPublishedError
 from positions_pipeline.model.schemas import SCHEMAS
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.tables import Tables, conform
+from positions_pipeline.store import earlier_formats
 from positions_pipeline.store.encoding import LINEAGE_KEY, decode, decode_unproven, encode
 from positions_pipeline.store.folder import Folder, require_known_format
 from positions_pipeline.store.manifests import QUARANTINE, Delivered, Lineage, Manifest
 
-LATE_RECONCILIATION = "late_reconciliation"
-"""Stands in for a version's `reconciliation` once official figures have come after it."""
-
 
 @dataclass(frozen=True)
 class Stored:
+    """One version of one stage and day. Its files are read when they are asked for."""
+
     manifest: Manifest
-    tables: Tables
+    store: "ParquetStore"
+
+    def read(self) -> Tables:
+        return Tables(self.store.read(self.manifest), self.store.side_tables(self.manifest))
 
 
 class ParquetStore:
@@ -38,7 +41,7 @@ class ParquetStore:
         self.folder = folder
 
     def load(self, manifest: Manifest) -> Stored:
-        return Stored(manifest, Tables(self.read(manifest), self.side_tables(manifest)))
+        return Stored(manifest, self)
 
     def side_tables(self, manifest: Manifest) -> Mapping[str, pl.DataFrame]:
         return _SideTables(self, manifest)
@@ -53,10 +56,14 @@ class ParquetStore:
                     rows = self._decode(
                         content, manifest.checksum, path, manifest.day, manifest.empty_columns
                     )
-                    return conform(rows, SCHEMAS[manifest.stage])
+                    rows = conform(rows, SCHEMAS[manifest.stage])
+                    upgraded = earlier_formats.upgraded_rows(rows, manifest, self)
+                    return conform(upgraded, SCHEMAS[manifest.stage])
         raise self._damaged(published, manifest.day, "it is gone, or is not what was written")
 
     def read_side(self, manifest: Manifest, name: str) -> pl.DataFrame:
+        if name in earlier_formats.lacking_side_tables(manifest):
+            return earlier_formats.derived_side_table(name, manifest, self)
         path, checksum = f"{manifest.folder}/{name}.parquet", manifest.side_tables.get(name)
         try:
             content = self.folder.read(path)
@@ -64,7 +71,8 @@ class ParquetStore:
             raise self._damaged(path, manifest.day, "it is gone") from None
         if checksum and blake3(content).hexdigest() != checksum:
             raise self._damaged(path, manifest.day, "it is not what was written")
-        return self._decode(content, checksum, path, manifest.day)
+        rows = self._decode(content, checksum, path, manifest.day)
+        return earlier_formats.upgraded_side_table(name, rows)
 
     def quarantined(self, stage: Stage, day: dt.date) -> dict[str, str]:
         """The paths of the candidate that was refused last: "data", and each side table."""
@@ -113,19 +121,14 @@ class ParquetStore:
         )
 
     def first_manifest(self, manifest: Manifest) -> Manifest:
-        """The one that its version was published with. Format 1 had none, and pruning takes it."""
+        """The one that its version was published with. If that is gone, the one given."""
         first = manifest.model_copy(update={"build": manifest.version})
         with suppress(FileNotFoundError):
             return Manifest.model_validate_json(self.folder.read(f"{first.folder}/manifest.json"))
         return manifest
 
     def deliveries_behind(self, manifest: Manifest) -> list[Delivered]:
-        """Format 1 has the whole list only in the file itself."""
-        path = manifest.format_version == 1 and self.locate(manifest)
-        if not (path and (lineage := self.lineage(path))):
-            return manifest.deliveries
-        names = ((*key.split(), digest) for key, digest in lineage.deliveries.items())
-        return [Delivered(feed=feed, day=day, digest=digest) for feed, day, digest in names]
+        return earlier_formats.deliveries_behind(manifest, self)
 
     def write(
         self, folder: str, name: str, rows: pl.DataFrame, manifest: Manifest
@@ -137,7 +140,8 @@ class ParquetStore:
 
     def quarantine(self, tables: Tables, manifest: Manifest) -> None:
         folder = f"{QUARANTINE}/{manifest.stage}/date={manifest.day}/{manifest.build}"
-        for name, rows in {**tables.side_tables, "data": tables.rows}.items():
+        refused = conform(tables.rows, SCHEMAS[manifest.stage])
+        for name, rows in {**tables.side_tables, "data": refused}.items():
             self.write(folder, name, rows, manifest)
 
     def publish(self, manifest: Manifest, replacing: Manifest | None) -> None:
@@ -154,9 +158,7 @@ class ParquetStore:
     def _is_version(self, content: bytes, manifest: Manifest) -> bool:
         if manifest.checksum:
             return blake3(content).hexdigest() == manifest.checksum
-        return (
-            len(content) == manifest.size and f'"version":"{manifest.version}"'.encode() in content
-        )
+        return earlier_formats.is_version(content, manifest)
 
     def _decode(
         self,
@@ -193,17 +195,18 @@ class _SideTables(Mapping[str, pl.DataFrame]):
 
     def __init__(self, store: ParquetStore, manifest: Manifest) -> None:
         self._store, self._manifest = store, manifest
+        self._names = [*manifest.side_tables, *earlier_formats.lacking_side_tables(manifest)]
         self._read: dict[str, pl.DataFrame] = {}
 
     def __getitem__(self, name: str) -> pl.DataFrame:
-        if name not in self._manifest.side_tables:
+        if name not in self._names:
             raise KeyError(name)
         if name not in self._read:
             self._read[name] = self._store.read_side(self._manifest, name)
         return self._read[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._manifest.side_tables)
+        return iter(self._names)
 
     def __len__(self) -> int:
-        return len(self._manifest.side_tables)
+        return len(self._names)

@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -17,11 +18,11 @@ import sqlalchemy as sa
 from positions_pipeline.errors import NotPublishedError, UsageError
 from positions_pipeline.model.schemas import RECONCILIATION, SCHEMAS, VERDICTS
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.store import schema, versions
+from positions_pipeline.store import late_figures, schema, versions
 from positions_pipeline.store.database import Database
 from positions_pipeline.store.encoding import plain_schema
 from positions_pipeline.store.manifests import QUARANTINE, VERSIONS, Manifest
-from positions_pipeline.store.parquet import LATE_RECONCILIATION, ParquetStore
+from positions_pipeline.store.parquet import ParquetStore
 
 _ARROW_TYPES = [
     (schema.Moment, pa.timestamp("us")),
@@ -70,11 +71,11 @@ class _Files:
         paths = {}
         for day, version in self._versions(stage).items():
             manifest = version.manifest
-            paths[day] = (
-                self._store.folder.published(stage, day)
-                if version.is_current
-                else manifest.archived
-            )
+            if self._as_of:
+                # After a restore, the store may be ahead of the history, so the file is asked.
+                paths[day] = self._store.locate(manifest) or manifest.archived
+            else:
+                paths[day] = self._store.folder.published(stage, day)
             self._opened[paths[day]] = manifest
         if self._as_of and not paths:
             raise NotPublishedError(f"No {stage} had been published by {self._as_of.isoformat()}.")
@@ -85,15 +86,16 @@ class _Files:
 
     def reconciliation(self, connection: duckdb.DuckDBPyConnection) -> Any:
         """A holder with no published rows shows the figures that it was refused on."""
-        paths = self._side_tables("reconciliation")
+        by_day: dict[str, list[str]] = defaultdict(list)
+        for path in self._store.folder.find(f"{VERSIONS}/{_PERIOD}"):
+            by_day[path.split("/")[2]].append(path)
+        found = {
+            day: late_figures.path_of(version.manifest, by_day[f"date={day}"], self._as_of)
+            for day, version in self._versions(_PERIOD).items()
+        }
+        paths = {day: path for day, path in found.items() if path}
         if self._as_of:
             return self._dataset(paths, RECONCILIATION)
-        present = self._store.folder.find(f"{VERSIONS}/{_PERIOD}")
-        late = {
-            day: path.replace("/reconciliation.", f"/{LATE_RECONCILIATION}.")
-            for day, path in paths.items()
-        }
-        paths |= {day: path for day, path in late.items() if path in present}
         published = connection.from_arrow(self._dataset(paths, RECONCILIATION))
         refused = connection.from_arrow(self._dataset(self._refused(), RECONCILIATION))
         return published.union(refused.join(published, "date, id, kind", "anti"))

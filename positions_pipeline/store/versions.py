@@ -29,6 +29,10 @@ class Change:
     message: str | None = None
     outdates: bool = False
     check: str | None = None
+    portfolios: Sequence[str] | None = None
+    """The only portfolios whose numbers it touches. None if it may touch any."""
+    baseline: Mapping[str, str] | None = None
+    """For a manifest that records no settings: those in force when it was first compared."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class Version:
 
     @cached_property
     def changes(self) -> dict[str, Change]:
-        """By what it was compared with: "settings", or a kind of reference file."""
+        """By what it was compared with: "settings", "deliveries" or a kind of reference file."""
         as_built = {name: Change(state) for name, state in self.manifest.compared_with.items()}
         return as_built | {name: Change(**change) for name, change in (self.noted or {}).items()}
 
@@ -105,6 +109,25 @@ def as_of(
     return {
         day: v for day, v in newest.items() if not (v.withdrawn_at and v.withdrawn_at <= moment)
     }
+
+
+def overlapping(database: Database, manifest: Manifest) -> list[Version]:
+    """Other days' periods that share a date with this one, since a skip or the calendar changed.
+
+    One that is withdrawn already is among them, as a crash may have left its file in place.
+    """
+    if not manifest.opening:
+        return []
+    day, of_stage = versions.c.logical_period, versions.c.task == manifest.stage
+    is_or_was_current = IS_CURRENT | versions.c.withdrawn_at.is_not(None)
+    later = sa.select(sa.func.min(day)).where(of_stage, is_or_was_current, day > manifest.day)
+    (following,) = database.column(later)
+    near = (day > manifest.opening) & (day <= (following or manifest.day)) & (day != manifest.day)
+    return [
+        version
+        for version in select(database, of_stage, is_or_was_current, near)
+        if (version.manifest.opening or manifest.day) < manifest.day
+    ]
 
 
 def withdrawn_days(database: Database) -> set[dt.date]:

@@ -14,18 +14,20 @@ from positions_pipeline.model import spelling
 from positions_pipeline.model.schemas import NUMBER, TEXT
 from positions_pipeline.model.tables import conform, derive, filled
 from positions_pipeline.settings.kinds import ACTION_AMOUNTS, IDENTIFIERS, Kind
-from positions_pipeline.transforms import currencies, identity
+from positions_pipeline.transforms import currencies
 from positions_pipeline.transforms.identity import Listing
-from positions_pipeline.transforms.listings import SECURITY, from_table, listings_of
+from positions_pipeline.transforms.listings import SECURITY, find, listings_of
+from positions_pipeline.transforms.period import Period
 
 _FORWARD = [5 / 4, 4 / 3, 3 / 2, 5 / 3, 5 / 2, 7 / 2, *range(2, 201)]
-_USUAL_SPLITS = pl.DataFrame({"split": sorted([*_FORWARD, *(1 / split for split in _FORWARD)])})
+USUAL_SPLITS = pl.DataFrame({"split": sorted([*_FORWARD, *(1 / split for split in _FORWARD)])})
 # As shares of the split's own size, in logarithms. For 2:1, the share count may be 4% off and
 # the price may have moved 23% besides; for 5:4, 1.3% and 7%.
 _QUANTITY_SLACK, PRICE_SLACK = 0.06, 1 / 3
 # A member that moved less than this has not split, so its share count shows the fund's own flows.
 _ORDINARY_MOVE = 0.15
-_EVENT = {"security": SECURITY, "ex_date": pl.Date(), "file": TEXT, "row": pl.Int32()}
+_SAME_DIVIDEND = 0.02
+_EVENT = {"security": SECURITY, "ex_date": pl.Date(), "feed": TEXT, "file": TEXT, "row": pl.Int32()}
 _EVENT |= dict.fromkeys(ACTION_AMOUNTS, NUMBER)
 _EVENT |= {"receives": TEXT, "ends": pl.Boolean(), "currency": TEXT}
 
@@ -33,21 +35,27 @@ _EVENT |= {"receives": TEXT, "ends": pl.Boolean(), "currency": TEXT}
 @dataclass(frozen=True)
 class Actions:
     summary: pl.DataFrame
-    """By `security`: its `shares` at the close, its `split`, and whether that `is_inferred`."""
+    """By `security`: its `shares` at the close, its `split`, and whether that `is_inferred`.
+
+    `repeated_at` is the place of an event that was listed twice, and has been counted once.
+    """
     payouts: pl.DataFrame
     """What else one opening share was given: an `amount` in `paid_in`, or in its price's unit."""
     faults: dict[int, str]
     """By security, why its return cannot be worked out."""
 
 
-def listed_events(listed: pl.DataFrame, securities: pl.DataFrame) -> pl.DataFrame:
-    """The rows of the files that are about one of these securities."""
+def listed_events(listed: pl.DataFrame, period: Period) -> pl.DataFrame:
+    """The rows of the files that are about one of the period's securities."""
     if listed.is_empty():
         return pl.DataFrame(None, _EVENT)
     listings, listing_of_row = listings_of(listed.drop("currency"), Kind.CORPORATE_ACTIONS)
-    found = pl.Series("security", _find(listings, securities), SECURITY).gather(listing_of_row)
+    found = pl.Series("security", find(listings, period.securities), SECURITY)
+    if period.former is not None and found.has_nulls():
+        found = found.fill_null(pl.Series(find(listings, period.former), dtype=SECURITY))
     currency = derive(listed, currencies.code, "currency", kind=TEXT)
-    return conform(listed.with_columns(found, currency=currency), _EVENT).drop_nulls("security")
+    events = listed.with_columns(found.gather(listing_of_row), currency=currency)
+    return conform(events, _EVENT).drop_nulls("security")
 
 
 def require_shared_identifier(listed: pl.DataFrame, securities: pl.DataFrame) -> None:
@@ -73,7 +81,7 @@ def inferred_splits(members: pl.DataFrame) -> pl.DataFrame:
         .sort("grown")
     )
     return (
-        suspects.join_asof(_USUAL_SPLITS.with_columns(grown=size), on="grown", strategy="nearest")
+        suspects.join_asof(USUAL_SPLITS.with_columns(grown=size), on="grown", strategy="nearest")
         .filter((grown - size).abs() <= _QUANTITY_SLACK * size.abs())
         .filter((moved + size).abs() <= PRICE_SLACK * size.abs())
         .group_by("security")
@@ -96,6 +104,7 @@ def actions_of(
     date: dt.date,
 ) -> Actions:
     """`closes` has each security's closing `worth` per unit and its currency, `worth_in`."""
+    events, repeats = _without_repeats(events)
     changes_shape = pl.any_horizontal(pl.col("split", "receives").is_not_null(), "ends")
     # What the files say of a security's shares wins over what was inferred.
     inferred = inferred.join(events.filter(changes_shape), "security", "anti")
@@ -146,7 +155,8 @@ def actions_of(
         shares=pl.when("ends").then(0.0).otherwise(split.fill_null(1)),
         is_inferred=pl.col("inferred").is_not_null(),
     )
-    return Actions(summary.drop("inferred"), payouts, _faults(events, received, date))
+    summary = summary.drop("inferred").join(repeats, "security", "left")
+    return Actions(summary, payouts, _faults(events, received, date))
 
 
 def _received(events: pl.DataFrame, securities: pl.DataFrame, closes: pl.DataFrame) -> pl.DataFrame:
@@ -156,7 +166,7 @@ def _received(events: pl.DataFrame, securities: pl.DataFrame, closes: pl.DataFra
     for kind in (*IDENTIFIERS, "name"):
         if wanted := [name for name in names if name not in found]:
             listings = [Listing(**{kind: name}, source=name) for name in wanted]
-            numbers = zip(wanted, _find(listings, securities), strict=True)
+            numbers = zip(wanted, find(listings, securities), strict=True)
             found |= {name: number for name, number in numbers if number is not None}
     received = derive(events, found.get, "receives", kind=SECURITY)
     return events.with_columns(received=received).join(
@@ -164,30 +174,39 @@ def _received(events: pl.DataFrame, securities: pl.DataFrame, closes: pl.DataFra
     )
 
 
-def _find(listings: list[Listing], securities: pl.DataFrame) -> list[int | None]:
-    """For each listing, the number of the security that it names."""
-    held = [own._replace(source=str(n)) for n, own in enumerate(from_table(securities, ""))]
-    found = {
-        member - len(held): group[0]
-        for group in identity.resolve(held + listings)
-        for member in group
-        if group[0] < len(held) <= member
-    }
-    return [found.get(number) for number in range(len(listings))]
+def _without_repeats(events: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Each event once, and by security where it was listed twice.
+
+    Two feeds may round one dividend differently, or give it in pence and in pounds.
+    """
+    dividend = pl.col("dividend") * derive(events, currencies.unit, "currency", kind=NUMBER)
+    terms = ("security", "ex_date", "split", "cash", "receives", "ratio")
+    events = events.with_columns(paid=dividend).sort(*terms, "paid", maintain_order=True)
+    paid, before = pl.col("paid"), pl.col("paid").shift()
+    is_same_dividend = paid.eq_missing(before) | (
+        paid.is_close(before, rel_tol=_SAME_DIVIDEND) & (pl.col("feed") != pl.col("feed").shift())
+    )
+    has_same_terms = pl.all_horizontal(pl.col(n).eq_missing(pl.col(n).shift()) for n in terms)
+    events = events.with_columns(
+        is_repeat=(has_same_terms & is_same_dividend).fill_null(False),
+        repeated_at=pl.format(
+            "{}, row {} and {}, row {}",
+            pl.col("file").shift(),
+            pl.col("row").shift(),
+            "file",
+            "row",
+        ),
+    )
+    repeats = events.filter("is_repeat").select("security", "repeated_at").unique("security")
+    return events.filter(~pl.col("is_repeat")).select(list(_EVENT)), repeats
 
 
 def _faults(events: pl.DataFrame, received: pl.DataFrame, date: dt.date) -> dict[int, str]:
-    same_event = pl.struct("security", "ex_date", *ACTION_AMOUNTS, "receives").is_duplicated()
-    second_split = pl.col("split").is_not_null() & (
-        pl.col("split").count().over("security", "ex_date") > 1
-    )
-    repeated = events.filter(same_event | second_split).group_by("security")
+    splits = events.drop_nulls("split").filter(pl.len().over("security", "ex_date") > 1)
+    places = splits.group_by("security").agg(pl.col("file").first(), pl.col("row").sort())
     faults = {
-        security: f"{file}, rows {rows} list one event twice. Remove the repeat. If these are two "
-        "payments, list one row with their sum, or put one of them under `cash`."
-        for security, file, rows in repeated.agg(
-            pl.col("file").first(), pl.col("row").sort()
-        ).rows()
+        security: f"{file}, rows {rows} list two different splits for one day. Remove one."
+        for security, file, rows in places.rows()
     }
     for row in received.filter(pl.col("ratio").is_null() | pl.col("worth").is_null()).to_dicts():
         lacks = f"has no price on {date}. List it in a [prices] file."

@@ -1,9 +1,10 @@
 """The period's table: opening weights and returns, each portfolio beside its benchmark."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 import polars as pl
 
+from positions_pipeline.errors import Outcome
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding, about
 from positions_pipeline.model.schemas import NUMBER, TEXT
@@ -14,26 +15,32 @@ from positions_pipeline.transforms.currencies import Rates
 from positions_pipeline.transforms.joined import benchmarks_of
 from positions_pipeline.transforms.listings import SECURITY
 from positions_pipeline.transforms.pairing import pair
+from positions_pipeline.transforms.period import left_out
 from positions_pipeline.transforms.returns import BENCHMARK, NONE, Returns, in_reporting_currency
 
 _RETURN = {"security": SECURITY, "weight": NUMBER, "return": NUMBER, "return_source": TEXT}
-_RETURN |= {"currency": TEXT, "currency_return": NUMBER, "quantity_ratio": NUMBER}
+_RETURN |= {"currency": TEXT, "currency_return": NUMBER}
 _MEMBER = {"benchmark_id": TEXT, "reporting_currency": TEXT, "sector": TEXT, **_RETURN}
 _APPLIED = ("security_id", "split", "dividend", "cash", "receives", "ratio", "ends", "is_inferred")
 _WEIGHT_TOLERANCE = 1e-12
 
 
-def attribute(returns: Returns, absent: Collection[str], earlier: PartReturns, day: Day) -> Tables:
-    """`absent` are the portfolios to go without, and `earlier` what the blends have drifted by."""
+def attribute(returns: Returns, earlier: PartReturns, day: Day) -> Tables:
+    """`earlier` is what the blends have drifted by."""
+    reasons = left_out(returns.period, day)
     securities, rates = returns.securities, returns.rates
-    holdings = _open(returns.holdings, pl.col("portfolio_id").is_in(list(absent)))
+    present = _without(
+        returns.holdings, pl.col("portfolio_id").is_in(reasons["portfolio_id"].implode())
+    )
+    holdings = _without(present, pl.col("weight") == 0)
     portfolios = _with_reporting_currencies(holdings, day)
     reporting = dict(portfolios.select("portfolio_id", "reporting_currency").rows())
     holdings = holdings.with_columns(
         reporting_currency=derive(holdings, reporting.get, "portfolio_id", kind=TEXT)
     )
     holdings = in_reporting_currency(holdings, rates)
-    members, faults = _members(_open(returns.members), portfolios, earlier, rates, day)
+    weighed = _without(returns.members, pl.col("weight") == 0)
+    members, faults = _members(weighed, portfolios, earlier, rates, day)
     faults += _unknown_returns(holdings, "portfolio_id", returns)
     faults += _unknown_returns(returns.members, "benchmark_id", returns)
 
@@ -53,8 +60,17 @@ def attribute(returns: Returns, absent: Collection[str], earlier: PartReturns, d
         .select(_APPLIED)
         .sort("security_id"),
         "securities": securities.drop("security"),
+        "left_out": reasons,
     }
-    return Tables(rows, side_tables, faults, workings={"benchmarks": benchmarks})
+    delivered = returns.members.join(benchmarks, "benchmark_id", "semi")
+    workings = {
+        "holdings": present,
+        "members": delivered,
+        "securities": securities,
+        "actions": returns.actions.summary,
+        **({} if returns.market is None else {"market": returns.market}),
+    }
+    return Tables(rows, side_tables, faults, workings=workings)
 
 
 def benchmark_returns(returns: Returns, day: Day) -> dict[str, float]:
@@ -74,8 +90,8 @@ def require_whole_weights(rows: pl.DataFrame) -> None:
         raise ArithmeticError(f"weights do not come to 1: {wrong.row(0, named=True)}")
 
 
-def _open(rows: pl.DataFrame, is_absent: pl.Expr | None = None) -> pl.DataFrame:
-    is_dropped = (pl.col("weight") == 0) | (is_absent if is_absent is not None else False)
+def _without(rows: pl.DataFrame, is_dropped: pl.Expr) -> pl.DataFrame:
+    """A filter that copies nothing when it drops nothing."""
     return rows.filter(~is_dropped) if rows.select(is_dropped.any()).item() else rows
 
 
@@ -129,7 +145,7 @@ def _members(
             pl.col("reporting_currency").eq_missing(row["reporting_currency"])
         )
         faults += [
-            Finding(said, portfolio)
+            Finding(said, portfolio, outcome=_outcome(row, rates), waits_for=day.date)
             for portfolio, benchmark, _ in affected.rows()
             if row["benchmark_id"] in settings.parts_of(benchmark)
         ]
@@ -182,9 +198,7 @@ def _paired(
         currency_return=pl.when(has_own_currency)
         .then("currency_return")
         .otherwise("member_currency_return"),
-        price_gap=pl.when(pl.col("return_source") == "price").then(
-            own - pl.col("benchmark_return")
-        ),
+        own_return=own,
     )
     rows = paired.drop("weight", "return", "member_currency", "member_currency_return").collect()
     return rows.with_columns(currency=derive(rows, currencies.whole, "currency", kind=TEXT))
@@ -204,7 +218,14 @@ def _unknown_returns(rows: pl.DataFrame, column: str, returns: Returns) -> Itera
         name = label[row["security"]]
         why = _missing_rate(row, returns.rates)
         said = f"{name} has no return in {row['reporting_currency']}: {why}"
-        yield about(column, row[column], said, security=name)
+        yield about(
+            column,
+            row[column],
+            said,
+            security=name,
+            outcome=_outcome(row, returns.rates),
+            waits_for=returns.rates[1].date,
+        )
 
 
 def _with_nan(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
@@ -216,6 +237,11 @@ def _missing_rate(row: dict[str, str], rates: tuple[Rates, Rates]) -> str:
     involved = [row.get(name) for name in ("currency", "return_currency", "reporting_currency")]
     reasons = [each.explain(*involved) for each in rates] + [*rates[1].problems.values()]
     return next(filter(None, reasons), "an action pays in another currency. Add rates under [fx].")
+
+
+def _outcome(row: dict[str, str], rates: tuple[Rates, Rates]) -> Outcome:
+    involved = [row.get(name) for name in ("currency", "return_currency", "reporting_currency")]
+    return rates[1].outcome(*involved)
 
 
 def _labelled(rows: pl.DataFrame, securities: pl.DataFrame) -> pl.DataFrame:

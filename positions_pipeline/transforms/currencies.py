@@ -2,22 +2,31 @@
 
 import datetime as dt
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import polars as pl
 
+from positions_pipeline.errors import Outcome
 from positions_pipeline.settings.feeds import Feed
 
-_HUNDREDTHS = {"GBX": "GBP", "ZAC": "ZAR", "ILA": "ILS"}
+_HUNDREDTHS = {"GBX": "GBP", "ZAC": "ZAR", "ILA": "ILS", "USX": "USD"}
+_HUNDREDTHS_OF_COUNTRY = {code[:2]: code for code in _HUNDREDTHS}
 # A rate counts as upside down if it has moved this much, and its inverse would have moved less
 # than a fifth as much. Nearer to parity than that, the two cannot be told apart.
 _SUSPICIOUS_MOVE, _AS_INVERSE = 0.05, 0.2
 
 
 def code(written: str | None) -> str | None:
-    """The code in capitals. GBp, which is pence, becomes GBX."""
-    return "GBX" if written == "GBp" else written and written.upper()
+    """The code in capitals. A small last letter means hundredths, so GBp becomes GBX.
+
+    Hundredths that are not known stay as they were written, which no rate will match.
+    """
+    if written and re.fullmatch("[A-Z]{2}[a-z]", written):
+        return _HUNDREDTHS_OF_COUNTRY.get(written[:2], written)
+    return written and written.upper()
 
 
 def whole(currency: str | None) -> str | None:
@@ -30,18 +39,27 @@ def unit(currency: str | None) -> float:
     return 0.01 if currency in _HUNDREDTHS else 1.0
 
 
+def is_upside_down(rate: float, expected: float) -> bool:
+    move, move_if_inverted = abs(math.log(rate / expected)), abs(math.log(rate * expected))
+    return move > _SUSPICIOUS_MOVE and move_if_inverted < _AS_INVERSE * move
+
+
 @dataclass
 class Rates:
     """Answers NaN for a rate that it lacks, so that nothing is ever converted at 1 by default."""
 
     date: dt.date
     feed: Feed | None = None
-    fixings: Callable[[], pl.DataFrame] | None = None
+    fixings: Callable[[], pl.DataFrame] = pl.DataFrame
     """Reads the feed's rows for the days up to `date`. A day in one currency never asks."""
+    may_stand: Callable[[dt.date], bool] = lambda fixed_on: False
+    """Whether a rate of an earlier date is the last that will come for this day."""
     used: dict[str, tuple[dt.date, float]] = field(default_factory=dict)
-    """Each rate that was asked for and found, with its own date."""
+    """Each rate that was asked for and found, in units per one `base`, with its own date."""
     problems: dict[str, str] = field(default_factory=dict)
     """Each rate that was asked for and cannot be used, with the reason."""
+    late: set[str] = field(default_factory=set)
+    """Those of the `problems` that are only a wait for the day's rate."""
 
     def between(self, source: str | None, target: str | None) -> float:
         """Units of `target` for one of `source`. Where either is unknown, they count as one."""
@@ -60,25 +78,42 @@ class Rates:
             return f"converting {' and '.join(wanted)} needs rates. Add a file of them under [fx]."
         return next((self.problems[name] for name in wanted if name in self.problems), None)
 
+    def outcome(self, *currencies: str | None) -> Outcome:
+        """How a day ends that cannot convert these currencies: it waits for a rate that is late."""
+        lacking = self.problems.keys() & set(map(whole, currencies))
+        return Outcome.WAITING if lacking and lacking <= self.late else Outcome.BLOCKED
+
     def _per_base(self, currency: str) -> float:
-        if self.feed is None or self.fixings is None:
+        if self.feed is None:
             return math.nan
         if currency == self.feed.base:
             return 1.0
         if currency not in self.used and currency not in self.problems:
-            own = self.fixings()
-            if len(own):
-                is_own = pl.col("currency").cast(pl.String).str.to_uppercase() == currency
-                # A row whose date cannot be read comes first, so that it is reported.
-                own = own.filter(is_own).sort("as_of", descending=True)
-            if problem := _problem(own, currency, self.date, self.feed):
-                self.problems[currency] = problem
-            else:
-                self.used[currency] = own.select("as_of", "rate").row(0)
-        if currency in self.problems:
-            return math.nan
-        rate = self.used[currency][1]
-        return 1 / rate if self.feed.inverse else rate
+            self._look_up(currency, self.feed)
+        return math.nan if currency in self.problems else self.used[currency][1]
+
+    def _look_up(self, currency: str, feed: Feed) -> None:
+        own = rows_of(self.fixings(), [currency]).to_dicts()
+        # A row whose date cannot be read comes first, so that it is reported.
+        own.sort(key=lambda row: row["as_of"] or dt.date.max, reverse=True)
+        if problem := _problem(own, currency, self.date, feed):
+            self.problems[currency] = problem
+        elif (fixed_on := own[0]["as_of"]) == self.date or self.may_stand(fixed_on):
+            self.used[currency] = fixed_on, _units_per_base(own[0], feed)
+        else:
+            self.late.add(currency)
+            self.problems[currency] = (
+                f"{feed.name}: the rate for {currency} on {self.date} has not come; the last is of "
+                f"{fixed_on}. If its publisher has a holiday, set `calendar` under [fx]."
+            )
+
+
+def rows_of(fixings: pl.DataFrame, currencies: list[str]) -> pl.DataFrame:
+    """The rows of a rates file for these whole currencies, or for their hundredths."""
+    if fixings.is_empty():
+        return fixings
+    written = [name for name in fixings["currency"].unique() if whole(code(name)) in currencies]
+    return fixings.filter(pl.col("currency").is_in(written))
 
 
 def currency_move(opening: Rates, closing: Rates, source: str | None, target: str | None) -> float:
@@ -86,36 +121,53 @@ def currency_move(opening: Rates, closing: Rates, source: str | None, target: st
     return closing.between(source, target) / opening.between(source, target)
 
 
-def _problem(newest_first: pl.DataFrame, currency: str, date: dt.date, feed: Feed) -> str | None:
-    if newest_first.is_empty():
+def _units_per_base(row: dict[str, Any], feed: Feed) -> float:
+    size = unit(code(row["currency"])) * (row["unit"] or 1)
+    return float(size / row["rate"] if feed.inverse else size * row["rate"])
+
+
+def _problem(
+    newest_first: list[dict[str, Any]], currency: str, date: dt.date, feed: Feed
+) -> str | None:
+    if not newest_first:
         return (
             f"{feed.name}: {feed.source} has no rate for {currency} on or shortly before {date}. "
-            "Add one, or mend the currency's code if it is unknown."
+            "Add one, or correct the currency's code if it is unknown."
         )
-    latest = newest_first.row(0, named=True)
+    latest = newest_first[0]
     place = f"{feed.name}: {latest['file']}, row {latest['row']}"
-    if latest["fault"] or None in (latest["rate"], latest["as_of"]):
+    if latest["fault"]:
+        return f"{feed.name}: {latest['fault']}"
+    if not (latest["rate"] and latest["as_of"]):
+        return f"{place} has no rate or no date."
+    if latest["unit"] not in (None, 1) and not feed.inverse:
         return (
-            f"{feed.name}: {latest['fault']}"
-            if latest["fault"]
-            else f"{place} has no rate or no date."
+            f"{place}: a rate for {latest['unit']:g} {currency} is an amount of {feed.base}. "
+            "Set `inverse = true`."
         )
     if (date - latest["as_of"]).days > feed.max_age_days:
         return (
             f"{place}: the last rate for {currency} is of {latest['as_of']}, too old for {date}. "
             "Add a newer one, or raise `max_age_days`."
         )
-    if newest_first.filter(as_of=latest["as_of"])["rate"].n_unique() > 1:
-        return f"{place}: {currency} has two different rates for {latest['as_of']}. Remove one."
-    earlier = newest_first.filter(pl.col("as_of") < latest["as_of"]).drop_nulls("rate")
-    if len(earlier) and _is_upside_down(latest["rate"], earlier["rate"][0]):
-        return (
-            f"{place}: the rate for {currency}, {latest['rate']:g}, is upside down against "
-            f"{earlier['rate'][0]:g} on {earlier['as_of'][0]}. Mend the one that is wrong."
-        )
+    rate = _units_per_base(latest, feed)
+    for other in (row for row in newest_first if row["rate"]):
+        theirs = _units_per_base(other, feed)
+        if other["as_of"] == latest["as_of"] and not math.isclose(rate, theirs):
+            return f"{place}: {currency} has two different rates for {other['as_of']}. Remove one."
+        if other["as_of"] < latest["as_of"]:
+            return _leap(place, currency, rate, theirs, other["as_of"])
     return None
 
 
-def _is_upside_down(rate: float, before: float) -> bool:
-    move, move_if_inverted = abs(math.log(rate / before)), abs(math.log(rate * before))
-    return move > _SUSPICIOUS_MOVE and move_if_inverted < _AS_INVERSE * move
+def _leap(place: str, currency: str, rate: float, before: float, then: dt.date) -> str | None:
+    """No devaluation is a whole power of ten, or lands on the rate's own inverse."""
+    tens = math.log10(rate / before)
+    has_slipped = round(tens) != 0 and abs(tens - round(tens)) < math.log10(1 + _SUSPICIOUS_MOVE)
+    if not (has_slipped or is_upside_down(rate, before)):
+        return None
+    how = "upside down" if is_upside_down(rate, before) else "in another unit"
+    return (
+        f"{place}: the rate for {currency}, {rate:g}, is {how} against {before:g} on {then}. "
+        "Correct the one that is wrong."
+    )

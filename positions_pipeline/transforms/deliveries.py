@@ -11,13 +11,14 @@ from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding
 from positions_pipeline.model.schemas import SCHEMAS, TEXT
 from positions_pipeline.model.stages import FETCHES
-from positions_pipeline.model.tables import Tables, conform, stack
+from positions_pipeline.model.tables import Tables, conform, filled, stack
 from positions_pipeline.settings.feeds import Feed
-from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.transforms import selection
 from positions_pipeline.transforms.currencies import Rates
 from positions_pipeline.transforms.samples import price_sample
 from positions_pipeline.transforms.valuation import with_values
+
+_DIGITS = 10
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,19 @@ class Delivery:
     """Of its files, and of the lines in them that are not records."""
 
 
-def as_one_table(deliveries: Sequence[Delivery], kind: Kind, day: Day, rates: Rates) -> Tables:
+def as_one_table(deliveries: Sequence[Delivery], day: Day, rates: Rates) -> Tables:
+    kind = deliveries[0].feed.kind
     (schema,) = (SCHEMAS[stage] for stage in FETCHES if FETCHES[stage] == kind)
     by_feed, findings, counts = {}, [], Counter[str]()
     for delivery in deliveries:
         own = delivery.rows
         if isinstance(own, pl.DataFrame):
+            is_named = bool(filled(own, [delivery.feed.holder_column]))
             try:
                 own, found = _prepared(own, delivery.feed, day, rates)
-                by_feed[delivery.feed.name] = conform(own, schema)
+                by_feed[delivery.feed.name] = conform(own, schema).with_columns(
+                    names_its_holder=is_named
+                )
             except DeliveryError as error:
                 own = error
         if isinstance(own, PipelineError):
@@ -49,6 +54,16 @@ def as_one_table(deliveries: Sequence[Delivery], kind: Kind, day: Day, rates: Ra
     findings += selection.misdelivered(rows, kind, day)
     sample = price_sample(rows, deliveries[0].feed.holder_column)
     return Tables(rows, {"sample": sample}, findings, dict(counts), by_feed)
+
+
+def fingerprints_by_holder(rows: pl.DataFrame, feed: Feed) -> dict[str, int | None]:
+    """A hash of each holder's holdings, whatever their order and their place in the file."""
+    held = rows.filter(selection.IS_HOLDING).drop("file", "row", "copy", "requested_for", "as_of")
+    held = held.with_columns(
+        pl.selectors.float().round_sig_figs(_DIGITS), pl.selectors.categorical().cast(pl.String)
+    )
+    hashes = held.select(feed.holder_column, hash=held.hash_rows())
+    return dict(hashes.group_by(feed.holder_column).sum().rows())
 
 
 def _prepared(

@@ -10,15 +10,17 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
 
-from positions_pipeline.model import spelling
+from positions_pipeline.model import names, spelling
+from positions_pipeline.settings.kinds import Kind
+from positions_pipeline.transforms import currencies
 
 # Lots of one security are priced alike, but for rounding and the odd second pricing source.
 SAME_FEED_PRICE_RATIO = 1.05
 # Two vendors may differ in currency or by a day, so only a gross difference separates them.
 _OTHER_FEED_PRICE_RATIO = 2.0
 _AGREEING_PRICE_RATIO = 1.01
-# Vendors shorten names in their own ways, and seldom within this many letters.
-_NAME_STEM = 6
+# An option or a bond may be delivered under the ticker of the company's share.
+_NO_SHARES = {"option", "future", "forward", "bond"}
 _SECURITY_ID, _ISIN, _CUSIP, _SEDOL, _TICKER, _NAME = range(6)
 _NO_KEY = frozenset[str]()
 
@@ -123,12 +125,12 @@ def _cusip_label(cusip: str | None) -> str | None:
 
 
 def doubtful_price_ratio(ours: Listing, theirs: Listing) -> float | None:
-    """Of two listings that were matched: how far apart their prices are, if that is a warning.
+    """Of two listings that were matched: how far apart their prices are, if that is a doubt.
 
     It is one if they are further apart than lots may be, and only a ticker vouches for the match.
     """
     ratio = _price_ratio(ours, theirs)
-    if not ratio > SAME_FEED_PRICE_RATIO or _are_named_alike(ours, theirs):
+    if not ratio > SAME_FEED_PRICE_RATIO or names.are_alike(ours.name, theirs.name):
         return None
     return None if _kinds_of_code(ours) & _kinds_of_code(theirs) else ratio
 
@@ -140,18 +142,35 @@ def _kinds_of_code(listing: Listing) -> set[int]:
     return {level for level, code in enumerate(codes) if code}
 
 
-def _are_named_alike(ours: Listing, theirs: Listing) -> bool:
-    one, other = (spelling.fold(listing.name or "")[:_NAME_STEM] for listing in (ours, theirs))
-    return bool(one) and one == other
+def _share_only_a_ticker(ours: Listing, theirs: Listing) -> bool:
+    """Whether two sources' descriptions show two securities behind one ticker."""
+    ratio = _price_ratio(ours, theirs)
+    # The securities file is there to tie other names to a ticker.
+    if ratio <= _AGREEING_PRICE_RATIO or Kind.SECURITIES in (ours.source, theirs.source):
+        return False
+    instruments = {spelling.instrument(each.asset_class) for each in (ours, theirs)} - {None}
+    if len(instruments) == 2 and instruments & _NO_SHARES:
+        return True
+    # On the day of a split, one vendor may have adjusted the price and the other not yet.
+    if names.are_alike(ours.name, theirs.name):
+        return False
+    named = [each.name for each in (ours, theirs) if each.name != each.ticker]
+    # "MS-I" is not "MSI", though "BRK-B" is "BRKB". The prices tell.
+    is_spelled_alike = len({(each.ticker or "").isalnum() for each in (ours, theirs)}) == 1
+    return (
+        (len(named) == 2 and names.are_unrelated(*named))
+        or len({currencies.whole(each.currency) for each in (ours, theirs)} - {None}) == 2
+        or ratio > (_OTHER_FEED_PRICE_RATIO if is_spelled_alike else SAME_FEED_PRICE_RATIO)
+    )
 
 
 def _price_ratio(ours: Listing, theirs: Listing) -> float:
     """How far apart two prices of the same kind are, from 1 up; NaN if there are no two."""
-    for a, b, currencies in (
+    for a, b, priced_in in (
         (ours.unit_value, theirs.unit_value, {ours.value_currency, theirs.value_currency}),
         (ours.quote, theirs.quote, {ours.currency, theirs.currency}),
     ):
-        if a and b and a * b > 0 and len(currencies - {None}) < 2:
+        if a and b and a * b > 0 and len(priced_in - {None}) < 2:
             return max(a / b, b / a)
     return math.nan
 
@@ -266,11 +285,9 @@ class _Resolver:
             # Two vendors may each have a name of their own for one exchange; the price tells.
             own_names = len(self._exchange_users[a]) == len(self._exchange_users[b]) == 1
             return own_names and not same_source and ratio <= _AGREEING_PRICE_RATIO
-        if same_source:
-            return not ratio > SAME_FEED_PRICE_RATIO
-        # On the day of a split, one vendor may have adjusted the price and the other not yet.
-        named_alike = _are_named_alike(one.description, other.description)
-        return self._one_per_source or named_alike or not ratio > _OTHER_FEED_PRICE_RATIO
+        if same_source and ratio > SAME_FEED_PRICE_RATIO:
+            return False
+        return self._one_per_source or not _share_only_a_ticker(one.description, other.description)
 
     @staticmethod
     def _distance(one: _Security, other: _Security) -> tuple[bool, bool, bool, bool, float]:

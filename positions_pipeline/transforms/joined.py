@@ -13,7 +13,8 @@ from positions_pipeline.transforms.securities import Close
 from positions_pipeline.transforms.weights import HOLDING
 
 _AS_JOINED = {
-    name: f"portfolio_{name}" for name in ("weight", "price", "return", "quantity", "quote")
+    name: f"portfolio_{name}"
+    for name in ("weight", "price", "return", "quantity", "quote", "accrued", "exposure")
 }
 _UNMATCHED = (
     *("portfolio_id", "benchmark_id", "security_id", "ticker", "name", "sector", "held_by"),
@@ -46,6 +47,7 @@ def join_benchmarks(close: Close, day: Day) -> Tables:
     side_tables = {
         "unmatched": rows.select(_UNMATCHED).filter(pl.col("held_by") != "both"),
         "securities": close.securities.drop("security"),
+        "totals": close.totals,
         # Stored once, and not for each portfolio.
         "benchmarks": close.members.with_columns(labels).drop("security"),
     }
@@ -70,6 +72,7 @@ def as_close(joined: Tables) -> Close:
         conform(holdings, {"portfolio_id": TEXT, "security": SECURITY, **HOLDING}),
         conform(members, {"benchmark_id": TEXT, "security": SECURITY, "sector": TEXT, **HOLDING}),
         securities,
+        joined.side_tables["totals"],
     )
 
 

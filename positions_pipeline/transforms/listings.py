@@ -8,7 +8,7 @@ from positions_pipeline.model import spelling
 from positions_pipeline.model.schemas import NUMBER, TEXT
 from positions_pipeline.model.tables import conform, derive, filled, look_up
 from positions_pipeline.settings.kinds import DESCRIPTIONS, IDENTIFIERS
-from positions_pipeline.transforms.identity import SAME_FEED_PRICE_RATIO, Listing
+from positions_pipeline.transforms.identity import SAME_FEED_PRICE_RATIO, Listing, resolve
 
 SECURITY = pl.UInt32()
 DESCRIBING = (*DESCRIPTIONS, "currency", "value_currency", "variant")
@@ -53,13 +53,37 @@ def from_table(securities: pl.DataFrame, source: str) -> list[Listing]:
     return [_tidied(Listing(**row, source=source)) for row in described.to_dicts()]
 
 
+def find(listings: list[Listing], securities: pl.DataFrame) -> list[int | None]:
+    """For each listing, the number of the security in this table that it names."""
+    held = [own._replace(source=str(n)) for n, own in enumerate(from_table(securities, ""))]
+    numbers = securities["security"].to_list()
+    found = {
+        member - len(held): numbers[group[0]]
+        for group in resolve(held + listings)
+        for member in group
+        if group[0] < len(held) <= member
+    }
+    return [found.get(number) for number in range(len(listings))]
+
+
 def is_cash(rows: pl.DataFrame) -> pl.Expr:
     """By asset class, ticker or name. A sector is not enough: vendors put futures under "Cash"."""
 
     def says_cash(kind: str | None, ticker: str | None, name: str | None) -> bool:
-        return spelling.is_cash(kind, ticker or name)
+        is_security = spelling.instrument(kind) in ("share", "option", "future")
+        return spelling.is_cash(kind, None if is_security else ticker or name)
 
     return derive(rows, says_cash, "asset_class", "ticker", "name", kind=pl.Boolean())
+
+
+def is_instrument(rows: pl.DataFrame, *instruments: str) -> pl.Expr:
+    """Whether the row's asset class says that it is one of these, such as a "future"."""
+    return derive(
+        rows,
+        lambda kind: spelling.instrument(kind) in instruments,
+        "asset_class",
+        kind=pl.Boolean(),
+    )
 
 
 def may_be_balance(rows: pl.DataFrame) -> pl.Expr:

@@ -1,12 +1,14 @@
 """Links a day's close to the one that opens its period, and says who has no whole period."""
 
+import datetime as dt
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import polars as pl
 
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.schemas import NUMBER, TEXT
-from positions_pipeline.model.tables import conform, distinct_values
+from positions_pipeline.model.tables import Tables, conform, distinct_values
 from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.settings.section import EVERY_OTHER
 from positions_pipeline.transforms import currencies, identity
@@ -23,12 +25,25 @@ _PRICE_FILE = {"as_of": pl.Date(), "security": SECURITY, **HOLDING}
 
 
 @dataclass(frozen=True)
+class Closes:
+    """The days of `joined` that a period rests on."""
+
+    today: Tables
+    opening: Tables | None
+    """None if both kinds of feed deliver opening weights themselves."""
+    benchmarks_on: Callable[[dt.date], Tables | None]
+    """An earlier day without its portfolios, for a blend's drift. None if it is not published."""
+
+
+@dataclass(frozen=True)
 class Period:
     """Two closes and the `[prices]` between them, with one number for each security."""
 
     today: Close
     opening: Close | None
     prices: pl.DataFrame
+    former: pl.DataFrame | None = None
+    """The securities as the opening described them, since an identifier may have changed."""
 
     @property
     def securities(self) -> pl.DataFrame:
@@ -55,7 +70,7 @@ def link(today: Close, opening: Close | None, price_file: pl.DataFrame) -> Perio
             rows.with_columns(security_of_row(groups, rows["security"] + first_listing))
             for rows in (close.holdings, close.members)
         )
-        return Close(holdings, members, securities)
+        return Close(holdings, members, securities, close.totals)
 
     if len(price_file):
         price_file = price_file.with_columns(
@@ -65,7 +80,11 @@ def link(today: Close, opening: Close | None, price_file: pl.DataFrame) -> Perio
             currency=pl.col("currency").cast(pl.String).map_elements(currencies.code, pl.String),
         )
     prices = conform(price_file, _PRICE_FILE).filter(pl.col("quote").cast(NUMBER) >= 0)
-    return Period(renumbered(today, 0), opening and renumbered(opening, len(now)), prices)
+    if opening is None:
+        return Period(renumbered(today, 0), None, prices)
+    numbers = security_of_row(groups, opening.securities["security"] + len(now))
+    former = opening.securities.with_columns(numbers)
+    return Period(renumbered(today, 0), renumbered(opening, len(now)), prices, former)
 
 
 def opening_holdings(period: Period, day: Day) -> pl.DataFrame:

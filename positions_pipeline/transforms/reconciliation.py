@@ -1,15 +1,17 @@
 """Compares each return that is rebuilt from holdings with the official one, and names suspects."""
 
 import datetime as dt
-from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
 from positions_pipeline.errors import DeliveryError
+from positions_pipeline.model.calendar import ONE_DAY
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.findings import BASIS_POINT
 from positions_pipeline.model.schemas import NUMBER, RECONCILIATION, TEXT
-from positions_pipeline.model.tables import conform
+from positions_pipeline.model.tables import Tables, conform
 
-BASIS_POINT = 1e-4
 _SUSPECTS = 3
 # A return is extreme if it is this many typical deviations, or this far, from its holder's median.
 _EXTREME_DEVIATIONS, _EXTREME_MOVE = 3, 0.05
@@ -19,10 +21,21 @@ _AS_LIKELY = 0.25
 _SMALLEST_GAP_BP = 0.5
 
 
-def official_returns(
-    figures: pl.DataFrame, last_close: dt.date, days: Sequence[dt.date]
-) -> pl.DataFrame:
-    """By `id`, the official return from the last close through these trading days, if known."""
+def with_reconciliation(
+    tables: Tables, figures: pl.DataFrame, whole_files: pl.DataFrame, day: Day
+) -> Tables:
+    """`figures` are the period's official ones. The whole files show who usually has any."""
+    if not day.settings.official:
+        return tables
+    official = official_returns(figures, day.last_close, day)
+    gaps = reconcile(tables.rows, tables.side_tables["benchmark_returns"], official)
+    workings = {**tables.workings, "official": figures, "with_figures": whole_files}
+    return replace(tables, workings=workings).with_side_tables(reconciliation=gaps)
+
+
+def official_returns(figures: pl.DataFrame, last_close: dt.date, day: Day) -> pl.DataFrame:
+    """By `id`, the official return from the last close through the day, if it is known."""
+    days = day.calendar.between(last_close + ONE_DAY, day.date)
     if figures.is_empty():
         return pl.DataFrame(None, {"id": TEXT, "official": NUMBER})
     figures = figures.unique(["id", "as_of", "return", "level"], keep="first", maintain_order=True)
@@ -38,8 +51,10 @@ def official_returns(
     def level_on(date: dt.date) -> pl.Expr:
         return pl.col("level").filter(pl.col("as_of") == date).max()
 
-    daily = pl.col("return").filter(pl.col("as_of").is_in(days))
-    compounded = pl.when(daily.count() == len(days)).then((1 + daily).product() - 1)
+    # A fund may strike a value on the calendar's holiday, and that return is part of the period.
+    daily = pl.col("return").filter(pl.col("as_of") > last_close)
+    is_whole = pl.col("return").filter(pl.col("as_of").is_in(days)).count() == len(days)
+    compounded = pl.when(is_whole).then((1 + daily).product() - 1)
     official = pl.coalesce(compounded, level_on(days[-1]) / level_on(last_close) - 1)
     return figures.group_by("id").agg(official=official).drop_nulls()
 

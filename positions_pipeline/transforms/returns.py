@@ -3,21 +3,25 @@
 A rate that is missing is NaN, and so is every return that needs it. `attribution` reports those.
 """
 
+import datetime as dt
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 import polars as pl
 
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.schemas import NUMBER, TEXT
-from positions_pipeline.model.tables import derive, filled
+from positions_pipeline.model.tables import Tables, derive, filled
 from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.transforms import actions as corporate_actions
 from positions_pipeline.transforms import currencies
 from positions_pipeline.transforms.actions import Actions
 from positions_pipeline.transforms.currencies import Rates, currency_move
+from positions_pipeline.transforms.income import with_accrued_income
+from positions_pipeline.transforms.joined import as_close
 from positions_pipeline.transforms.listings import is_cash
-from positions_pipeline.transforms.period import Period, opening_holdings, opening_members
+from positions_pipeline.transforms.period import Period, link, opening_holdings, opening_members
 from positions_pipeline.transforms.weights import HOLDING
 
 FEED, BENCHMARK, PRICE, NONE = (
@@ -26,7 +30,17 @@ FEED, BENCHMARK, PRICE, NONE = (
 # A value of 0 may be anything under a half. For a holding that was worth less than this, that
 # leaves its loss too uncertain to publish.
 _LEAST_VALUE_TO_WRITE_OFF = 200
+# Cash may earn interest, or show its currency's move as a price. Neither comes near this.
+_LARGEST_MOVE_OF_CASH = 0.1
 _PRICING = [name for name in HOLDING if name not in ("weight", "return", "return_currency")]
+
+
+class ReferenceRows(Protocol):
+    """Where the rows of the reference files come from."""
+
+    def whole_files(self, kind: Kind) -> pl.DataFrame: ...
+    def dated(self, kind: Kind, first: dt.date, last: dt.date) -> pl.DataFrame: ...
+    def rates(self, date: dt.date) -> Rates: ...
 
 
 @dataclass(frozen=True)
@@ -36,15 +50,28 @@ class Returns:
     holdings: pl.DataFrame
     members: pl.DataFrame
     actions: Actions
-    securities: pl.DataFrame
+    period: Period
     rates: tuple[Rates, Rates]
     """At the opening and at the close."""
+    market: pl.DataFrame | None
+    """Each security's `price_return` according to each `source` that prices it on both days."""
+
+    @property
+    def securities(self) -> pl.DataFrame:
+        return self.period.securities
 
 
-def period_returns(
-    period: Period, listed: pl.DataFrame, rates: tuple[Rates, Rates], day: Day
+def returns_between(
+    close: Tables, opening: Tables | None, references: ReferenceRows, day: Day
 ) -> Returns:
     """The first that is known: the feed's own return, the holder's prices, anyone's prices."""
+    prices = references.dated(Kind.PRICES, day.last_close, day.date)
+    period = link(as_close(close), as_close(opening) if opening else None, prices)
+    rates = references.rates(day.last_close), references.rates(day.date)
+    listed = references.dated(Kind.CORPORATE_ACTIONS, day.from_date, day.date)
+    corporate_actions.require_shared_identifier(
+        references.whole_files(Kind.CORPORATE_ACTIONS), period.securities
+    )
     today, settings = period.today, day.settings
     holdings, members = opening_holdings(period, day), opening_members(period, day)
     splits = pl.DataFrame(None, {"security": pl.UInt32, "inferred": NUMBER})
@@ -58,9 +85,7 @@ def period_returns(
 
     # A feed's own returns include the actions, so with opening feeds they bear on `[prices]` alone.
     needs_prices = settings.needs_opening or len(period.prices)
-    events = corporate_actions.listed_events(
-        listed if needs_prices else listed.clear(), period.securities
-    )
+    events = corporate_actions.listed_events(listed if needs_prices else listed.clear(), period)
     market = _market(period, day) if needs_prices else None
     actions = corporate_actions.actions_of(
         events, splits, period.securities, _worth(market), day.date
@@ -70,8 +95,9 @@ def period_returns(
         _first_known(holdings, elsewhere, actions, period.securities, rates),
         _first_known(members, elsewhere, actions, period.securities, rates),
         actions,
-        period.securities,
+        period,
         rates,
+        elsewhere,
     )
 
 
@@ -94,7 +120,7 @@ def in_reporting_currency(rows: pl.DataFrame, rates: tuple[Rates, Rates]) -> pl.
 
 def _with_close(opening: pl.DataFrame, today: pl.DataFrame, holder: str) -> pl.DataFrame:
     """The opening rows, with today's prices beside their own, and today's return and sector."""
-    closing = today.drop("weight").rename({name: f"closing_{name}" for name in _PRICING})
+    closing = today.rename({name: f"closing_{name}" for name in ("weight", *_PRICING)})
     rows = opening.drop("return", "return_currency").join(
         closing, [holder, "security"], "left", suffix="_today", maintain_order="left"
     )
@@ -105,19 +131,21 @@ def _with_close(opening: pl.DataFrame, today: pl.DataFrame, holder: str) -> pl.D
 
 def _with_ratios(rows: pl.DataFrame) -> pl.DataFrame:
     """Like is compared with like: value / quantity on both days, or else the quotes on both."""
-    # A close of format 1 does not say which of the two its price is, and is taken for either.
     source, closing_source = pl.col("price_source"), pl.col("closing_price_source")
-    quote = pl.coalesce("quote", pl.when(source.is_null()).then("price"))
-    closing_quote = pl.coalesce(
-        "closing_quote", pl.when(closing_source.is_null()).then("closing_price")
+    quote, closing_quote = pl.col("quote"), pl.col("closing_quote")
+    # Some vendors write 0 for a remnant that they have not valued.
+    is_unvalued = (pl.col("closing_price") == 0) & (
+        ((pl.col("price") * pl.col("closing_quantity")).abs() < _LEAST_VALUE_TO_WRITE_OFF)
+        | (pl.col("closing_quantity").abs() < pl.col("quantity").abs())
     )
-    is_rounded_away = (pl.col("closing_price") == 0) & (
-        (pl.col("price") * pl.col("closing_quantity")).abs() < _LEAST_VALUE_TO_WRITE_OFF
-    )
+    is_unvalued = is_unvalued.fill_null(False)
+    closing_quote = pl.when(~(is_unvalued & (closing_quote == 0))).then(closing_quote)
     has_no_close = pl.col("closing_price").is_null()
     by_value = source.ne_missing("quote") & (
-        has_no_close | (closing_source.ne_missing("quote") & ~is_rounded_away.fill_null(False))
+        has_no_close | (closing_source.ne_missing("quote") & ~is_unvalued)
     )
+    # A future's price can fall below nothing.
+    is_future = pl.col("exposure").is_not_null()
     multiplier = pl.coalesce("multiplier", "closing_multiplier", 1.0)
     currency = pl.coalesce("currency", "closing_currency")
     closing_currency = pl.coalesce("closing_currency", "currency")
@@ -131,10 +159,11 @@ def _with_ratios(rows: pl.DataFrame) -> pl.DataFrame:
         .then(pl.coalesce("closing_value_currency", "value_currency"))
         .otherwise(pl.coalesce(closing_currency, "closing_value_currency", "value_currency")),
         currency=currency,
+        is_by_value=by_value,
         quantity_ratio=pl.col("closing_quantity") / pl.col("quantity"),
     ).with_columns(
-        start=pl.when(pl.col("start") > 0).then("start"),
-        end=pl.when(pl.col("end") >= 0).then("end"),
+        start=pl.when((pl.col("start") > 0) | (is_future & (pl.col("start") < 0))).then("start"),
+        end=pl.when((pl.col("end") >= 0) | is_future).then("end"),
     )
     implied_rate = pl.col("end") / (closing_quote * multiplier)
     implied_move = implied_rate / (pl.col("start") / (quote * multiplier))
@@ -150,12 +179,18 @@ def _price_returns(rows: pl.DataFrame, actions: Actions, closing: Rates) -> pl.D
     rows = rows.join(
         actions.summary.select("security", "shares"), "security", "left", maintain_order="left"
     )
-    shares = pl.col("shares").fill_null(1)
     end = pl.col("end") * derive(rows, closing.between, "end_in", "start_in", kind=NUMBER)
-    held = pl.when(shares == 0).then(0.0).otherwise(end * shares)
-    return _with_payouts(rows, actions.payouts, closing).with_columns(
-        price_return=(held + pl.col("paid").fill_null(0)) / pl.col("start") - 1
+    rows = (
+        _with_payouts(rows.with_columns(converted_end=end), actions.payouts, closing)
+        .with_columns(pl.col("shares").fill_null(1), pl.col("paid").fill_null(0))
+        .with_columns(
+            held=pl.when(shares=0).then(0.0).otherwise(pl.col("converted_end") * pl.col("shares")),
+            unaccrued=pl.lit(None, NUMBER),
+        )
     )
+    if filled(rows, ("accrued", "closing_accrued")):
+        rows = with_accrued_income(rows)
+    return rows.with_columns(price_return=(pl.col("held") + pl.col("paid")) / pl.col("start") - 1)
 
 
 def _with_payouts(rows: pl.DataFrame, payouts: pl.DataFrame, rates: Rates) -> pl.DataFrame:
@@ -250,12 +285,21 @@ def _first_known(
     rows = rows.with_columns(return_source=pl.when(pl.col("return").is_not_null()).then(FEED))
     if not rows["return"].has_nulls():
         return rows
+    is_cash_row = pl.col("security").is_in(
+        securities.filter(is_cash(securities))["security"].implode()
+    )
+    # A balance whose quantity is not its amount has no price, only a new balance.
+    is_balance = is_cash_row & (pl.col("price_return").abs() > _LARGEST_MOVE_OF_CASH)
+    unless_a_balance = pl.when(~is_balance).then("price_return")
     if "start" in rows:
-        rows = _filled_in(_price_returns(rows, actions, rates[1]), "price_return", "start_in")
+        rows = _price_returns(rows, actions, rates[1]).with_columns(unless_a_balance)
+        rows = _filled_in(rows, "price_return", "start_in")
     if market is not None:
         # A feed that gives no prices at all is not priced from another feed, only from the file.
-        found = market.drop_nulls("price_return").select(
-            "security", "source", other="price_return", other_in="start_in"
+        found = (
+            market.drop_nulls("price_return")
+            .filter(~is_balance)
+            .select("security", "source", other="price_return", other_in="start_in")
         )
         for source, wanted in (
             ("benchmarks", "price"),
@@ -271,8 +315,9 @@ def _first_known(
             rows = rows.with_columns(other=pl.when(pl.col(wanted).is_not_null()).then("other"))
             rows = _filled_in(rows, "other", "other_in").drop("other", "other_in")
 
-    cash = securities.filter(is_cash(securities))
-    at_par = pl.when(pl.col("security").is_in(cash["security"].implode())).then(0.0)
+    # Income that is still owed on a holding which was sold is as good as cash.
+    is_receivable = (pl.col("quantity") == 0) & (pl.col("accrued") != 0)
+    at_par = pl.when(is_cash_row | is_receivable).then(0.0)
     in_own = pl.coalesce(derive(rows, currencies.whole, "currency", kind=TEXT), "value_currency")
     rows = _filled_in(rows.with_columns(par=at_par, par_in=in_own), "par", "par_in")
     return rows.with_columns(pl.col("return_source").fill_null(NONE))

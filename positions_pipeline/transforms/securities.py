@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
-from positions_pipeline.model.findings import Finding, Severity
+from positions_pipeline.model.findings import Finding, stake
 from positions_pipeline.model.schemas import TEXT, UNCLASSIFIED
 from positions_pipeline.model.spelling import sector_key
 from positions_pipeline.model.tables import conform, derive
@@ -16,12 +16,20 @@ from positions_pipeline.transforms.identity import Listing
 from positions_pipeline.transforms.listings import (
     SECURITY,
     as_table,
+    is_cash,
     listings_of,
     may_be_balance,
     security_of_row,
 )
 from positions_pipeline.transforms.lots import require_own_identifiers, sum_lots
-from positions_pipeline.transforms.weights import HOLDING, with_offsets, with_prices, with_weights
+from positions_pipeline.transforms.security_master import require_agreement
+from positions_pipeline.transforms.weights import (
+    CASH,
+    HOLDING,
+    with_offsets,
+    with_prices,
+    with_weights,
+)
 
 _SECTOR_PRECEDENCE = (Kind.CONSTITUENTS, Kind.SECURITIES, Kind.POSITIONS)
 
@@ -33,6 +41,8 @@ class Close:
     holdings: pl.DataFrame
     members: pl.DataFrame
     securities: pl.DataFrame
+    totals: pl.DataFrame
+    """Each portfolio's net assets. A holding's value is its weight times those."""
     doubts: Sequence[Finding] = ()
     """About matches between the feeds that may be wrong."""
 
@@ -41,6 +51,7 @@ def identify_and_weigh(
     holdings: pl.DataFrame, members: pl.DataFrame, reference: pl.DataFrame
 ) -> Close:
     holdings = with_offsets(holdings.rename({"market_value": "value"}), "portfolio_id")
+    totals = net_assets(holdings)
     members = with_offsets(members, "benchmark_id")
     theirs, member_listing = listings_of(members, Kind.CONSTITUENTS)
     ours, holding_listing = listings_of(holdings, Kind.POSITIONS)
@@ -51,6 +62,7 @@ def identify_and_weigh(
     spellings = _sector_spellings(listings)
     merged = [_classified([listings[n] for n in group], spellings) for group in held]
     groups, securities = in_label_order(held, merged)
+    require_agreement(reference, securities)
     members = members.with_columns(
         security_of_row(groups, member_listing),
         sector=derive(members, lambda s: spellings.get(sector_key(s or "")), "sector", kind=TEXT),
@@ -60,12 +72,20 @@ def identify_and_weigh(
     if any(sum(len(theirs) <= n < len(theirs) + len(ours) for n in group) > 1 for group in groups):
         holdings = sum_lots(holdings, "portfolio_id")
     members = sum_lots(members, "benchmark_id") if len(members) else members
-    return Close(
+    close = Close(
         _weighed(holdings, "portfolio_id", securities),
         _weighed(members, "benchmark_id", securities),
         securities,
-        _doubtful_matches(listings, groups, securities["security_id"]),
+        totals,
     )
+    return replace(close, doubts=_doubtful_matches(listings, groups, close))
+
+
+def net_assets(holdings: pl.DataFrame) -> pl.DataFrame:
+    """Each portfolio's total `value`, which is null if its feed gives weights alone."""
+    value = pl.when(pl.col("value").count() > 0).then(pl.col("value").sum())
+    totals = holdings.lazy().group_by("portfolio_id").agg(value=value).sort("portfolio_id")
+    return totals.collect()
 
 
 def in_label_order(
@@ -77,37 +97,40 @@ def in_label_order(
     table = as_table(securities[n] for n in order).with_columns(
         mapped_id="security_id",
         security_id=pl.Series([labels[n] for n in order], dtype=TEXT),
-        sector=pl.col("sector").fill_null(UNCLASSIFIED),
     )
-    return [groups[n] for n in order], table
+    unsorted = (
+        pl.when(is_cash(table)).then(pl.lit(CASH, TEXT)).otherwise(pl.lit(UNCLASSIFIED, TEXT))
+    )
+    return [groups[n] for n in order], table.with_columns(pl.coalesce("sector", unsorted))
 
 
 def _doubtful_matches(
-    listings: Sequence[Listing], groups: Sequence[list[int]], labels: pl.Series
+    listings: Sequence[Listing], groups: Sequence[list[int]], close: Close
 ) -> list[Finding]:
     """Two companies may share a ticker, and the holding would then get the other's return."""
-    findings = []
-    for label, group in zip(labels, groups, strict=True):
+    apart: dict[int, float] = {}
+    for security, group in enumerate(groups):
         ours, theirs = (
             [listings[n] for n in group if listings[n].source == kind]
             for kind in (Kind.POSITIONS, Kind.CONSTITUENTS)
         )
-        if not (ours and theirs):
-            continue
-        held = identity.merge(ours)
-        if ratio := identity.doubtful_price_ratio(held, identity.merge(theirs)):
-            findings.append(
-                Finding(
-                    f"{held.ticker or label} is matched to the benchmark with no code in common, "
-                    f"and its two prices are {ratio - 1:.0%} apart.",
-                    security=label,
-                    value=ratio - 1,
-                    check="match_rate",
-                    severity=Severity.WARN,
-                    advice="If they are two securities, map an ISIN or `exchange` in both feeds.",
-                )
-            )
-    return findings
+        if ours and theirs:
+            ratio = identity.doubtful_price_ratio(identity.merge(ours), identity.merge(theirs))
+            apart |= {security: ratio} if ratio else {}
+    held = close.holdings.filter(pl.col("security").is_in(list(apart)))
+    return [
+        Finding(
+            f"{close.securities['ticker'][security]} in {portfolio} is matched to the benchmark by "
+            f"its ticker alone, and its two prices are {apart[security] - 1:.0%} apart.",
+            portfolio,
+            security=close.securities["security_id"][security],
+            check="match_rate",
+            stake_bp=stake(weight),
+            advice="Ask which price is right. If they are two securities, map an ISIN, `name` or "
+            "`exchange` in both feeds.",
+        )
+        for portfolio, security, weight in held.select("portfolio_id", "security", "weight").rows()
+    ]
 
 
 def _weighed(rows: pl.DataFrame, holder_column: str, securities: pl.DataFrame) -> pl.DataFrame:

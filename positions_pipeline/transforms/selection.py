@@ -11,9 +11,10 @@ from positions_pipeline.model.schemas import COUNT, TEXT, Reason
 from positions_pipeline.model.spelling import fold
 from positions_pipeline.model.tables import derive, distinct_values, filled
 from positions_pipeline.settings.feeds import Feed
-from positions_pipeline.settings.kinds import AMOUNTS, Kind
+from positions_pipeline.settings.kinds import AMOUNTS, IDENTIFIERS, Kind
 from positions_pipeline.settings.section import EVERY_OTHER
 
+_NAMES = (*IDENTIFIERS, "name")
 REASON = pl.Enum(Reason)
 IS_HOLDING = pl.col("reason").is_null()
 IS_OF_THE_DAY = IS_HOLDING | (pl.col("reason") > Reason.ANOTHER_DAY.value)
@@ -61,10 +62,16 @@ def with_reasons(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
         unknown, skipped = sorted(set(delivered) - day.benchmarks - day.coming_benchmarks), []
     sizes = filled(rows, ("quantity", "market_value", "weight", "exposure", "accrued"))
     amounts = filled(rows, (*AMOUNTS, "exposure", "fault"))
+    # A blank row that names a security is a holding with no value, unless the delivered weights
+    # can show that nothing is missing.
+    may_be_blank = pl.all_horizontal(pl.lit(True), pl.col(filled(rows, _NAMES)).is_null())
+    may_be_blank |= "weight" in amounts
     # One wrong date throughout is left to `not_stale`, which names it.
     has_several_dates = rows["as_of"].min() != rows["as_of"].max()
-    is_of_another_day = (pl.col("as_of") != day.file_date(feed)) & (
-        pl.col("as_of").min().over(holder) != pl.col("as_of").max().over(holder)
+    date = pl.col("as_of")
+    wanted = pl.when(date.is_in(day.dates_in(feed))).then(date).max().over(holder)
+    is_of_another_day = (date != wanted.fill_null(day.file_date(feed))) & (
+        date.min().over(holder) != date.max().over(holder)
     )
     tests = {
         Reason.WRONG_FILE: pl.col("requested_for") != holder,
@@ -72,7 +79,7 @@ def with_reasons(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
         Reason.SKIPPED: holder.is_in(skipped),
         Reason.ANOTHER_DAY: is_of_another_day if has_several_dates else pl.lit(False),
         Reason.EXCLUDED: pl.col("excluded"),
-        Reason.NO_AMOUNTS: pl.all_horizontal(pl.lit(True), pl.col(amounts).is_null()),
+        Reason.NO_AMOUNTS: pl.all_horizontal(may_be_blank, pl.col(amounts).is_null()),
         Reason.ZERO: pl.any_horizontal(pl.lit(False), pl.col(sizes) == 0)
         & pl.all_horizontal(pl.col("fault").is_null(), (pl.col(sizes) == 0).fill_null(True)),
     }

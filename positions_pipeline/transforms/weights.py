@@ -15,6 +15,8 @@ HOLDING = {
     "quote": NUMBER,
     "quantity": NUMBER,
     "multiplier": NUMBER,
+    "accrued": NUMBER,
+    "exposure": NUMBER,
     "return": NUMBER,
     "currency": TEXT,
     "value_currency": TEXT,

@@ -9,8 +9,8 @@ import pytest
 from positions_pipeline import build_definitions
 from positions_pipeline.config import load_settings
 from positions_pipeline.defs.instance import prune_runs
-from positions_pipeline.defs.liveness import live_runs
 from positions_pipeline.defs.project import definitions_for
+from positions_pipeline.defs.runs import live_runs
 from positions_pipeline.store.database import utc_now
 from positions_pipeline_tests.support.project import MON, TUE, Project
 

@@ -65,7 +65,7 @@ def test_a_success_on_the_third_try_shows_as_that(project, vendor):
 @pytest.mark.usefixtures("without_dagster")
 def test_retry_after_is_honoured_up_to_the_cap(project, vendor, monkeypatch, asked, waited):
     pauses = []
-    monkeypatch.setattr("positions_pipeline.stages.running.sleep", pauses.append)
+    monkeypatch.setattr("positions_pipeline.stages.attempt.sleep", pauses.append)
     vendor.answer_in_turn((429, "", {"Retry-After": asked}), GOOD)
     fetch(project)
     assert pauses == [waited]
@@ -152,7 +152,7 @@ def test_a_token_is_not_sent_on_to_another_server(project, vendor):
 
 def test_the_rate_limit_holds_from_one_run_to_the_next(project, vendor, monkeypatch):
     pauses = []
-    monkeypatch.setattr("positions_pipeline.stages.receiving.sleep", pauses.append)
+    monkeypatch.setattr("positions_pipeline.stages.fetching.sleep", pauses.append)
     project.configure(positions={"requests_per_minute": 0.1})
     vendor.answer_in_turn(GOOD)
     fetch(project)

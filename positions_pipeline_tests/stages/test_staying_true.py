@@ -8,8 +8,7 @@ import pytest
 
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.stages.publishing import publish
-from positions_pipeline.stages.running import build
-from positions_pipeline_tests.support.direct import job_for, run
+from positions_pipeline_tests.support.direct import build, run
 from positions_pipeline_tests.support.project import FRI, INDEX, MON, THU, TUE, WED, book
 
 FROM_FILTERED = list(Stage)[2:]
@@ -168,9 +167,7 @@ def test_a_day_that_is_skipped_while_it_runs_is_not_published(project):
     project.deliver_books(MON, TUE, WED)
     run(project, MON, TUE, stages=list(Stage)[:4])
     with project.open() as pipeline:
-        audited = build(
-            job_for(pipeline), Stage.ATTRIBUTION_INPUT, pipeline.day(dt.date(2024, 3, 5))
-        )
+        audited = build(pipeline, Stage.ATTRIBUTION_INPUT, dt.date(2024, 3, 5))
         project("skip", TUE, "--reason", "never mind")
         run(project, WED)
         assert publish(pipeline, audited).outcome == "skipped"
@@ -182,9 +179,7 @@ def test_a_period_whose_skip_is_undone_while_it_runs_is_not_published(project):
     project("skip", TUE, "--reason", "never came")
     run(project, MON, WED, stages=list(Stage)[:4])
     with project.open() as pipeline:
-        audited = build(
-            job_for(pipeline), Stage.ATTRIBUTION_INPUT, pipeline.day(dt.date(2024, 3, 6))
-        )
+        audited = build(pipeline, Stage.ATTRIBUTION_INPUT, dt.date(2024, 3, 6))
         project("skip", TUE, "--undo", "--reason", "it came")
         run(project, TUE)
         assert not publish(pipeline, audited).outcome.has_published

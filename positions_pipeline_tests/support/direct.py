@@ -1,57 +1,66 @@
-"""Runs days on the real store and history, without Dagster's cost, for tests that run many."""
+"""Runs days through the assets' own functions, without the second that Dagster takes for each."""
 
 import datetime as dt
 import uuid
-from contextlib import nullcontext
-from types import SimpleNamespace
 
+from positions_pipeline.defs.assets import ASSETS
+from positions_pipeline.defs.instance import Ran
 from positions_pipeline.errors import Exit
-from positions_pipeline.model.stages import FETCHES, UPSTREAM, Stage
+from positions_pipeline.model.stages import FETCHES, stages_of, upstream_of
+from positions_pipeline.stages.attempt import attempt
 from positions_pipeline.stages.fetching import Options
-from positions_pipeline.stages.outcomes import Audited
-from positions_pipeline.stages.publishing import publish
-from positions_pipeline.stages.running import Job, build
+from positions_pipeline.stages.inputs import published_for
+from positions_pipeline.stages.publishing import Audited, publish
 from positions_pipeline.store.attempts import Run, Trigger
-from positions_pipeline.store.schema import facts
+
+MAKE_TABLE = {asset.stage: asset.make_table for asset in ASSETS}
 
 
-def job_for(pipeline, trigger=Trigger.MANUAL, **options):
-    def load(stage, date):
-        return pipeline.store.load(pipeline.published(stage, date))
+def build(pipeline, stage, date, run=None, **options):
+    """The stage's audited table, or how its attempt ended."""
+    day, run = pipeline.day(date), run or Run(str(uuid.uuid4()), Trigger.MANUAL)
+    upstream = {
+        each: published_for(pipeline, each, day) for each in upstream_of(stage, pipeline.settings)
+    }
+    return attempt(MAKE_TABLE[stage], pipeline, day, upstream, run, Options(**options))
 
-    return Job(pipeline, Run(str(uuid.uuid4()), trigger), Options(**options), load, lambda _: None)
+
+def _steps(pipeline, date, stages, run, stored=False, feeds=()):
+    stopped = set()
+    stored = stored or not FETCHES.keys() & set(stages)
+    for stage in stages:
+        if stopped & set(stage.declared.upstream):
+            stopped.add(stage)
+            continue
+        ended = build(pipeline, stage, date, run, stored=stored, feeds=feeds)
+        ended = publish(pipeline, ended) if isinstance(ended, Audited) else ended
+        assert not ended.traceback, ended.traceback
+        if ended.outcome.exit != Exit.OK:
+            yield ended.message
+            stopped |= set() if ended.outcome.has_published else {stage}
 
 
-def run(project, first, last=None, stages=tuple(Stage), **options):
+def materialize(pipeline, days, said=None, **options):
+    ran = Ran(str(uuid.uuid4()))
+    for date, stages in days.items():
+        run = Run(str(uuid.uuid4()), Trigger.MANUAL)
+        if len(days) > 1:
+            run = Run(run.run_id, Trigger.BACKFILL, backfill_id=ran.range_id)
+        ran.run_ids.append(run.run_id)
+        ([] if said is None else said).extend(_steps(pipeline, date, stages, run, **options))
+    return ran
+
+
+def run(project, first, last=None, stages=None, **options):
     """The messages of what went wrong, joined. A bug raises."""
     said = []
     with project.open() as pipeline:
-        days = pipeline.trading_days(
-            *(dt.date.fromisoformat(str(d)) for d in (first, last or first))
-        )
-        job = job_for(pipeline, Trigger.BACKFILL if last else Trigger.MANUAL, **options)
-        for date in days:
-            stopped = set()
-            for stage in stages:
-                if stopped & set(UPSTREAM[stage]):
-                    stopped.add(stage)
-                    continue
-                ended = build(job, stage, pipeline.day(date))
-                ended = publish(pipeline, ended) if isinstance(ended, Audited) else ended
-                assert not ended.traceback, ended.traceback
-                if ended.outcome.exit != Exit.OK:
-                    said.append(ended.message)
-                    stopped |= set() if ended.outcome.has_published else {stage}
+        ends = (dt.date.fromisoformat(str(day)) for day in (first, last or first))
+        stages = stages or stages_of(pipeline.settings)
+        materialize(pipeline, dict.fromkeys(pipeline.trading_days(*ends), stages), said, **options)
     return "\n".join(said)
 
 
 def in_place_of_dagster(monkeypatch):
-    """`positions run` and `positions demo` then call `run`, and are otherwise as they were."""
-
-    def materialize(pipeline, days, stages, *, stored=False, feeds=(), **_):
-        opened = SimpleNamespace(open=lambda: nullcontext(pipeline))
-        last, fetches = days[-1] if days[1:] else None, bool(FETCHES.keys() & set(stages))
-        run(opened, days[0], last, stages, stored=stored, feeds=feeds, fetches=fetches)
-        return pipeline.database.rows(facts.select().order_by(facts.c.id))[-1].run_id, []
-
+    """`positions run` and `positions demo` are otherwise as they were."""
     monkeypatch.setattr("positions_pipeline.defs.instance.materialize", materialize)

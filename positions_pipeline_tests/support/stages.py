@@ -1,7 +1,7 @@
 """The five steps over text, without Dagster or a store, for tests by the dozen."""
 
 import datetime as dt
-from functools import partial
+import inspect
 from pathlib import Path
 
 from positions_pipeline.checks.audit import Provenance, audit
@@ -16,14 +16,14 @@ from positions_pipeline.model.stages import FETCHES, Stage
 from positions_pipeline.model.tables import Tables, as_plain, conform
 from positions_pipeline.settings import Settings
 from positions_pipeline.settings.kinds import Kind
-from positions_pipeline.stages import references
 from positions_pipeline.stages.fetching import read_delivery
-from positions_pipeline.stages.steps import STEPS
+from positions_pipeline.stages.references import References, parse
 from positions_pipeline.store.calendars import load_calendar
-from positions_pipeline.transforms.currencies import Rates
+from positions_pipeline.transforms.period import Closes
+from positions_pipeline_tests.support.direct import MAKE_TABLE
 from positions_pipeline_tests.support.project import MON, TUE, lines
 
-REFERENCES = [kind.value for kind in Kind if kind not in FETCHES.values()]
+REFERENCES = [kind.value for kind in Kind if kind not in ("positions", "constituents")]
 
 
 def a_day(
@@ -56,56 +56,37 @@ def plain(rows):
     return as_plain(rows).to_pandas()
 
 
-class _Inputs:
-    def __init__(self, day, files, opening):
-        self.day, self.files, self.built, self._opening = day, files, {}, opening
-        self.withheld = {}
-
-    def deliveries(self):
-        (feed,) = self.day.settings.feeds_of(FETCHES[self.stage])
-        return [read_delivery([as_part(self.files[feed.kind])], feed)]
-
-    def published(self, stage, built=None):
-        tables = (built or self.built)[stage]
-        return Tables(conform(tables.rows, SCHEMAS[stage]), tables.side_tables)
-
-    def opening(self):
-        return self._opening and self.published(Stage.JOINED, self._opening)
-
-    def _get(self, feed, day):
-        return references.parse([as_part(self.files[feed.kind])], feed, day)
-
-    def whole_files(self, kind):
-        return references.whole_files(kind, self.day, self._get)
-
-    def securities(self):
-        return self.whole_files(Kind.SECURITIES)
-
-    def dated(self, kind, first, last):
-        return references.require_readable(
-            references.between(kind, first, last, self.day, self._get)
-        )
-
-    def rates(self, date):
-        for feed in self.day.settings.fx:
-            first = references.rates_from(date, feed)
-            return Rates(
-                date, feed, partial(references.between, Kind.FX, first, date, self.day, self._get)
-            )
-        return Rates(date)
-
-
 def build(day, positions, constituents, opening=None, until=None, **files):
     """Each stage's tables. A fault raises, as it would stop a run."""
-    inputs = _Inputs(day, {"positions": positions, "constituents": constituents, **files}, opening)
-    for stage in list(Stage)[: 5 if opening or not day.settings.needs_opening else 4]:
-        inputs.stage = stage
-        tables = inputs.built[stage] = STEPS[stage](day, inputs)
-        if faults := [finding.text for finding in tables.findings if not finding.severity]:
+    files |= {"positions": positions, "constituents": constituents}
+    built = {}
+
+    def stored(tables, stage):
+        return Tables(conform(tables[stage].rows, SCHEMAS[stage]), tables[stage].side_tables)
+
+    def argument(name, stage):
+        if name == "day":
+            return day
+        if name == "references":
+            return References(day, lambda feed, on: parse([as_part(files[feed.kind])], feed, on))
+        if name == "deliveries":
+            (feed,) = day.settings.feeds_of(FETCHES[stage])
+            return [read_delivery([as_part(files[feed.kind])], feed, day)]
+        if name == "closes":
+            before = opening and stored(opening, Stage.JOINED)
+            return Closes(stored(built, Stage.JOINED), before, lambda date: None)
+        return stored(built, name) if name in built else None
+
+    for stage in day.expected_stages:
+        if stage.declared.covers_a_period and day.settings.needs_opening and not opening:
+            continue
+        names = inspect.signature(MAKE_TABLE[stage]).parameters
+        tables = built[stage] = MAKE_TABLE[stage](*(argument(name, stage) for name in names))
+        if faults := [finding.text for finding in tables.findings if finding.is_fault]:
             raise DeliveryError(" ".join(faults))
         if stage == until:
             break
-    return inputs.built
+    return built
 
 
 def _split(keys):

@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 
 from positions_pipeline.config import CONFIG_VARIABLE
-from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.stages import stages_of
 from positions_pipeline.monitor.board import plots, prose, record
 from positions_pipeline.monitor.board.cases import cases_of
 from positions_pipeline.monitor.board.days import gather_days
@@ -58,7 +58,7 @@ def _render(pipeline: Pipeline, now: dt.datetime, length: int) -> str:
         headline=headline_of(days, len(others), reconciles=bool(settings.official)),
         cases=cases_of(pipeline, days),
         other_problems=others,
-        stages=list(Stage),
+        stages=stages_of(pipeline.settings),
         days=in_view[::-1],
         outcome_plots=[*plots.gaps(pipeline, in_view), plots.arrivals(pipeline, in_view)],
         row_plots=plots.rows(pipeline, in_view),

@@ -15,7 +15,8 @@ _ARGUMENT = (
     r"|--[a-z-]+"
 )
 _COMMAND = (
-    rf"positions (?:accept \d{{4}}-\d\d-\d\d \w+|suppress {_WORD}|ui|doctor|watchdog"
+    rf"positions (?:accept \d{{4}}-\d\d-\d\d \w+(?: --code \w+)?"
+    rf"|suppress {_WORD}|ui|doctor|watchdog"
     rf"|(?:run|skip|show|status|versions) (?:{_ARGUMENT}))(?: (?:{_ARGUMENT}))*"
 )
 _CODE = re.compile(rf"(?<=: )({_COMMAND})(?=\s|$)|`([^`\n]+)`")

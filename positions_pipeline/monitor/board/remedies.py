@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from positions_pipeline.errors import Outcome
 from positions_pipeline.model.findings import Severity
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.model.wording import command
+from positions_pipeline.model.wording import FINDINGS_SHOWN, accept_command, code_of, command
 from positions_pipeline.monitor.board.days import RECONCILES, BoardDay, Standing
 from positions_pipeline.monitor.states import Status, Tried
 from positions_pipeline.pipeline import Pipeline
@@ -67,7 +67,9 @@ def _for_refusal(pipeline: Pipeline, status: Status, tried: Tried, last: dt.date
     standing = attempts.standing_findings(pipeline.database, [tried.id])
     blocking = [row for row in standing if row.severity == Severity.BLOCK]
     if blocking and all(row.key for row in blocking):
-        steps.append(_accept([(date, row.check_name) for row in blocking], last))
+        checks = dict.fromkeys(row.check_name for row in blocking)
+        shown = {c: [r.key for r in blocking if r.check_name == c][:FINDINGS_SHOWN] for c in checks}
+        steps.append(_accept([(date, check, code_of(keys)) for check, keys in shown.items()], last))
     if Stage.ATTRIBUTION_INPUT not in observed.versions:
         after = [_run(last, last)] if last != date else []
         steps.append(
@@ -85,7 +87,7 @@ def _for_withheld(status: Status, last: dt.date) -> list[Step]:
     label = "When the file has come" if is_late else "When it is mended"
     steps = [Step(label, [_run(first, last, *only)])]
     steps += _look(status, [entry.stage for entry in withheld])
-    if acceptable := [(e.day or date, str(e.check)) for e in withheld if e.can_be_accepted]:
+    if acceptable := [(e.day or date, str(e.check), e.code) for e in withheld if e.can_be_accepted]:
         steps.append(_accept(acceptable, last))
     if len(withheld) <= _MOST_SKIPS_OFFERED:
         skips = [command("skip", e.day or date, "--portfolio", e.holder) for e in withheld]
@@ -111,12 +113,15 @@ def _for_waiting(status: Status, last: dt.date) -> list[Step]:
 def _rebuild(status: Status, last: dt.date) -> Step:
     observed, date = status.observed, status.date
     why = next(iter(observed.stale.values()), None)
+    if why and why.lies_in_the_opening and not why.needs_a_person:
+        return Step("Rebuild it with the close before", [_run(observed.day.last_close, last)])
     if why and why.needs_a_person:
         rerun = _run(observed.day.opening or date, last)
         return Step("If the new settings are meant to restate it", [rerun])
     if why and last == date:
         return Step("Rebuild it", [why.command])
-    return Step("Rebuild it" if last == date else "Rebuild them", [_run(date, last, "--stored")])
+    flags = [] if why and why.command == command("run", date) else ["--stored"]
+    return Step("Rebuild it" if last == date else "Rebuild them", [_run(date, last, *flags)])
 
 
 def _look(status: Status, stages: Sequence[Stage]) -> list[Step]:
@@ -127,9 +132,9 @@ def _look(status: Status, stages: Sequence[Stage]) -> list[Step]:
     return [Step("See the refused rows", kept)] if kept else []
 
 
-def _accept(checks: Sequence[tuple[dt.date, str]], last: dt.date) -> Step:
-    accepts = [command("accept", date, check) for date, check in dict.fromkeys(checks)]
-    rerun = _run(min(checks)[0], last, "--stored")
+def _accept(checks: Sequence[tuple[dt.date, str, str | None]], last: dt.date) -> Step:
+    accepts = [accept_command(*each) for each in dict.fromkeys(checks)]
+    rerun = _run(min(date for date, *_ in checks), last, "--stored")
     return Step("If the data is right as it is", [*accepts, rerun], is_a_decision=True)
 
 

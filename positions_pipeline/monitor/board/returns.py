@@ -10,7 +10,7 @@ from positions_pipeline.model.stages import Stage
 from positions_pipeline.monitor.board.days import RECONCILES
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings import Settings
-from positions_pipeline.store.parquet import LATE_RECONCILIATION
+from positions_pipeline.store import late_figures
 from positions_pipeline.store.versions import Version
 
 
@@ -35,14 +35,14 @@ def limits_bp(settings: Settings) -> dict[str, float]:
 
 def reconciliation_of(pipeline: Pipeline, version: Version) -> list[Gap]:
     manifest, limits = version.manifest, limits_bp(pipeline.settings)
-    if not limits or "reconciliation" not in manifest.side_tables:
-        return []
-    has_late = pipeline.folder.size(f"{manifest.folder}/{LATE_RECONCILIATION}.parquet") is not None
     try:
-        table = pipeline.store.read_side(
-            manifest, LATE_RECONCILIATION if has_late else "reconciliation"
-        )
-    except DamagedFileError:  # the board is needed most when the store is not well
+        table = late_figures.reconciliation(pipeline.store, manifest) if limits else None
+    except (
+        DamagedFileError,
+        FileNotFoundError,
+    ):  # the board is needed most when the store is unwell
+        return []
+    if table is None:
         return []
     lacking = set(awaited(table, set(table.drop_nulls("official")["id"])))
     return [

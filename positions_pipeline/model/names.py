@@ -1,0 +1,33 @@
+"""Whether two vendors' names for a security speak for one company, or for two."""
+
+import re
+import unicodedata
+
+from positions_pipeline.model.spelling import fold
+
+# Vendors shorten names in their own ways, and seldom to fewer letters than these.
+_LETTERS_OF_A_NAME, _LETTERS_OF_A_WORD = 6, 4
+_FILLERS = {"the", "and", "of", "de", "la"}
+
+
+def are_alike(one: str | None, other: str | None) -> bool:
+    starts = {fold(name or "")[:_LETTERS_OF_A_NAME] for name in (one, other)}
+    return len(starts) == 1 and starts != {""}
+
+
+def are_unrelated(one: str | None, other: str | None) -> bool:
+    """True for "Roche" and "Roper". False for "IBM" and "Intl Business Machines"."""
+    ours, theirs = _words(one), _words(other)
+    return bool(ours and theirs) and not (_starts_in(ours, theirs) or _starts_in(theirs, ours))
+
+
+def _words(name: str | None) -> list[str]:
+    """A name in another script gives no words, and so is not compared."""
+    plain = unicodedata.normalize("NFKD", name or "").encode("ascii", "ignore").decode().lower()
+    return [word for word in re.findall(r"[a-z0-9]+", plain) if word not in _FILLERS]
+
+
+def _starts_in(words: list[str], others: list[str]) -> bool:
+    """Whether the first word begins one of the other words, or is made of their initials."""
+    stem, initials = words[0][:_LETTERS_OF_A_WORD], "".join(word[0] for word in others)
+    return any(word.startswith(stem) for word in (*others, initials))

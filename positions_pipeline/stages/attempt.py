@@ -1,0 +1,67 @@
+"""Takes one stage through one day: record the attempt, make the table, and audit it."""
+
+import inspect
+from collections.abc import Callable
+from itertools import count
+from time import sleep
+
+from positions_pipeline.errors import NotDeliveredError, NotExpectedError
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.tables import Tables
+from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.stages import fingerprints
+from positions_pipeline.stages.auditing import audit_table
+from positions_pipeline.stages.fetching import Options, TryAgainError
+from positions_pipeline.stages.inputs import Inputs, Sources, Upstream
+from positions_pipeline.stages.publishing import Audited, Ended, stop
+from positions_pipeline.store.attempts import Attempt, Run, Trigger
+from positions_pipeline.store.database import utc_now
+
+MakeTable = Callable[..., Tables]
+"""One of the functions in `defs/assets.py`. Its name is its stage's."""
+
+
+def attempt(
+    make_table: MakeTable,
+    pipeline: Pipeline,
+    day: Day,
+    upstream: Upstream,
+    run: Run,
+    options: Options,
+) -> Audited | Ended:
+    """Only a source that is down is tried again, and each try is an attempt of its own."""
+    stage, settings = Stage(make_table.__name__), day.settings
+    schedule = f"{settings.calendar} T+{settings.run_at.trading_days} {settings.run_at.time:%H:%M}"
+    sources = Sources(pipeline, stage, day, options)
+    for tries in count():
+        record = Attempt(pipeline.database, stage, day.date, run, schedule, is_retry=tries > 0)
+        record.feeds = sources.fetch.results
+        try:
+            _require_expected(stage, day, run)
+            # Taken before anything is read, so that a change during the attempt shows afterwards.
+            files = fingerprints.of_references(stage, day)
+            record.details["source_stamp"] = fingerprints.digest(files)
+            inputs = Inputs(pipeline, day, upstream, sources)
+            wanted = inspect.signature(make_table).parameters
+            tables = make_table(*map(inputs.argument, wanted))
+            return audit_table(pipeline, record, day, tables, inputs, files)
+        except TryAgainError as again:
+            stop(record, again.error)
+            sleep(again.pause)
+        except BaseException as error:
+            ended = stop(record, error)
+            if not isinstance(error, Exception):
+                raise
+            return ended
+    raise AssertionError("unreachable")
+
+
+def _require_expected(stage: Stage, day: Day, run: Run) -> None:
+    if day.date > day.calendar.today(utc_now()):
+        raise NotDeliveredError("This day has not come yet.")
+    # Only a person who asks for this very day takes it up again.
+    if (skip := day.decisions.given_up(day.date)) and run.trigger != Trigger.MANUAL:
+        raise NotExpectedError(f"Given up by {skip.decided_by}: {skip.reason}")
+    if stage.declared.covers_a_period and not day.has_period:
+        raise NotExpectedError("This is the first close: it opens the first period.")

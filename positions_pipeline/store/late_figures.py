@@ -1,0 +1,51 @@
+"""Reconciliations against official figures that came after their day was published.
+
+Each is kept under the time at which it was made, so that `--as-of` finds the one that was known.
+"""
+
+import datetime as dt
+import re
+from collections.abc import Iterable
+
+import polars as pl
+
+from positions_pipeline.store.database import utc_now
+from positions_pipeline.store.manifests import Manifest
+from positions_pipeline.store.parquet import ParquetStore
+
+_NAME, _TIME = "late_reconciliation", "%Y%m%dT%H%M%S%f"
+
+
+def keep(store: ParquetStore, manifest: Manifest, table: pl.DataFrame) -> None:
+    store.write(_folder(manifest), f"{_NAME}-{utc_now():{_TIME}}", table, manifest)
+
+
+def path_of(manifest: Manifest, files: Iterable[str], as_of: dt.datetime | None) -> str | None:
+    """Of the reconciliation in force at that moment, or now. `files` lists the day's versions."""
+    # One with no time in its name is older than the others, and of no known moment.
+    late = re.compile(
+        rf"({re.escape(_folder(manifest))}|{re.escape(manifest.folder)})/{_NAME}-?(\w*)\.parquet"
+    )
+    made_at = {path: found[2] for path in files if (found := late.fullmatch(path))}
+    if as_of:
+        latest = f"{as_of.astimezone(dt.UTC):{_TIME}}"
+        made_at = {path: time for path, time in made_at.items() if "" < time <= latest}
+    own = (
+        f"{manifest.folder}/reconciliation.parquet"
+        if "reconciliation" in manifest.side_tables
+        else None
+    )
+    return max(made_at, key=made_at.__getitem__, default=own)
+
+
+def reconciliation(
+    store: ParquetStore, manifest: Manifest, as_of: dt.datetime | None = None
+) -> pl.DataFrame | None:
+    files = store.folder.find(manifest.folder.rpartition("/")[0])
+    path = path_of(manifest, files, as_of)
+    return store.read_file(path, manifest.day) if path else None
+
+
+def _folder(manifest: Manifest) -> str:
+    """The version's own folder, which a rerun that gives the same rows leaves as it is."""
+    return manifest.archived.rpartition("/")[0]
