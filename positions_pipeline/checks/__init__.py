@@ -7,6 +7,8 @@ from positions_pipeline.checks import (  # noqa: F401 (importing a module declar
     official,
     presence,
     returns,
+    roll_forward,
+    transactions,
     volume,
     weights,
 )

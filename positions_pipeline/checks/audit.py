@@ -77,7 +77,7 @@ def with_faults(
     unchecked = []
     for fault in faults:
         if (name := fault.check or "all_present") in declared:
-            feed = fault.feed or " and ".join(kinds_behind(stage))
+            feed = fault.feed or " and ".join(kinds_behind(stage, settings))
             by_result.setdefault((name, feed), []).append(fault)
         else:
             unchecked.append(fault)
@@ -165,7 +165,7 @@ def _weigh_doubts(
 def _result(each: _Evaluation, inherited: Collection[str], provenance: Provenance) -> CheckResult:
     declared, verdict, candidate = each.check, each.verdict, each.candidate
     standing, accepted = [], list(verdict.explained)
-    by = "The total value shows that nothing is missing" if accepted else None
+    by = "The account's value or transactions explain it" if accepted else None
     for finding in _with_keys(each.findings, candidate):
         if finding.is_final:
             standing.append(finding)
@@ -181,7 +181,11 @@ def _result(each: _Evaluation, inherited: Collection[str], provenance: Provenanc
     if standing:
         severity = Severity.BLOCK if any(f.blocks for f in standing) else Severity.WARN
     value = None if verdict.value is None else float(verdict.value)
-    feeds = candidate.feed.name if candidate.feed else " and ".join(kinds_behind(candidate.stage))
+    feeds = (
+        candidate.feed.name
+        if candidate.feed
+        else " and ".join(kinds_behind(candidate.stage, candidate.day.settings))
+    )
     return CheckResult(
         declared.name,
         severity,

@@ -36,6 +36,8 @@ class Candidate:
     """Holders that are withheld already, so that their absence needs no second finding."""
     upstream: Mapping[Stage, Callable[[], pl.DataFrame]] = field(default_factory=dict)
     """The day's earlier stages, for a firm's own checks to look at."""
+    ordinary: Collection[str] = ()
+    """The accounts that this day's published fetch has, and found of an ordinary size."""
 
     @property
     def rows(self) -> pl.DataFrame:
@@ -44,6 +46,18 @@ class Candidate:
     @property
     def holder(self) -> pl.Expr:
         return pl.col(holder_column(self.stage)).alias("holder")
+
+    @property
+    def is_of_portfolios(self) -> bool:
+        return holder_column(self.stage) == "portfolio_id"
+
+    def is_left_to_transactions(self, holder: str) -> bool:
+        """Whether `rolls_forward` will judge a change in this account's size better than history.
+
+        A resend that differs so much from the published file is refused before it replaces it.
+        """
+        has_transactions = self.is_of_portfolios and self.day.settings.has_transactions(holder)
+        return has_transactions and holder not in self.ordinary
 
     def finding(self, holder: str | None, text: str, **details: Any) -> Finding:
         return about(holder_column(self.stage), holder, text, **details)

@@ -8,7 +8,7 @@ from positions_pipeline.checks.candidate import Candidate, Verdict
 from positions_pipeline.checks.registry import check
 from positions_pipeline.model.findings import Finding
 from positions_pipeline.model.schemas import Reason
-from positions_pipeline.model.stages import FETCHES, Stage
+from positions_pipeline.model.stages import SNAPSHOTS, Stage
 from positions_pipeline.transforms.selection import IS_HOLDING, IS_OF_THE_DAY
 
 # A price made from a value in cents wobbles this much when only the quantity changes.
@@ -17,7 +17,7 @@ _SAME_PRICE = 1e-6
 _FEWEST_REPEATS = 5
 
 
-@check(*FETCHES, rank=1, advice="Ask for the day's own file, and check `source` and `lag`.")
+@check(*SNAPSHOTS, rank=1, advice="Ask for the day's own file, and check `source` and `lag`.")
 def not_stale(
     candidate: Candidate, *, max_unchanged: float = 0.98, min_securities: float = 5
 ) -> Verdict:
@@ -69,7 +69,7 @@ def not_stale(
     return Verdict(summary, findings, most, limits, remember)
 
 
-@check(*FETCHES, rank=3, advice="Ask for a delivery that holds each row once.")
+@check(*SNAPSHOTS, rank=3, advice="Ask for a delivery that holds each row once.")
 def no_duplicates(candidate: Candidate, *, max_share: float = 0.25) -> Verdict:
     """The delivery was not appended twice. Tax lots pass; a benchmark has none."""
     share, repeated = pl.col("share"), pl.col("repeated")

@@ -188,6 +188,8 @@ def _with_signs(rows: pl.DataFrame, candidate: Candidate, min_split: float) -> p
     bonds = securities.filter(is_instrument(securities, "bond"))["security"]
     actions = workings["actions"].select("security", "split", "ends", "receives", "repeated_at")
     rows = rows.join(actions, "security", "left")
+    if "booked_split" in rows:
+        rows = rows.with_columns(pl.coalesce("split", "booked_split"))
     opening, closing = (
         derive(rows, currencies.whole, name, kind=TEXT) for name in ("currency", "closing_currency")
     )

@@ -14,6 +14,8 @@ from positions_pipeline.model.findings import Finding, Severity, about
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.tables import Tables
 
+# Opening holdings alone miss the day's trades and fees.
+HOLDINGS_ALONE_BP, WITH_TRANSACTIONS_BP = 25.0, 2.0
 _ADVICE = (
     "List a missing split, spin-off, merger or dividend in the corporate-actions file, "
     "or mend the price."
@@ -24,11 +26,11 @@ _ADVICE = (
 def reconciles(
     candidate: Candidate,
     *,
-    portfolio_bp: float = 25,
+    portfolio_bp: float | None = None,
     benchmark_bp: float = 2,
     require: bool = False,
 ) -> Verdict:
-    """Weight x return, summed, is close to the official return for the same period."""
+    """The contributions, summed, are close to the official return for the same period."""
     tables, table = candidate.tables, candidate.tables.side_tables["reconciliation"]
     limits = {"portfolio_bp": portfolio_bp, "benchmark_bp": benchmark_bp}
     findings = breaks(table, tables.workings["official"], tables, limits)
@@ -40,7 +42,9 @@ def reconciles(
     ]
     widest = table.select(pl.col("gap_bp").abs().max()).item()
     summary = f"{table['gap_bp'].count():,} reconciled; the widest gap is {widest or 0:.2f} bp."
-    agreeing = table.filter(pl.col("gap_bp").abs() <= _limit(tables, limits)).select("id", "kind")
+    agreeing = table.filter(pl.col("gap_bp").abs() <= limit_of(tables.side_tables, limits)).select(
+        "id", "kind"
+    )
     proved = [
         (name, None) if kind == "portfolio" else (None, name) for name, kind in agreeing.rows()
     ]
@@ -63,7 +67,7 @@ def breaks(
 ) -> list[Finding]:
     """The rows of a `reconciliation` table whose gap is too wide. `figures` are the file's rows."""
     findings = []
-    table = table.with_columns(limit=_limit(period, limits))
+    table = table.with_columns(limit=limit_of(period.side_tables, limits))
     for row in table.filter(pl.col("gap_bp").abs() > pl.col("limit")).to_dicts():
         holder, rebuilt, official, gap = row["id"], row["rebuilt"], row["official"], row["gap_bp"]
         column, most = f"{row['kind']}_id", row["limit"]
@@ -100,5 +104,11 @@ def awaited(table: pl.DataFrame, with_figures: Collection[str]) -> list[tuple[st
     return [(holder, kind) for holder, kind in lacking.select("id", "kind").rows()]
 
 
-def _limit(period: Tables, limits: Mapping[str, Any]) -> pl.Expr:
-    return pl.when(kind="portfolio").then(limits["portfolio_bp"]).otherwise(limits["benchmark_bp"])
+def limit_of(side_tables: Mapping[str, pl.DataFrame], limits: Mapping[str, Any]) -> pl.Expr:
+    """The widest gap allowed on each row of a period's `reconciliation`."""
+    booked = side_tables["net_assets"].drop_nulls("flow")["portfolio_id"].implode()
+    usual = (
+        pl.when(pl.col("id").is_in(booked)).then(WITH_TRANSACTIONS_BP).otherwise(HOLDINGS_ALONE_BP)
+    )
+    portfolios = usual if limits["portfolio_bp"] is None else limits["portfolio_bp"]
+    return pl.when(kind="portfolio").then(portfolios).otherwise(limits["benchmark_bp"])

@@ -7,7 +7,7 @@ from positions_pipeline.checks.registry import check
 from positions_pipeline.checks.volume import ROWS_OF_A_CLOSING_ACCOUNT, departed
 from positions_pipeline.model.findings import Finding, Severity
 from positions_pipeline.model.schemas import Reason
-from positions_pipeline.model.stages import FETCHES, Stage
+from positions_pipeline.model.stages import SNAPSHOTS, Stage
 from positions_pipeline.model.wording import command, listed
 from positions_pipeline.settings.section import EVERY_OTHER
 
@@ -15,7 +15,7 @@ _FEWEST_TO_RECOGNISE, _SHARE_RECOGNISED = 3, 0.1
 
 
 @check(
-    *FETCHES,
+    *SNAPSHOTS,
     Stage.FILTERED,
     Stage.ATTRIBUTION_INPUT,
     rank=2,
@@ -26,10 +26,14 @@ def all_present(candidate: Candidate) -> Verdict:
     """Every configured portfolio or benchmark is there, and no file holds another one."""
     if candidate.stage == Stage.ATTRIBUTION_INPUT:
         left_out = candidate.tables.side_tables["left_out"].rows()
-        skipped = candidate.day.skipped_portfolios
         rerun = f"If it has just been configured: {command('run', *candidate.day.span)}"
         findings = [
-            _warning(candidate, p, f"{p} is left out: {why}.", "" if p in skipped else rerun)
+            _warning(
+                candidate,
+                p,
+                f"{p} is left out: {why}.",
+                rerun if "opening" in why or "no holdings" in why else "",
+            )
             for p, why in left_out
         ]
         return Verdict("No portfolio is left out.", findings, len(findings), (None, 0))
@@ -45,7 +49,8 @@ def all_present(candidate: Candidate) -> Verdict:
         absent &= set(totals["holder"])  # an empty file of its own is allowed
     delivered = listed(totals["holder"], 5) or "nothing"
     closed = [
-        _warning(candidate, p, f"{p} has closed.") for p in sorted(absent & _emptied(candidate))
+        _warning(candidate, p, f"{p} is empty.")
+        for p in sorted(absent and absent & _emptied(candidate))
     ]
     findings = [
         candidate.finding(
@@ -57,7 +62,7 @@ def all_present(candidate: Candidate) -> Verdict:
     ]
     if feed:
         findings = [
-            *_in_wrong_files(candidate),
+            *in_wrong_files(candidate),
             *findings,
             *_comings_and_goings(candidate, present - required),
             *_unrecognisable(candidate),
@@ -78,15 +83,20 @@ def _advice(candidate: Candidate, holder: str) -> str | None:
 
 
 def _emptied(candidate: Candidate) -> set[str]:
-    """Accounts that had sold down to cash, and are now delivered with nothing in them."""
+    """Accounts that are delivered with nothing in them, and may well be empty."""
+    day = candidate.day
+    closing = {
+        name for name in day.portfolios if candidate.is_of_portfolios and day.is_last_of(name)
+    }
     if candidate.stage != Stage.FETCH_POSITIONS or candidate.totals["held"].min():
-        return set()
+        return closing
     zeros = candidate.rows.filter(reason=Reason.ZERO.value).select(candidate.holder)
     before = zeros.join(candidate.last("volume_band", "rows"), "holder")
-    return set(before.filter(pl.col("rows") <= ROWS_OF_A_CLOSING_ACCOUNT)["holder"])
+    sold_down = before.filter(pl.col("rows") <= ROWS_OF_A_CLOSING_ACCOUNT)["holder"]
+    return {*closing, *sold_down, *filter(candidate.is_left_to_transactions, zeros["holder"])}
 
 
-def _in_wrong_files(candidate: Candidate) -> list[Finding]:
+def in_wrong_files(candidate: Candidate) -> list[Finding]:
     foreign = candidate.rows.lazy().filter(reason=Reason.WRONG_FILE.value)
     pairs = foreign.select("file", "requested_for", candidate.holder).unique(maintain_order=True)
     return [
@@ -121,4 +131,8 @@ def _unrecognisable(candidate: Candidate) -> list[Finding]:
     if strange.is_empty() or candidate.rows["names_its_holder"].all():
         return []
     said = "shares almost nothing with its last delivery, and the file does not say whose it is."
-    return [candidate.finding(holder, f"{holder} {said}") for holder in strange["holder"].sort()]
+    return [
+        candidate.finding(holder, f"{holder} {said}")
+        for holder in strange["holder"].sort()
+        if not candidate.is_left_to_transactions(holder)
+    ]

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from positions_pipeline.checks.candidate import Verdict
 from positions_pipeline.checks.own import evaluator
@@ -33,7 +34,8 @@ class Check:
     applies: Callable[[Settings], object] = lambda settings: True
 
 
-CHECKS: dict[str, Check] = {}
+CHECKS: dict[str, list[Check]] = {}
+"""By name. One name may judge different stages in different ways."""
 
 
 def check(*stages: Stage, **traits: object) -> Callable[[Evaluate], Evaluate]:
@@ -42,7 +44,7 @@ def check(*stages: Stage, **traits: object) -> Callable[[Evaluate], Evaluate]:
     def declare(evaluate: Evaluate) -> Evaluate:
         name, about = evaluate.__name__, inspect.getdoc(evaluate) or ""
         declared = Check(name, about, evaluate, stages, limits=evaluate.__kwdefaults__ or {})
-        CHECKS[name] = replace(declared, **traits)  # type: ignore[arg-type]
+        CHECKS.setdefault(name, []).append(replace(declared, **traits))  # type: ignore[arg-type]
         return evaluate
 
     return declare
@@ -52,13 +54,15 @@ def checks_on(stage: Stage, settings: Settings) -> list[Check]:
     """The built-in checks as they are configured, and then the firm's own."""
     own = [_own(name, keys, settings) for name, keys in settings.checks.items() if keys.is_own]
     chosen = []
-    for declared in [*sorted(CHECKS.values(), key=lambda each: each.rank), *own]:
+    built_in = sorted(chain(*CHECKS.values()), key=lambda each: each.rank)
+    for declared in [*built_in, *own]:
         if stage in declared.stages and declared.applies(settings):
             keys = settings.checks.get(declared.name, CheckSettings())
             if keys.severity:
                 severity = Severity(keys.severity)
                 declared = replace(declared, severity=severity, set_severity=severity)
-            chosen.append(replace(declared, limits={**declared.limits, **keys.limits}))
+            limits = {key: keys.limits.get(key, usual) for key, usual in declared.limits.items()}
+            chosen.append(replace(declared, limits=limits))
     return chosen
 
 
@@ -71,7 +75,7 @@ def validate(settings: Settings) -> None:
                 f"checks.{name}: unknown key; the checks are {', '.join(CHECKS)}. "
                 "One of your own needs `on`."
             )
-        limits = {} if keys.is_own else CHECKS[name].limits
+        limits = {key: usual for each in CHECKS.get(name, ()) for key, usual in each.limits.items()}
         for key, value in keys.limits.items():
             if key not in limits:
                 known = ", ".join(["severity", *limits])

@@ -5,7 +5,7 @@ import polars as pl
 from positions_pipeline.checks.candidate import Candidate, Verdict
 from positions_pipeline.checks.registry import check
 from positions_pipeline.model.findings import Finding
-from positions_pipeline.model.stages import Stage, kinds_behind
+from positions_pipeline.model.stages import NEVER_QUIET, Stage, kinds_behind
 from positions_pipeline.model.wording import listed
 
 WINDOW, _FEWEST_WEEKDAYS, _DAYS_IN_A_WEEK = 8, 3, 5
@@ -18,7 +18,7 @@ _GROWTH_OF_THE_LARGEST = 1.1
 
 
 @check(
-    *Stage,
+    *NEVER_QUIET,
     rank=0,
     follows_the_rows=True,
     advice="Ask for the delivery again, or set `may_be_empty` on the feed.",
@@ -29,7 +29,9 @@ def not_empty(candidate: Candidate) -> Verdict:
     if rows:
         return Verdict(f"{rows:,} rows.", value=rows, limits=(1, None))
     behind = [
-        feed for kind in kinds_behind(candidate.stage) for feed in day.settings.feeds_of(kind)
+        feed
+        for kind in kinds_behind(candidate.stage, day.settings)
+        for feed in day.settings.feeds_of(kind)
     ]
     for feed in [candidate.feed] if candidate.feed else behind:
         if feed.may_be_empty:
@@ -39,12 +41,19 @@ def not_empty(candidate: Candidate) -> Verdict:
     )
     if not day.portfolios or is_owed_nothing:
         return Verdict("No rows: no portfolio is open on this day.", value=0)
+    # An account may be empty on its first day and its last. The fetch judges whether it is.
+    accounts = day.required_holders(candidate.feed) if candidate.feed else day.portfolios
+    is_explained = day.is_last_of if candidate.feed else day.settings.has_transactions
+    if candidate.is_of_portfolios and accounts and all(map(is_explained, accounts)):
+        return Verdict("No rows: the accounts are empty.", value=0)
     if len(candidate.tables.side_tables.get("left_out", ())):
         return Verdict("No rows: every portfolio is left out.", value=0)
     return Verdict("", [Finding("There are no rows.")], value=0, limits=(1, None))
 
 
-@check(*Stage, rank=4, follows_the_rows=True, advice="Ask the vendor why the size has changed.")
+@check(
+    *NEVER_QUIET, rank=4, follows_the_rows=True, advice="Ask the vendor why the size has changed."
+)
 def volume_band(
     candidate: Candidate,
     *,
@@ -90,7 +99,8 @@ def volume_band(
         finding = candidate.finding(
             row["holder"], said, value=row["rows"], limits=(row["low"], row["high"])
         )
-        (explained if row["is_explained"] else findings).append(finding)
+        is_explained = row["is_explained"] or candidate.is_left_to_transactions(row["holder"])
+        (explained if is_explained else findings).append(finding)
 
     def total_band(compared: pl.DataFrame) -> tuple[float, float]:
         """Like for like: every holder that is not compared counts at today's size on each day."""

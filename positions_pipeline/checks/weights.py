@@ -6,7 +6,7 @@ from positions_pipeline.checks.candidate import Candidate, Verdict
 from positions_pipeline.checks.registry import check
 from positions_pipeline.checks.volume import ROWS_OF_A_CLOSING_ACCOUNT
 from positions_pipeline.model.findings import Finding, stake
-from positions_pipeline.model.stages import FETCHES
+from positions_pipeline.model.stages import SNAPSHOTS
 from positions_pipeline.model.tables import filled
 from positions_pipeline.transforms.listings import is_cash, is_instrument, may_be_balance
 from positions_pipeline.transforms.selection import IS_HOLDING, IS_OF_THE_DAY
@@ -17,7 +17,7 @@ _SMALLEST_NET = 1e-3
 _WEIGHT_ROUNDING, _WEIGHT_DRIFT = 0.002, 0.1
 
 
-@check(*FETCHES, rank=5, advice="Check `weight_unit` and `decimal`, or ask for the whole file.")
+@check(*SNAPSHOTS, rank=5, advice="Check `weight_unit` and `decimal`, or ask for the whole file.")
 def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: float = 3) -> Verdict:
     """Delivered weights come to 100% before scaling, and the total value has not leapt."""
     assert candidate.feed
@@ -25,6 +25,8 @@ def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: flo
     limits = (1 - max(tolerance, may_lack), 1 + tolerance)
     held = candidate.totals.filter(pl.col("held") > 0)
     values = held.filter("has_values", pl.col("net") > 0)
+    leaps = _leaps(candidate, values, max_jump)
+    explained = [leap for leap in leaps if candidate.is_left_to_transactions(str(leap.holder))]
     findings = [
         *(
             candidate.finding(
@@ -37,13 +39,16 @@ def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: flo
             .select("holder", "net")
             .rows()
         ),
-        *_leaps(candidate, values, max_jump),
+        *(leap for leap in leaps if leap not in explained),
         *_contradictory_signs(candidate),
     ]
     remember = {"weights_sum": values.select("holder", "net")}
     if not filled(candidate.rows, ["weight"]):
         return Verdict(
-            "No weights are delivered, and no total value has leapt.", findings, remember=remember
+            "No weights are delivered, and no total value has leapt.",
+            findings,
+            remember=remember,
+            explained=explained,
         )
 
     sums = _weight_sums(candidate)
@@ -69,7 +74,12 @@ def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: flo
         findings.append(candidate.finding(holder, said, stake_bp=stake(apart), advice=advice))
     furthest = max(sums["delivered"], key=lambda total: abs(total - 1), default=1)
     return Verdict(
-        f"Delivered weights come to {furthest:.2%}.", off + findings, furthest, limits, remember
+        f"Delivered weights come to {furthest:.2%}.",
+        off + findings,
+        furthest,
+        limits,
+        remember,
+        explained,
     )
 
 

@@ -1,7 +1,8 @@
 """The whole pipeline. Each asset makes one trading day's table from the inputs that it names.
 
     fetch_positions ──► filtered ──► joined ──► attribution_input
-    fetch_constituents ────────────────┘
+    fetch_constituents ────────────────┘               ▲
+    fetch_transactions ─ ─ ─ ─ if it is configured ─ ─ ┘
 
 Recording, checking and publishing are the same for all of them, and are in `audited_asset`.
 """
@@ -16,6 +17,8 @@ from positions_pipeline.model.tables import Tables
 from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.stages.references import References
 from positions_pipeline.transforms.attribution import attribute
+from positions_pipeline.transforms.contributions import keep_books
+from positions_pipeline.transforms.currencies import Rates
 from positions_pipeline.transforms.deliveries import Delivery, as_one_table
 from positions_pipeline.transforms.drift import drift_of_blends
 from positions_pipeline.transforms.joined import join_benchmarks, without_benchmark
@@ -43,6 +46,12 @@ def fetch_constituents(day: Day, deliveries: list[Delivery], references: Referen
 
 
 @audited_asset()
+def fetch_transactions(day: Day, deliveries: list[Delivery]) -> Tables:
+    """One row per transaction delivered, signed so that what the account gets is positive."""
+    return as_one_table(deliveries, day, Rates(day.date))
+
+
+@audited_asset()
 def filtered(day: Day, fetch_positions: Tables) -> Tables:
     """One row per portfolio and security held on the day."""
     lots = holdings_of(fetch_positions.rows, day.settings.positions)
@@ -62,13 +71,22 @@ def joined(
 
 
 @audited_asset(partition_mappings={"joined": TODAY_AND_THE_CLOSE_BEFORE})
-def attribution_input(day: Day, closes: Closes, references: References) -> Tables:
+def attribution_input(
+    day: Day, closes: Closes, fetch_transactions: Tables | None, references: References
+) -> Tables:
     """One row per portfolio, security and period: opening weights, and returns for the period."""
-    returns = returns_between(closes.today, closes.opening, references, day)
+    returns = returns_between(closes.today, closes.opening, references, day, fetch_transactions)
     drift, unknown_drift = drift_of_blends(returns.period, closes, references, day)
-    tables = attribute(returns, drift, day).with_findings(*unknown_drift)
+    tables = attribute(keep_books(returns, day), drift, day).with_findings(*unknown_drift)
     figures = references.dated(Kind.OFFICIAL, day.last_close, day.date)
     return with_reconciliation(tables, figures, references.whole_files(Kind.OFFICIAL), day)
 
 
-ASSETS = [fetch_positions, fetch_constituents, filtered, joined, attribution_input]
+ASSETS = [
+    fetch_positions,
+    fetch_constituents,
+    fetch_transactions,
+    filtered,
+    joined,
+    attribution_input,
+]

@@ -81,7 +81,7 @@ def _flag(context: dg.OpExecutionContext, pipeline: Pipeline, status: Status, na
             f"Due, and not materialised: the day is {status.state}." if is_late else "Not expected."
         )
         said = redact(f"{said} {status.message or ''}".strip())
-        feeds = " and ".join(kinds_behind(stage))
+        feeds = " and ".join(kinds_behind(stage, pipeline.settings))
         result = CheckResult(
             ARRIVED, Severity.BLOCK, feeds, said, [Finding(said, is_final=True)] * is_late
         )

@@ -9,7 +9,7 @@ from positions_pipeline.model.decisions import Decisions
 from positions_pipeline.model.stages import Stage, stages_of
 from positions_pipeline.settings import Settings
 from positions_pipeline.settings.feeds import Feed
-from positions_pipeline.settings.kinds import Kind
+from positions_pipeline.settings.kinds import KINDS, Kind
 from positions_pipeline.settings.section import EVERY_OTHER
 
 
@@ -92,6 +92,16 @@ class Day:
         first, last = self.on(self.last_open(feed)).file_date(feed), self.file_date(feed)
         return [first + n * ONE_DAY for n in range((last - first).days)] + [last]
 
+    @property
+    def spanned(self) -> list["Day"]:
+        """The skipped trading days that lie within this day's period."""
+        return [*map(self.on, self.calendar.between(self.from_date, self.previous))]
+
+    def is_last_of(self, portfolio: str) -> bool:
+        """Whether the account closes on this day, and has transactions to show how."""
+        following = self.on(self.calendar.shift(self.date, 1))
+        return self.settings.has_transactions(portfolio) and not following.benchmark_of(portfolio)
+
     def benchmark_of(self, portfolio: str) -> str | None:
         return self.settings.benchmark_of(portfolio, self.date)
 
@@ -122,7 +132,7 @@ class Day:
         return tomorrow.benchmarks - self.benchmarks
 
     def holders(self, kind: Kind) -> set[str]:
-        return self.portfolios if kind == Kind.POSITIONS else self.benchmarks
+        return self.portfolios if KINDS[kind].owner == "portfolio" else self.benchmarks
 
     def required_holders(self, feed: Feed) -> set[str]:
         """The holders that this very feed must deliver."""
@@ -144,6 +154,6 @@ class Day:
     def named_holders(self, feed: Feed) -> set[str]:
         """Every id of this feed's kind that the configuration names, on any day."""
         settings = self.settings
-        named = settings.portfolios if feed.kind == Kind.POSITIONS else settings.benchmarks
+        named = settings.portfolios if feed.holder == "portfolio" else settings.benchmarks
         listed = (holder for each in settings.feeds_of(feed.kind) for holder in each.owed or ())
         return {*named, *listed} - {EVERY_OTHER}

@@ -37,6 +37,10 @@ def _required(name: str, kind: pl.DataType, about: str) -> Column:
     return Column(name, kind, about, required=True)
 
 
+_PLACE = [
+    _required("file", TEXT, "The delivered file or page."),
+    _required("row", COUNT, "The row's number in it."),
+]
 _AS_OF = _required("as_of", DATE, "The trading day.")
 _PORTFOLIO = _required("portfolio_id", TEXT, "The portfolio.")
 _BENCHMARK = _required("benchmark_id", TEXT, "Its benchmark on that day.")
@@ -66,8 +70,7 @@ _WEIGHTS = [
 
 def _delivered(holder: str) -> list[Column]:
     return [
-        _required("file", TEXT, "The delivered file or page."),
-        _required("row", COUNT, "The row's number in it."),
+        *_PLACE,
         Column("requested_for", TEXT, f"The {holder} that the file was fetched for."),
         _required("copy", COUNT, "How many earlier rows are the same in every column."),
         Column("as_of", DATE, "The date that the delivery gives."),
@@ -85,6 +88,22 @@ def _delivered(holder: str) -> list[Column]:
 COLUMNS_OF = {
     Stage.FETCH_POSITIONS: _delivered("portfolio"),
     Stage.FETCH_CONSTITUENTS: _delivered("benchmark"),
+    Stage.FETCH_TRANSACTIONS: [
+        *_PLACE,
+        Column("requested_for", TEXT, "The portfolio that the file was fetched for."),
+        Column("as_of", DATE, "The date that the delivery gives."),
+        Column("portfolio_id", TEXT, "The portfolio."),
+        Column("transaction_id", TEXT, "As delivered."),
+        Column("cancels", TEXT, "The id of the transaction that this one reverses."),
+        Column("type", TEXT, "Our word for it, such as buy, income or deposit."),
+        *(Column(name, TEXT, "As delivered.") for name in DESCRIPTIONS),
+        Column("quantity", NUMBER, "The units that moved. What the account gets is positive."),
+        Column("price", NUMBER, "As delivered."),
+        Column("amount", NUMBER, "The cash that moved, after costs, signed in the same way."),
+        Column("currency", TEXT, "The currency of the amount and the price."),
+        Column("feed", TEXT, "The feed that delivered the row."),
+        Column("reason", pl.Enum(Reason), "Why the row does not count; null if it does."),
+    ],
     Stage.FILTERED: [
         _AS_OF,
         _PORTFOLIO,
@@ -123,6 +142,8 @@ COLUMNS_OF = {
         _required("return_source", TEXT, "feed, benchmark, price or none."),
         Column("currency", TEXT, "The security's own currency, where a feed gives it."),
         Column("currency_return", NUMBER, "That currency's return in the reporting currency."),
+        _required("portfolio_contribution", NUMBER, "Its gain over the portfolio's base."),
+        _required("trading_contribution", NUMBER, "The part of that which the day's trades made."),
     ],
 }
 SCHEMAS = {
@@ -135,6 +156,11 @@ RECONCILIATION = pl.Schema(
     | dict.fromkeys(("rebuilt", "official", "gap_bp"), NUMBER)
     | {"suspect": TEXT}
 )
+NET_ASSETS = pl.Schema(
+    {"portfolio_id": TEXT}
+    | dict.fromkeys(("opening_value", "closing_value", "flow", "base"), NUMBER)
+)
+"""A portfolio's `flow` is null if it has no feed of transactions."""
 VERDICTS = pl.Schema(
     dict.fromkeys(
         (

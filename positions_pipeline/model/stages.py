@@ -14,6 +14,7 @@ class Stage(StrEnum):
 
     FETCH_POSITIONS = "fetch_positions"
     FETCH_CONSTITUENTS = "fetch_constituents"
+    FETCH_TRANSACTIONS = "fetch_transactions"
     FILTERED = "filtered"
     JOINED = "joined"
     ATTRIBUTION_INPUT = "attribution_input"
@@ -39,6 +40,7 @@ class Declaration:
 _STAGES = {
     Stage.FETCH_POSITIONS: Declaration(fetches=Kind.POSITIONS, references=(Kind.FX,)),
     Stage.FETCH_CONSTITUENTS: Declaration(fetches=Kind.CONSTITUENTS, references=(Kind.FX,)),
+    Stage.FETCH_TRANSACTIONS: Declaration(fetches=Kind.TRANSACTIONS, covers_a_period=True),
     Stage.FILTERED: Declaration((Stage.FETCH_POSITIONS,)),
     Stage.JOINED: Declaration(
         (Stage.FILTERED, Stage.FETCH_CONSTITUENTS),
@@ -46,13 +48,17 @@ _STAGES = {
         content=("securities", "benchmarks", "totals"),
     ),
     Stage.ATTRIBUTION_INPUT: Declaration(
-        (Stage.JOINED,),
+        (Stage.JOINED, Stage.FETCH_TRANSACTIONS),
         references=(Kind.CORPORATE_ACTIONS, Kind.FX, Kind.PRICES, Kind.OFFICIAL),
         covers_a_period=True,
-        content=("reconciliation",),
+        content=("reconciliation", "net_assets"),
     ),
 }
 FETCHES = {stage: declared.fetches for stage, declared in _STAGES.items() if declared.fetches}
+SNAPSHOTS = (Stage.FETCH_POSITIONS, Stage.FETCH_CONSTITUENTS)
+"""The fetches of what is held at one moment, which looks much the same from day to day."""
+NEVER_QUIET = [stage for stage in Stage if stage != Stage.FETCH_TRANSACTIONS]
+"""The stages whose row count says something. A day with no transactions is normal."""
 
 
 def stages_of(settings: Settings) -> list[Stage]:
@@ -78,8 +84,9 @@ def with_upstream(stage: Stage) -> list[Stage]:
     return [each for each in Stage if stage in with_downstream(each)]
 
 
-def kinds_behind(stage: Stage) -> list[Kind]:
-    return [FETCHES[each] for each in with_upstream(stage) if each in FETCHES]
+def kinds_behind(stage: Stage, settings: Settings) -> list[Kind]:
+    fetches = FETCHES.keys() & stages_of(settings)
+    return [FETCHES[each] for each in with_upstream(stage) if each in fetches]
 
 
 def holder_column(stage: Stage) -> str:

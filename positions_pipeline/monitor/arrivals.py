@@ -47,7 +47,7 @@ def look_at_sources(pipeline: Pipeline, days: Sequence[Observed]) -> Arrivals:
     fetchers = {
         (each.day.date, feed.name): Fetcher(feed, each.day)
         for each in days
-        for feed in (*settings.positions, *settings.constituents)
+        for feed in settings.feeds
         if (each.day.date, feed.name) in results
     }
     looks = {

@@ -36,6 +36,10 @@ def export_periods(
     served = serve(pipeline, Stage.ATTRIBUTION_INPUT, days, portfolio, as_of)
     rows = pl.concat(_under_one_identifier(pipeline, served))
     tables = {name: _weights_and_returns(rows, name) for name in ("portfolio", "benchmark")}
+    values = (pipeline.store.read_side(each.manifest, "net_assets") for each in served)
+    has_transactions = any(own.filter(portfolio_id=portfolio)["flow"].count() for own in values)
+    if not (has_transactions or residual):
+        tables = {name: table.drop("contribution") for name, table in tables.items()}
     tables["mapping"] = rows.select(*_PERIOD, "security_id", "sector")
     for name in ("portfolio", "benchmark"):
         _require_possible_returns(rows, name, portfolio)
@@ -89,12 +93,15 @@ def _listings(pipeline: Pipeline, served: Served) -> dict[str, Listing]:
 
 def _weights_and_returns(rows: pl.DataFrame, whose: str) -> pl.DataFrame:
     own_return = pl.col(f"{whose}_return").clip(_TOTAL_LOSS).alias("return")
-    held = rows.filter(pl.col(f"{whose}_weight") != 0)
-    return held.select(
+    weight = pl.col(f"{whose}_weight")
+    contribution = pl.col("portfolio_contribution") if whose == "portfolio" else weight * own_return
+    return rows.filter((weight != 0) | (contribution != 0)).select(
         *_PERIOD,
         pl.col("security_id").alias("identifier"),
-        pl.col(f"{whose}_weight").alias("weight"),
-        own_return,
+        weight.alias("weight"),
+        # A line that was not held at the opening has a contribution and no return.
+        pl.when(weight != 0).then(own_return).alias("return"),
+        contribution.alias("contribution"),
     )
 
 
@@ -154,12 +161,12 @@ def _residuals(
 def _with_residuals(
     tables: dict[str, pl.DataFrame], residuals: pl.DataFrame
 ) -> dict[str, pl.DataFrame]:
-    """The line has a contribution and no weight, so every row gives its contribution."""
+    """The line has a contribution and no weight."""
     lines = residuals.with_columns(identifier=pl.lit(RESIDUAL), weight=0.0)
     extended = {
         name: pl.concat(
             [
-                tables[name].with_columns(contribution=pl.col("weight") * pl.col("return")),
+                tables[name],
                 lines.filter(whose=name).drop("whose"),
             ],
             how="diagonal",

@@ -15,6 +15,7 @@ from positions_pipeline.store.manifests import Manifest
 
 _KEYS = ["portfolio_id", "security_id"]
 _NUMBERS = ["portfolio_weight", "portfolio_return", "benchmark_weight", "benchmark_return"]
+_NUMBERS += ["portfolio_contribution", "trading_contribution"]
 _COMPARED = [*_NUMBERS, "from_date", "benchmark_id", "sector"]
 
 
@@ -112,7 +113,7 @@ def _returns(pipeline: Pipeline, rows: pl.DataFrame, manifest: Manifest) -> pl.D
     figures = pl.DataFrame(None, RECONCILIATION) if figures is None else figures
     official = figures.filter(kind="portfolio").select("official", portfolio_id="id")
     totals = rows.group_by("portfolio_id").agg(
-        (pl.col("portfolio_weight") * pl.col("portfolio_return")).sum().alias("return"),
+        pl.col("portfolio_contribution").sum().alias("return"),
         (pl.col("benchmark_weight") * pl.col("benchmark_return")).sum().alias("benchmark_total"),
     )
     return totals.join(official, "portfolio_id", "left")

@@ -125,10 +125,13 @@ class Settings(Section):
     def feeds_for(self, kind: Kind, holder: str) -> list[Feed]:
         return self.owing(kind, holder) or self.open_feeds(kind)
 
+    def has_transactions(self, portfolio: str) -> bool:
+        return bool(self.feeds_for(Kind.TRANSACTIONS, portfolio))
+
     @cached_property
     def _owing(self) -> dict[tuple[Kind, str], list[Feed]]:
         owing: dict[tuple[Kind, str], list[Feed]] = {}
-        for feed in (*self.positions, *self.constituents):
+        for feed in self.feeds:
             for holder in set(feed.owed or ()) - {EVERY_OTHER}:
                 owing.setdefault((feed.kind, holder), []).append(feed)
         return owing
@@ -164,6 +167,8 @@ class Settings(Section):
         for kind in (Kind.POSITIONS, Kind.CONSTITUENTS):
             if len({feed.timing for feed in self.feeds_of(kind)}) > 1:
                 raise ValueError(f"the {kind} feeds differ in `timing`, and must not")
+        if self.transactions and not self.is_closing(Kind.POSITIONS):
+            raise ValueError('[transactions] needs closing holdings, and they have timing = "open"')
         feeds = (*self.positions, *self.constituents, *self.corporate_actions)
         currencies = {feed.name: feed.currency for feed in feeds if feed.currency}
         is_one_pair = len(self.positions) == len(self.constituents) == 1
@@ -177,10 +182,11 @@ class Settings(Section):
         for kind, holders in (
             (Kind.POSITIONS, set(self.portfolios)),
             (Kind.CONSTITUENTS, self.benchmarks),
+            (Kind.TRANSACTIONS, set(self.portfolios)),
         ):
             for holder in sorted(holders):
                 feeds = self.feeds_for(kind, holder)
-                if not feeds and holder != EVERY_OTHER:
+                if not feeds and holder != EVERY_OTHER and kind != Kind.TRANSACTIONS:
                     raise ValueError(f"no {kind} feed owes {holder}. List it under one of them")
                 for feed in feeds:
                     _require_usable_in_address(holder, feed)

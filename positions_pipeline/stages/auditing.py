@@ -74,7 +74,7 @@ def audit_table(
         side_tables["rates"] = pl.DataFrame(used, _RATES, orient="row")
     tables = Tables(tables.rows, side_tables, notes=tables.notes)
     passed = withholding.without(tables, stage, refused or {})
-    if blocking and (refused is None or withholding.leaves_no_one(passed, stage)):
+    if blocking and (refused is None or withholding.leaves_no_one(passed, refused, stage, day)):
         message = _refusal(pipeline, attempt, tables, manifest, inputs, blocking)
         attempt.end(blocking[0].outcome, message, results, unchecked)
         return Ended(blocking[0].outcome, message, results)
@@ -101,8 +101,18 @@ def _candidate(
     def rows(earlier: Stage) -> pl.DataFrame:
         return pipeline.store.read(pipeline.published(earlier, day.date))
 
-    upstream = {each: partial(rows, each) for each in with_upstream(stage)[:-1]}
-    return Candidate(stage, day, tables, None, past, sample, excused, upstream)
+    upstream = {
+        each: partial(rows, each)
+        for each in with_upstream(stage)[:-1]
+        if each in day.expected_stages
+    }
+    ordinary: set[str] = set()
+    is_resent = day.settings.transactions and "sample" in tables.side_tables
+    if is_resent and (current := versions.current_of(pipeline.database, stage, day.date)):
+        name = current.manifest.version
+        ordinary.update(*versions.measures_of(pipeline.database, [name])[name].values())
+        ordinary.difference_update(*current.manifest.restarts.values())
+    return Candidate(stage, day, tables, None, past, sample, excused, upstream, ordinary)
 
 
 def _provenance(day: Day, inputs: Inputs) -> Provenance:

@@ -218,4 +218,5 @@ def read_delivery(parts: list[Part], feed: Feed, day: Day) -> Delivery:
     counts = Counter(files=len(parts))
     for reading in readings:
         counts.update(reading.set_aside)
-    return Delivery(feed, pl.concat([reading.rows for reading in readings]), counts)
+    rows = pl.concat([reading.rows for reading in readings])
+    return Delivery(feed, rows, counts, {part.holder for part in parts})

@@ -11,7 +11,7 @@ from positions_pipeline.model import wording
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding, Profile, Withheld
 from positions_pipeline.model.schemas import VERDICTS
-from positions_pipeline.model.stages import FETCHES, Stage, holder_column
+from positions_pipeline.model.stages import FETCHES, NEVER_QUIET, Stage, holder_column
 from positions_pipeline.model.tables import Tables, distinct_values, stack
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
@@ -30,6 +30,13 @@ def inherited(
     if not any(lacking.values()):
         return {}
     withheld, present = dict(lacking["portfolio_id"]), _holders(tables, stage)
+    # A feed of transactions does not know the accounts under "*" that it should have had.
+    if (unnamed := withheld.get(EVERY_OTHER)) and unnamed.stage not in NEVER_QUIET:
+        del withheld[EVERY_OTHER]
+        for portfolio in present:
+            feeds = day.settings.feeds_for(FETCHES[unnamed.stage], portfolio)
+            if any(feed.name == unnamed.feed for feed in feeds):
+                withheld.setdefault(portfolio, replace(unnamed, holder=portfolio))
     for benchmark, entry in lacking["benchmark_id"].items():
         for portfolio in measured_against([benchmark], present, day):
             withheld.setdefault(portfolio, replace(entry, holder=portfolio))
@@ -86,8 +93,9 @@ def measured_against(
     return {p for p, name in own.items() if {name, *day.settings.parts_of(name)} & {*benchmarks}}
 
 
-def leaves_no_one(tables: Tables, stage: Stage) -> bool:
-    return tables.rows.is_empty()
+def leaves_no_one(passed: Tables, refused: Collection[str], stage: Stage, day: Day) -> bool:
+    """A stage of transactions may have no rows and still speak for its quiet accounts."""
+    return passed.rows.is_empty() and (stage in NEVER_QUIET or day.portfolios <= {*refused})
 
 
 def without(tables: Tables, stage: Stage, holders: Collection[str]) -> Tables:
@@ -201,6 +209,8 @@ def _relying_on(
     }
     possible = (day.optional_holders(feed) | usual) - _holders(tables, stage)
     relying = {*delivered, *day.required_holders(feed), *possible} - {EVERY_OTHER}
+    if stage not in NEVER_QUIET:
+        return relying | day.optional_holders(feed) | day.required_holders(feed)
     # On a first day under "*", nothing says which accounts the feed would have had.
     return relying or possible
 

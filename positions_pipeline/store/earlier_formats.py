@@ -12,7 +12,7 @@ import polars as pl
 
 from positions_pipeline.errors import WaitingError
 from positions_pipeline.model.day import Day
-from positions_pipeline.model.schemas import SCHEMAS, TEXT, VERDICTS
+from positions_pipeline.model.schemas import NET_ASSETS, SCHEMAS, TEXT, VERDICTS
 from positions_pipeline.model.stages import FETCHES, Stage, holder_column
 from positions_pipeline.model.tables import conform, filled
 from positions_pipeline.model.wording import command
@@ -28,7 +28,7 @@ _ADDED_SIDE_TABLES = {
     Stage.FETCH_POSITIONS: ("sample",),
     Stage.FETCH_CONSTITUENTS: ("sample",),
     Stage.JOINED: ("totals",),
-    Stage.ATTRIBUTION_INPUT: ("verdicts", "securities"),
+    Stage.ATTRIBUTION_INPUT: ("verdicts", "securities", "net_assets"),
 }
 _UNKNOWN_TO_FORMAT_1 = ("currency", "variant", *INSTRUMENT_AMOUNTS)
 _SAME_PRICE_DIGITS = 6
@@ -47,6 +47,9 @@ def upgraded_rows(rows: pl.DataFrame, manifest: Manifest, store: "ParquetStore")
         return rows.with_columns(portfolio_quote="portfolio_price")
     if manifest.stage == Stage.JOINED:
         return _with_accruals(rows, _filtered(manifest.day, store))
+    if manifest.stage == Stage.ATTRIBUTION_INPUT:
+        contribution = pl.col("portfolio_weight") * pl.col("portfolio_return")
+        return rows.with_columns(portfolio_contribution=contribution, trading_contribution=0.0)
     if manifest.stage in FETCHES and manifest.format_version == 1:
         return rows.with_columns(feed=pl.lit(FETCHES[manifest.stage].value, TEXT))
     return rows
@@ -67,9 +70,9 @@ def derived_side_table(name: str, manifest: Manifest, store: "ParquetStore") -> 
     if name == "sample":
         return price_sample(store.read(manifest), holder_column(manifest.stage))
     if name == "totals":
-        value = pl.col("market_value")
-        totals = _filtered(manifest.day, store).group_by("portfolio_id")
-        return totals.agg(value=pl.when(value.count() > 0).then(value.sum())).sort("portfolio_id")
+        return _totals(manifest.day, store)
+    if name == "net_assets":
+        return _net_assets(manifest, store)
     if name == "verdicts":
         held = store.read(manifest).select("portfolio_id", "benchmark_id")
         return conform(
@@ -130,6 +133,20 @@ def _filtered(day: dt.date, store: "ParquetStore") -> pl.DataFrame:
     return conform(rows, SCHEMAS[Stage.FILTERED])
 
 
+def _totals(day: dt.date, store: "ParquetStore") -> pl.DataFrame:
+    value, by_portfolio = pl.col("market_value"), _filtered(day, store).group_by("portfolio_id")
+    return by_portfolio.agg(value=pl.when(value.count() > 0).then(value.sum())).sort("portfolio_id")
+
+
+def _net_assets(period: Manifest, store: "ParquetStore") -> pl.DataFrame:
+    rows = store.read(period).select("portfolio_id").unique(maintain_order=True)
+    days = {"opening_value": period.opening or period.day}
+    for name, day in (days | ({"closing_value": period.day} if period.opening else {})).items():
+        totals = _totals(day, store).rename({"value": name})
+        rows = rows.join(totals, "portfolio_id", "left", maintain_order="left")
+    return conform(rows.with_columns(base="opening_value"), NET_ASSETS)
+
+
 def _with_accruals(joined: pl.DataFrame, filtered: pl.DataFrame) -> pl.DataFrame:
     """The two stages label securities differently, so a holding is known by its size and price."""
     if not filled(filtered, ("accrued", "exposure")):
@@ -159,3 +176,10 @@ def _securities_of_closes(period: Manifest, store: "ParquetStore") -> pl.DataFra
                 folder = f"{VERSIONS}/{Stage.JOINED}/date={day}/{close.version}"
                 tables.append(store.read_file(f"{folder}/securities.parquet", day))
     return pl.concat(tables, how="diagonal_relaxed").unique("security_id", keep="last")
+
+
+CONTRIBUTIONS_IN_SQL = """* replace (
+    coalesce(portfolio_contribution, portfolio_weight * portfolio_return) as portfolio_contribution,
+    coalesce(trading_contribution, 0) as trading_contribution
+)"""
+"""What `upgraded_rows` does for a period, for a reader that opens the files itself."""

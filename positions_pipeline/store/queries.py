@@ -16,10 +16,11 @@ import pyarrow.fs
 import sqlalchemy as sa
 
 from positions_pipeline.errors import NotPublishedError, UsageError
-from positions_pipeline.model.schemas import RECONCILIATION, SCHEMAS, VERDICTS
+from positions_pipeline.model.schemas import NET_ASSETS, RECONCILIATION, SCHEMAS, VERDICTS
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.store import late_figures, schema, versions
 from positions_pipeline.store.database import Database
+from positions_pipeline.store.earlier_formats import CONTRIBUTIONS_IN_SQL
 from positions_pipeline.store.encoding import plain_schema
 from positions_pipeline.store.manifests import QUARANTINE, VERSIONS, Manifest
 from positions_pipeline.store.parquet import ParquetStore
@@ -41,6 +42,8 @@ def run_sql(
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     tables: dict[str, Callable[[], Any]] = {
         **{stage: partial(files.asset, stage) for stage in Stage},
+        _PERIOD: partial(files.periods, connection),
+        "portfolio_returns": partial(files.portfolio_returns, connection),
         "reconciliation": partial(files.reconciliation, connection),
         "verdicts": files.verdicts,
         **{
@@ -80,6 +83,20 @@ class _Files:
         if self._as_of and not paths:
             raise NotPublishedError(f"No {stage} had been published by {self._as_of.isoformat()}.")
         return self._dataset(paths, SCHEMAS[stage])
+
+    def periods(self, connection: duckdb.DuckDBPyConnection) -> Any:
+        return connection.from_arrow(self.asset(_PERIOD)).project(CONTRIBUTIONS_IN_SQL)
+
+    def portfolio_returns(self, connection: duckdb.DuckDBPyConnection) -> Any:
+        returns = self.periods(connection).aggregate(
+            "date, portfolio_id, sum(portfolio_contribution) as portfolio_return, "
+            "sum(benchmark_weight * benchmark_return) as benchmark_return"
+        )
+        values = connection.from_arrow(self._dataset(self._side_tables("net_assets"), NET_ASSETS))
+        return returns.join(values, "date, portfolio_id", "left").project(
+            "date, portfolio_id, opening_value, closing_value, flow, portfolio_return, "
+            "benchmark_return"
+        )
 
     def verdicts(self) -> Any:
         return self._dataset(self._side_tables("verdicts"), VERDICTS)

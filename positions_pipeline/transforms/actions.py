@@ -41,6 +41,8 @@ class Actions:
     """
     payouts: pl.DataFrame
     """What else one opening share was given: an `amount` in `paid_in`, or in its price's unit."""
+    received: pl.DataFrame
+    """The `units` of another security that one opening share has `received`."""
     faults: dict[int, str]
     """By security, why its return cannot be worked out."""
 
@@ -145,6 +147,7 @@ def actions_of(
         split=pl.when(pl.col("split").is_not_null().any()).then(pl.col("split").product()),
         dividend=(pl.col("dividend") * pl.col("after")).sum(),
         cash=(pl.col("cash") * pl.col("before")).sum(),
+        cash_in=pl.col("currency").filter(pl.col("cash") != 0).first(),
         receives=pl.col("receives").drop_nulls().first(),
         ratio=pl.col("ratio").drop_nulls().first(),
         ends=pl.col("ends").any(),
@@ -156,7 +159,8 @@ def actions_of(
         is_inferred=pl.col("inferred").is_not_null(),
     )
     summary = summary.drop("inferred").join(repeats, "security", "left")
-    return Actions(summary, payouts, _faults(events, received, date))
+    units = received.select("security", "received", units=pl.col("before") * pl.col("ratio"))
+    return Actions(summary, payouts, units, _faults(events, received, date))
 
 
 def _received(events: pl.DataFrame, securities: pl.DataFrame, closes: pl.DataFrame) -> pl.DataFrame:

@@ -11,6 +11,7 @@ from positions_pipeline.model.schemas import NUMBER, TEXT
 from positions_pipeline.model.tables import Tables, conform, derive, filled
 from positions_pipeline.transforms import blends, currencies
 from positions_pipeline.transforms.blends import PartReturns
+from positions_pipeline.transforms.contributions import Books
 from positions_pipeline.transforms.currencies import Rates
 from positions_pipeline.transforms.joined import benchmarks_of
 from positions_pipeline.transforms.listings import SECURITY
@@ -25,15 +26,17 @@ _APPLIED = ("security_id", "split", "dividend", "cash", "receives", "ratio", "en
 _WEIGHT_TOLERANCE = 1e-12
 
 
-def attribute(returns: Returns, earlier: PartReturns, day: Day) -> Tables:
+def attribute(books: Books, earlier: PartReturns, day: Day) -> Tables:
     """`earlier` is what the blends have drifted by."""
-    reasons = left_out(returns.period, day)
+    returns = books.returns
+    reasons = left_out(returns.period, books.net_assets, day)
     securities, rates = returns.securities, returns.rates
     present = _without(
         returns.holdings, pl.col("portfolio_id").is_in(reasons["portfolio_id"].implode())
     )
     holdings = _without(present, pl.col("weight") == 0)
-    portfolios = _with_reporting_currencies(holdings, day)
+    gains = None if books.gains is None else books.gains.join(reasons, "portfolio_id", "anti")
+    portfolios = _with_reporting_currencies(holdings, gains, day)
     reporting = dict(portfolios.select("portfolio_id", "reporting_currency").rows())
     holdings = holdings.with_columns(
         reporting_currency=derive(holdings, reporting.get, "portfolio_id", kind=TEXT)
@@ -45,6 +48,7 @@ def attribute(returns: Returns, earlier: PartReturns, day: Day) -> Tables:
     faults += _unknown_returns(returns.members, "benchmark_id", returns)
 
     ours = holdings.select("portfolio_id", "security", *filled(holdings, list(_RETURN)[1:]))
+    ours = ours if gains is None else _with_gains(ours, gains)
     rows = _paired(ours, members, portfolios, securities, day)
     rows = rows.with_columns(from_date=day.from_date, thru_date=day.date)
     own_currency = dict(_own_currencies(returns.members, portfolios, day))
@@ -61,16 +65,23 @@ def attribute(returns: Returns, earlier: PartReturns, day: Day) -> Tables:
         .sort("security_id"),
         "securities": securities.drop("security"),
         "left_out": reasons,
+        "net_assets": books.net_assets.join(portfolios, "portfolio_id", "semi").sort(
+            "portfolio_id"
+        ),
     }
     delivered = returns.members.join(benchmarks, "benchmark_id", "semi")
     workings = {
         "holdings": present,
         "members": delivered,
+        **{
+            name: table.join(reasons, "portfolio_id", "anti") if len(reasons) else table
+            for name, table in books.workings.items()
+        },
         "securities": securities,
         "actions": returns.actions.summary,
         **({} if returns.market is None else {"market": returns.market}),
     }
-    return Tables(rows, side_tables, faults, workings=workings)
+    return Tables(rows, side_tables, [*books.findings, *faults], workings=workings)
 
 
 def benchmark_returns(returns: Returns, day: Day) -> dict[str, float]:
@@ -95,9 +106,27 @@ def _without(rows: pl.DataFrame, is_dropped: pl.Expr) -> pl.DataFrame:
     return rows.filter(~is_dropped) if rows.select(is_dropped.any()).item() else rows
 
 
-def _with_reporting_currencies(holdings: pl.DataFrame, day: Day) -> pl.DataFrame:
+def _with_gains(holdings: pl.DataFrame, gains: pl.DataFrame) -> pl.DataFrame:
+    """Adds the contributions, and the rows that have one and were not held at the opening."""
+    keys = ["portfolio_id", "security"]
+    return (
+        holdings.lazy()
+        .join(gains.lazy(), keys, "full", coalesce=True, suffix="_of_base")
+        .with_columns(weight=pl.coalesce("weight_of_base", "weight"))
+        .drop("weight_of_base")
+        .collect()
+    )
+
+
+def _with_reporting_currencies(
+    holdings: pl.DataFrame, gains: pl.DataFrame | None, day: Day
+) -> pl.DataFrame:
     """Where the configuration names no currency, a portfolio reports in that of its values."""
     valued_in = holdings.group_by("portfolio_id").agg(pl.col("value_currency").first())
+    if gains is not None:  # an account has no opening holdings on its first day
+        valued_in = valued_in.join(
+            gains.select("portfolio_id").unique(), "portfolio_id", "full", coalesce=True
+        )
     portfolios = benchmarks_of(valued_in, day).join(valued_in, "portfolio_id")
     configured = derive(portfolios, day.currency_of, "portfolio_id", kind=TEXT)
     return portfolios.select(
@@ -200,6 +229,14 @@ def _paired(
         .otherwise("member_currency_return"),
         own_return=own,
     )
+    contribution = pl.col("portfolio_weight") * pl.col("portfolio_return")
+    if "portfolio_contribution" in holdings:
+        paired = paired.with_columns(
+            portfolio_contribution=pl.coalesce("portfolio_contribution", contribution),
+            trading_contribution=pl.col("trading_contribution").fill_null(0),
+        )
+    else:
+        paired = paired.with_columns(portfolio_contribution=contribution, trading_contribution=0.0)
     rows = paired.drop("weight", "return", "member_currency", "member_currency_return").collect()
     return rows.with_columns(currency=derive(rows, currencies.whole, "currency", kind=TEXT))
 

@@ -1,23 +1,26 @@
 """Puts the deliveries of one kind of feed together as the table of its fetch."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from positions_pipeline.errors import DeliveryError, PipelineError
+from positions_pipeline.errors import DeliveryError, Outcome, PipelineError
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding
 from positions_pipeline.model.schemas import SCHEMAS, TEXT
 from positions_pipeline.model.stages import FETCHES
 from positions_pipeline.model.tables import Tables, conform, filled, stack
 from positions_pipeline.settings.feeds import Feed
-from positions_pipeline.transforms import selection
+from positions_pipeline.settings.kinds import Kind
+from positions_pipeline.settings.section import EVERY_OTHER
+from positions_pipeline.transforms import selection, transactions
 from positions_pipeline.transforms.currencies import Rates
 from positions_pipeline.transforms.samples import price_sample
 from positions_pipeline.transforms.valuation import with_values
 
+_PLACE = ("file", "row", "copy", "requested_for", "as_of")
 _DIGITS = 10
 
 
@@ -29,6 +32,8 @@ class Delivery:
     rows: pl.DataFrame | PipelineError
     counts: Counter[str] = field(default_factory=Counter)
     """Of its files, and of the lines in them that are not records."""
+    holders: Collection[str | None] = ()
+    """Those for whom a file of their own has come."""
 
 
 def as_one_table(deliveries: Sequence[Delivery], day: Day, rates: Rates) -> Tables:
@@ -41,6 +46,7 @@ def as_one_table(deliveries: Sequence[Delivery], day: Day, rates: Rates) -> Tabl
             is_named = bool(filled(own, [delivery.feed.holder_column]))
             try:
                 own, found = _prepared(own, delivery.feed, day, rates)
+                found += _without_a_file(delivery, day)
                 by_feed[delivery.feed.name] = conform(own, schema).with_columns(
                     names_its_holder=is_named
                 )
@@ -52,13 +58,14 @@ def as_one_table(deliveries: Sequence[Delivery], day: Day, rates: Rates) -> Tabl
         counts.update(delivery.counts)
     rows = stack(list(by_feed.values()), schema)
     findings += selection.misdelivered(rows, kind, day)
-    sample = price_sample(rows, deliveries[0].feed.holder_column)
-    return Tables(rows, {"sample": sample}, findings, dict(counts), by_feed)
+    column = deliveries[0].feed.holder_column
+    side_tables = {"sample": price_sample(rows, column)} if "market_value" in rows else {}
+    return Tables(rows, side_tables, findings, dict(counts), by_feed)
 
 
 def fingerprints_by_holder(rows: pl.DataFrame, feed: Feed) -> dict[str, int | None]:
     """A hash of each holder's holdings, whatever their order and their place in the file."""
-    held = rows.filter(selection.IS_HOLDING).drop("file", "row", "copy", "requested_for", "as_of")
+    held = rows.filter(selection.IS_HOLDING).drop(_PLACE, strict=False)
     held = held.with_columns(
         pl.selectors.float().round_sig_figs(_DIGITS), pl.selectors.categorical().cast(pl.String)
     )
@@ -70,6 +77,21 @@ def _prepared(
     rows: pl.DataFrame, feed: Feed, day: Day, rates: Rates
 ) -> tuple[pl.DataFrame, list[Finding]]:
     rows = selection.with_holders(rows.with_columns(feed=pl.lit(feed.name, TEXT)), feed, day)
+    if feed.kind == Kind.TRANSACTIONS:
+        return transactions.prepared(rows, feed, day)
     rows = selection.with_reasons(selection.with_copy_numbers(rows, feed), feed, day)
     rows, findings = with_values(rows, feed, day, rates)
     return rows, [*selection.bad_rows(rows, feed), *findings]
+
+
+def _without_a_file(delivery: Delivery, day: Day) -> list[Finding]:
+    """A quiet account has a file with no rows, so the rows cannot show whose file is late."""
+    feed = delivery.feed
+    if feed.kind != Kind.TRANSACTIONS or feed.holder not in feed.placeholders:
+        return []
+    late = day.required_holders(feed) - {EVERY_OTHER, *delivery.holders}
+    said = "has no file of transactions. Ask for it, even if it has no rows."
+    return [
+        Finding(f"{feed.name}: {name} {said}", name, outcome=Outcome.MISSING)
+        for name in sorted(late if not day.is_holiday_of(feed) else ())
+    ]

@@ -63,10 +63,11 @@ def reconcile(rows: pl.DataFrame, benchmarks: pl.DataFrame, official: pl.DataFra
     """One row per portfolio and benchmark. `official` and the gap are null where there is none."""
     portfolios = rows.lazy().select(
         "security_id", "ticker", "return_source", id="portfolio_id", weight="portfolio_weight",
-        **{"return": "portfolio_return"},
+        contribution="portfolio_contribution", **{"return": "portfolio_return"},
     )  # fmt: skip
     tickers = rows.lazy().select("security_id", "ticker").unique("security_id")
     members = benchmarks.lazy().rename({"benchmark_id": "id"}).join(tickers, "security_id", "left")
+    members = members.with_columns(contribution=pl.col("weight") * pl.col("return"))
     parts = [
         _reconciled(portfolios, "portfolio", official),
         _reconciled(members, "benchmark", official),
@@ -77,7 +78,7 @@ def reconcile(rows: pl.DataFrame, benchmarks: pl.DataFrame, official: pl.DataFra
 def _reconciled(holdings: pl.LazyFrame, kind: str, official: pl.DataFrame) -> pl.DataFrame:
     gaps = (
         holdings.group_by("id")
-        .agg(rebuilt=(pl.col("weight") * pl.col("return")).sum())
+        .agg(rebuilt=pl.col("contribution").sum())
         .join(official.lazy(), "id", "left")
         .with_columns(
             kind=pl.lit(kind), gap_bp=(pl.col("rebuilt") - pl.col("official")) / BASIS_POINT

@@ -13,7 +13,7 @@ import polars as pl
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.schemas import NUMBER, TEXT
 from positions_pipeline.model.tables import Tables, derive, filled
-from positions_pipeline.settings.kinds import Kind
+from positions_pipeline.settings.kinds import Kind, TransactionType
 from positions_pipeline.transforms import actions as corporate_actions
 from positions_pipeline.transforms import currencies
 from positions_pipeline.transforms.actions import Actions
@@ -22,6 +22,8 @@ from positions_pipeline.transforms.income import with_accrued_income
 from positions_pipeline.transforms.joined import as_close
 from positions_pipeline.transforms.listings import is_cash
 from positions_pipeline.transforms.period import Period, link, opening_holdings, opening_members
+from positions_pipeline.transforms.selection import IS_HOLDING
+from positions_pipeline.transforms.transactions import MOVES_UNITS
 from positions_pipeline.transforms.weights import HOLDING
 
 FEED, BENCHMARK, PRICE, NONE = (
@@ -62,11 +64,16 @@ class Returns:
 
 
 def returns_between(
-    close: Tables, opening: Tables | None, references: ReferenceRows, day: Day
+    close: Tables,
+    opening: Tables | None,
+    references: ReferenceRows,
+    day: Day,
+    transactions: Tables | None = None,
 ) -> Returns:
     """The first that is known: the feed's own return, the holder's prices, anyone's prices."""
     prices = references.dated(Kind.PRICES, day.last_close, day.date)
-    period = link(as_close(close), as_close(opening) if opening else None, prices)
+    booked = transactions.rows.filter(IS_HOLDING) if transactions else None
+    period = link(as_close(close), as_close(opening) if opening else None, prices, booked)
     rates = references.rates(day.last_close), references.rates(day.date)
     listed = references.dated(Kind.CORPORATE_ACTIONS, day.from_date, day.date)
     corporate_actions.require_shared_identifier(
@@ -82,13 +89,15 @@ def returns_between(
         splits = corporate_actions.inferred_splits(members)
     if settings.is_closing(Kind.POSITIONS):
         holdings = _with_close(holdings, today.holdings, "portfolio_id")
+    if period.transactions is not None:
+        holdings = _with_booked_splits(holdings, period.transactions)
 
     # A feed's own returns include the actions, so with opening feeds they bear on `[prices]` alone.
     needs_prices = settings.needs_opening or len(period.prices)
     events = corporate_actions.listed_events(listed if needs_prices else listed.clear(), period)
     market = _market(period, day) if needs_prices else None
     actions = corporate_actions.actions_of(
-        events, splits, period.securities, _worth(market), day.date
+        events, splits, period.securities, worth_at_the_close(market), day.date
     )
     elsewhere = None if market is None else _price_returns(market, actions, rates[1])
     return Returns(
@@ -127,6 +136,25 @@ def _with_close(opening: pl.DataFrame, today: pl.DataFrame, holder: str) -> pl.D
     if "sector" in rows:
         rows = rows.with_columns(sector=pl.coalesce("sector_today", "sector"))
     return _with_ratios(rows)
+
+
+def _with_booked_splits(holdings: pl.DataFrame, transactions: pl.DataFrame) -> pl.DataFrame:
+    """Takes the trades out of `quantity_ratio`, and adds any split that the custodian booked."""
+    is_action = pl.col("type") == TransactionType.CORPORATE_ACTION.value
+    moved = transactions.group_by("portfolio_id", "security").agg(
+        traded=pl.col("quantity").filter(~is_action & MOVES_UNITS).sum(),
+        issued=pl.col("quantity").filter(is_action).sum(),
+    )
+    booked = 1 + pl.col("issued") / pl.col("quantity")
+    # New shares from a merger or a rights issue are no split: the price does not fall with them.
+    is_split = (booked * pl.col("price_ratio")).log().abs() < pl.col("price_ratio").log().abs()
+    return holdings.join(
+        moved, ["portfolio_id", "security"], "left", maintain_order="left"
+    ).with_columns(
+        quantity_ratio=(pl.col("closing_quantity") - pl.col("traded").fill_null(0))
+        / pl.col("quantity"),
+        booked_split=pl.when(is_split, booked > 0).then(booked),
+    )
 
 
 def _with_ratios(rows: pl.DataFrame) -> pl.DataFrame:
@@ -179,6 +207,10 @@ def _price_returns(rows: pl.DataFrame, actions: Actions, closing: Rates) -> pl.D
     rows = rows.join(
         actions.summary.select("security", "shares"), "security", "left", maintain_order="left"
     )
+    if "booked_split" in rows:
+        rows = rows.with_columns(
+            pl.coalesce(pl.when(pl.col("shares") != 1).then("shares"), "booked_split")
+        )
     end = pl.col("end") * derive(rows, closing.between, "end_in", "start_in", kind=NUMBER)
     rows = (
         _with_payouts(rows.with_columns(converted_end=end), actions.payouts, closing)
@@ -256,7 +288,7 @@ def _market(period: Period, day: Day) -> pl.DataFrame:
     return _with_ratios(pl.concat(sources))
 
 
-def _worth(market: pl.DataFrame | None) -> pl.DataFrame:
+def worth_at_the_close(market: pl.DataFrame | None) -> pl.DataFrame:
     """What one unit of each security is worth at the close, for those who receive it."""
     if market is None:
         return pl.DataFrame(None, {"security": pl.UInt32, "worth": NUMBER, "worth_in": TEXT})
@@ -289,7 +321,9 @@ def _first_known(
         securities.filter(is_cash(securities))["security"].implode()
     )
     # A balance whose quantity is not its amount has no price, only a new balance.
-    is_balance = is_cash_row & (pl.col("price_return").abs() > _LARGEST_MOVE_OF_CASH)
+    has_leapt = pl.col("price_return").abs() > _LARGEST_MOVE_OF_CASH
+    is_at_par = (pl.col("closing_quote") == 1) & (pl.col("currency") == pl.col("value_currency"))
+    is_balance = is_cash_row & (has_leapt | is_at_par.fill_null(False))
     unless_a_balance = pl.when(~is_balance).then("price_return")
     if "start" in rows:
         rows = _price_returns(rows, actions, rates[1]).with_columns(unless_a_balance)

@@ -1,6 +1,7 @@
 """Whose each delivered row is, which rows are holdings of the day, and why the others are not."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 import polars as pl
 
@@ -54,12 +55,6 @@ def with_copy_numbers(rows: pl.DataFrame, feed: Feed) -> pl.DataFrame:
 
 def with_reasons(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
     holder = pl.col(feed.holder_column)
-    delivered = distinct_values(rows[feed.holder_column])
-    if feed.kind == Kind.POSITIONS:
-        unknown = [portfolio for portfolio in delivered if not day.benchmark_of(portfolio)]
-        skipped = sorted(day.skipped_portfolios)
-    else:
-        unknown, skipped = sorted(set(delivered) - day.benchmarks - day.coming_benchmarks), []
     sizes = filled(rows, ("quantity", "market_value", "weight", "exposure", "accrued"))
     amounts = filled(rows, (*AMOUNTS, "exposure", "fault"))
     # A blank row that names a security is a holding with no value, unless the delivered weights
@@ -74,19 +69,35 @@ def with_reasons(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
         date.min().over(holder) != date.max().over(holder)
     )
     tests = {
-        Reason.WRONG_FILE: pl.col("requested_for") != holder,
-        Reason.NOT_CONFIGURED: holder.is_in(unknown),
-        Reason.SKIPPED: holder.is_in(skipped),
         Reason.ANOTHER_DAY: is_of_another_day if has_several_dates else pl.lit(False),
-        Reason.EXCLUDED: pl.col("excluded"),
         Reason.NO_AMOUNTS: pl.all_horizontal(may_be_blank, pl.col(amounts).is_null()),
         Reason.ZERO: pl.any_horizontal(pl.lit(False), pl.col(sizes) == 0)
         & pl.all_horizontal(pl.col("fault").is_null(), (pl.col(sizes) == 0).fill_null(True)),
     }
-    reason = pl.coalesce(
-        pl.when(test).then(pl.lit(why.value, REASON)) for why, test in tests.items()
+    return with_first_reason(rows, feed, day, tests)
+
+
+def with_first_reason(
+    rows: pl.DataFrame, feed: Feed, day: Day, tests: Mapping[Reason, pl.Expr]
+) -> pl.DataFrame:
+    """Adds why a row does not count: by whose it is, by `keep` and `drop`, or by these tests."""
+    holder, delivered = pl.col(feed.holder_column), distinct_values(rows[feed.holder_column])
+    if feed.holder == "portfolio":
+        unknown = [portfolio for portfolio in delivered if not day.benchmark_of(portfolio)]
+        skipped = sorted(day.skipped_portfolios)
+    else:
+        unknown, skipped = sorted(set(delivered) - day.benchmarks - day.coming_benchmarks), []
+    tests = {
+        Reason.WRONG_FILE: pl.col("requested_for") != holder,
+        Reason.NOT_CONFIGURED: holder.is_in(unknown),
+        Reason.SKIPPED: holder.is_in(skipped),
+        Reason.EXCLUDED: pl.col("excluded"),
+        **tests,
+    }
+    reasons = (
+        pl.when(tests[why]).then(pl.lit(why.value, REASON)) for why in Reason if why in tests
     )
-    return rows.with_columns(reason=reason)
+    return rows.with_columns(reason=pl.coalesce(reasons))
 
 
 def bad_rows(rows: pl.DataFrame, feed: Feed) -> list[Finding]:
@@ -108,7 +119,8 @@ def misdelivered(rows: pl.DataFrame, kind: Kind, day: Day) -> list[Finding]:
         return []
     column, key = feeds[0].holder_column, f"{feeds[0].holder}s"
     held = rows.lazy().filter(IS_HOLDING, pl.col(column).is_not_null()).group_by(column)
-    by_holder = held.agg(pl.col("feed").unique(), pl.col("value").null_count()).collect()
+    lacks_a_value = pl.col("value").is_null().any() if "value" in rows else pl.lit(False)
+    by_holder = held.agg(pl.col("feed").unique(), lacks_a_value).collect()
     findings = []
     for holder, delivering, unvalued in by_holder.sort(column).rows():
         allowed = {feed.name for feed in day.settings.feeds_for(kind, holder)}
@@ -151,7 +163,7 @@ def _comparable(holder: str) -> str:
 
 def _only_holder(feed: Feed, day: Day) -> str | None:
     possible = day.holders(feed.kind) | (
-        day.skipped_portfolios if feed.kind == Kind.POSITIONS else set()
+        day.skipped_portfolios if feed.holder == "portfolio" else set()
     )
     own = [holder for holder in possible if feed in day.settings.feeds_for(feed.kind, holder)]
     return own[0] if len(own) == 1 and own != [EVERY_OTHER] else None

@@ -20,6 +20,7 @@ from positions_pipeline.transforms.denomination import (
 )
 from positions_pipeline.transforms.listings import is_instrument
 from positions_pipeline.transforms.selection import IS_HOLDING
+from positions_pipeline.transforms.weights import ACCRUAL, CASH
 
 # A future's value says nothing of its size, so it counts as large as its whole portfolio.
 _WEIGHT_OF_AN_UNSIZED_FUTURE = 1
@@ -32,6 +33,14 @@ def with_values(
     """Adds `value`, in the holder's currency, and says what stands in the way of that."""
     by_class = {fold(name): multiplier for name, multiplier in feed.multipliers.items()}
     rows = rows.with_columns(currency=derive(rows, currencies.code, "currency", kind=TEXT))
+    if feed.cash_classes or feed.accrual_classes:
+        ours = dict.fromkeys(map(fold, feed.cash_classes), CASH)
+        ours |= dict.fromkeys(map(fold, feed.accrual_classes), ACCRUAL)
+        rows = rows.with_columns(
+            asset_class=derive(
+                rows, lambda own: ours.get(fold(own or ""), own), "asset_class", kind=TEXT
+            )
+        )
     if by_class:
         usual = derive(
             rows, lambda kind: by_class.get(fold(kind or "")), "asset_class", kind=NUMBER

@@ -7,7 +7,8 @@ from positions_pipeline.model.tables import conform, derive, filled
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.transforms import currencies
 
-CASH = "Cash"
+CASH, ACCRUAL = "Cash", "Cash accrual"
+"""The asset classes that a feed's `cash_classes` and `accrual_classes` are given."""
 HOLDING = {
     "weight": NUMBER,
     "price": NUMBER,

@@ -3,7 +3,12 @@
 from dataclasses import dataclass
 from typing import cast
 
-from positions_pipeline.checks.official import awaited
+from positions_pipeline.checks.official import (
+    HOLDINGS_ALONE_BP,
+    WITH_TRANSACTIONS_BP,
+    awaited,
+    limit_of,
+)
 from positions_pipeline.checks.registry import checks_on
 from positions_pipeline.errors import DamagedFileError
 from positions_pipeline.model.stages import Stage
@@ -25,8 +30,9 @@ class Gap:
 
 def limits_bp(settings: Settings) -> dict[str, float]:
     """By kind of holder. Empty if there are no official returns."""
+    usual = WITH_TRANSACTIONS_BP if settings.transactions else HOLDINGS_ALONE_BP
     return {
-        kind: cast(float, check.limits[f"{kind}_bp"])
+        kind: cast(float, check.limits[f"{kind}_bp"] or usual)
         for check in checks_on(Stage.ATTRIBUTION_INPUT, settings)
         if check.name == RECONCILES
         for kind in ("portfolio", "benchmark")
@@ -34,18 +40,22 @@ def limits_bp(settings: Settings) -> dict[str, float]:
 
 
 def reconciliation_of(pipeline: Pipeline, version: Version) -> list[Gap]:
-    manifest, limits = version.manifest, limits_bp(pipeline.settings)
+    manifest = version.manifest
+    checks = [
+        each for each in checks_on(manifest.stage, pipeline.settings) if each.name == RECONCILES
+    ]
     try:
-        table = late_figures.reconciliation(pipeline.store, manifest) if limits else None
+        table = late_figures.reconciliation(pipeline.store, manifest) if checks else None
+        if table is None:
+            return []
+        limit = limit_of(pipeline.store.side_tables(manifest), checks[0].limits)
     except (
         DamagedFileError,
         FileNotFoundError,
     ):  # the board is needed most when the store is unwell
         return []
-    if table is None:
-        return []
     lacking = set(awaited(table, set(table.drop_nulls("official")["id"])))
     return [
-        Gap(holder, kind, gap, abs(gap or 0) > limits[kind], (holder, kind) in lacking)
-        for holder, kind, gap in table.select("id", "kind", "gap_bp").rows()
+        Gap(holder, kind, gap, abs(gap or 0) > most, (holder, kind) in lacking)
+        for holder, kind, gap, most in table.select("id", "kind", "gap_bp", limit=limit).rows()
     ]

@@ -1,5 +1,6 @@
 """Chooses the kind of source, and asks it for each portfolio or benchmark of a day."""
 
+import datetime as dt
 import hashlib
 from collections.abc import Callable
 
@@ -8,6 +9,7 @@ from positions_pipeline.model.day import Day
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.settings.section import EVERY_OTHER
 from positions_pipeline.sources.request import Request, refusal, require_within
 from positions_pipeline.sources.transport import files
@@ -21,7 +23,7 @@ class Fetcher:
 
     def __init__(self, feed: Feed, day: Day, throttle: Throttle = lambda: None) -> None:
         self._feed, self._day, self._throttle = feed, day, throttle
-        self._fetched: dict[str | None, list[Part]] = {}
+        self._fetched: dict[tuple[dt.date, str | None], list[Part]] = {}
 
     @property
     def feed(self) -> Feed:
@@ -29,10 +31,10 @@ class Fetcher:
 
     def fetch(self) -> list[Part]:
         for request, optional in self._requests():
-            if request.holder in self._fetched:
+            if (request.date, request.holder) in self._fetched:
                 continue
             try:
-                self._fetched[request.holder] = self._ask(request)
+                self._fetched[request.date, request.holder] = self._ask(request)
             except NotDeliveredError as error:
                 if not optional or isinstance(error, SourceDownError):
                     raise
@@ -62,7 +64,15 @@ class Fetcher:
         return self._day.named_holders(self._feed) | self._day.skipped_portfolios
 
     def _requests(self) -> list[tuple[Request, bool]]:
-        feed, date = self._feed, self._day.file_date(self._feed)
+        """Each request, and whether the day can do without its answer."""
+        feed, day = self._feed, self._day
+        # A period that spans a skipped day needs that day's transactions too, if there were any.
+        spanned = day.spanned if feed.kind == Kind.TRANSACTIONS and feed.is_dated else []
+        earlier = [request for each in spanned for request, _ in self._for(each.file_date(feed))]
+        return [(request, True) for request in earlier] + self._for(day.file_date(feed))
+
+    def _for(self, date: dt.date) -> list[tuple[Request, bool]]:
+        feed = self._feed
         if feed.holder not in feed.placeholders:
             return [(Request(feed, date), False)]
         required, optional = self._day.required_holders(feed), self._day.optional_holders(feed)

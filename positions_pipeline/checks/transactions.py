@@ -1,0 +1,43 @@
+"""The checks on delivered transactions. Their number has no band, since a quiet day is normal."""
+
+import polars as pl
+
+from positions_pipeline.checks.candidate import Candidate, Verdict
+from positions_pipeline.checks.presence import in_wrong_files
+from positions_pipeline.checks.registry import check
+from positions_pipeline.model.findings import Finding
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.transforms.selection import IS_HOLDING
+
+
+@check(Stage.FETCH_TRANSACTIONS, rank=2, advice="Ask for the right file.")
+def all_present(candidate: Candidate) -> Verdict:
+    """Every account's transactions have come and can be read, and no file holds another's."""
+    count = candidate.rows["reason"].null_count()
+    return Verdict(f"{count:,} transactions.", in_wrong_files(candidate), count)
+
+
+@check(Stage.FETCH_TRANSACTIONS, rank=3, advice="Ask for a file that holds each transaction once.")
+def no_duplicates(candidate: Candidate) -> Verdict:
+    """No transaction id is repeated. Equal rows with no id, or with ids of their own, are two."""
+    # A trade and its fee, or the two legs of a currency trade, may be rows of one transaction.
+    same = ("portfolio_id", "transaction_id", "cancels", "type", "leg")
+    has_legs = pl.col("type").is_in(["exchange", "corporate_action"])
+    repeated = (
+        candidate.rows.lazy()
+        .filter(IS_HOLDING, pl.col("transaction_id").is_not_null())
+        .with_columns(leg=pl.when(has_legs).then(pl.coalesce("quantity", "amount")))
+        .group_by(same, maintain_order=True)
+        .agg(pl.col("file").first(), "row")
+        .filter(pl.col("row").list.len() > 1)
+        .collect()
+    )
+    findings = [
+        Finding(
+            f"{row['file']}, rows {row['row']} of {row['portfolio_id']} repeat the id "
+            f"{row['transaction_id']}.",
+            row["portfolio_id"],
+        )
+        for row in repeated.to_dicts()
+    ]
+    return Verdict("No transaction id is repeated.", findings, len(findings), (None, 0))

@@ -1,0 +1,351 @@
+"""Each security's gain, from two closes and the transactions between them.
+
+    gain = closing value - opening value + the cash that it brought in - what was transferred in
+
+A portfolio's gains add up to its change in net assets less the day's flow. Over its base, they are
+contributions that add up to its time-weighted return.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import polars as pl
+
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.findings import Finding
+from positions_pipeline.model.schemas import NET_ASSETS, TEXT
+from positions_pipeline.model.tables import conform, derive, distinct_values
+from positions_pipeline.settings.kinds import Kind
+from positions_pipeline.transforms import currencies, movements
+from positions_pipeline.transforms.listings import SECURITY, is_instrument, may_be_balance
+from positions_pipeline.transforms.movements import KEY
+from positions_pipeline.transforms.period import FEES, INFLOW, UNEXPLAINED, Period
+from positions_pipeline.transforms.returns import NONE, PRICE, Returns, in_reporting_currency
+from positions_pipeline.transforms.transactions import COSTS, TRADES
+from positions_pipeline.transforms.weights import ACCRUAL
+
+_BY_CURRENCY = ["portfolio_id", "cash_currency"]
+# Cash that is unexplained by less than this share of the base is the rounding of cents.
+_ROUNDING = 1e-7
+
+
+@dataclass(frozen=True)
+class Books:
+    """What the transactions add to a period."""
+
+    returns: Returns
+    net_assets: pl.DataFrame
+    gains: pl.DataFrame | None = None
+    """By portfolio and security: `weight`, `portfolio_contribution` and `trading_contribution`."""
+    findings: Sequence[Finding] = ()
+    workings: dict[str, pl.DataFrame] = field(default_factory=dict)
+    """For `rolls_forward`."""
+
+
+def keep_books(returns: Returns, day: Day) -> Books:
+    period = returns.period
+    net_assets = _opening_and_closing(period, day)
+    if period.transactions is None:
+        return Books(returns, conform(net_assets.with_columns(base="opening_value"), NET_ASSETS))
+    accounts, faults = _with_transactions(period, net_assets, day)
+    positions = _positions(returns, accounts, net_assets)
+    booked = movements.booked_movements(returns, positions, accounts)
+    moved = pl.concat(
+        [booked, movements.listed_movements(returns, positions, booked)], how="diagonal_relaxed"
+    )
+    net_assets = _with_bases(net_assets, accounts, booked, day)
+
+    # A holding that is classed as cash and traded, such as a money fund, is a security.
+    by_security = (
+        moved.drop_nulls("security")
+        .group_by(KEY)
+        .agg(
+            pl.col("units", "cash", "in_kind", "trading").sum(),
+            is_traded=pl.col("type").is_in(TRADES).any(),
+            has_listed_action=pl.col("file").is_null().any(),
+        )
+    )
+    positions = positions.join(by_security, KEY, "full", coalesce=True).with_columns(
+        pl.col("opening_value", "closing_value", "units", "cash", "in_kind", "trading").fill_null(
+            0
+        ),
+        is_cash=pl.col("is_cash").fill_null(False) & pl.col("is_traded").ne_missing(True),
+    )
+    cash = _cash(positions.filter("is_cash"), moved, accounts, net_assets)
+    gain = pl.col("closing_value") - pl.col("opening_value") + pl.col("cash") - pl.col("in_kind")
+    gains = [
+        positions.filter(~pl.col("is_cash")).select(*KEY, "opening_value", "trading", gain=gain),
+        *_of_cash(cash, positions.filter("is_cash"), period),
+    ]
+    faults += movements.without_a_rate(booked, returns)
+    return Books(
+        _priced_by_sales(returns, booked),
+        net_assets,
+        _over_the_base(gains, cash, net_assets, period),
+        [*faults, *movements.far_from_the_close(booked, returns, net_assets)],
+        {"positions": positions, "cash": cash, "movements": moved},
+    )
+
+
+def _opening_and_closing(period: Period, day: Day) -> pl.DataFrame:
+    today = period.today.totals
+    if not (period.opening and day.settings.is_closing(Kind.POSITIONS)):
+        return today.rename({"value": "opening_value"})
+    return period.opening.totals.select(
+        "portfolio_id", opening_value="value", has_opening=True
+    ).join(
+        today.select("portfolio_id", closing_value="value", has_close=True),
+        "portfolio_id",
+        "full",
+        coalesce=True,
+    )
+
+
+def _with_transactions(
+    period: Period, net_assets: pl.DataFrame, day: Day
+) -> tuple[pl.DataFrame, list[Finding]]:
+    """The accounts whose period their transactions must explain, each with its currency."""
+    assert period.opening
+    assert period.transactions is not None
+    skipped = day.skipped_portfolios | day.on(day.last_close).skipped_portfolios
+    # An account with no opening is new only if something has come into it. Otherwise it may just
+    # have been configured, and is left out.
+    funded = period.transactions.filter(pl.col("type").is_in(["deposit", "transfer_in"]))
+    opened = {
+        *net_assets.filter("has_opening")["portfolio_id"],
+        *distinct_values(funded["portfolio_id"]),
+    }
+    names = [
+        name
+        for name in sorted(opened - skipped)
+        if day.settings.has_transactions(name) and day.benchmark_of(name)
+    ]
+    lacks = (pl.col("has_opening") & pl.col("opening_value").is_null()) | (
+        pl.col("has_close") & pl.col("closing_value").is_null()
+    )
+    unvalued = set(net_assets.filter(lacks)["portfolio_id"]).intersection(names)
+    said = "has transactions, and its holdings have weights alone. Map `market_value`."
+    valued_in = {
+        name: currency
+        for close in (period.opening, period.today)
+        for name, currency in close.holdings.group_by("portfolio_id")
+        .agg(pl.col("value_currency").first())
+        .rows()
+    }
+    rows = [
+        (name, valued_in.get(name) or day.currency_of(name))
+        for name in names
+        if name not in unvalued
+    ]
+    accounts = pl.DataFrame(rows, {"portfolio_id": TEXT, "value_currency": TEXT}, orient="row")
+    return accounts, [Finding(f"{name} {said}", name) for name in sorted(unvalued)]
+
+
+def _positions(returns: Returns, accounts: pl.DataFrame, net_assets: pl.DataFrame) -> pl.DataFrame:
+    """Each holding of either close, with its quantity, value and value per unit on both."""
+    period, securities = returns.period, returns.securities
+    totals = accounts.join(net_assets, "portfolio_id").lazy()
+
+    def valued(holdings: pl.DataFrame, when: str) -> pl.LazyFrame:
+        value = pl.col("weight") * pl.col(f"{when}_value")
+        return (
+            holdings.lazy()
+            .join(totals.select("portfolio_id", f"{when}_value"), "portfolio_id")
+            .select(
+                *KEY,
+                "currency",
+                "multiplier",
+                value.alias(f"{when}_value"),
+                pl.col("quantity").fill_null(float("nan")).alias(f"{when}_quantity"),
+                pl.when(pl.col("price_source") == "value", pl.col("price") != 0)
+                .then("price")
+                .alias(f"{when}_unit"),
+                is_future=pl.col("exposure").is_not_null(),
+            )
+        )
+
+    balances = securities.filter(may_be_balance(securities), ~is_instrument(securities, "future"))
+    accruals = balances.filter(asset_class=ACCRUAL)["security"].implode()
+    is_balance, is_accrual = (
+        pl.col("security").is_in(balances["security"].implode()),
+        pl.col("security").is_in(accruals),
+    )
+    opened = returns.holdings.lazy().filter(is_balance).collect()
+    earned = in_reporting_currency(
+        opened.with_columns(reporting_currency="value_currency"), returns.rates
+    )
+    return (
+        valued(returns.holdings, "opening")
+        .join(valued(period.today.holdings, "closing"), KEY, "full", coalesce=True, suffix="_today")
+        .join(earned.lazy().select(*KEY, "return"), KEY, "left")
+        .join(accounts.lazy(), "portfolio_id")
+        .select(
+            *KEY,
+            "value_currency",
+            "return",
+            pl.selectors.starts_with("opening_", "closing_"),
+            *(
+                pl.coalesce(name, f"{name}_today")
+                for name in ("currency", "multiplier", "is_future")
+            ),
+            is_cash=is_balance & ~is_accrual,
+            is_accrual=is_accrual,
+        )
+        .collect()
+    )
+
+
+def _with_bases(
+    net_assets: pl.DataFrame, accounts: pl.DataFrame, booked: pl.DataFrame, day: Day
+) -> pl.DataFrame:
+    """The base is the opening net assets plus the flow that counts from the start of the day."""
+    flows = accounts.join(
+        booked.group_by("portfolio_id").agg(pl.col("flow").sum()), "portfolio_id", "left"
+    )
+    flow = pl.col("flow")
+    from_the_start = {"mixed": flow.clip(0), "start": flow, "end": flow * 0}[day.settings.flows_at]
+    values = pl.col("opening_value", "closing_value")
+    rows = (
+        net_assets.join(
+            flows.with_columns(flow.fill_null(0)), "portfolio_id", "full", coalesce=True
+        )
+        .with_columns(pl.when(flow.is_null()).then(values).otherwise(values.fill_null(0)))
+        .with_columns(base=pl.col("opening_value") + from_the_start.fill_null(0))
+    )
+    return conform(rows, NET_ASSETS).sort("portfolio_id")
+
+
+def _cash(
+    balances: pl.DataFrame, moved: pl.DataFrame, accounts: pl.DataFrame, net_assets: pl.DataFrame
+) -> pl.DataFrame:
+    """By currency: how far the cash has `changed`, and how much of that is `unexplained`.
+
+    `security` is the largest balance, to which the currency's interest and exchanges are booked.
+    """
+    grown = pl.col("opening_value") * (1 + pl.col("return").fill_null(0))
+    whole = derive(balances, currencies.whole, "currency", kind=TEXT)
+    size = pl.max_horizontal(pl.col("opening_value", "closing_value").abs())
+    held = (
+        balances.with_columns(cash_currency=pl.coalesce(whole, "value_currency"))
+        .group_by(_BY_CURRENCY)
+        .agg(
+            pl.col("security").sort_by(size, "security").last(),
+            changed=(pl.col("closing_value") - grown).sum(),
+        )
+    )
+    is_own = pl.col("security").is_null() & (pl.col("flow") == 0)
+    is_cost = pl.col("type").is_in(COSTS)
+    paid = (
+        moved.drop("value_currency")
+        .join(accounts, "portfolio_id")
+        .join(held.select(*_BY_CURRENCY, is_held=True), _BY_CURRENCY, "left")
+        # A currency that the account has no balance in is settled in its own.
+        .with_columns(
+            cash_currency=pl.when("is_held").then("cash_currency").otherwise("value_currency")
+        )
+        .group_by(_BY_CURRENCY)
+        .agg(
+            expected=pl.col("cash").sum(),
+            traded=pl.col("cash").filter(pl.col("type").is_in(TRADES)).sum(),
+            costs=pl.col("cash").filter(is_own & is_cost).sum(),
+            interest=pl.col("cash")
+            .filter(is_own & ~is_cost & (pl.col("type") != "exchange"))
+            .sum(),
+            exchanged=pl.col("cash").filter(pl.col("type") == "exchange").sum(),
+        )
+    )
+    return (
+        held.join(paid, _BY_CURRENCY, "full", coalesce=True, nulls_equal=True)
+        .with_columns(pl.selectors.float().fill_null(0))
+        .with_columns(unexplained=pl.col("changed") - pl.col("expected"))
+        .join(accounts, "portfolio_id")
+        .join(net_assets.select("portfolio_id", "base"), "portfolio_id")
+    )
+
+
+def _of_cash(cash: pl.DataFrame, balances: pl.DataFrame, period: Period) -> list[pl.DataFrame]:
+    """The balances' own returns, then interest, exchanges, costs and what is unexplained."""
+    fees, unexplained = _line(period, FEES), _line(period, UNEXPLAINED)
+    balance = pl.coalesce("security", fees)
+    # The legs of a currency trade nearly cancel. What is left is its cost, and goes to one balance.
+    bought = balance.sort_by("exchanged").last().over("portfolio_id")
+    is_rounding = pl.col("unexplained").abs() < _ROUNDING * pl.col("base")
+    return [
+        balances.select(
+            *KEY, "opening_value", gain=pl.col("opening_value") * pl.col("return").fill_null(0)
+        ),
+        cash.select("portfolio_id", security=balance, gain="interest"),
+        cash.select("portfolio_id", security=bought, gain="exchanged", trading="exchanged"),
+        cash.select("portfolio_id", security=fees, gain="costs"),
+        cash.select(
+            "portfolio_id",
+            security=pl.when(is_rounding)
+            .then(pl.coalesce("security", unexplained))
+            .otherwise(unexplained),
+            gain="unexplained",
+        ),
+    ]
+
+
+def _over_the_base(
+    gains: list[pl.DataFrame], cash: pl.DataFrame, net_assets: pl.DataFrame, period: Period
+) -> pl.DataFrame:
+    own_cash = cash.filter(pl.col("cash_currency").eq_missing(pl.col("value_currency")))
+    # The flow that counts from the start weighs as cash in the portfolio's own currency.
+    inflows = (
+        net_assets.drop_nulls("flow")
+        .join(own_cash.select(KEY), "portfolio_id", "left")
+        .select(
+            "portfolio_id",
+            pl.col("security").fill_null(_line(period, INFLOW)),
+            opening_value=pl.col("base") - pl.col("opening_value"),
+        )
+    )
+    amounts = pl.col("opening_value", "gain", "trading")
+    return (
+        pl.concat([table.lazy() for table in (*gains, inflows)], how="diagonal")
+        .group_by(KEY)
+        .agg(amounts.sum())
+        .filter(pl.any_horizontal(amounts != 0))
+        .join(
+            net_assets.lazy().filter(pl.col("base") > 0).select("portfolio_id", "base"),
+            "portfolio_id",
+        )
+        .select(
+            *KEY,
+            weight=pl.col("opening_value") / pl.col("base"),
+            portfolio_contribution=pl.col("gain") / pl.col("base"),
+            trading_contribution=pl.col("trading") / pl.col("base"),
+        )
+        .collect()
+    )
+
+
+def _priced_by_sales(returns: Returns, booked: pl.DataFrame) -> Returns:
+    """A holding that has no close is priced by its sale, or by the value at which it left."""
+    left_at = pl.coalesce(
+        "unit_value", pl.when(pl.col("amount") != 0).then(pl.col("in_kind") / pl.col("units"))
+    )
+    sales = (
+        booked.filter(pl.col("close").is_null(), pl.col("units") != 0)
+        .group_by(KEY)
+        .agg(sold_at=left_at.drop_nulls().last())
+    )
+    if sales.is_empty() or "shares" not in returns.holdings:
+        return returns
+    end = pl.col("sold_at") * pl.col("shares") + pl.col("paid")
+    is_sold = (
+        (pl.col("return_source") == NONE)
+        & pl.col("is_by_value")
+        & (end / pl.col("start")).is_not_null()
+    )
+    holdings = returns.holdings.join(sales, KEY, "left", maintain_order="left").with_columns(
+        pl.when(is_sold).then(end / pl.col("start") - 1).otherwise("return").alias("return"),
+        return_currency=pl.when(is_sold).then("value_currency").otherwise("return_currency"),
+        return_source=pl.when(is_sold).then(PRICE).otherwise("return_source"),
+    )
+    return replace(returns, holdings=holdings)
+
+
+def _line(period: Period, name: str) -> pl.Expr:
+    return pl.lit(period.securities.filter(mapped_id=name)["security"][0], SECURITY)
