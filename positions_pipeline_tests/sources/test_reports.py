@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -40,10 +41,7 @@ def test_a_line_that_is_the_sum_of_the_rows_is_not_a_holding(total):
     assert values(f"{TABLE} / {total}") == [60, 40]
 
 
-@pytest.mark.parametrize(
-    "total",
-    [",,,130", ",Total,,103", ",Total equities,,90", ",Kokku,,130", "Kokku,,4,130", "Total,130"],
-)
+@pytest.mark.parametrize("total", [",Total,,103", ",Total equities,,90", "Total,130"])
 def test_a_total_whose_rows_are_missing_is_refused(total):
     with pytest.raises(DeliveryError, match=r"row 4: .*says \d+.00 and the rows come to 100.00"):
         read(f"{TABLE} / {total}")
@@ -54,9 +52,10 @@ def test_a_short_total_line_is_checked_though_its_value_stands_under_another_hea
         read("quantity,name,ticker,market_value / 1,Alpha,A,60.5 / 3,Total,128 579 859.13 EUR")
 
 
-def test_a_total_with_no_label_is_refused_as_a_labelled_one_is():
-    with pytest.raises(DeliveryError, match=r"says 100,000.00 and the rows come to 97,000.00"):
-        read("ticker,market_value / A,50000 / B,47000 / ,100000")
+@pytest.mark.parametrize("line", [",,,130", ",,,5"])
+def test_a_figure_with_no_label_that_is_no_sum_is_refused(line):
+    with pytest.raises(DeliveryError, match=r"row 4: .* is no sum of the rows above it"):
+        read(f"{TABLE} / {line}")
 
 
 def test_a_total_may_be_off_by_its_rows_rounding_and_no_more():
@@ -69,7 +68,7 @@ def test_a_total_may_be_off_by_its_rows_rounding_and_no_more():
 def test_drop_turns_off_the_check_of_a_total_of_something_else():
     file = f"{TABLE} / ,Total net assets,,103"
     assert values(file, drop={"name": "Total net assets"}) == [60, 40]
-    with pytest.raises(DeliveryError, match="name it in `drop`"):
+    with pytest.raises(DeliveryError, match=re.escape('drop = { name = ["Total net assets"] }')):
         read(file, keep={"ticker": ["A", "B"]})
 
 
@@ -79,7 +78,7 @@ def test_drop_turns_off_the_check_of_a_total_of_something_else():
         ("ticker,market_value / A,50 / B,50 / C,100", [50, 50, 100]),
         ("name,market_value / Alpha,50 / Beta,50 / Gamma,100", [50, 50, 100]),
         ("name,market_value / Alpha,50 / Total SA,5", [50, 5]),
-        ("ticker,market_value / A,60 / ,5 / ,7", [60, 5, 7]),
+        ("ticker,name,asset_class,market_value / A,Alpha,Equity,60 / ,Villa,Land,5", [60, 5]),
         (
             "ticker,quantity,market_value / A,5,617.25 / A,5,617.25 / A,10,1234.5",
             [617.25, 617.25, 1234.5],
@@ -89,8 +88,12 @@ def test_drop_turns_off_the_check_of_a_total_of_something_else():
         ("ticker,market_value / Apple,60 / Ford,40 / Intel,100 / X,5", [60, 40, 100, 5]),
         ("ticker,weight,market_value / A,0.25,1 / B,0.25,1 / ,0.5,2", [1, 1, 2]),
         ("ticker,quantity,price,market_value / A,1,7,7 / TOTAL,1,6,6", [7, 6]),
+        (
+            f"{HEADER} / ,Bond,1,5.25 / ,Bond,1,5.25 / ,Bond,2,10.5 / {ROWS}",
+            [5.25, 5.25, 10.5, 60, 40],
+        ),
         (f"{TABLE} / ,Cash,,500", [60, 40, 500]),
-        (f"{TABLE} / ,Käteinen,,5", [60, 40, 5]),
+        (f"{TABLE} / ,Net receivables,,5 / ,Gamma,3,9", [60, 40, 5, 9]),
         (f"{TABLE} / ,Käteinen,,500 / ,Total,,600", [60, 40, 500]),
         (f"{TABLE} / ,Total Return Swap,,7", [60, 40, 7]),
         (f"{TABLE} / TOTAL,Total SA,9,7", [60, 40, 7]),
@@ -103,9 +106,7 @@ def test_a_holding_that_resembles_a_total_is_kept(content, expected):
 @pytest.mark.parametrize(
     "content",
     [
-        "name,market_value / Alpha,600.26 / Beta,400.55 / Kokku,1000.81",
-        "ticker,market_value / Energy,1000.81 / A,600.26 / B,400.55",
-        "ticker,market_value / Total,1000.81 / Oil,600.26 / A,600.26 / Gas,400.55 / B,400.55",
+        "ticker,market_value / Total,1000.81 / A,600.26 / B,400.55",
         "ticker,market_value / A,600.26 / Kokku,600.26 / B,400.55 / Kokku,400.55 / Kõik,1000.81",
         "ticker,market_value / A,600.26 / B,400.55 / Total,1000.81 / Summary / Equities,1000.81",
     ],
@@ -121,16 +122,91 @@ def test_a_total_may_be_of_weights_of_net_values_or_with_accrued_income():
 
 
 @pytest.mark.parametrize(
-    ("content", "said"),
+    ("content", "held", "amount"),
     [
-        (f"{TABLE} / ,Total,,100 / ,NAV per share,,10.83", "row 5.*below the total of all"),
-        ("ticker,quantity,market_value / A,1,60 / B,1,40 / C,,100", "row 4.*like a subtotal"),
-        ("name,market_value / Alpha,50 / Beta,30 / Gamma,20 / Kokku,100", "like a subtotal"),
+        (f"{TABLE} / ,Kokku,,130", [60, 40], 130),
+        (f"{TABLE} / Kokku,,4,130", [60, 40], 130),
+        (f"{TABLE} / ,Total,,100 / ,Day change,,3", [60, 40], 3),
+        ("ticker,quantity,market_value / A,1,60 / B,1,40 / C,,100", [60, 40], 100),
+        ("ticker,market_value / A,60 / B,40 / Energy,12", [60, 40], 12),
+        ("name,market_value / Alpha,50 / Beta,30 / Gamma,20 / Kokku,100", [50, 30, 20], 100),
+        ("name,market_value / Alpha,60.25 / Beta,40.5 / Kokku,100.75", [60.25, 40.5], 100.75),
     ],
 )
-def test_a_line_that_may_or_may_not_be_a_holding_is_left_to_the_user(content, said):
-    with pytest.raises(DeliveryError, match=f"{said}.*`drop`"):
+def test_a_line_that_may_or_may_not_be_a_holding_is_refused_with_both_rules(content, held, amount):
+    with pytest.raises(DeliveryError, match="If it is no holding") as refused:
         read(content)
+    drop, keep = map(tomllib.loads, re.findall("`(.*?)`", str(refused.value)))
+    assert values(content, **drop) == held
+    assert values(content, **keep) == [*held, amount]
+
+
+def test_a_dropped_line_may_or_may_not_count_in_the_total():
+    for total in (100, 103):
+        assert values(f"{TABLE} / ,Muu,,3 / ,Total,,{total}", drop={"name": "Muu"}) == [60, 40]
+
+
+@pytest.mark.parametrize(
+    "label", ["Unrealised gain/loss", "Net unrealized P&L", "NAV per share", "Value per unit (EUR)"]
+)
+@pytest.mark.parametrize(
+    "file",
+    [
+        f"{TABLE} / ,{{}},,10.83",
+        f"{TABLE} / ,Total,,100 / ,{{}},1,10.83",
+        "name,market_value / Alpha,60 / {},10.83 / Beta,40",
+    ],
+)
+def test_a_gain_or_a_value_per_unit_is_no_holding(file, label):
+    assert values(file.format(label)) == [60, 40]
+
+
+@pytest.mark.parametrize(
+    ("header", "whole", "lacking"),
+    [
+        ("ticker,name,market_value", "A,Alpha,60", "B,Beta,"),
+        ("ticker,name,market_value", "A,Alpha,60", "brk b,Berkshire Hathaway Class B,n/a"),
+        ("ticker,name,market_value", "A,Alpha,60", ",Cash,"),
+        ("ticker,name,market_value", "A,Alpha,60", "B,,"),
+        ("ticker,market_value", "A,60", "B,"),
+        ("name,market_value", "Alpha,60", "Beta Holdings Inc.,"),
+        ("ticker,name,currency,market_value", "A,Alpha,USD,60", ",Villa,USD,"),
+        ("ticker,name,quantity,market_value", "A,Alpha,1,60", "ESZ4 Index,,5,"),
+        ("ticker,name,quantity,market_value", "A,Alpha,1,60", ",S&P 500 Dec 24,5,"),
+        ("ticker,name,Contracts,market_value", "A,Alpha,,60", ",S&P 500 Dec 24,5,"),
+        ("ticker,name,exposure,market_value", "A,Alpha,,60", ",S&P 500 Dec 24,18000,"),
+    ],
+)
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_a_holding_that_has_no_value_is_still_a_row(header, whole, lacking, place):
+    rows = [whole, whole.replace("60", "45")]
+    rows.insert(place, lacking)
+    found = reading(" / ".join([header, *rows])).rows["market_value"].to_list()
+    assert (len(found), found.index(None)) == (3, place)
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        f"{HEADER} / ,Energy,, / A,Alpha,1,60 / ,Health Care,, / B,Beta,2,40",
+        f"{HEADER} / EQUITIES,,, / A,Alpha,1,60 / FUNDS,,, / B,Beta,2,40 /  / ,Unaudited,,",
+        f"{HEADER} / ,Cash,, / ,Cash at bank,,60 / ,Equities,, / B,Beta,2,40",
+        "name,market_value / Equities, / Alpha,60 / Bonds, / Beta,40",
+        "name,market_value / Energy, / Alpha,60 / Total,60 / Banks, / Beta,40 / Total,40",
+    ],
+)
+def test_a_heading_is_no_row(file):
+    assert values(file) == [60, 40]
+
+
+def test_lots_under_their_holding_are_not_holdings():
+    file = (
+        "ticker,price,quantity,market_value / AAA,61.25,100,6125 /      02/09/2015,61.25,70,4287.5"
+        " /      05/15/2016,61.25,30,1837.5"
+    )
+    assert read(f"{file} / TOTAL,,,6125").rows() == read(file).rows() == [("AAA", 100, 61.25, 6125)]
+    with pytest.raises(DeliveryError, match=r"row 3: .*lots come to 101 and the holding .* 100"):
+        read(file.replace(",30,", ",31,"))
 
 
 def test_sections_each_with_a_sub_total_and_a_total():
@@ -283,9 +359,8 @@ def test_the_title_of_a_lone_table_names_its_holder_only_if_the_feed_owes_that_o
     assert set(rows["portfolio_id"]) == {"12345"}
 
 
-@pytest.mark.parametrize("label", ["Total", "Kokku"])
-def test_one_accounts_wrong_total_is_that_accounts_fault_alone(label):
-    found = faults(ACCOUNTS.format(f"ONE,{label},130", f"TWO,{label},12 / ,{label},142"))
+def test_one_accounts_wrong_total_is_that_accounts_fault_alone():
+    found = faults(ACCOUNTS.format("ONE,Total,130", "TWO,Total,12 / ,Total,142"))
     assert list(found) == ["ONE"]
     assert "file.csv, row 4: " in found["ONE"]
     assert "says 130.00 and the rows come to 100.00" in found["ONE"]

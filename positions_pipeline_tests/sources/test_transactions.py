@@ -42,6 +42,12 @@ def test_a_file_may_hold_many_days_and_a_trade_date_is_not_one_of_them():
     assert "as_of" not in transactions(file.format("Date"))
 
 
+@pytest.mark.parametrize("total", ["Total,,,5", ",Total,,5", "Transactions Total,5"])
+def test_a_labelled_total_is_no_transaction_but_a_row_with_a_type_is(total):
+    rows = transactions(f"{HEADER} / buy,Total,1,2 / fee,,,3 / {total}")
+    assert rows["amount"].to_list() == [2, 3]
+
+
 def test_a_column_of_buys_and_sells_is_not_a_holdings_side():
     assert transactions("Side,ticker,quantity,type / Sell,A,5,trade")["quantity"].item() == 5
 

@@ -72,9 +72,10 @@ IDENTIFIERS = st.tuples(
 )
 def test_however_identifiers_conflict_keys_stay_unique_and_weights_whole(ours, theirs, random):
     def attribute(*sides):
-        header = "isin,cusip,ticker,exchange,name,market_value"
+        header = "isin,cusip,ticker,exchange,name,sector,market_value"
         files = [
-            " / ".join([header, *(",".join([*row, "N", "10"]) for row in side)]) for side in sides
+            " / ".join([header, *(",".join([*row, "N", "S", "10"]) for row in side)])
+            for side in sides
         ]
         return plain(build(a_day(timing="open"), *files)[Stage.ATTRIBUTION_INPUT].rows)
 

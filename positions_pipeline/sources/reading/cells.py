@@ -52,8 +52,9 @@ class Cells:
     def is_unreadable(self, column: str, index: int) -> bool:
         return bool(self.parsed[column].is_unreadable[index])
 
-    def flag_row(self, index: int, column: str, problem: str) -> None:
-        self.faults.append(Fault(pl.Series([index], dtype=pl.UInt32), column, problem))
+    def flag_row(self, index: int, problem: str) -> None:
+        sentence = f"{self.place(index)}: {problem}"
+        self.faults.append(Fault(pl.Series([index], dtype=pl.UInt32), None, sentence))
 
     def flag(self, is_bad: pl.Series, column: str | None, problem: str) -> None:
         """Note a fault in some rows. The caller of the reader decides what it refuses."""

@@ -7,6 +7,7 @@ import polars as pl
 
 from positions_pipeline.sources.reading import dates
 from positions_pipeline.sources.reading.lines import Line, Role
+from positions_pipeline.sources.reading.numbers import looks_like_number
 from positions_pipeline.sources.reading.report import Report
 from positions_pipeline.sources.reading.vocabulary import COUNT, TRAILER_TYPES
 
@@ -24,6 +25,13 @@ def is_count(report: Report, line: Line) -> bool:
     is_unmistakable = len(line.filled) == 2 and re.search("count|trailer|records", line.text, re.I)
     is_holding = line.amounts and not line.is_bare and not is_unmistakable
     return not is_holding and _has_count_label(line.text)
+
+
+def states_sum(line: Line) -> bool:
+    """A trailer may give a sum too. Its other whole numbers may be a date or a file's number."""
+    numbers = list(filter(looks_like_number, line.filled))
+    has_cents = any(re.search(r"[.,]\d\d\D*$", number) for number in numbers)
+    return has_cents or ("market_value" in line.amounts and len(numbers) > 1)
 
 
 def _is_only_one_of_its_type(report: Report, line: Line) -> bool:
@@ -53,7 +61,7 @@ def check(report: Report) -> None:
         # It may count the rows since any recent heading or total, or all of them.
         found = {above[place] - n for n in above[max(place - _RECENT_BREAKS, 0) : place]} - {0}
         stated = _whole_numbers(line.text)
-        if {*found, len(records)}.isdisjoint(stated) and not report.is_dropped(line):
+        if {*found, len(records)}.isdisjoint(stated) and not report.is_named_in("drop", line):
             is_of_section = line.index < last or len(trailers) > 1
             count = min(found, default=0) if is_of_section else len(records)
             problem = f"it counts {stated[0]:,} records and there are {count:,}: {_ADVICE}"

@@ -1,7 +1,7 @@
 """Accounts for every line under the header: a record, a note, the header again, a total or a count.
 
-A line with no amount is a note, unless it starts as a record does (`notes`). A line with an amount
-is a record, unless it adds others up (`totals`). What is neither is refused.
+`notes` gives each line a role by its shape and its words, and `totals` then checks the arithmetic.
+A line that has no role is refused.
 """
 
 from collections import Counter
@@ -15,16 +15,13 @@ from positions_pipeline.sources.formats.limits import (
     MOST_ODD_LINES,
     too_many_odd_lines,
 )
-from positions_pipeline.sources.reading import claims, counts, endings, notes, sections, totals
+from positions_pipeline.sources.reading import counts, notes, sections, totals, truncation
 from positions_pipeline.sources.reading.amounts import NOT_A_NUMBER
 from positions_pipeline.sources.reading.cells import Cells
 from positions_pipeline.sources.reading.headers import has_holdings
 from positions_pipeline.sources.reading.lines import Line, Role, Shapes, blank_rows
 from positions_pipeline.sources.reading.report import Report
-
-# A subtotal, a total and a grand total.
-_MOST_TOTALS_IN_A_ROW = 3
-_MOST_RUNS = 5_000
+from positions_pipeline.sources.reading.vocabulary import MENTIONS_TOTAL
 
 
 @dataclass(frozen=True)
@@ -44,23 +41,30 @@ def account_for_lines(
     if len(odd) > MOST_ODD_LINES or len(blank) > MOST_BLANK_LINES:
         _require_readable_amounts(cells)
         raise too_many_odd_lines(cells.feed, cells.part.name)
-    suspects = shapes.like_totals().arg_true() if has_holdings(cells.feed) else odd.clear()
-    indices = {*odd, *cells.grid.ragged, *suspects.head(MOST_ODD_LINES)}
-    indices |= _last_of_each_run(len(cells.grid), indices, blank)
-    report = Report(cells, texts, amounts, blank, shapes.lines(sorted(indices)))
-
-    if cells.grid.has_margins:
-        notes.give_roles(report)
-    found = sections.find(report)
-    if has_holdings(cells.feed) and (candidates := totals.find(report)):
-        claims.check(candidates)
-        if len(suspects) > MOST_ODD_LINES and report.with_role(Role.TOTAL):
+    indices = {*odd, *cells.grid.ragged}
+    if has_holdings(cells.feed):
+        lots = shapes.lots()
+        suspects = (lots | shapes.labelled() | shapes.like_totals() | shapes.last_rows()).arg_true()
+        if len(suspects) > MOST_ODD_LINES and cells.grid.has_margins:
             raise too_many_odd_lines(cells.feed, cells.part.name)
+        indices.update(suspects.head(MOST_ODD_LINES))
+    elif "type" in texts:
+        labels = list(filter(MENTIONS_TOTAL.fullmatch, cells.distinct["type"]))
+        is_untyped = texts["type"].is_in(labels).fill_null(True).scatter(blank, False)
+        indices.update(is_untyped.arg_true().head(MOST_ODD_LINES))
+    report = Report(cells, texts, amounts, blank, shapes.lines(sorted(indices)), shapes.has_codes)
+
+    if has_holdings(cells.feed) and lots.any():
+        totals.set_lots_aside(report, lots)
+    notes.give_roles(report)
+    found = sections.find(report)
+    if has_holdings(cells.feed):
+        totals.check(report)
     counts.check(report)
     for line in report.with_role(Role.BROKEN):
         _refuse_broken(report, line)
     sections.require_no_repeat(report, found)
-    endings.require_whole(report)
+    truncation.require_whole(report)
     return Layout(report, found, _set_aside(report))
 
 
@@ -69,13 +73,6 @@ def _require_readable_amounts(cells: Cells) -> None:
     for name, parsed in cells.parsed.items():
         if parsed.is_unreadable.sum() > MOST_ODD_LINES:
             raise cells.refuse_cell(parsed.is_unreadable.arg_true()[0], name, NOT_A_NUMBER)
-
-
-def _last_of_each_run(length: int, indices: set[int], blank: pl.Series) -> set[int]:
-    """A total that is shaped like a holding stands last, or before a line that is not one."""
-    ends = {*indices, *blank.head(MOST_ODD_LINES), length}
-    last = {end - n for end in ends for n in range(1, _MOST_TOTALS_IN_A_ROW + 1) if end >= n}
-    return last - set(blank) if len(ends) < _MOST_RUNS else set()
 
 
 def _refuse_broken(report: Report, line: Line) -> None:
@@ -98,6 +95,7 @@ def _set_aside(report: Report) -> Counter[str]:
     )
     last = report.last_record
     names = {Role.HEADER: "header_rows", Role.TOTAL: "total_rows", Role.BROKEN: "broken_rows"}
+    names[Role.LOT] = "lot_rows"
     for line in report.lines:
         if line.role != Role.RECORD:
             found[names.get(line.role, "footer_rows" if line.index > last else "title_rows")] += 1

@@ -1,7 +1,7 @@
 """Picks out the few lines that are not plainly records, so that each can be looked at in turn."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property, lru_cache, reduce
@@ -10,15 +10,20 @@ from operator import and_, or_
 import polars as pl
 
 from positions_pipeline.model.spelling import is_cash, tidy
-from positions_pipeline.settings.kinds import IDENTIFIERS
-from positions_pipeline.sources.formats.grid import cell_text
+from positions_pipeline.settings.kinds import IDENTIFIERS, NUMBER_COLUMNS
+from positions_pipeline.sources.formats.grid import cell_text, quoted
 from positions_pipeline.sources.reading.cells import Cells
-from positions_pipeline.sources.reading.numbers import looks_like_number
-from positions_pipeline.sources.reading.vocabulary import MENTIONS_TOTAL, TOTAL
+from positions_pipeline.sources.reading.numbers import is_absent, looks_like_number
+from positions_pipeline.sources.reading.vocabulary import BALANCE, MEMO, MENTIONS_TOTAL, TOTAL
 
 NAMING = (*IDENTIFIERS, "name")
-# Capitals, digits and punctuation; or a Bloomberg ticker; or one word with a digit in it.
-_CODE = re.compile(r"(?=.*\w)[A-Z0-9./^*&=_@#'+-]+(?: [A-Z0-9./]+){0,3}(?: Equity)?|[!-~]*\d[!-~]*")
+_CODE = re.compile(
+    r"(?=.*\w)[A-Z0-9./^*&=_@#'+-]+(?: [A-Z0-9./]+){0,3}"
+    r"(?: (?:Equity|Index|Comdty|Curncy|Corp|Govt))?"
+    r"|[!-~]*\d[!-~]*"  # one word with a digit in it
+    r"|[A-Z]{2}[A-Za-z.]+|[a-z]+[./-][a-z]{1,2}"  # RDSa, brk.b
+)
+_DATE = re.compile(r"\d\d?([-/.])(\d\d?|[A-Za-z]{3})\1\d\d(\d\d)?|\d{4}([-/])\d\d\4\d\d")
 _SHORT_TABLE = 5_000
 
 
@@ -27,6 +32,8 @@ class Role(Enum):
     NOTE = auto()
     """A title, a heading, a remark or a page number."""
     HEADER = auto()
+    LOT = auto()
+    """A part of the holding above it, with its date of purchase in place of an identifier."""
     TOTAL = auto()
     COUNT = auto()
     BROKEN = auto()
@@ -49,7 +56,9 @@ class Line:
 
     @cached_property
     def filled(self) -> list[str]:
-        return [cell for cell in self.cells if tidy(cell)]
+        numbers = (self.named[name] for name in self.named.keys() & NUMBER_COLUMNS)
+        absent = set(filter(is_absent, numbers))  # such as NIL
+        return [cell for cell in self.cells if tidy(cell) and cell not in absent]
 
     @cached_property
     def text(self) -> str:
@@ -67,38 +76,60 @@ class Line:
         ]
 
     @property
-    def is_bare(self) -> bool:
-        """Whether it lacks what holdings have. A label in capitals can pass for a code."""
-        return self.is_ragged or self.gaps > self.has_code
+    def shown(self) -> str:
+        return quoted(self.text)
 
     @property
-    def weighs_all(self) -> bool:
-        return abs(self.amounts.get("weight", 0) - 1) < 1e-3
+    def is_security(self) -> bool:
+        """Whether it has what no total has: a price, or an identifier and a quantity."""
+        is_counted = self.has_code and "quantity" in self.amounts and not self.gaps
+        return bool(self.named.keys() & NAMING) and ("price" in self.amounts or is_counted)
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it lacks what holdings have. A label in capitals can pass for a code."""
+        is_named = bool(self.named.keys() & NAMING)
+        has_one_trait = self.has_code or (is_named and "quantity" in self.amounts)
+        return self.is_ragged or not is_named or self.gaps > has_one_trait
+
+    @property
+    def is_described(self) -> bool:
+        """Whether it has a name and, as no remark does, an asset class, a sector or an exposure."""
+        details = {self.named.get(name) for name in ("asset_class", "sector", "exposure")}
+        names = {self.named.get(name) for name in NAMING}
+        return bool(names - {None}) and bool(details - names - {None})
+
+    @property
+    def is_lone_name(self) -> bool:
+        """Whether it holds one label, beside at most the date and account of the rows around."""
+        around = {self.named.get(n) for n in ("as_of", "portfolio_id", "benchmark_id")}
+        return bool(self.words) and len(set(self.filled) - around) == 1
 
     @cached_property
     def is_cash(self) -> bool:
-        return is_cash(*self.words)
+        """Cash, receivables and their like are holdings that have no identifier."""
+        return is_cash(*self.words) or any(map(BALANCE.search, self.words))
 
     @cached_property
-    def mentions_total(self) -> bool:
-        """Whether it has a word for "total", and names nothing else."""
-        names = [self.named[name] for name in NAMING if name in self.named]
-        others = [name for name in names if name in self.words and not self.is_ragged]
-        if self.has_code and not self.is_ragged:
-            return False
-        return self.has_total_word and (
-            all(map(MENTIONS_TOTAL.fullmatch, others)) or any(map(TOTAL.fullmatch, names))
-        )
-
-    @property
-    def has_total_word(self) -> bool:
-        return any(map(MENTIONS_TOTAL.fullmatch, self.words))
+    def total_label(self) -> str | None:
+        return next(filter(MENTIONS_TOTAL.fullmatch, self.words), None)
 
     @cached_property
     def says_total(self) -> bool:
-        is_described = "price" in self.amounts or len(self.named.keys() & NAMING) > 1
-        is_company = "quantity" in self.amounts and is_described and not self.is_ragged
-        return self.mentions_total and any(map(TOTAL.fullmatch, self.words)) and not is_company
+        """Whether it has a word for "total", and names nothing else."""
+        if self.total_label is None or self.is_ragged:
+            return self.total_label is not None
+        names = [self.named[name] for name in NAMING if self.named.get(name) in self.words]
+        is_company = "quantity" in self.amounts and ("price" in self.amounts or len(names) > 1)
+        is_plain_label = any(map(TOTAL.fullmatch, names)) or all(
+            map(MENTIONS_TOTAL.fullmatch, names)
+        )
+        return is_plain_label and not self.has_code and not is_company
+
+    @property
+    def is_memo(self) -> bool:
+        """Whether it states a fact about the holdings, such as their gain."""
+        return not self.has_code and any(map(MEMO.fullmatch, self.words))
 
 
 class Shapes:
@@ -126,21 +157,39 @@ class Shapes:
         """In a table that has no amounts, the rows without an identifier take their place."""
         return ~self._has_amount if self._amounts else ~self._has_code | self._repeats_header()
 
+    @property
+    def has_codes(self) -> bool:
+        return "code" in self._usual
+
+    def labelled(self) -> pl.Series:
+        """The rows with no identifier that are named like a total or a memo."""
+        found = [self._is_named(name, _is_total_or_memo) for name in self._labels]
+        return self._any(found) & ~self._has_code
+
+    def lots(self) -> pl.Series:
+        """The rows whose only identifier or name is a date."""
+        is_dated = {name: self._is_named(name, _is_date) for name in self._labels}
+        is_otherwise_named = [self._texts[n].is_not_null() & ~is_dated[n] for n in self._labels]
+        return self._any([*is_dated.values()]) & ~self._any(is_otherwise_named) & self._has_amount
+
     def like_totals(self) -> pl.Series:
-        """The rows with an amount that lack something which holdings have, or mention a total."""
-        # Without codes, a total can have all that a holding has, so a short table is read whole.
-        is_all_alike = "code" not in self._usual and len(self._has_amount) <= _SHORT_TABLE
-        is_thin = (
-            self._has_amount
-            if is_all_alike
-            else ~reduce(and_, self._usual.values(), self._has_amount)
-        )
+        """The rows with an amount that lack something which holdings have."""
+        is_named = self._any([self._texts[name].is_not_null() for name in self._labels])
+        if len(is_named) <= _SHORT_TABLE:
+            is_thin = ~reduce(and_, self._usual.values(), self._has_code)
+        else:
+            # A large table may have a great many holdings without a code, and lines of cash.
+            is_thin = ~self._has_code & ~reduce(and_, self._usual.values(), is_named)
+            is_thin &= ~self._usual.get("quantity", ~is_named)
+            if "name" in self._labels and is_thin.any():
+                is_thin &= ~self._is_named("name", is_cash)
         if "price" in self._amounts:
             is_thin &= self._amounts["price"].is_null()
-        for name, labels in self._labels.items():
-            if mentions := [label for label in labels if _mentions_total(label)]:
-                is_thin |= self._texts[name].is_in(mentions).fill_null(False) & ~self._has_code
-        return is_thin & self._has_amount
+        return (is_thin | ~is_named) & self._has_amount
+
+    def last_rows(self) -> pl.Series:
+        """A total that is shaped like a holding stands last, or before a line with no amount."""
+        return self._has_amount & ~self._has_amount.shift(-1, fill_value=False)
 
     def lines(self, indices: list[int]) -> list[Line]:
         grid, columns = self._cells.grid, self._cells.columns
@@ -170,6 +219,10 @@ class Shapes:
         column, labels = self._texts[name], self._labels[name]
         return ~column.is_in(labels).fill_null(True) if labels else column.is_not_null()
 
+    def _is_named(self, name: str, fits: Callable[[str], bool]) -> pl.Series:
+        labels = list(filter(fits, self._labels[name]))
+        return self._texts[name].is_in(labels).fill_null(False) if labels else self._any([])
+
     def _repeats_header(self) -> pl.Series:
         header, columns = self._cells.grid.header, self._cells.columns
         same = [self._texts[name].eq_missing(tidy(header[columns[name]])) for name in self._labels]
@@ -194,18 +247,26 @@ def _labels(name: str, values: list[str]) -> list[str]:
     if name == "name":
         return values
     words = [value for value in values if not _is_code(value)]
-    single = {word for word in words if " " not in word and not _mentions_total(word)}
+    single = {word for word in words if " " not in word and not _is_total_or_memo(word)}
     # If most of them are single words, that is how this file writes its identifiers.
     return list(set(words) - single) if len(single) > max(2, len(values) * 2 / 3) else words
 
 
+def _is_date(value: str) -> bool:
+    return bool(_DATE.fullmatch(value))
+
+
 # A backfill meets the same names in every file.
 @lru_cache(maxsize=1 << 16)
-def _mentions_total(value: str) -> bool:
-    return bool(MENTIONS_TOTAL.fullmatch(value))
+def _is_total_or_memo(value: str) -> bool:
+    return bool(MENTIONS_TOTAL.fullmatch(value) or MEMO.fullmatch(value))
 
 
 @lru_cache(maxsize=1 << 16)
 def _is_code(value: str) -> bool:
     """SUM and SOMA are words for a total, and tickers too."""
-    return bool(_CODE.fullmatch(value)) and (len(value) <= 4 or not _mentions_total(value))
+    return (
+        bool(_CODE.fullmatch(value))
+        and not _is_date(value)
+        and (len(value) <= 4 or not _is_total_or_memo(value))
+    )

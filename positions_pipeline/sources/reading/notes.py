@@ -1,58 +1,70 @@
-"""Tells titles, headings, remarks and page numbers from records, by their shape."""
+"""Tells records from titles, headings, remarks, page numbers and labelled totals."""
 
 import re
 
-from positions_pipeline.model.spelling import fold
-from positions_pipeline.settings.kinds import DATE_COLUMNS, IDENTIFIERS
+from positions_pipeline.model.spelling import is_cash
+from positions_pipeline.settings.kinds import DATE_COLUMNS, IDENTIFIERS, Kind
 from positions_pipeline.sources.reading import counts, dates
 from positions_pipeline.sources.reading.headers import Headers, has_holdings
-from positions_pipeline.sources.reading.lines import Line, Role
+from positions_pipeline.sources.reading.lines import NAMING, Line, Role
 from positions_pipeline.sources.reading.numbers import looks_like_number
 from positions_pipeline.sources.reading.report import Report, without_digits
 from positions_pipeline.sources.reading.sections import page_numbers
-from positions_pipeline.sources.reading.vocabulary import ASSET_CLASS, REMARK
+from positions_pipeline.sources.reading.vocabulary import ASSET_CLASS, HOLDER_TITLE, REMARK
 
+# No record has this many words in a column of codes, nor twice as many in a lone name.
 _SENTENCE_WORDS = 4
-# No record has a sentence in one of these.
-_CODE_COLUMNS = (*IDENTIFIERS, *DATE_COLUMNS, "portfolio_id", "benchmark_id", "currency")
+_CODE_COLUMNS = (*IDENTIFIERS, *DATE_COLUMNS, "portfolio_id", "benchmark_id", "currency", "type")
+# A name that ends in a full stop ends in "Inc." or the like, and not in a word in lower case.
+_SENTENCE = re.compile(r".+ .+ [^\W\dA-Z]{4,}[.!]")
 # "March 8, 2024" in a remark, which its comma has split into two cells.
 _SPLIT_DATE = re.compile(r"\w+ \w+ [^\W\d]{3,}\.? \d\d?,(19|20)\d\d\b")
 
 
 def give_roles(report: Report) -> None:
-    cells = report.cells
-    header = _folded(cells.grid.header)
-    for line in report.lines:
-        if _folded(line.cells) == header:
-            line.role = Role.HEADER
+    grid = report.cells.grid
+    if grid.has_margins:
+        _find_headers(report)
     pages = 1 + len(report.with_role(Role.HEADER))
-    titles = {without_digits(" ".join(title)) for title in cells.grid.titles} - {""}
+    titles = {without_digits(" ".join(title)) for title in grid.titles} - {""}
     for line in report.with_role(Role.RECORD):
-        if counts.is_count(report, line):
-            line.role, line.states_count = Role.COUNT, True
-        elif (pages > 1 or _is_page_one(report, line)) and _is_top_or_foot_of_page(
-            line, pages, titles
-        ):
+        if grid.has_margins and counts.is_count(report, line):
+            line.states_count = True
+            line.role = Role.TOTAL if counts.states_sum(line) else Role.COUNT
+        elif pages > 1 and _is_top_or_foot_of_page(line, pages, titles):
+            line.role = Role.NOTE
+        elif _is_labelled_total(report, line):
+            line.role = Role.TOTAL
+        elif line.is_memo and has_holdings(report.cells.feed):
             line.role = Role.NOTE
         elif line.is_ragged:
             line.role = Role.BROKEN if _is_broken_record(report, line) else Role.NOTE
-        elif not line.amounts and not _is_record_without_amounts(report, line):
+        elif not line.amounts and grid.has_margins and not _may_be_record(report, line):
             line.role = Role.NOTE
-    _settle_lone_codes(report)
-    _require_one_header(report)
+    if has_holdings(report.cells.feed) and grid.has_margins:
+        _find_headings(report)
 
 
-def _is_page_one(report: Report, line: Line) -> bool:
-    """A lone 1, among values that have cents."""
-    values = report.amounts.get("market_value")
-    return line.text == "1" and values is not None and bool((values % 1 != 0).any())
+def _find_headers(report: Report) -> None:
+    """Under a header in another order, the cells would be read as the wrong columns."""
+    cells, headers = report.cells, Headers(report.cells.feed)
+    for line in report.lines:
+        if not line.amounts and len(line.filled) >= min(2, len(cells.columns)):
+            found = headers.match([cell.lstrip("\ufeff") for cell in line.cells])
+            # In a file of rates, the one cell "USD" could head both `currency` and `rate`.
+            is_header = len(set(found.values())) > max(1, len(cells.columns) / 2)
+            if found == cells.columns:
+                line.role = Role.HEADER
+            elif is_header and line.index < report.last_with_amounts:
+                problem = (
+                    "another header starts a second table. Set `section`, or ask for one table."
+                )
+                raise cells.refuse_row(line.index, problem)
 
 
 def _is_top_or_foot_of_page(line: Line, pages: int, titles: set[str]) -> bool:
     """A title again, or a page's number, in whichever column it stands."""
     if line.amounts and not line.is_bare and len(line.filled) > 1:
-        return False
-    if line.weighs_all and not line.is_ragged:
         return False
     if without_digits(" ".join(line.cells)) in titles:
         return True
@@ -60,93 +72,103 @@ def _is_top_or_foot_of_page(line: Line, pages: int, titles: set[str]) -> bool:
     return is_alone and any(0 < page <= pages for page in page_numbers(line.filled))
 
 
-def _is_record_without_amounts(report: Report, line: Line) -> bool:
-    if len(line.filled) < 2 or (line.says_total and has_holdings(report.cells.feed)):
+def _is_labelled_total(report: Report, line: Line) -> bool:
+    feed = report.cells.feed
+    if feed.kind == Kind.TRANSACTIONS:
+        # A row that has a type is a transaction, whatever its description says.
+        kind = line.named.get("type")
+        return (
+            line.says_total
+            and (kind is None or kind == line.total_label)
+            and kind not in feed.types
+        )
+    has_figure = bool(line.amounts) or line.is_ragged or line.gaps > 0
+    return (
+        has_holdings(feed)
+        and line.says_total
+        and has_figure
+        and not report.is_named_in("keep", line)
+    )
+
+
+def _may_be_record(report: Report, line: Line) -> bool:
+    """Whether a line without amounts may be a record that has lost them."""
+    if _is_remark(line) or _is_title(report, line):
         return False
-    if _is_remark(line):
-        return False
+    if not has_holdings(report.cells.feed):
+        return len(line.filled) > 1
     has_bad_cell = any(report.cells.is_unreadable(name, line.index) for name in report.amounts)
-    return has_bad_cell or not has_holdings(report.cells.feed) or _starts_as_record(report, line)
+    return (has_bad_cell and len(line.filled) > 1) or not line.named.keys().isdisjoint(NAMING)
 
 
 def _is_broken_record(report: Report, line: Line) -> bool:
     """A remark may be split at its commas too, but has no number in a cell of its own."""
-    if len(line.filled) < 2:
-        return any(map(looks_like_number, line.filled)) and not line.text.startswith("- ")
-    if line.filled[0].endswith(":") or _is_title(report, line):
-        return line.mentions_total
-    if _SPLIT_DATE.search(",".join(line.cells[:2])):
+    if _is_title(report, line) or _SPLIT_DATE.search(",".join(line.cells[:2])):
         return False
-    if _starts_as_record(report, line):
-        return True
-    has_size = line.amounts.keys() & {"market_value", "weight"}
-    if _is_remark(line) and not has_size:
-        return False
-    return any(map(looks_like_number, line.filled))
-
-
-def _starts_as_record(report: Report, line: Line) -> bool:
-    if _is_title(report, line):
-        return False
-    if has_holdings(report.cells.feed) and not line.is_ragged:
-        return line.has_code  # a heading may have the date and the holder of the rows around it
     is_dated = any(dates.is_date(line.named.get(name, "")) for name in DATE_COLUMNS)
-    return line.has_code or is_dated or report.holder_in(line) is not None
+    starts_as_record = line.has_code or is_dated or report.holder_in(line) is not None
+    if len(line.filled) < 2:
+        is_number = looks_like_number(line.text) and not line.text.startswith("- ")
+        is_among_rows = not report.is_beside_gap(line.index, -1) and not ASSET_CLASS.fullmatch(
+            line.text
+        )
+        return is_number or (starts_as_record and is_among_rows and not _is_remark(line))
+    has_size = line.amounts.keys() & {"market_value", "weight", "amount"}
+    has_number = any(map(looks_like_number, line.filled))
+    return starts_as_record or (has_number and (bool(has_size) or not _is_remark(line)))
 
 
 def _is_title(report: Report, line: Line) -> bool:
-    """Whether it has the label of a title such as "Account", "123"."""
-    return bool(line.filled) and without_digits(line.filled[0]) in report.title_labels
+    """Whether it is a label and a value, such as "Account", "123"."""
+    label = line.filled[0] if line.filled else ":"
+    is_account = not line.has_code and HOLDER_TITLE.fullmatch(line.text)
+    return label.endswith(":") or without_digits(label) in report.title_labels or bool(is_account)
 
 
 def _is_remark(line: Line) -> bool:
     codes = [line.named[name] for name in _CODE_COLUMNS if name in line.named]
     words = [code for code in codes if not looks_like_number(code)]
-    has_sentence = any(len(code.split()) >= _SENTENCE_WORDS or "。" in code for code in words)
-    return not line.has_code and (has_sentence or line.filled[0].endswith(":"))
-
-
-def _settle_lone_codes(report: Report) -> None:
-    """A line of only "FUNDS" is a heading in a table with headings, and else a row's remains."""
-    notes = report.with_role(Role.NOTE, Role.HEADER)
-    lone = {
-        line.index: line
-        for line in notes
-        if len(line.filled) == 1
-        and _starts_as_record(report, line)
-        and not _is_heading(report, line)
-    }
-    if any(line.index not in lone and line.index < report.last_with_amounts for line in notes):
-        return
-    for line in lone.values():
-        line.role = Role.BROKEN if line.is_ragged else Role.RECORD
-
-
-def _is_heading(report: Report, line: Line) -> bool:
-    """By its words, or by its place: first, or after a blank or what may be a total."""
-    before = report.by_index.get(line.index - 1)
-    follows_record = (
-        not before.is_bare if before else line.index and report.is_plain[line.index - 1]
+    has_sentence = any(len(code.split()) >= _SENTENCE_WORDS for code in words)
+    is_lone_remark = line.is_lone_name and any(
+        len(cell.split()) >= 2 * _SENTENCE_WORDS or REMARK.match(cell) or _SENTENCE.fullmatch(cell)
+        for cell in line.words
     )
-    is_heading_place = line.is_ragged or len(line.cells) > 2
-    is_worded_so = ASSET_CLASS.fullmatch(line.text) or REMARK.match(line.text) or line.text == "1"
-    return bool(is_worded_so or (is_heading_place and not follows_record))
+    return is_lone_remark or (not line.has_code and (has_sentence or "。" in line.text))
 
 
-def _require_one_header(report: Report) -> None:
-    """Under a header in another order, the cells would be read as the wrong columns."""
-    cells, headers = report.cells, Headers(report.cells.feed)
-    for line in report.with_role(Role.RECORD, Role.NOTE):
-        if not line.amounts and len(line.filled) > 1 and line.index < report.last_with_amounts:
-            found = headers.match(line.cells)
-            # In a file of rates, the one cell "USD" could head both `currency` and `rate`.
-            headed = len(set(found.values()))
-            if headed > max(1, len(cells.columns) / 2) and found != cells.columns:
-                problem = "another header starts a second table. Ask for one table."
-                raise cells.refuse_row(line.index, problem)
-            if found == cells.columns:
-                line.role = Role.HEADER
+def _find_headings(report: Report) -> None:
+    """A lone name is a heading, a footer, or a holding that has lost its amounts.
+
+    It is taken for a holding unless its place shows otherwise, so that no holding is lost.
+    """
+    has_totals, has_headings = bool(report.with_role(Role.TOTAL)), False
+    for line in report.with_role(Role.RECORD):
+        above = report.by_index.get(line.index - 1)
+        follows_sum = (
+            above and above.amounts and above.gaps and not (above.has_code or above.is_cash)
+        )
+        is_set_apart = bool(follows_sum) or report.is_beside_gap(line.index, -1)
+        is_below = line.index > report.last_with_amounts
+        if is_below and is_set_apart and report.has_codes and not line.has_code:
+            line.role = Role.NOTE
+        if line.amounts or line.role == Role.NOTE or not line.is_lone_name:
+            continue
+        is_group = bool(ASSET_CLASS.fullmatch(line.words[0]))
+        is_no_security = is_group or (report.has_codes and not line.has_code)
+        # A total would show a lost amount, and a word in a column of codes names no security.
+        is_stray = is_no_security and not line.is_cash and (has_totals or "name" not in line.named)
+        if is_below:
+            is_note = is_set_apart or is_stray
+        elif is_set_apart:
+            is_heading = is_no_security and (has_headings or not _is_cash_row(report, line))
+            is_note = has_totals or is_heading
+        else:
+            is_note = is_stray or (is_no_security and has_headings)
+        if is_note:
+            line.role, has_headings = Role.NOTE, True
 
 
-def _folded(cells: list[str]) -> str:
-    return "\x1f".join(fold(cell.lstrip("\ufeff")) for cell in cells).rstrip("\x1f")
+def _is_cash_row(report: Report, line: Line) -> bool:
+    """A heading "Cash" has cash under it, and not securities."""
+    below = report.record_near(line.index, 1)
+    return line.is_cash and below is not None and not is_cash(*report.cells.grid.row(below))

@@ -55,6 +55,10 @@ def is_currency_sign(text: str) -> bool:
     return bool(re.fullmatch(_CURRENCY, text, re.I))
 
 
+def is_absent(cell: str) -> bool:
+    return bool(re.match(_ABSENT, cell))
+
+
 def looks_like_number(cell: str) -> bool:
     return bool(re.match(_DRESSED, " ".join(cell.split())))
 

@@ -1,15 +1,19 @@
 """A table while its lines are being accounted for: the roles so far, and whose rows are whose."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import or_
+from typing import Literal
 
 import polars as pl
 
 from positions_pipeline.model.spelling import fold, tidy
+from positions_pipeline.redaction import redact
+from positions_pipeline.settings.section import EVERY_OTHER
 from positions_pipeline.sources.reading.cells import Cells
-from positions_pipeline.sources.reading.lines import Line, Role
+from positions_pipeline.sources.reading.lines import NAMING, Line, Role
 
 
 @dataclass
@@ -21,10 +25,10 @@ class Report:
     """The indices of the blank rows."""
     lines: list[Line]
     """In order, the lines that are looked at one by one. Every other row is a record or blank."""
+    has_codes: bool
+    """Whether the holdings usually have an identifier."""
     title_holders: pl.Series | None = None
     """Each row's holder, where titles name them."""
-    has_totals_above: bool = False
-    """Whether some total stands above its rows."""
     holder_faults: dict[str, str] = field(default_factory=dict)
     _skips: dict[tuple[int, int], int] = field(default_factory=dict)
     """Spares `record_near` a second walk over the same gap. No line turns back into a record."""
@@ -100,14 +104,32 @@ class Report:
         record = self.record_near(index, step)
         return None if self.holders is None or record is None else self.holders[record]
 
-    def is_dropped(self, line: Line) -> bool:
-        """Whether `drop` names the line, which is how a user turns its check off."""
-        for key, values in self.cells.feed.drop.items():
-            position = self.cells.position(key)
+    def holders_with_bad_cells(self, column: str) -> set[str | None]:
+        is_bad = self.cells.parsed[column].is_unreadable & self.record_mask()
+        indices = [*is_bad.arg_true(), *(line.index for line in self.with_role(Role.BROKEN))]
+        return {None if self.holders is None else self.holders[index] for index in indices}
+
+    def is_named_in(self, key: Literal["keep", "drop"], line: Line) -> bool:
+        """Whether the user has settled the line. `keep` does so only by its name or identifier."""
+        for column, values in getattr(self.cells.feed, key).items():
+            position = self.cells.position(column)
             cell = line.cells[position] if position < len(line.cells) else ""
-            if cell and fold(cell) in map(fold, values):
+            is_label = key == "drop" or cell in map(line.named.get, NAMING) or EVERY_OTHER in values
+            if cell and is_label and fold(cell) in map(fold, values):
                 return True
         return False
+
+    def rule(self, key: Literal["keep", "drop"], line: Line) -> str:
+        """The setting that would keep or drop the line, ready to be pasted."""
+        label, header = (
+            (line.total_label or next(iter(line.words), line.filled[0])),
+            self.cells.grid.header,
+        )
+        position = min(line.cells.index(label), len(header) - 1)
+        ours = [name for name, n in self.cells.columns.items() if n == position]
+        column = ours[0] if ours else json.dumps(header[position].strip(), ensure_ascii=False)
+        values = [redact(label), EVERY_OTHER] if key == "keep" else [redact(label)]
+        return f"{key} = {{ {column} = {json.dumps(values, ensure_ascii=False)} }}"
 
     def refuse(self, line: Line, problem: str, holder: str | None) -> None:
         """Hold the fault against one holder of several. If there is none such, raise it."""

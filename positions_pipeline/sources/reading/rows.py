@@ -16,6 +16,7 @@ from positions_pipeline.model.delivery import Part
 from positions_pipeline.model.spelling import fold
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.kinds import DATE_COLUMNS, NUMBER_COLUMNS, Kind
+from positions_pipeline.settings.section import EVERY_OTHER
 from positions_pipeline.sources.formats.detection import read_grid
 from positions_pipeline.sources.formats.grid import from_rows
 from positions_pipeline.sources.formats.limits import out_of_memory
@@ -125,7 +126,8 @@ def _excluded(cells: Cells) -> pl.Expr:
     def column(key: str) -> pl.Series:
         return texts.tidied(cells.grid.column(cells.position(key)))
 
-    tests = [~texts.is_among(column(key), values) for key, values in cells.feed.keep.items()]
+    kept = {key: values for key, values in cells.feed.keep.items() if EVERY_OTHER not in values}
+    tests = [~texts.is_among(column(key), values) for key, values in kept.items()]
     tests += [texts.is_among(column(key), values) for key, values in cells.feed.drop.items()]
     return pl.any_horizontal(pl.lit(False), *tests)
 

@@ -1,200 +1,190 @@
-"""Finds the lines that add other rows up.
+"""Decides whether a line with an amount is a total or a holding, and checks each total.
 
-A line that equals the sum of a run of holdings beside it is a total, unless that may be chance.
-It is not chance if the line has a total's label, or if two of these three hold: it lacks what
-holdings have, it adds several rows, and its figure has many digits. `claims` judges the rest.
+A line is compared with the rows above it, back to a heading, to another total or to the top.
+
+- A line that is labelled as a total must equal such rows, or its account's, or the whole table's.
+- A line with no identifier that equals such rows is a total too.
+- Any other bare line is refused, unless something shows that it is a holding.
 """
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import NamedTuple
+import math
+from collections.abc import Iterable
+from itertools import chain, groupby
 
-from positions_pipeline.model.spelling import fold
+import polars as pl
+
 from positions_pipeline.sources.reading.lines import Line, Role
 from positions_pipeline.sources.reading.numbers import readings
 from positions_pipeline.sources.reading.report import Report
-from positions_pipeline.sources.reading.sums import SUMMED, Run, Sums, Walk
+from positions_pipeline.sources.reading.sums import SUMMED, Run, Sums
 
-_MANY_DIGITS = 5
-# Without a label, a line must be this close to the sum, however coarse the rounding.
-_UNLABELLED_ERROR = 0.002
-# Each round can uncover more: the totals that it finds leave the sums, and lend their labels.
-_MOST_ROUNDS = 3
+# A total may span this many headings and subtotals. Past that, it is of an account or of all.
+_MOST_SECTIONS = 100
 
-
-class Figure(NamedTuple):
-    column: str
-    amount: float
-
-    @property
-    def has_many_digits(self) -> bool:
-        """Equal weights such as 1/7 have many digits, and add up to each other all the same."""
-        digits = re.sub(r"\D", "", f"{self.amount:.11e}".partition("e")[0]).rstrip("0")
-        return len(digits) >= _MANY_DIGITS and self.column == "market_value"
+Figure = tuple[str, float]
+"""A column, and the sum that a line states for it."""
 
 
-@dataclass
-class Totals:
-    report: Report
-    sums: Sums
-    figures: dict[int, list[Figure]]
-    """By index, what each line would state if it were a total."""
-    proven: dict[int, Run] = field(default_factory=dict)
-    """By index, each total that adds up, with its rows."""
-    covered: set[int] = field(default_factory=set)
-    """The lines that a proven total counts among its holdings."""
-    _labels: set[str] = field(default_factory=set)
-    _label_ends: set[tuple[int, str]] = field(default_factory=set)
-    _earlier: dict[Figure, int] = field(default_factory=dict)
-    _are_weights_whole: bool = False
-
-    def prove(self) -> None:
-        for _ in range(_MOST_ROUNDS):
-            known = len(self.proven)
-            for step in (1, -1):
-                if not self.figures.keys() <= self.proven.keys() | self.covered:
-                    self._walk(step)
-                    self._find_covered()
-            if len(self.proven) == known:
-                break
-
-    def has_same_label(self, line: Line) -> bool:
-        """Whether a proven total has this very label."""
-        return line.is_bare and fold(" ".join(line.words)) in self._labels
-
-    def has_label(self, line: Line) -> bool:
-        """A word for "total", or the first or last word of a proven total in another language."""
-        is_alike = (
-            line.is_bare and not line.is_cash and not self._label_ends.isdisjoint(_ends(line))
-        )
-        return line.mentions_total or is_alike or self.has_same_label(line)
-
-    def is_part_of_whole(self, line: Line) -> bool:
-        """Whether the weights need this line to come to 100%."""
-        return self._are_weights_whole and bool(line.amounts.get("weight")) and not line.is_ragged
-
-    def _walk(self, step: int) -> None:
-        """Prove the totals that stand below (1) or above (-1) their rows."""
-        walk = Walk(self.sums, step)
-        self._are_weights_whole = "weight" in self.sums.columns and self.sums.adds_up(
-            self.sums.whole, "weight", 1
-        )
-        for line in self.report.lines[::step]:
-            walk.move_to(line)
-            is_open = line.index not in self.proven and (step > 0 or line.index not in self.covered)
-            for figure in self.figures.get(line.index, []) if is_open else []:
-                runs = self._runs(walk, line, figure)
-                if run := next(
-                    (r for r in runs if self._is_no_chance(line, figure, r, step)), None
-                ):
-                    self._accept(line, figure, run)
-                    break
-            if line.role == Role.RECORD:
-                walk.hold(line)
-            if line.role != Role.RECORD or line.gaps or self.report.is_beside_gap(line.index, step):
-                walk.allow_start()
-
-    def _runs(self, walk: Walk, line: Line, figure: Figure) -> Iterator[Run]:
-        yield from walk.runs_adding_to(*figure)
-        if not (line.gaps or line.mentions_total) or walk.step < 0:
-            return
-        # A summary may stand far from its rows: it names their holder, or repeats their total.
-        for cell in line.filled:
-            if (run := walk.of_holder(cell)) and self.sums.adds_up(run, *figure):
-                yield run
-        if self._earlier.get(figure, line.index) < line.index and figure.has_many_digits:
-            yield self.proven[self._earlier[figure]]._replace(start=line.index)
-
-    def _is_no_chance(self, line: Line, figure: Figure, run: Run, step: int) -> bool:
-        if line.role == Role.TOTAL or (self.has_label(line) and (line.gaps or run.rows > 1)):
-            return True
-        if self.is_part_of_whole(line):
-            return False
-        quantity = None if line.is_ragged else line.amounts.get("quantity")
-        if quantity is not None and not self.sums.adds_up(run, "quantity", quantity):
-            return False
-        error = min(abs(total - figure.amount) for total in self.sums.of(run, figure.column))
-        if not line.weighs_all and error >= _UNLABELLED_ERROR * abs(figure.amount):
-            return False
-        is_bare = line.is_bare and not line.is_cash and (run.rows > 1 or self._is_barer(line, step))
-        # Two equal lots and a third of twice the size are common enough.
-        adds_several = run.rows > (2 if line.has_code and not line.gaps else 1)
-        has_many_digits = figure.has_many_digits or line.weighs_all
-        return is_bare + adds_several + has_many_digits + line.has_total_word >= 2
-
-    def _is_barer(self, line: Line, step: int) -> bool:
-        """Whether the line lacks more than the one row that it equals."""
-        index = self.report.record_near(line.index, -step)
-        other = None if index is None else self.report.by_index.get(index)
-        return other is None or other.gaps < line.gaps
-
-    def _accept(self, line: Line, figure: Figure, run: Run) -> None:
-        line.role, self.proven[line.index] = Role.TOTAL, run
-        self._earlier.setdefault(figure, line.index)
-        self.report.has_totals_above |= run.start > line.index
-        # The label of a total above its rows is a heading, such as "Energy".
-        if run.start < line.index and not line.mentions_total:
-            self._labels.add(fold(" ".join(line.words)))
-            self._label_ends |= _ends(line)
-
-    def _find_covered(self) -> None:
-        changes: dict[int, int] = defaultdict(int)
-        for index, run in self.proven.items():
-            if run.start != index:
-                changes[min(index, run.start) + 1] += 1
-                changes[max(index, run.start)] -= 1
-        places = sorted({*changes, *self.figures})
-        depths = accumulate(changes[place] for place in places)
-        self.covered = {place for place, depth in zip(places, depths, strict=True) if depth}
+def check(report: Report) -> None:
+    figures = {line.index: found for line in report.lines if (found := _figures(report, line))}
+    if figures:
+        _Totals(report, figures).check()
 
 
-def find(report: Report) -> Totals | None:
-    """Give each total its role. None if no line could be one."""
-    for line in report.with_role(Role.RECORD, Role.NOTE, Role.BROKEN):
-        if line.says_total or (line.role == Role.BROKEN and line.mentions_total):
-            line.role = Role.TOTAL
-    for line in report.with_role(Role.COUNT):
-        # A trailer may give a sum too. Its whole numbers may be a date or a file's number.
-        has_cents = any(readings(cell) and re.search(r"[.,]\d\d\D*$", cell) for cell in line.filled)
-        has_value = (
-            "market_value" in line.amounts and sum(map(bool, map(readings, line.filled))) > 1
-        )
-        if has_cents or has_value:
-            line.role = Role.TOTAL
+def set_lots_aside(report: Report, is_lot: pl.Series) -> None:
+    """The lots under a holding repeat it, so they must add up to it."""
+    column = next((name for name in ("quantity", *SUMMED) if name in report.amounts), "price")
+    amounts = report.amounts[column].fill_null(0)
+    lots = (line for line in report.lines if is_lot[line.index])
+    for _, found in groupby(enumerate(lots), key=lambda lot: lot[1].index - lot[0]):
+        lines = [line for _, line in found]
+        first, total = lines[0].index, sum(amounts[line.index] for line in lines)
+        held = amounts[first - 1] if first else 0
+        if not math.isclose(total, held, rel_tol=1e-4):
+            problem = f"the dated lots come to {total:,g} and the holding above them is {held:,g}."
+            raise report.cells.refuse_row(first, f"{problem} Ask for the file again.")
+        for line in lines:
+            line.role = Role.LOT
+
+
+def _figures(report: Report, line: Line) -> list[Figure]:
+    """What the line would state if it were a total."""
     summed = [name for name in SUMMED if name in report.amounts]
-    figures = {line.index: found for line in report.lines if (found := _figures(line, summed))}
-    if not figures:
-        return None
-    totals = Totals(report, Sums(report), figures)
-    totals.prove()
-    return totals
-
-
-def _figures(line: Line, summed: list[str]) -> list[Figure]:
-    is_loose = line.role == Role.TOTAL or (line.role == Role.BROKEN and not line.has_code)
-    if is_loose and (line.is_ragged or line.states_count):
+    is_loose = line.is_ragged or line.states_count
+    if is_loose and (line.role == Role.TOTAL or (line.role == Role.BROKEN and not line.has_code)):
         # Its cells are out of place, so any of its numbers may be the total.
         numbers = [n / 100 if "%" in cell else n for cell in line.filled for n in readings(cell)]
         sizes = [name for name in summed if name != "quantity"] or summed
-        return [Figure(name, n) for name in sizes for n in sorted(numbers, key=abs)[::-1]]
-    is_security = "price" in line.amounts or (
-        line.has_code and "quantity" in line.amounts and not line.gaps
-    )
-    if line.role == Role.TOTAL or (
-        line.role == Role.RECORD and (line.mentions_total or not is_security)
-    ):
-        found = [Figure(name, line.amounts[name]) for name in summed if name in line.amounts]
-        return (
-            []
-            if "price" in line.amounts and found[:1] and found[0].column == "quantity"
-            else found[:1]
-        )
+        return [(name, n) for name in sizes for n in sorted(numbers, key=abs, reverse=True)]
+    if line.role == Role.TOTAL or (line.role == Role.RECORD and not line.is_security):
+        return [(name, line.amounts[name]) for name in summed if name in line.amounts][:1]
     return []
 
 
-def _ends(line: Line) -> set[tuple[int, str]]:
-    words = " ".join(line.words).casefold().split()
-    return {(end, words[end]) for end in (0, -1) if words}
+class _Totals:
+    def __init__(self, report: Report, figures: dict[int, list[Figure]]) -> None:
+        self._report, self._figures, self._sums = report, figures, Sums(report)
+        # The bare lines since the last total. They are holdings if the next total counts them.
+        self._bare: list[Line] = []
+        # What the refused accounts' rows lack, which the total of all accounts lacks too.
+        self._shortfall = 0.0
+        self._are_weights_whole = "weight" in report.amounts and self._sums.has_whole_weights()
+
+    def check(self) -> None:
+        sums, starts, unmatched = self._sums, [self._sums.nothing], []
+        uncounted: list[Line] = []
+        for line in self._report.lines:
+            here = sums.above(line)
+            runs = (here.minus(start) for start in [*starts[:-_MOST_SECTIONS:-1], starts[0]])
+            has_figure = line.index in self._figures
+            if has_figure and line.role != Role.TOTAL:
+                self._settle_unlabelled(line, runs)
+            elif has_figure and not self._matching(line, runs):
+                sections = (here.minus(start) for start in reversed(starts))
+                unmatched.append((line, next((run for run in sections if run.rows), here)))
+            if line.role == Role.RECORD:
+                sums.hold(line, is_doubtful=self._bare[-1:] == [line])
+            elif line.role != Role.LOT:
+                starts.append(here)
+            if line.role == Role.TOTAL and has_figure:
+                uncounted += self._bare
+                self._bare = []
+        for line, section in unmatched:
+            # A summary may stand above its rows, or far below them.
+            accounts = map(sums.of_holder, filter(None, [self._owner(line), *line.filled]))
+            if not self._matching(line, (r for r in chain([sums.whole], accounts) if r.rows)):
+                self._refuse_total(line, section)
+        for line in [*uncounted, *self._bare]:
+            self._flag(line, "has no identifier, and is no sum of the rows above it")
+
+    def _matching(self, line: Line, runs: Iterable[Run]) -> Run | None:
+        """The first run that the line adds up. A labelled total vouches for its bare lines."""
+        for run in runs:
+            for figure in self._figures[line.index]:
+                if self._sums.adds_up(run.without_doubtful(), *figure):
+                    return run
+                if self._sums.adds_up(run, *figure):
+                    if line.role == Role.TOTAL:
+                        self._bare = [b for b in self._bare if not run.start < b.index < run.end]
+                    return run
+        return None
+
+    def _settle_unlabelled(self, line: Line, runs: Iterable[Run]) -> None:
+        report, (column, stated) = self._report, self._figures[line.index][0]
+        is_weighed = self._are_weights_whole and line.amounts.get("weight") and not line.is_ragged
+        if is_weighed or report.is_named_in("keep", line):
+            return
+        quantity = None if line.is_ragged else line.amounts.get("quantity")
+        has_cents = column == "market_value" and bool(stated % 1)
+        run = self._matching(
+            line,
+            (
+                run
+                for run in runs
+                if self._is_no_chance(line, run, has_cents)
+                and (quantity is None or self._sums.adds_up(run, "quantity", quantity))
+            ),
+        )
+        is_whole = run and column == "weight" and self._sums.adds_up(run, column, 1)
+        if run and (line.is_bare or is_whole or (line.gaps and not line.has_code)):
+            line.role = Role.TOTAL
+        elif run and quantity is None:
+            is_last = run.rows > 2 and report.is_beside_gap(line.index, 1)
+            if line.gaps or has_cents or (is_last and column != "weight"):
+                self._flag(line, "is the sum of the rows above it, like a subtotal")
+        elif line.is_bare and stated and not (line.is_cash or line.is_described):
+            # JSON, Parquet and SQL have no stray lines, and a broken row is refused as such.
+            self._bare += [line] if report.cells.grid.has_margins and not line.is_ragged else []
+
+    def _is_no_chance(self, line: Line, run: Run, has_cents: bool) -> bool:
+        """Cash of 100 may follow holdings of 60 and 40, and a lot may equal the lots above it."""
+        above = self._report.by_index.get(line.index - 1)
+        is_alike = above and above.role == Role.RECORD and above.gaps >= line.gaps
+        if above and is_alike and (run.rows == 1 or above.words == line.words):
+            return False
+        if line.is_cash:
+            return run.rows > 1 and has_cents
+        is_whole_section = line.gaps > 0 and (has_cents or run.start >= 0)
+        return run.rows > 1 or (run.rows == 1 and is_whole_section)
+
+    def _flag(self, line: Line, problem: str) -> None:
+        report = self._report
+        problem = f"{line.shown} {problem}. If it is a total, check that no rows are missing."
+        if line.words:
+            problem += (
+                f" If it is no holding, set `{report.rule('drop', line)}`; and if it is one, "
+                f"`{report.rule('keep', line)}`."
+            )
+        report.cells.flag_row(line.index, problem)
+
+    def _refuse_total(self, line: Line, section: Run) -> None:
+        """Refuse the account whose total it is, or else the file."""
+        report, sums, holder = self._report, self._sums, self._owner(line)
+        column, stated = self._figures[line.index][0]
+        everything, found = sums.of(sums.whole, column)[0], sums.of(section, column)[0]
+        whole = everything + self._shortfall
+        may_be_of_all = line.index > report.last_record and not report.holder_in(line)
+        if not section.rows or (may_be_of_all and abs(stated - whole) < abs(stated - found)):
+            holder, found = None, everything
+        is_explained = abs(stated - whole) <= sums.tolerance(column, stated, sums.whole.rows)
+        is_count = line.is_ragged and stated in (section.rows, sums.whole.rows)
+        if is_explained or is_count or holder in report.holder_faults:
+            return
+        if report.is_named_in("drop", line):
+            return
+        self._shortfall += stated - found
+        spoiled = report.holders_with_bad_cells(column)
+        if spoiled and (holder is None or not spoiled.isdisjoint([holder, None])):
+            return  # one of its rows is refused already, and has no amount to add
+        style = ".2%" if column == "weight" else ",.2f"
+        problem = (
+            f"the total line says {stated:{style}} and the rows come to {found:{style}}: rows are "
+            "missing or doubled. Ask for the file again. If it totals something else, set "
+            f"`{report.rule('drop', line)}`."
+        )
+        report.refuse(line, problem, holder)
+
+    def _owner(self, line: Line) -> str | None:
+        report = self._report
+        named = report.holder_in(line) or report.title_holder(line.index)
+        return named or report.holder_near(line.index, -1)

@@ -1,8 +1,4 @@
-"""Words that reports use for totals, counts and accounts.
-
-Shape and arithmetic find a total that adds up, in any language. These words matter most when one
-does not add up, since it would otherwise pass for a holding.
-"""
+"""Words that reports use for totals, counts, accounts and headers."""
 
 import re
 
@@ -19,11 +15,31 @@ _OF_EVERYTHING = (
 TOTAL = re.compile(
     rf"\W*(?:(?:{_OF_EVERYTHING}|net) )?(?:{_TOTAL})(?: (?:{_OF_EVERYTHING}))?\W*", re.I
 )
-# Perhaps a total, as "Total equities" is; perhaps a holding, as "Total SA" is.
+_COMPANY = r"s\.?a|se|ag|plc|inc|ltd|corp|n\.?v|co|llc|fund|etf"
+# A label with such a word, as "Total equities" is. "Total SA" is a company.
 MENTIONS_TOTAL = re.compile(
-    rf"\W*(?:{_TOTAL})\b(?! return).*|.*[ (](?:{_TOTAL})\W*|.*[合小総总總][計计]"
-    r"|net assets?( value)?",
+    rf"\W*(?:{_TOTAL})\b(?! return|.*\b(?:{_COMPANY})\W*$(?<!total fund)).*|.*[ (](?:{_TOTAL})\W*"
+    r"|.*[合小总総總][計计]|net assets?( value)?",
     re.I | re.S,
+)
+# The whole label of a line that states a fact about the holdings, and is not one of them.
+MEMO = re.compile(
+    r"\W*(?:total |net )*(?:"
+    r"(?:un)?reali[sz]ed (?:gains?|loss(?:es)?|profits?|p ?[&/]? ?l|g/l|appreciation|depreciation"
+    r"|and|or|\W)+"
+    r"|(?:nav|(?:net asset )?value|price) ?(?:per|/) ?(?:share|unit)|unit (?:price|value)"
+    r"|(?:shares|units) (?:outstanding|in issue)|outstanding (?:shares|units)|cost basis|book cost"
+    r"|anteil(?:s?wert|spreis)|valeur liquidative"
+    r")(?: ?\(.*\))?\W*",
+    re.I,
+)
+# Beside cash, what a fund holds without an identifier.
+BALANCE = re.compile(
+    r"receivable|payable|accru|deposit|margin|collateral|pending|unsettled|overdraft|\bfees?\b"
+    r"|(?:other|current) (?:net )?assets|liabilit|money market|\brepo\b|treps|swap|futures?\b"
+    r"|fx forward|forwards|(?:at|in) bank|bank (?:account|balance)|forderung"
+    r"|verbindlichkeit|kasse|guthaben|espèces|trésorerie|efectivo|現金",
+    re.I,
 )
 
 _RECORDS = (

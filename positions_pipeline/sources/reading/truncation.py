@@ -92,7 +92,7 @@ def _require_every_page(report: Report) -> None:
 def _require_last_total(report: Report) -> None:
     """If the sections above end in totals, so must a last section of securities."""
     totals, last = report.with_role(Role.TOTAL), report.last_record
-    if not totals or totals[-1].index > last or report.has_totals_above:
+    if not totals or totals[-1].index > last or report.record_near(totals[-1].index, -1) is None:
         return
     first = report.record_near(totals[-1].index, 1) or 0
     headings = report.with_role(Role.NOTE, Role.HEADER)
