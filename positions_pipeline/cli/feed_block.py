@@ -1,42 +1,58 @@
 """Writes what `positions inspect` found as TOML."""
 
 import json
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import polars as pl
 
-from positions_pipeline.settings.feeds import Feed
-from positions_pipeline.sources.reading.proposal import Proposal
+from positions_pipeline.sources.reading.proposal import GAP, Proposal
+from positions_pipeline.sources.reading.rows import Reading
 
-_TOTALS = (("market_value", ",.2f"), ("weight", ".2%"))
+_TOTALS = (("market_value", ",.2f"), ("weight", ".2%"), ("amount", ",.2f"))
 
 
-def as_toml(proposal: Proposal, feed: Feed, keys: dict[str, str]) -> str:
+def as_toml(proposal: Proposal, keys: dict[str, Any], is_one_of_several: bool) -> str:
     """What was found, as comments, above a block that can be pasted."""
-    rows = proposal.reading.rows
-    shown = rows.select(name for name in proposal.columns if name in rows).head(5)
-    aside = [f"{n} {kind.replace('_', ' ')}" for kind, n in proposal.reading.set_aside.items() if n]
+    header, kind = [" ".join(cell.split()) for cell in proposal.grid.header], proposal.feed.kind
+    unused = [cell for n, cell in enumerate(header) if cell and n not in proposal.found.values()]
     notes = [
-        "header: " + " | ".join(" ".join(cell.split()) for cell in proposal.grid.header),
+        f"header: {' | '.join(header)}",
+        *(_about_rows(proposal.reading, proposal.columns) if proposal.reading else []),
+        "",
+        *proposal.doubts,
+        *([f"Not used: {' | '.join(unused)}"] if unused else []),
+        "In `source`, write {date:%Y%m%d} or the like where the name holds the date.",
+    ]
+    keys = keys | proposal.keys
+    tables = {"columns": proposal.columns, "types": keys.pop("types", {})}
+    lines = [*(f"# {' '.join(note.splitlines())}".rstrip() for note in notes), ""]
+    if is_one_of_several:
+        keys = {"name": re.sub(r"\W+", "_", keys["section"].lower()), **keys}
+    lines += [f"[[{kind}]]" if is_one_of_several else f"[{kind}]", *_assignments(keys)]
+    for name, table in tables.items():
+        lines += ["", f"[{kind}.{name}]", *_assignments(table)] if table else []
+    return "\n".join(lines)
+
+
+def _about_rows(reading: Reading, columns: Iterable[str]) -> list[str]:
+    rows = reading.rows
+    aside = [f"{n} {kind.replace('_', ' ')}" for kind, n in reading.set_aside.items() if n]
+    return [
         f"{len(rows)} rows" + (f", besides {', '.join(aside)}" if aside else ""),
         *(
             f"{name} comes to {rows[name].sum():{style}}"
             for name, style in _TOTALS
-            if rows[name].is_not_null().any()
+            if name in rows and rows[name].count()
         ),
         *(
             f"dated {date:%Y-%m-%d}"
             for date in rows["as_of"].drop_nulls().unique(maintain_order=True)[:3]
         ),
         "",
-        *_aligned(shown),
-        "",
-        *proposal.doubts,
-        "In `source`, write {date:%Y%m%d} or the like where the name holds the date.",
+        *_aligned(rows.select(name for name in columns if name in rows).head(5)),
     ]
-    lines = [*(f"# {note}".rstrip() for note in notes), "", f"[{feed.kind}]"]
-    lines += _assignments(keys | proposal.keys)
-    return "\n".join([*lines, "", f"[{feed.kind}.columns]", *_assignments(proposal.columns)])
 
 
 def _aligned(rows: pl.DataFrame) -> list[str]:
@@ -50,4 +66,12 @@ def _shown(cell: object) -> str:
 
 
 def _assignments(keys: dict[str, Any]) -> list[str]:
-    return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
+    return [
+        f"{key if re.fullmatch('[A-Za-z_]+', key) else _literal(key)} = {_literal(value)}"
+        + ("  # fill this in" if value == GAP else "")
+        for key, value in keys.items()
+    ]
+
+
+def _literal(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

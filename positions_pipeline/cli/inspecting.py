@@ -1,5 +1,6 @@
 """`positions inspect`."""
 
+from collections import Counter
 from pathlib import Path
 
 import click
@@ -9,14 +10,13 @@ import click
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option(
     "--feed",
-    "name",
-    type=click.Choice(["positions", "constituents"]),
-    default="positions",
-    show_default=True,
-    help="The feed to propose a block for.",
+    "kind",
+    type=click.Choice(["positions", "constituents", "transactions"]),
+    help="The feed to propose a block for.  [default: positions, and a statement's transactions]",
 )
 @click.option("--encoding", help="The file's encoding, if it is not UTF-8.")
 @click.option("--sheet", help="The sheet, if a workbook has several tables.")
+@click.option("--section", help="The section, if a statement has several tables.")
 @click.option("--records", help="The dotted path to the records, if JSON has several lists.")
 @click.option(
     "--column",
@@ -25,19 +25,27 @@ import click
     metavar="OURS=HEADER",
     help="A column that it does not guess, or guesses wrongly.",
 )
-def inspect(file: Path, name: str, columns: tuple[str, ...], **given: str | None) -> None:
+def inspect(file: Path, kind: str | None, columns: tuple[str, ...], **given: str | None) -> None:
     """Show how a vendor's file is read, and propose its feed block. The output is TOML."""
     import glob
 
     from positions_pipeline.cli.feed_block import as_toml
     from positions_pipeline.config import build_feed
+    from positions_pipeline.errors import DeliveryError
     from positions_pipeline.model.delivery import Part
-    from positions_pipeline.sources.reading.proposal import propose
+    from positions_pipeline.sources.reading.proposal import propose, propose_each_section
     from positions_pipeline.sources.request import require_within
 
     keys = {key: value for key, value in given.items() if value}
     told = dict(column.partition("=")[::2] for column in columns)
-    feed = build_feed(name, {"source": "inspected", "columns": told, **keys})
+    block = {"source": "inspected", "columns": told, **keys}
+    feed = build_feed(kind or "positions", block)
     require_within(feed, "max_bytes", file.stat().st_size, str(file))
-    proposal = propose(Part(str(file), file.read_bytes()), feed)
-    click.echo(as_toml(proposal, feed, {"source": glob.escape(str(file.absolute())), **keys}))
+    part = Part(str(file), file.read_bytes())
+    feeds = [feed] if kind or told else [feed, build_feed("transactions", block)]
+    proposals = propose_each_section(part, feeds) or [propose(part, feed)]
+    keys = {"source": glob.escape(str(file.absolute())), **keys}
+    counts = Counter(proposal.feed.kind for proposal in proposals)
+    click.echo("\n\n".join(as_toml(each, keys, counts[each.feed.kind] > 1) for each in proposals))
+    if not all(proposal.reading for proposal in proposals):
+        raise DeliveryError(f"{file}: fill in the gaps in the block, or name them with --column.")

@@ -57,9 +57,8 @@ def test_inspect_proposes_a_currency_only_if_the_prices_are_in_it(price, is_prop
     content = (
         f"Symbol,Qty,Price,Value,Weight,Local Ccy\nA,1,40,40,0.4,USD\nB,1,{price},60,0.6,JPY\n"
     )
-    assert (
-        "currency" in propose(Part("file.csv", content.encode()), a_feed()).columns
-    ) == is_proposed
+    columns = propose(Part("file.csv", content.encode()), a_feed()).columns
+    assert columns["currency"] == ("Local Ccy" if is_proposed else [])
 
 
 def test_keep_and_drop_take_any_header():

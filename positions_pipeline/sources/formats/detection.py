@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.settings.feeds import Feed
-from positions_pipeline.sources.formats import delimited, records
+from positions_pipeline.sources.formats import delimited, records, statements
 from positions_pipeline.sources.formats.archives import OLD_EXCEL, PARQUET, ZIP, unpack
 from positions_pipeline.sources.formats.grid import Grid, HeaderFinder, decoded
 from positions_pipeline.sources.request import refusal
@@ -34,6 +34,8 @@ _UNSUPPORTED = {
 
 def read_grid(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
     part = unpack(part, feed)
+    if feed.section and not _is_text(part):
+        raise refusal(feed, part.name, "`section` is for CSV. Set `sheet` or `records` instead.")
     # These readers' libraries are slow to import, and most feeds need none of them.
     if part.content.startswith((ZIP, OLD_EXCEL)):
         from positions_pipeline.sources.formats import workbooks
@@ -48,7 +50,22 @@ def read_grid(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
         return records.read(part, feed, finder)
     part = replace(part, content=_as_utf8(part, feed))
     _require_supported(part, feed)
-    return delimited.read(part, feed, finder)
+    is_statement = feed.section or statements.is_tagged(part.content)
+    read = statements.read if is_statement else delimited.read
+    return read(part, feed, finder)
+
+
+def section_names(part: Part, feed: Feed) -> list[str]:
+    """Empty unless the delivery is a statement of several tables."""
+    part = unpack(part, feed)
+    if not _is_text(part):
+        return []
+    _require_supported(part, feed)
+    return statements.section_names(replace(part, content=_as_utf8(part, feed)), feed)
+
+
+def _is_text(part: Part) -> bool:
+    return not (part.content.startswith((ZIP, OLD_EXCEL, PARQUET)) or records.is_json(part.content))
 
 
 def _require_supported(part: Part, feed: Feed) -> None:

@@ -34,6 +34,10 @@ def checked_amounts(cells: Cells, is_record: pl.Series) -> dict[str, pl.Series]:
         for name in cells.parsed
         if not (is_incidental(cells.feed, name) and _is_label(cells, name, is_record))
     }
+    # A broker may fill a column with zeros when it has no such figure.
+    is_spare = "weight" not in cells.feed.columns and "market_value" in amounts
+    if is_spare and "weight" in amounts and (amounts["weight"] == 0).all():
+        del amounts["weight"]
     if "price" in amounts and (of_par := cells.parsed["price"].is_percent).any():
         multiplier = pl.coalesce(amounts.get("multiplier"), pl.when(of_par).then(_PERCENT_OF_PAR))
         amounts["multiplier"] = pl.select(multiplier).to_series()

@@ -71,7 +71,7 @@ def _unmapped_column(
     found = {
         position: column
         for position, column in _candidates(cells, is_record).items()
-        if cells.feed.values_in == "local" or not _is_only_a_label(column, typed, is_record)
+        if cells.feed.values_in == "local" or not is_only_a_label(column, typed, is_record)
     }
     if not found:
         return None
@@ -86,7 +86,7 @@ def _unmapped_column(
     return column
 
 
-def _is_only_a_label(
+def is_only_a_label(
     column: pl.Series, typed: Mapping[str, pl.Series], is_record: pl.Series
 ) -> bool:
     """Whether the weights show that all values and prices are in one currency all the same.

@@ -58,7 +58,7 @@ class Headers:
         found = self.match(cells)
         if problem := self._problem(cells, found):
             shown = ", ".join(map(quoted, cells[:_HEADERS_SHOWN]))
-            advice = f"Mend [{self._feed.kind}.columns], or ask for the right file."
+            advice = f"Correct [{self._feed.kind}.columns], or ask for the right file."
             raise refusal(self._feed, file, f"{problem}. The headers found are {shown}. {advice}")
         return found
 
@@ -96,12 +96,12 @@ class Headers:
         for ours, position in found.items():
             if folded.count(folded[position]) > 1:
                 return f"two columns are headed {quoted(cells[position])} ({ours})"
-        for choices in self._needs(found):
+        for choices in self.needs(found):
             if not found.keys() & set(choices):
                 return f"the column {' or '.join(choices)} is missing"
         return None
 
-    def _needs(self, found: dict[str, int]) -> list[Sequence[str]]:
+    def needs(self, found: dict[str, int]) -> list[Sequence[str]]:
         """For each need, the columns of which any one meets it."""
         feed, security = self._feed, (*IDENTIFIERS, "name")
         date = [] if feed.is_dated or feed.as_of_label else [("as_of",)]

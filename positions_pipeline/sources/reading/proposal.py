@@ -2,9 +2,11 @@
 
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from importlib.resources import files
+from itertools import product
 from typing import Any
 
 import polars as pl
@@ -15,112 +17,155 @@ from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.model.spelling import fold, tidy
 from positions_pipeline.settings.feeds import Feed
-from positions_pipeline.settings.kinds import AMOUNTS, INSTRUMENT_AMOUNTS
-from positions_pipeline.sources.formats.detection import read_grid
+from positions_pipeline.settings.kinds import (
+    INSTRUMENT_AMOUNTS,
+    NUMBER_COLUMNS,
+    Kind,
+    TransactionType,
+)
+from positions_pipeline.sources.formats.detection import read_grid, section_names
 from positions_pipeline.sources.formats.grid import Grid, cell_text, quoted
 from positions_pipeline.sources.reading import dates, numbers
-from positions_pipeline.sources.reading.headers import Headers
+from positions_pipeline.sources.reading.currencies import code_of, is_only_a_label
+from positions_pipeline.sources.reading.headers import Headers, has_holdings
 from positions_pipeline.sources.reading.rows import Reading, read_part
 from positions_pipeline.sources.reading.sides import side_columns
 from positions_pipeline.sources.request import refusal
 
-_HEADINGS: dict[str, list[str]] = tomllib.loads(
+_WORDS: dict[str, dict[str, list[str]]] = tomllib.loads(
     files(__package__).joinpath("headings.toml").read_text(encoding="utf-8")
 )
+GAP = "?"
+"""Stands for what only the user can say. A block that still has one is refused when it is used."""
 _DATE_LABEL = re.compile(
-    r"(?:\w+ ){0,2}(?:as[ _]?(?:of|at)(?:_?date)?|per|stand|datum|date)\b", re.I
+    r"(?:\w+ ){0,2}(?:as[ _]?(?:of|at)(?:_?date)?|per|period|stand|datum|date)\b", re.I
 )
 _NOT_THE_DAY = re.compile("inception|launch|auflage|generated|export|print", re.I)
 # Anything longer in that column is a legal footer.
 _LONGEST_BOOK_ID = 40
 # A holder's weights come to about 1 or about 100.
 _MOST_AS_FRACTIONS = 10
-# Between currencies, values that differ by less than this for a unit of weight are in one of them.
-_MOST_SPREAD = 1.1
 
 
-@dataclass(frozen=True)
+@dataclass
 class Proposal:
-    keys: dict[str, Any]
-    columns: dict[str, str]
-    doubts: list[str]
+    feed: Feed
     grid: Grid
-    reading: Reading
+    found: dict[str, int]
+    """Our column to its position."""
+    keys: dict[str, Any] = field(default_factory=dict)
+    unread: dict[str, str | list[str]] = field(default_factory=dict)
+    """The columns that are a gap, or are mapped to nothing."""
+    doubts: list[str] = field(default_factory=list)
+    reading: Reading | None = None
+    """None if the file cannot be read until the gaps are filled."""
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        mapped = {ours: " ".join(self.grid.header[n].split()) for ours, n in self.found.items()}
+        return mapped | self.unread
+
+
+def propose(part: Part, feed: Feed) -> Proposal:
+    """`feed` holds what the user has said already, such as the encoding."""
+    keys: dict[str, Any] = {"section": feed.section} if feed.section else {}
+    grid = read_grid(part, feed, _Guesser(feed))
+    if feed.kind == Kind.TRANSACTIONS and feed.section and not grid.has_margins:
+        keys["signed"] = True  # as an activity statement and a Flex file are
+        grid = read_grid(part, feed.model_copy(update=keys), _Guesser(feed))
+    draft = _Draft(feed, grid, _Guesser(feed).match(grid.header), keys)
+    if grid.records:
+        draft.keys["records"] = grid.records
+    draft.settle_identity()
+    draft.settle_contents()
+    draft.settle_decimal_mark()
+    draft.settle_date()
+    if has_holdings(feed):
+        draft.settle_side()
+        draft.settle_return_unit()
+    if draft.mark_gaps():
+        return draft
+    rows = draft.read(part).rows
+    if rows.is_empty():
+        raise refusal(feed, part.name, "it has a header and no rows. Inspect a file that has some.")
+    if len(faults := rows["fault"].drop_nulls()):
+        raise DeliveryError(f"{feed.name}: {faults[0]}")
+    if has_holdings(feed):
+        draft.settle_currency(rows)
+        draft.settle_from_rows(rows)
+    else:
+        draft.settle_types(rows)
+    draft.reading = draft.read(part)
+    return draft
+
+
+def propose_each_section(part: Part, feeds: Sequence[Feed]) -> list[Proposal]:
+    """For each section of a statement that has rows, and a usual name for one of these feeds."""
+    names = [feeds[0].section] if feeds[0].section else section_names(part, feeds[0])
+    proposals = []
+    for feed, name in product(feeds, names):
+        (usual,) = _WORDS["sections"]["holdings" if has_holdings(feed) else "transactions"]
+        own = feed.model_copy(update={"section": name})
+        if re.fullmatch(usual, _plain(name)) and len(read_grid(part, own, _Guesser(own))):
+            proposals.append(propose(part, own))
+    return proposals
 
 
 class _Guesser:
     def __init__(self, feed: Feed) -> None:
         self._told, self._headers = feed.columns.keys(), Headers(feed)
+        every, own = _WORDS["every"], _WORDS["holdings" if has_holdings(feed) else "transactions"]
+        self._patterns = {n: [*every.get(n, []), *own.get(n, [])] for n in every | own}
 
     def match(self, cells: Sequence[str]) -> dict[str, int]:
-        whole = [fold(cell[:80]) for cell in cells]
-        spellings = [*whole, *(re.sub(r"\(.*\)", "", cell) for cell in whole)]
-        plain = [(n % len(cells), re.sub(r"[\W_]", "", cell)) for n, cell in enumerate(spellings)]
         found = {ours: n for ours, n in self._headers.match(cells).items() if ours in self._told}
-        for ours, patterns in _HEADINGS.items():
-            fitting = (
-                n
-                for p in patterns
-                for n, cell in plain
-                if n not in found.values() and re.fullmatch(p, cell)
-            )
-            if (position := next(fitting, None)) is not None:
+        for ours, patterns in self._patterns.items():
+            free = (n for n in _fitting(cells, patterns) if n not in found.values())
+            if (position := next(free, None)) is not None:
                 found.setdefault(ours, position)
         return found
 
 
-def propose(part: Part, feed: Feed) -> Proposal:
-    """`feed` holds what the user has said already, such as the encoding."""
-    grid = read_grid(part, feed, _Guesser(feed))
-    draft = _Draft(feed, grid, _Guesser(feed).match(grid.header))
-    if not draft.found.keys() & {"market_value", "weight", "price"}:
-        headers = ", ".join(map(quoted, grid.header[:30]))
-        problem = f"no header looks like a value or a weight: {headers}."
-        raise refusal(feed, part.name, f"{problem} Name it: --column market_value=HEADER")
-    if grid.records:
-        draft.keys["records"] = grid.records
-    draft.settle_identity()
-    draft.settle_side()
-    draft.settle_instrument_columns()
-    draft.settle_decimal_mark()
-    draft.settle_date()
-    draft.settle_return_unit()
-    rows = draft.read(part).rows
-    if rows.is_empty():
-        problem = "it has a header and no holdings. Inspect a file that has some."
-        raise refusal(feed, part.name, problem)
-    if len(faults := rows["fault"].drop_nulls()):
-        raise DeliveryError(f"{feed.name}: {faults[0]}")
-    draft.settle_currency(rows)
-    draft.settle_from_rows(rows)
-    return Proposal(draft.keys, draft.columns, draft.doubts, grid, draft.read(part))
-
-
-@dataclass
-class _Draft:
-    feed: Feed
-    grid: Grid
-    found: dict[str, int]
-    keys: dict[str, Any] = field(default_factory=dict)
-    doubts: list[str] = field(default_factory=list)
-
-    @property
-    def columns(self) -> dict[str, str]:
-        return {ours: " ".join(self.grid.header[n].split()) for ours, n in self.found.items()}
-
+class _Draft(Proposal):
     def read(self, part: Part) -> Reading:
-        mapped = {ours: [header] for ours, header in self.columns.items()}
-        given = {**dict(self.feed), **self.keys, "columns": mapped}
-        return read_part(part, Feed.model_validate(given))
+        columns = {ours: header for ours, header in self.columns.items() if header != GAP}
+        return read_part(
+            part,
+            Feed.model_validate({**dict(self.feed), **self.keys, "types": {}, "columns": columns}),
+        )
+
+    def mark_gaps(self) -> bool:
+        """Whether the file cannot be read without the user's help."""
+        needs = Headers(self.feed).needs(self.found)
+        gaps = ["name" if "name" in c else c[0] for c in needs if self.found.keys().isdisjoint(c)]
+        for name in gaps:
+            self.unread[name] = GAP
+            self.doubts.append(f"No header looks like {name}. Name it: --column {name}=HEADER")
+        return bool(gaps)
 
     def settle_identity(self) -> None:
         feed, grid = self.feed, self.grid
-        if (position := self.found.pop("identifier", None)) is not None:
+        position = self.found.pop("identifier", None)
+        # Beside a ticker, a broker's "Code" marks a trade as opening or closing.
+        is_spare = (
+            position is not None
+            and _plain(grid.header[position]) == "code"
+            and "ticker" in self.found
+        )
+        if position is not None and not is_spare:
             self.found.setdefault(_kind_of_identifier(_values(grid, position)), position)
-        if (position := self.found.pop("holder", None)) is None:
+        if self.found.pop("holder", None) is None or feed.holder_column in self.found:
             return
-        holders = [holder for holder in _values(grid, position) if len(holder) < _LONGEST_BOOK_ID]
-        if 1 < len(holders) <= len(grid) / 2:
+        names = {
+            n: [name for name in _values(grid, n) if len(name) < _LONGEST_BOOK_ID]
+            for n in _fitting(grid.header, _WORDS["every"]["holder"])
+        }
+        (position, holders), *others = names.items()
+        if any(len(other) != len(holders) for _, other in others):
+            choices = " or ".join(f"{quoted(grid.header[n])} ({len(names[n])})" for n in names)
+            self.unread[feed.holder_column] = GAP
+            self.doubts.append(f"Which column is the {feed.holder}: {choices}?")
+        elif 1 < len(holders) <= len(grid) / (2 if has_holdings(feed) else 1):
             self.found[feed.holder_column] = position
         elif len(holders) == 1:
             mapping = f'{feed.holder_column} = "{grid.header[position].strip()}"'
@@ -135,15 +180,19 @@ class _Draft:
             self.found["long_short"] = sides[0]
             self.doubts.append("Check that `long_short` is the side of the position.")
 
-    def settle_instrument_columns(self) -> None:
+    def settle_contents(self) -> None:
         """Headers such as "Exposure" are also used for words, so the cells must fit as well."""
-        for name in (
-            self.found.keys() & {"currency", *INSTRUMENT_AMOUNTS} - self.feed.columns.keys()
-        ):
+        guessed = self.found.keys() - self.feed.columns.keys()
+        for name in guessed & {"currency", "weight", "return", *INSTRUMENT_AMOUNTS}:
             values = [value for value in _values(self.grid, self.found[name]) if tidy(value)]
             values = [value for value in values if value != self.grid.header[self.found[name]]]
-            fits = _is_currency if name == "currency" else _is_amount
-            if not values or not all(map(fits, values)):
+            if name == "currency":
+                fits = sum(bool(code_of(value)) for value in values) > len(values) / 2
+            elif name in INSTRUMENT_AMOUNTS:
+                fits = bool(values) and all(map(_is_amount, values))
+            else:
+                fits = any(re.search("[1-9]", value) for value in values)
+            if not fits:
                 del self.found[name]
         if "exposure" in self.found:
             self.doubts.append("Check that `exposure` is a future's notional value.")
@@ -151,7 +200,7 @@ class _Draft:
             self.doubts.append("If the values include `accrued`, set `accrued_in_value = true`.")
 
     def settle_decimal_mark(self) -> None:
-        amounts = [self.grid.column(n) for name, n in self.found.items() if name in AMOUNTS]
+        amounts = [self.grid.column(n) for name, n in self.found.items() if name in NUMBER_COLUMNS]
         proven = {marks[0] for column in amounts if (marks := numbers.decimal_marks(column))}
         if len(proven) == 1:
             self.keys["decimal"] = proven.pop()
@@ -186,34 +235,33 @@ class _Draft:
         """Some vendors name each security's currency, and give its price in the fund's."""
         if "currency" not in self.found:
             return
-        quantity, price, value, weight = map(
-            pl.col, ("quantity", "price", "market_value", "weight")
+        typed = {column.name: column for column in rows if column.count()}
+        is_guess = (
+            "currency" not in self.feed.columns and fold(self.columns["currency"]) != "currency"
         )
-        ratios = {"price": value / (quantity * price), "weight": value / weight}
-        typical = (
-            rows.filter(weight > 0)
-            .group_by("currency")
-            .agg(**{n: r.median() for n, r in ratios.items()})
-        )
-        typical = typical.drop_nulls()
-        spreads = typical.select(pl.col(*ratios).max() / pl.col(*ratios).min()).row(0)
-        is_all_one = len(typical) > 1 and all(0 < s < _MOST_SPREAD for s in spreads)
-        if (
-            is_all_one
-            and "currency" not in self.feed.columns
-            and self.columns["currency"].casefold() != "currency"
-        ):
+        if is_guess and is_only_a_label(rows["currency"], typed, ~rows["excluded"]):
             del self.found["currency"]
+            self.unread["currency"] = []
         else:
             self.doubts.append("Check that `currency` is that of `price`, and see `values_in`.")
 
+    def settle_types(self, rows: pl.DataFrame) -> None:
+        words = rows["type"].unique(maintain_order=True).to_list()
+        types = {word: _type_of(word) for word in words}
+        if theirs := {word: ours for word, ours in types.items() if word != ours}:
+            self.keys["types"] = theirs
+            self.doubts.append(f"Check `types`. Each is one of {', '.join(TransactionType)}.")
+        kind = pl.col("type").cast(pl.String).replace(types)
+        pays, sells = kind.is_in(["buy", "fee", "withdrawal"]), kind == "sell"
+        outflows = pl.concat([rows.filter(pays)["amount"], rows.filter(sells)["quantity"]])
+        if (outflows < 0).sum() > (outflows > 0).sum():
+            self.keys["signed"] = True
+        self.doubts.append("Check `signed`, and that `amount` is the cash that moved after costs.")
+
     def settle_from_rows(self, rows: pl.DataFrame) -> None:
         if unvalued := int((rows["market_value"].is_null() & rows["weight"].is_null()).sum()):
-            said = f"{unvalued} rows have no value or weight, and would not count as holdings."
+            said = f"{unvalued} rows have no value or weight. If they are no holdings, `drop` them."
             self.doubts.append(said)
-        others = [cell for n, cell in enumerate(self.grid.header) if n not in self.found.values()]
-        if unused := [" ".join(cell.split()) for cell in others if cell.strip()]:
-            self.doubts.append(f"Not used: {' | '.join(unused)}")
         holders_and_days = rows.n_unique([self.feed.holder_column, "as_of"])
         if float(rows["weight"].sum()) / holders_and_days > _MOST_AS_FRACTIONS:
             self.keys["weight_unit"] = "percent"
@@ -224,8 +272,22 @@ def _values(grid: Grid, position: int) -> list[str]:
     return [text for value in distinct if (text := cell_text(value).strip())]
 
 
-def _is_currency(value: str) -> bool:
-    return len(value) == 3 and value.isalpha()
+@lru_cache(maxsize=1 << 12)
+def _plain(header: str) -> str:
+    return re.sub(r"[\W_]", "", fold(header[:80]).replace("%", "percent"))
+
+
+def _fitting(cells: Sequence[str], patterns: Sequence[str]) -> Iterator[int]:
+    """The positions of the headers that fit, the best first."""
+    spellings = [*cells, *(re.sub(r"\([^%]*\)", "", cell[:80]) for cell in cells)]
+    for pattern, (n, spelling) in product(patterns, enumerate(map(_plain, spellings))):
+        if re.fullmatch(pattern, spelling):
+            yield n % len(cells)
+
+
+def _type_of(word: str) -> str:
+    fitting = (ours for ours, (words,) in _WORDS["types"].items() if re.search(words, _plain(word)))
+    return next(fitting, GAP)
 
 
 def _is_amount(value: str) -> bool:

@@ -1,0 +1,242 @@
+"""A broker's statement: one CSV file that holds several tables, of which `section` names one.
+
+- In an activity statement each line starts with its section, then with Header, Data or Total.
+- In a Flex file a section runs from BOS to EOS, or each line starts with HEADER or DATA.
+- In any other file a section stands under a title of its own, after a blank line.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+import polars as pl
+
+from positions_pipeline.model.delivery import Part
+from positions_pipeline.model.spelling import fold
+from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import Kind
+from positions_pipeline.sources.formats import delimited, limits
+from positions_pipeline.sources.formats.grid import Grid, HeaderFinder, quoted, text_frame
+from positions_pipeline.sources.request import refusal
+
+_HEAD_BYTES = 1 << 14
+# How a file of each layout starts, once its quotes are out and its separator is a comma.
+_TAGGED = re.compile(
+    r"\ABOS,[A-Z]{4}\b|^BOF,.*^BOS,|^HEADER,[A-Z]{4},.*^DATA,|^[^,\n]+,Header,.*^[^,\n]+,Data,",
+    re.M | re.S,
+)
+# A statement may list the same holdings or trades at several levels. The first that it has is read.
+_LEVELS = ("order", "execution", "trade", "detail", "summary", "lot")
+_OTHER_LEVELS = ("closedlot", "symbolsummary", "assetsummary", "washsale")
+_FACTS = ("statement", "accountinformation")
+_CUT_OFF = "the file is cut off. Ask for it again."
+
+Row = dict[str, str]
+
+
+@dataclass
+class _Section:
+    name: str
+    title: str = ""
+    header: list[str] = field(default_factory=list)
+    """The latest. A section has another for each class of asset."""
+    headings: dict[str, None] = field(default_factory=dict)
+    rows: dict[int, Row] = field(default_factory=dict)
+    """By line number."""
+    totals: dict[int, Row] = field(default_factory=dict)
+    problems: list[tuple[int, str]] = field(default_factory=list)
+
+    def add(self, kind: str, cells: list[str], number: int) -> None:
+        row = {name: cell for name, cell in zip(self.header, cells, strict=False) if name}
+        if kind == "header":
+            self.header = cells[: max((n + 1 for n, cell in enumerate(cells) if cell), default=0)]
+            self.headings |= dict.fromkeys(filter(None, cells))
+        elif kind == "total":
+            self.totals[number] = row
+        elif kind == "data" and (len(cells) < len(self.header) or any(cells[len(self.header) :])):
+            self.problems.append((number, f"its cells do not fit its header, or {_CUT_OFF}"))
+        elif kind == "data":
+            self.rows[number] = row
+
+
+class _Title(NamedTuple):
+    text: str
+    line: int
+    header: tuple[str, ...]
+
+
+def is_tagged(content: bytes) -> bool:
+    return _separator(content) is not None
+
+
+def _separator(content: bytes) -> str | None:
+    head = content[:_HEAD_BYTES].decode(errors="replace").replace('"', "").replace("\r", "\n")
+    tag = re.search(r"(?:BOS|HEADER|Header)([,;\t|])", head)
+    return tag[1] if tag and _TAGGED.search(head.replace(tag[1], ",")) else None
+
+
+def section_names(part: Part, feed: Feed) -> list[str]:
+    """Empty if the file is one table."""
+    if is_tagged(part.content):
+        return [section.name for section in _tagged_sections(part, feed)]
+    titles = _titles(part)
+    # Tables with the same header are the parts of one report.
+    are_different = 1 < len({title.header for title in titles}) == len(titles)
+    return [title.text for title in titles] if are_different else []
+
+
+def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
+    limits.require_share(feed, part.name, len(part.content), "a statement")
+    if not is_tagged(part.content):
+        return _read_titled(part, feed, finder)
+    sections = _tagged_sections(part, feed)
+    wanted = fold(feed.section or "")
+    section = next((s for s in sections if wanted and wanted in map(fold, (s.name, s.title))), None)
+    if section is None:
+        return _absent(part, feed, [each.name for each in sections])
+    for number, problem in section.problems:
+        raise refusal(feed, f"{part.name}, row {number}", problem)
+    rows = _at_one_level(section.rows)
+    if feed.kind == Kind.TRANSACTIONS:
+        table = [(n, each) for n, row in rows.items() for each in _booked(row, section, feed)]
+    else:
+        table = sorted((rows | _checkable_totals(rows, section.totals)).items())
+    header = list(section.headings | {name: None for _, row in table for name in row})
+    cells = text_frame([[row.get(name, "") for name in header] for _, row in table], len(header))
+    facts = (row for s in sections if fold(s.name) in _FACTS for row in s.rows.values())
+    # Of a period such as "May 1 - May 9", the last day is the statement's date.
+    titles = [[cell.rpartition(" - ")[2] for cell in [*row.values()][2:]] for row in facts]
+    numbers = pl.Series([number for number, _ in table], dtype=pl.Int32)
+    return Grid(header if table else [], cells, numbers, titles, has_margins=False)
+
+
+def _absent(part: Part, feed: Feed, names: list[str]) -> Grid:
+    """A broker leaves out the section of trades on a day that has none."""
+    if feed.section and names and (feed.kind == Kind.TRANSACTIONS or feed.may_be_empty):
+        return Grid([], pl.DataFrame(), pl.Series(dtype=pl.Int32))
+    start = f"it has no section {feed.section!r}" if feed.section else "it is a statement"
+    advice = f"Set `section` to one of {', '.join(map(quoted, names))}." if names else ""
+    raise refusal(feed, part.name, f"{start}. {advice or 'Take `section` out.'}")
+
+
+def _tagged_sections(part: Part, feed: Feed) -> list[_Section]:
+    separator = _separator(part.content) or ","
+    lines = csv.reader(io.StringIO(part.content.decode(), newline=""), delimiter=separator)
+    sections: dict[str, _Section] = {}
+    opened: _Section | None = None
+    rows_before, is_file_open = 0, False
+    try:
+        for cells in ([cell.strip() for cell in line] for line in lines if "".join(line).strip()):
+            tag, second, third, *_ = *cells, "", ""
+            if tag in ("BOF", "EOF") and not opened:
+                is_file_open = tag == "BOF"
+            elif tag == "BOS" and not opened:
+                opened = sections.setdefault(second, _Section(second, third))
+                opened.header, rows_before = [], len(opened.rows)
+            elif tag == "EOS" and opened and second == opened.name:
+                count = len(opened.rows) - rows_before
+                if third.isdigit() and int(third) != count:
+                    problem = f"it counts {third} records and there are {count}. Ask for it again."
+                    opened.problems.append((lines.line_num, problem))
+                opened = None
+            elif tag in ("HEADER", "DATA"):
+                section = sections.setdefault(second, _Section(second))
+                section.add(tag.lower(), cells[2:], lines.line_num)
+            elif opened:
+                opened.add("data" if opened.header else "header", cells, lines.line_num)
+            elif second in ("Header", "Data", "Total"):
+                # The totals of dividends and fees are marked as data, and cannot be checked.
+                kind = "sum" if second == "Data" and third.startswith("Total") else second.lower()
+                sections.setdefault(tag, _Section(tag)).add(kind, cells, lines.line_num)
+    except csv.Error:
+        raise refusal(feed, part.name, f"a quote is never closed: {_CUT_OFF}") from None
+    if opened or is_file_open:
+        raise refusal(feed, part.name, f"it has no {'EOS' if opened else 'EOF'} line: {_CUT_OFF}")
+    return list(sections.values())
+
+
+def _at_one_level(rows: dict[int, Row]) -> dict[int, Row]:
+    levels = {
+        number: fold(row.get("DataDiscriminator") or row.get("LevelOfDetail") or "")
+        for number, row in rows.items()
+    }
+    present = set(levels.values())
+    chosen = next((level for level in _LEVELS if level in present), None)
+    repeated = {*_LEVELS, *_OTHER_LEVELS} - {chosen}
+    return {number: row for number, row in rows.items() if levels[number] not in repeated}
+
+
+def _checkable_totals(rows: dict[int, Row], totals: dict[int, Row]) -> dict[int, Row]:
+    """The first total under each run of rows in one currency. Any other total is converted."""
+    checkable = {}
+    for is_total, run in groupby(sorted(rows | totals), key=totals.__contains__):
+        numbers = list(run)
+        if is_total:
+            checkable[numbers[0]] = totals[numbers[0]]
+        elif len({rows[number].get("Currency") for number in numbers}) > 1:
+            break
+    return checkable
+
+
+def _booked(row: Row, section: _Section, feed: Feed) -> Iterator[Row]:
+    """The row's transactions. An activity statement has no `Type`, and no `Amount` after costs."""
+    if not feed.signed or "Header" not in section.headings or "Type" in section.headings:
+        yield row
+    elif "Proceeds" not in section.headings:
+        security = re.match(r"(\S[^(]*?) ?\([A-Z]{2}\w{10}\)", row.get("Description", ""))
+        yield {"Symbol": security[1] if security else ""} | row | {"Type": section.name}
+    elif row.get("Asset Category") == "Forex":
+        # EUR.USD: the quantity is in euros, the proceeds in dollars, and the fee in the base.
+        legs = [("exchange", row["Symbol"][:3], row["Quantity"])]
+        legs += [("exchange", row["Currency"], row["Proceeds"])]
+        legs += [("fee", name[-3:], row[name]) for name in row if name.startswith("Comm in ")]
+        for kind, currency, amount in legs:
+            cash = {"Type": kind, "Currency": currency, "Amount": amount}
+            yield (
+                row | dict.fromkeys(("Symbol", "Quantity", "T. Price", "Asset Category"), "") | cash
+            )
+    else:
+        kind = "sell" if row.get("Quantity", "").startswith("-") else "buy"
+        yield {"Amount": _after_costs(row)} | row | {"Type": kind}
+
+
+def _after_costs(row: Row) -> str:
+    """A cell that is no number is handed on, to be refused in its row."""
+    cells = [row.get(name) or "0" for name in ("Proceeds", "Comm/Fee")]
+    if not all(re.fullmatch(r"-?(\d+|\d{1,3}(,\d{3})+)(\.\d+)?", cell) for cell in cells):
+        return " + ".join(cells)
+    return f"{sum(Decimal(cell.replace(',', '')) for cell in cells):f}e0"
+
+
+def _titles(part: Part) -> list[_Title]:
+    """Each title that follows a blank line and heads a table."""
+    lines = [
+        [cell for cell in re.split(r'\s*[,;\t|"]\s*', line.decode().strip()) if cell]
+        for line in part.content.splitlines()
+    ]
+    filled = [index for index, cells in enumerate(lines) if cells]
+    return [
+        _Title(lines[index][0], index, tuple(lines[below]))
+        for index, below in pairwise(filled)
+        if len(lines[index]) == 1 < len(lines[below])
+        and not (index and lines[index - 1])
+        and not any(re.fullmatch(r"[-+($€£\d.,%) ]+", cell) for cell in lines[below])
+    ]
+
+
+def _read_titled(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
+    titles, lines = _titles(part), part.content.splitlines(keepends=True)
+    starts = [title.line for title in titles if fold(title.text) == fold(feed.section or "")]
+    if not starts:
+        return _absent(part, feed, [title.text for title in titles])
+    if len(starts) > 1:
+        raise refusal(feed, part.name, f"it has the section {feed.section!r} twice. Ask for one.")
+    end = next((title.line for title in titles if title.line > starts[0]), len(lines))
+    grid = delimited.read(replace(part, content=b"".join(lines[starts[0] : end])), feed, finder)
+    top = [[line.decode().strip()] for line in lines[: titles[0].line]]
+    return replace(grid, row_numbers=grid.row_numbers + starts[0], titles=[*top, *grid.titles])
