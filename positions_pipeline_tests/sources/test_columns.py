@@ -86,7 +86,6 @@ def test_a_price_in_percent_is_of_par_unless_the_row_has_a_multiplier():
         ("Currency", "Local"),
         ("Exposure", "High"),
         ("Exposure", "5%"),
-        ("Accrued,Accrued", "1,2"),
     ],
 )
 def test_a_header_that_only_happens_to_have_one_of_our_names_is_passed_over(headers, cells):
@@ -215,3 +214,10 @@ def test_a_row_of_the_securities_file_may_hold_between_two_dates(no_end):
     ]
     with pytest.raises(DeliveryError, match="'soon' is not a date"):
         read("ticker,to / A,soon", "securities")
+
+
+def test_two_columns_of_accrued_income_are_not_both_passed_over():
+    file = "ticker,market_value,Accrued,Accrued / A,5,1,2"
+    with pytest.raises(DeliveryError, match="two columns are headed 'Accrued'"):
+        read(file)
+    assert values(file, columns={"accrued": []}) == [5]

@@ -52,7 +52,7 @@ LANGUAGES = [
         "Väärtpaberikonto: {}",
         "Lk {}/{}",
         ("Aktsiad", "Võlakirjad", "Fondid"),
-        ("Hinnad on soovituslikud, mitte siduvad.", "Lisainfo"),
+        ("Hinnad on soovituslikud, mitte siduvad.", "Allikas: pank"),
         is_known=False,
     ),
     Language("", "", "Portfolio {}", "{}", ("Stocks", "Bonds", "Other"), ("* estimated",), False),

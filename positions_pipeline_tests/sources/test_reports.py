@@ -126,6 +126,7 @@ def test_a_total_may_be_of_weights_of_net_values_or_with_accrued_income():
     [
         (f"{TABLE} / ,Kokku,,130", [60, 40], 130),
         (f"{TABLE} / Kokku,,4,130", [60, 40], 130),
+        (f"{TABLE} / ,Kokku,4,130", [60, 40], 130),
         (f"{TABLE} / ,Total,,100 / ,Day change,,3", [60, 40], 3),
         ("ticker,quantity,market_value / A,1,60 / B,1,40 / C,,100", [60, 40], 100),
         ("ticker,market_value / A,60 / B,40 / Energy,12", [60, 40], 12),
@@ -397,3 +398,10 @@ def test_the_manuals_example_is_read_as_it_says():
     assert reading(report).rows["portfolio_id"].to_list() == ["GROWTH"] * 3 + ["VALUE"]
     ((holder, fault),) = faults(report).items()
     assert (holder, fault[: len(message)]) == ("VALUE", message)
+
+
+def test_a_long_table_has_the_rules_of_a_short_one():
+    bonds = " / ".join(f"S{n},Share {n},1,1 / ,Bond {n},1,1" for n in range(6_000))
+    assert sum(values(f"{HEADER} / {bonds} / ,Cash,,5 / ,Kokku,,12005 / {ROWS}")) == 12_105
+    with pytest.raises(DeliveryError, match="'Kokku 7' has no identifier"):
+        read(f"{HEADER} / ,Kokku,,7 / {bonds}")

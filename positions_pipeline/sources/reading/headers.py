@@ -77,7 +77,7 @@ class Headers:
             if ours in self._feed.columns
             or not (
                 (position in mapped and ours not in (*IDENTIFIERS, "name", "sector", "asset_class"))
-                or (is_incidental(self._feed, ours) and folded.count(folded[position]) > 1)
+                or (ours == "currency" and folded.count(folded[position]) > 1)
             )
         }
 

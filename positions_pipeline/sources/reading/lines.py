@@ -24,7 +24,7 @@ _CODE = re.compile(
     r"|[A-Z]{2}[A-Za-z.]+|[a-z]+[./-][a-z]{1,2}"  # RDSa, brk.b
 )
 _DATE = re.compile(r"\d\d?([-/.])(\d\d?|[A-Za-z]{3})\1\d\d(\d\d)?|\d{4}([-/])\d\d\4\d\d")
-_SHORT_TABLE = 5_000
+_MOST_THIN_ROWS = 5_000
 
 
 class Role(Enum):
@@ -120,7 +120,7 @@ class Line:
         if self.total_label is None or self.is_ragged:
             return self.total_label is not None
         names = [self.named[name] for name in NAMING if self.named.get(name) in self.words]
-        is_company = "quantity" in self.amounts and ("price" in self.amounts or len(names) > 1)
+        is_company = "quantity" in self.amounts and len(names) + ("price" in self.amounts) > 1
         is_plain_label = any(map(TOTAL.fullmatch, names)) or all(
             map(MENTIONS_TOTAL.fullmatch, names)
         )
@@ -175,16 +175,16 @@ class Shapes:
     def like_totals(self) -> pl.Series:
         """The rows with an amount that lack something which holdings have."""
         is_named = self._any([self._texts[name].is_not_null() for name in self._labels])
-        if len(is_named) <= _SHORT_TABLE:
-            is_thin = ~reduce(and_, self._usual.values(), self._has_code)
-        else:
-            # A large table may have a great many holdings without a code, and lines of cash.
-            is_thin = ~self._has_code & ~reduce(and_, self._usual.values(), is_named)
-            is_thin &= ~self._usual.get("quantity", ~is_named)
-            if "name" in self._labels and is_thin.any():
-                is_thin &= ~self._is_named("name", is_cash)
+        is_thin = ~reduce(and_, self._usual.values(), self._has_code)
         if "price" in self._amounts:
             is_thin &= self._amounts["price"].is_null()
+        if is_thin.sum() > _MOST_THIN_ROWS:
+            # So many are holdings, unless they lack even a quantity, a class and a word for cash.
+            details = [self._texts[n] for n in ("asset_class", "sector") if n in self._texts]
+            details += [self._amounts["quantity"]] if "quantity" in self._amounts else []
+            is_thin &= ~reduce(and_, self._usual.values(), is_named) & ~self._has_code
+            is_thin &= ~self._any([column.is_not_null() for column in details])
+            is_thin &= ~self._any([self._is_named(name, is_cash) for name in self._labels])
         return (is_thin | ~is_named) & self._has_amount
 
     def last_rows(self) -> pl.Series:

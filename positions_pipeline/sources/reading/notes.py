@@ -77,11 +77,8 @@ def _is_labelled_total(report: Report, line: Line) -> bool:
     if feed.kind == Kind.TRANSACTIONS:
         # A row that has a type is a transaction, whatever its description says.
         kind = line.named.get("type")
-        return (
-            line.says_total
-            and (kind is None or kind == line.total_label)
-            and kind not in feed.types
-        )
+        is_untyped = kind is None or (kind == line.total_label and kind not in feed.types)
+        return line.total_label is not None and is_untyped
     has_figure = bool(line.amounts) or line.is_ragged or line.gaps > 0
     return (
         has_holdings(feed)

@@ -78,7 +78,7 @@ class _Totals:
             runs = (here.minus(start) for start in [*starts[:-_MOST_SECTIONS:-1], starts[0]])
             has_figure = line.index in self._figures
             if has_figure and line.role != Role.TOTAL:
-                self._settle_unlabelled(line, runs)
+                self._settle_unlabelled(line, runs, here.minus(starts[-1]))
             elif has_figure and not self._matching(line, runs):
                 sections = (here.minus(start) for start in reversed(starts))
                 unmatched.append((line, next((run for run in sections if run.rows), here)))
@@ -109,7 +109,7 @@ class _Totals:
                     return run
         return None
 
-    def _settle_unlabelled(self, line: Line, runs: Iterable[Run]) -> None:
+    def _settle_unlabelled(self, line: Line, runs: Iterable[Run], section: Run) -> None:
         report, (column, stated) = self._report, self._figures[line.index][0]
         is_weighed = self._are_weights_whole and line.amounts.get("weight") and not line.is_ragged
         if is_weighed or report.is_named_in("keep", line):
@@ -132,9 +132,22 @@ class _Totals:
             is_last = run.rows > 2 and report.is_beside_gap(line.index, 1)
             if line.gaps or has_cents or (is_last and column != "weight"):
                 self._flag(line, "is the sum of the rows above it, like a subtotal")
-        elif line.is_bare and stated and not (line.is_cash or line.is_described):
+        elif report.cells.grid.has_margins and not line.is_ragged:
             # JSON, Parquet and SQL have no stray lines, and a broken row is refused as such.
-            self._bare += [line] if report.cells.grid.has_margins and not line.is_ragged else []
+            is_stray = line.is_bare or self._outweighs(line, section, has_cents)
+            if is_stray and stated and not (line.is_cash or line.is_described):
+                self._bare.append(line)
+
+    def _outweighs(self, line: Line, section: Run, has_cents: bool) -> bool:
+        """Whether a line with a name and a quantity may be a total whose rows are missing."""
+        below = self._report.by_index.get(line.index + 1)
+        is_last = self._report.is_beside_gap(line.index, 1) or (below and not below.has_code)
+        is_large = all(
+            abs(line.amounts[name]) > abs(self._sums.of(section, name)[0])
+            for name in line.amounts.keys() & SUMMED
+        )
+        has_section = section.start >= 0 or section.rows > (0 if has_cents else 1)
+        return bool(line.gaps and not line.has_code and is_last and is_large and has_section)
 
     def _is_no_chance(self, line: Line, run: Run, has_cents: bool) -> bool:
         """Cash of 100 may follow holdings of 60 and 40, and a lot may equal the lots above it."""
