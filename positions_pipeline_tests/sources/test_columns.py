@@ -221,3 +221,10 @@ def test_two_columns_of_accrued_income_are_not_both_passed_over():
     with pytest.raises(DeliveryError, match="two columns are headed 'Accrued'"):
         read(file)
     assert values(file, columns={"accrued": []}) == [5]
+
+
+def test_words_under_unit_are_passed_over_unless_they_say_a_hundred():
+    file = "as_of,currency,rate,Unit / 2024-05-10,JPY,150,{}"
+    assert "unit" not in read(file.format("yen per dollar"), "fx")
+    with pytest.raises(DeliveryError, match="'per 100 yen' is not a number"):
+        read(file.format("per 100 yen"), "fx")

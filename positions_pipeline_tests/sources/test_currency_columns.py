@@ -111,3 +111,10 @@ def test_amounts_with_different_signs_are_never_added_up(file, keys, said):
 
 def test_a_column_of_codes_settles_a_shared_sign():
     assert currencies("ticker,market_value,Ccy / A,$5,CAD / B,¥7,JPY") == ["CAD", "JPY"]
+
+
+def test_a_header_called_currency_decides_unless_it_hides_a_column_that_varies():
+    file = "ticker,market_value,{} / A,1,USD,USD / B,2,JPY,USD"
+    assert currencies(file.format("Currency,Base Currency")) == ["USD", "JPY"]
+    with pytest.raises(DeliveryError, match="`currency = 'Currency'` or `currency = 'Local Ccy'`"):
+        read(file.format("Local Ccy,Currency"))

@@ -129,6 +129,9 @@ def test_a_total_may_be_of_weights_of_net_values_or_with_accrued_income():
         (f"{TABLE} / ,Kokku,4,130", [60, 40], 130),
         (f"{TABLE} / ,Total,,100 / ,Day change,,3", [60, 40], 3),
         ("ticker,quantity,market_value / A,1,60 / B,1,40 / C,,100", [60, 40], 100),
+        (f"{TABLE} / ,Total,,100 / ,Class A units,1,9", [60, 40], 9),
+        (f"{TABLE} / ,Total,,100 / ,Accrued fees,,9", [60, 40], 9),
+        ("name,market_value / Alpha,60 / Beta,40 / Total,100 / Day change,3", [60, 40], 3),
         ("ticker,market_value / A,60 / B,40 / Energy,12", [60, 40], 12),
         ("name,market_value / Alpha,50 / Beta,30 / Gamma,20 / Kokku,100", [50, 30, 20], 100),
         ("name,market_value / Alpha,60.25 / Beta,40.5 / Kokku,100.75", [60.25, 40.5], 100.75),
@@ -148,7 +151,15 @@ def test_a_dropped_line_may_or_may_not_count_in_the_total():
 
 
 @pytest.mark.parametrize(
-    "label", ["Unrealised gain/loss", "Net unrealized P&L", "NAV per share", "Value per unit (EUR)"]
+    "label",
+    [
+        "Unrealised gain/loss",
+        "Net unrealized P&L",
+        "Gain/(loss)",
+        "of which cash",
+        "NAV per share",
+        "Value per unit (EUR)",
+    ],
 )
 @pytest.mark.parametrize(
     "file",
@@ -168,9 +179,11 @@ def test_a_gain_or_a_value_per_unit_is_no_holding(file, label):
         ("ticker,name,market_value", "A,Alpha,60", "B,Beta,"),
         ("ticker,name,market_value", "A,Alpha,60", "brk b,Berkshire Hathaway Class B,n/a"),
         ("ticker,name,market_value", "A,Alpha,60", ",Cash,"),
+        ("ticker,name,market_value", "A,Alpha,60", ",Villa,"),
         ("ticker,name,market_value", "A,Alpha,60", "B,,"),
         ("ticker,market_value", "A,60", "B,"),
         ("name,market_value", "Alpha,60", "Beta Holdings Inc.,"),
+        ("name,market_value", "Alpha,60", "Bank of the West Core World UCITS ETF USD Acc,"),
         ("ticker,name,currency,market_value", "A,Alpha,USD,60", ",Villa,USD,"),
         ("ticker,name,quantity,market_value", "A,Alpha,1,60", "ESZ4 Index,,5,"),
         ("ticker,name,quantity,market_value", "A,Alpha,1,60", ",S&P 500 Dec 24,5,"),
@@ -405,3 +418,10 @@ def test_a_long_table_has_the_rules_of_a_short_one():
     assert sum(values(f"{HEADER} / {bonds} / ,Cash,,5 / ,Kokku,,12005 / {ROWS}")) == 12_105
     with pytest.raises(DeliveryError, match="'Kokku 7' has no identifier"):
         read(f"{HEADER} / ,Kokku,,7 / {bonds}")
+
+
+def test_a_holding_that_is_named_like_a_total_can_be_kept():
+    file = "name,market_value / Alpha,60 / Total System Services,4"
+    with pytest.raises(DeliveryError, match="If it is a holding, set `keep") as refused:
+        read(file)
+    assert values(file, **tomllib.loads(re.findall("`(.*?)`", str(refused.value))[-1])) == [60, 4]

@@ -21,7 +21,7 @@ def test_a_row_needs_only_its_type_and_a_quantity_or_an_amount():
         (None, "Einzahlung", None, 100),
         ("A", "Split", 5, None),
     ]
-    assert transactions("type,amount / fee,2").rows() == [("fee", 2)]
+    assert transactions("type,amount / fee,2 / tax,").rows() == [("fee", 2), ("tax", None)]
 
 
 def test_equal_rows_and_rows_that_equal_a_sum_are_all_kept():
@@ -42,7 +42,7 @@ def test_a_file_may_hold_many_days_and_a_trade_date_is_not_one_of_them():
     assert "as_of" not in transactions(file.format("Date"))
 
 
-@pytest.mark.parametrize("total", ["Total,,,5", ",Total,,5", "Transactions Total,5"])
+@pytest.mark.parametrize("total", ["Total,,,5", ",Total,,5", ",Total,1,5", "Transactions Total,5"])
 def test_a_labelled_total_is_no_transaction_but_a_row_with_a_type_is(total):
     rows = transactions(f"{HEADER} / buy,Total,1,2 / fee,,,3 / {total}")
     assert rows["amount"].to_list() == [2, 3]

@@ -33,6 +33,7 @@ _TAGGED = re.compile(
 # A statement may list the same holdings or trades at several levels. The first that it has is read.
 _LEVELS = ("order", "execution", "trade", "detail", "summary", "lot")
 _OTHER_LEVELS = ("closedlot", "symbolsummary", "assetsummary", "washsale")
+_OF_A_CURRENCY_TRADE = {"Symbol", "Quantity", "Currency", "Proceeds"}
 _FACTS = ("statement", "accountinformation")
 _CUT_OFF = "the file is cut off. Ask for it again."
 
@@ -187,10 +188,10 @@ def _booked(row: Row, section: _Section, feed: Feed) -> Iterator[Row]:
     """The row's transactions. An activity statement has no `Type`, and no `Amount` after costs."""
     if not feed.signed or "Header" not in section.headings or "Type" in section.headings:
         yield row
-    elif "Proceeds" not in section.headings:
+    elif section.name != "Trades":
         security = re.match(r"(\S[^(]*?) ?\([A-Z]{2}\w{10}\)", row.get("Description", ""))
         yield {"Symbol": security[1] if security else ""} | row | {"Type": section.name}
-    elif row.get("Asset Category") == "Forex":
+    elif row.get("Asset Category") == "Forex" and row.keys() >= _OF_A_CURRENCY_TRADE:
         # EUR.USD: the quantity is in euros, the proceeds in dollars, and the fee in the base.
         legs = [("exchange", row["Symbol"][:3], row["Quantity"])]
         legs += [("exchange", row["Currency"], row["Proceeds"])]
@@ -202,7 +203,9 @@ def _booked(row: Row, section: _Section, feed: Feed) -> Iterator[Row]:
             )
     else:
         kind = "sell" if row.get("Quantity", "").startswith("-") else "buy"
-        yield {"Amount": _after_costs(row)} | row | {"Type": kind}
+        # A future has a notional value, and no cash moves but its costs.
+        has_cash = row.keys() & {"Proceeds", "Notional Value"}
+        yield ({"Amount": _after_costs(row)} if has_cash else {}) | row | {"Type": kind}
 
 
 def _after_costs(row: Row) -> str:

@@ -85,8 +85,9 @@ def _is_label(cells: Cells, name: str, is_record: pl.Series) -> bool:
     """Whether it holds words or percents, and no amount. A word among amounts is a fault."""
     values, is_unreadable, is_percent = (each.filter(is_record) for each in cells.parsed[name][:3])
     has_amounts = (values.filter(~is_percent) != 0).any()
-    # A spreadsheet's error, or a formula with no result, stands for an amount.
-    if is_unreadable.any() and cells.column(name).cast(pl.String).str.contains("^[=#][^N]").any():
+    # A spreadsheet's error or a formula with no result stands for an amount, as "per 100" does.
+    lost = "100|^[=#][^N]" if name == "unit" else "^[=#][^N]"
+    if is_unreadable.any() and cells.column(name).cast(pl.String).str.contains(lost).any():
         return False
     return not has_amounts and (is_unreadable.any() or is_percent.any() or values.count() == 0)
 

@@ -44,7 +44,7 @@ def read_currencies(
     feed, column = cells.feed, typed.get("currency")
     if "currency" not in feed.declared.columns:
         return None
-    if column is None and "currency" not in feed.columns:
+    if "currency" not in feed.columns:
         column = _unmapped_column(cells, typed, is_record)
     if column is not None:
         column = _as_codes(cells, column, is_record)
@@ -73,6 +73,11 @@ def _unmapped_column(
         for position, column in _candidates(cells, is_record).items()
         if cells.feed.values_in == "local" or not is_only_a_label(column, typed, is_record)
     }
+    if (named := typed.get("currency")) is not None:
+        # Our own header decides, unless it has one code for all rows and another column varies.
+        found = {n: each for n, each in found.items() if each.filter(is_record).n_unique() > 1}
+        is_rivalled = found and len(distinct(named.filter(is_record))) == 1
+        found = {cells.columns["currency"]: named, **(found if is_rivalled else {})}
     if not found:
         return None
     (position, column), *others = found.items()

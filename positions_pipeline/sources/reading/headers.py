@@ -29,8 +29,7 @@ def has_holdings(feed: Feed) -> bool:
 
 def is_incidental(feed: Feed, column: str) -> bool:
     """Whether an unmapped header of this name may well mean something else, such as a label."""
-    is_common_word = column in ("currency", *INSTRUMENT_AMOUNTS)
-    return is_common_word and feed.has_holders and column not in feed.columns
+    return column in ("unit", *INSTRUMENT_AMOUNTS) and column not in feed.columns
 
 
 def currency_headers(cells: Sequence[str]) -> dict[int, str]:

@@ -177,11 +177,11 @@ class Shapes:
         is_named = self._any([self._texts[name].is_not_null() for name in self._labels])
         is_thin = ~reduce(and_, self._usual.values(), self._has_code)
         if "price" in self._amounts:
-            is_thin &= self._amounts["price"].is_null()
+            is_thin &= self._amounts["price"].is_null() | (~self._has_code & self.has_codes)
         if is_thin.sum() > _MOST_THIN_ROWS:
             # So many are holdings, unless they lack even a quantity, a class and a word for cash.
             details = [self._texts[n] for n in ("asset_class", "sector") if n in self._texts]
-            details += [self._amounts["quantity"]] if "quantity" in self._amounts else []
+            details += [self._amounts[n] for n in ("quantity", "price") if n in self._amounts]
             is_thin &= ~reduce(and_, self._usual.values(), is_named) & ~self._has_code
             is_thin &= ~self._any([column.is_not_null() for column in details])
             is_thin &= ~self._any([self._is_named(name, is_cash) for name in self._labels])

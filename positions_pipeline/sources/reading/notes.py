@@ -3,7 +3,7 @@
 import re
 
 from positions_pipeline.model.spelling import is_cash
-from positions_pipeline.settings.kinds import DATE_COLUMNS, IDENTIFIERS, Kind
+from positions_pipeline.settings.kinds import DATE_COLUMNS, IDENTIFIERS, Kind, TransactionType
 from positions_pipeline.sources.reading import counts, dates
 from positions_pipeline.sources.reading.headers import Headers, has_holdings
 from positions_pipeline.sources.reading.lines import NAMING, Line, Role
@@ -12,11 +12,12 @@ from positions_pipeline.sources.reading.report import Report, without_digits
 from positions_pipeline.sources.reading.sections import page_numbers
 from positions_pipeline.sources.reading.vocabulary import ASSET_CLASS, HOLDER_TITLE, REMARK
 
-# No record has this many words in a column of codes, nor twice as many in a lone name.
+# No record has this many words in a column of codes.
 _SENTENCE_WORDS = 4
+_LONGEST_NAME = 200
 _CODE_COLUMNS = (*IDENTIFIERS, *DATE_COLUMNS, "portfolio_id", "benchmark_id", "currency", "type")
-# A name that ends in a full stop ends in "Inc." or the like, and not in a word in lower case.
-_SENTENCE = re.compile(r".+ .+ [^\W\dA-Z]{4,}[.!]")
+# A name has few words in lower case, and before a full stop it has "Inc" or the like.
+_SENTENCE = re.compile(r".+ .+ [^\W\dA-Z]{4,}[.!]$|(?>.*? [^\W\dA-Z]{2,}\b){4}|(\S+\s+){14}", re.S)
 # "March 8, 2024" in a remark, which its comma has split into two cells.
 _SPLIT_DATE = re.compile(r"\w+ \w+ [^\W\d]{3,}\.? \d\d?,(19|20)\d\d\b")
 
@@ -93,7 +94,8 @@ def _may_be_record(report: Report, line: Line) -> bool:
     if _is_remark(line) or _is_title(report, line):
         return False
     if not has_holdings(report.cells.feed):
-        return len(line.filled) > 1
+        kind = line.named.get("type", "")
+        return len(line.filled) > 1 or kind in (*report.cells.feed.types, *TransactionType)
     has_bad_cell = any(report.cells.is_unreadable(name, line.index) for name in report.amounts)
     return (has_bad_cell and len(line.filled) > 1) or not line.named.keys().isdisjoint(NAMING)
 
@@ -106,10 +108,8 @@ def _is_broken_record(report: Report, line: Line) -> bool:
     starts_as_record = line.has_code or is_dated or report.holder_in(line) is not None
     if len(line.filled) < 2:
         is_number = looks_like_number(line.text) and not line.text.startswith("- ")
-        is_among_rows = not report.is_beside_gap(line.index, -1) and not ASSET_CLASS.fullmatch(
-            line.text
-        )
-        return is_number or (starts_as_record and is_among_rows and not _is_remark(line))
+        is_heading = report.is_beside_gap(line.index, -1) or ASSET_CLASS.fullmatch(line.text)
+        return is_number or (starts_as_record and not (is_heading or _is_remark(line)))
     has_size = line.amounts.keys() & {"market_value", "weight", "amount"}
     has_number = any(map(looks_like_number, line.filled))
     return starts_as_record or (has_number and (bool(has_size) or not _is_remark(line)))
@@ -127,8 +127,7 @@ def _is_remark(line: Line) -> bool:
     words = [code for code in codes if not looks_like_number(code)]
     has_sentence = any(len(code.split()) >= _SENTENCE_WORDS for code in words)
     is_lone_remark = line.is_lone_name and any(
-        len(cell.split()) >= 2 * _SENTENCE_WORDS or REMARK.match(cell) or _SENTENCE.fullmatch(cell)
-        for cell in line.words
+        REMARK.match(cell) or _SENTENCE.match(cell[:_LONGEST_NAME]) for cell in line.words
     )
     return is_lone_remark or (not line.has_code and (has_sentence or "。" in line.text))
 
@@ -139,12 +138,9 @@ def _find_headings(report: Report) -> None:
     It is taken for a holding unless its place shows otherwise, so that no holding is lost.
     """
     has_totals, has_headings = bool(report.with_role(Role.TOTAL)), False
+    lone_names = sum(not n.amounts and n.is_lone_name for n in report.with_role(Role.RECORD))
     for line in report.with_role(Role.RECORD):
-        above = report.by_index.get(line.index - 1)
-        follows_sum = (
-            above and above.amounts and above.gaps and not (above.has_code or above.is_cash)
-        )
-        is_set_apart = bool(follows_sum) or report.is_beside_gap(line.index, -1)
+        is_set_apart = _is_set_apart(report, line)
         is_below = line.index > report.last_with_amounts
         if is_below and is_set_apart and report.has_codes and not line.has_code:
             line.role = Role.NOTE
@@ -157,12 +153,22 @@ def _find_headings(report: Report) -> None:
         if is_below:
             is_note = is_set_apart or is_stray
         elif is_set_apart:
-            is_heading = is_no_security and (has_headings or not _is_cash_row(report, line))
+            # A table that has headings has several, unless the one names an asset class.
+            is_heading = is_no_security and (lone_names > 1 or is_group or "name" not in line.named)
+            is_heading &= has_headings or not _is_cash_row(report, line)
             is_note = has_totals or is_heading
         else:
             is_note = is_stray or (is_no_security and has_headings)
         if is_note:
             line.role, has_headings = Role.NOTE, True
+
+
+def _is_set_apart(report: Report, line: Line) -> bool:
+    """Whether the row above is no record, or may yet prove to be a total."""
+    above = report.by_index.get(line.index - 1)
+    if above and above.amounts and above.gaps and not (above.has_code or above.is_cash):
+        return True
+    return report.is_beside_gap(line.index, -1)
 
 
 def _is_cash_row(report: Report, line: Line) -> bool:

@@ -13,10 +13,12 @@ from itertools import chain, groupby
 
 import polars as pl
 
+from positions_pipeline.model.spelling import is_cash
 from positions_pipeline.sources.reading.lines import Line, Role
 from positions_pipeline.sources.reading.numbers import readings
 from positions_pipeline.sources.reading.report import Report
 from positions_pipeline.sources.reading.sums import SUMMED, Run, Sums
+from positions_pipeline.sources.reading.vocabulary import TOTAL
 
 # A total may span this many headings and subtotals. Past that, it is of an account or of all.
 _MOST_SECTIONS = 100
@@ -96,6 +98,22 @@ class _Totals:
                 self._refuse_total(line, section)
         for line in [*uncounted, *self._bare]:
             self._flag(line, "has no identifier, and is no sum of the rows above it")
+        self._flag_below_the_end()
+
+    def _flag_below_the_end(self) -> None:
+        """Below the last total, only cash and what has an identifier are plainly holdings."""
+        report = self._report
+        totals = [line for line in report.with_role(Role.TOTAL) if line.index in self._figures]
+        if not totals or not TOTAL.fullmatch(totals[-1].total_label or ""):
+            return
+        end = totals[-1].index
+        below = [line for line in report.with_role(Role.RECORD) if line.index > end]
+        has_more = report.is_plain.slice(end).any() or any(line.has_code for line in below)
+        if has_more or report.record_near(end, -1) is None:
+            return
+        for line in below:
+            if line.words and not (is_cash(*line.words) or report.is_named_in("keep", line)):
+                self._flag(line, "stands below the total of the rows")
 
     def _matching(self, line: Line, runs: Iterable[Run]) -> Run | None:
         """The first run that the line adds up. A labelled total vouches for its bare lines."""
@@ -195,6 +213,8 @@ class _Totals:
             "missing or doubled. Ask for the file again. If it totals something else, set "
             f"`{report.rule('drop', line)}`."
         )
+        if line.total_label and not TOTAL.fullmatch(line.total_label):
+            problem += f" If it is a holding, set `{report.rule('keep', line)}`."
         report.refuse(line, problem, holder)
 
     def _owner(self, line: Line) -> str | None:

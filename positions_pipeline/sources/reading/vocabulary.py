@@ -25,9 +25,11 @@ MENTIONS_TOTAL = re.compile(
 # The whole label of a line that states a fact about the holdings, and is not one of them.
 MEMO = re.compile(
     r"\W*(?:total |net )*(?:"
-    r"(?:un)?reali[sz]ed (?:gains?|loss(?:es)?|profits?|p ?[&/]? ?l|g/l|appreciation|depreciation"
-    r"|and|or|\W)+"
-    r"|(?:nav|(?:net asset )?value|price) ?(?:per|/) ?(?:share|unit)|unit (?:price|value)"
+    r"(?:(?:un)?reali[sz]ed )?"
+    r"(?:gains?|loss(?:es)?|profits?|p ?[&/] ?l|pnl|g/l|appreciation)"
+    r"(?:\W+(?:and |or )?(?:loss(?:es)?|depreciation))?"
+    r"|(?:of which|thereof|davon) .*|.* included above"
+    r"|(?:nav|(?:net asset )?value|price) ?(?:per|/) ?(?:share|unit)|(?:unit|share) (?:nav|price|value)"
     r"|(?:shares|units) (?:outstanding|in issue)|outstanding (?:shares|units)|cost basis|book cost"
     r"|anteil(?:s?wert|spreis)|valeur liquidative"
     r")(?: ?\(.*\))?\W*",
@@ -97,7 +99,7 @@ YES, NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0", "")
 CURRENCY_HEADER = re.compile(
     r"^(?!.*(?:comm|fee|cost|tax|risk|exposure|hedge|dividend|income))"
     r".*(?:currenc|ccy|crncy|curncy|w(?:ä|ae)hrung|devise|divisa|moneda|moeda|valuut|通貨|币种|幣別"
-    r"|(?<![a-z])(?:curr?|whg|valuta|denomination)(?![a-z]))",
+    r"|^fx$|(?<![a-z])(?:curr?|whg|valuta|denomination)(?![a-z]))",
     re.I,
 )
 # Beside a rate, these may say how many of the currency it is for.
