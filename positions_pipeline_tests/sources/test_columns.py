@@ -57,9 +57,8 @@ def test_inspect_proposes_a_currency_only_if_the_prices_are_in_it(price, is_prop
     content = (
         f"Symbol,Qty,Price,Value,Weight,Local Ccy\nA,1,40,40,0.4,USD\nB,1,{price},60,0.6,JPY\n"
     )
-    assert (
-        "currency" in propose(Part("file.csv", content.encode()), a_feed()).columns
-    ) == is_proposed
+    columns = propose(Part("file.csv", content.encode()), a_feed()).columns
+    assert columns["currency"] == ("Local Ccy" if is_proposed else [])
 
 
 def test_keep_and_drop_take_any_header():
@@ -87,7 +86,6 @@ def test_a_price_in_percent_is_of_par_unless_the_row_has_a_multiplier():
         ("Currency", "Local"),
         ("Exposure", "High"),
         ("Exposure", "5%"),
-        ("Accrued,Accrued", "1,2"),
     ],
 )
 def test_a_header_that_only_happens_to_have_one_of_our_names_is_passed_over(headers, cells):
@@ -216,3 +214,17 @@ def test_a_row_of_the_securities_file_may_hold_between_two_dates(no_end):
     ]
     with pytest.raises(DeliveryError, match="'soon' is not a date"):
         read("ticker,to / A,soon", "securities")
+
+
+def test_two_columns_of_accrued_income_are_not_both_passed_over():
+    file = "ticker,market_value,Accrued,Accrued / A,5,1,2"
+    with pytest.raises(DeliveryError, match="two columns are headed 'Accrued'"):
+        read(file)
+    assert values(file, columns={"accrued": []}) == [5]
+
+
+def test_words_under_unit_are_passed_over_unless_they_say_a_hundred():
+    file = "as_of,currency,rate,Unit / 2024-05-10,JPY,150,{}"
+    assert "unit" not in read(file.format("yen per dollar"), "fx")
+    with pytest.raises(DeliveryError, match="'per 100 yen' is not a number"):
+        read(file.format("per 100 yen"), "fx")

@@ -34,6 +34,10 @@ def checked_amounts(cells: Cells, is_record: pl.Series) -> dict[str, pl.Series]:
         for name in cells.parsed
         if not (is_incidental(cells.feed, name) and _is_label(cells, name, is_record))
     }
+    # A broker may fill a column with zeros when it has no such figure.
+    is_spare = "weight" not in cells.feed.columns and "market_value" in amounts
+    if is_spare and "weight" in amounts and (amounts["weight"] == 0).all():
+        del amounts["weight"]
     if "price" in amounts and (of_par := cells.parsed["price"].is_percent).any():
         multiplier = pl.coalesce(amounts.get("multiplier"), pl.when(of_par).then(_PERCENT_OF_PAR))
         amounts["multiplier"] = pl.select(multiplier).to_series()
@@ -81,8 +85,9 @@ def _is_label(cells: Cells, name: str, is_record: pl.Series) -> bool:
     """Whether it holds words or percents, and no amount. A word among amounts is a fault."""
     values, is_unreadable, is_percent = (each.filter(is_record) for each in cells.parsed[name][:3])
     has_amounts = (values.filter(~is_percent) != 0).any()
-    # A spreadsheet's error, or a formula with no result, stands for an amount.
-    if is_unreadable.any() and cells.column(name).cast(pl.String).str.contains("^[=#][^N]").any():
+    # A spreadsheet's error or a formula with no result stands for an amount, as "per 100" does.
+    lost = "100|^[=#][^N]" if name == "unit" else "^[=#][^N]"
+    if is_unreadable.any() and cells.column(name).cast(pl.String).str.contains(lost).any():
         return False
     return not has_amounts and (is_unreadable.any() or is_percent.any() or values.count() == 0)
 
