@@ -2,7 +2,9 @@
 
 import datetime as dt
 import inspect
+from collections import defaultdict
 from pathlib import Path
+from types import SimpleNamespace
 
 from positions_pipeline.checks.audit import Provenance, audit
 from positions_pipeline.checks.candidate import Candidate
@@ -21,19 +23,29 @@ from positions_pipeline.stages.references import References, parse
 from positions_pipeline.store.calendars import load_calendar
 from positions_pipeline.transforms.period import Closes
 from positions_pipeline_tests.support.direct import MAKE_TABLE
-from positions_pipeline_tests.support.project import MON, TUE, lines
+from positions_pipeline_tests.support.project import MON, THU, TUE, WED, lines
 
 REFERENCES = [kind.value for kind in Kind if kind not in ("positions", "constituents")]
 
 
 def a_day(
-    date=MON, portfolios=None, top=None, files=(), ours=None, theirs=None, base="USD", **both
+    date=MON,
+    portfolios=None,
+    top=None,
+    files=(),
+    ours=None,
+    theirs=None,
+    base="USD",
+    fx_keys=None,
+    booked_keys=None,
+    **both,
 ):
     """`ours` and `theirs` are the two feeds' keys, `both` is for both, `top` for the top."""
+    own = {"fx": {"base": base, **(fx_keys or {})}, "transactions": booked_keys}
     feeds = {
         "positions": both | (ours or {}),
         "constituents": both | (theirs or {}),
-        **{kind: {"base": base} if kind == "fx" else {} for kind in files},
+        **{kind: own.get(kind) or {} for kind in files},
     }
     settings = Settings(
         file=Path(),
@@ -119,12 +131,43 @@ def audit_of(day, stage, tables, past=(), sample=None):
     return {result.check: result for result in results}, profile
 
 
-def findings_of(before, after, portfolios=None, **keys):
-    """By check, what the period's checks have found: each finding's severity and text."""
-    day, built = two_days(before, after, portfolios, **keys)
-    results = audit_of(day, Stage.ATTRIBUTION_INPUT, built[Stage.ATTRIBUTION_INPUT])[0]
-    return {
-        name: " ".join(f"{finding.severity}: {finding.text}" for finding in result.findings)
-        for name, result in results.items()
-        if result.findings
-    }
+def judged(*closes, portfolios=None, **keys):
+    """Consecutive closes from Monday, each a pair of files, through every stage and its checks.
+
+    Gives the last day's `table`, and the text of what was `refused` and of what was `warned` of.
+    """
+    files, result = _split(keys), SimpleNamespace(table=None, refused="", warned="")
+    opening, past, samples, left_open = None, defaultdict(list), {}, []
+    for date, close in zip((MON, TUE, WED, THU), closes, strict=False):
+        day = a_day(date, portfolios, files=files, **keys)
+        today = {
+            kind: text.get(date, "") if isinstance(text, dict) else text
+            for kind, text in files.items()
+        }
+        try:
+            built = build(day, *close, opening, **today)
+        except DeliveryError as error:
+            result.refused += f"{date}: {error} "
+            return result
+        of_the_opening, left_open = left_open, []
+        for stage, tables in built.items():
+            inherited = [*left_open, *of_the_opening] if stage == Stage.ATTRIBUTION_INPUT else []
+            candidate = Candidate(stage, day, tables, None, past[stage], samples.get(stage))
+            results, profile = audit(candidate, Provenance(doubts=inherited))
+            past[stage].insert(0, profile)
+            samples[stage], left_open = (
+                tables.side_tables.get("sample"),
+                [*left_open, *profile.doubts],
+            )
+            for finding in (finding for each in results for finding in each.findings):
+                said = f"{date} {finding.check}: {finding.text} {finding.advice} "
+                if finding.blocks:
+                    result.refused += said
+                elif finding.check not in ("classified", "match_rate"):
+                    result.warned += said
+        if period := built.get(Stage.ATTRIBUTION_INPUT):
+            rows = plain(conform(period.rows, SCHEMAS[Stage.ATTRIBUTION_INPUT]))
+            result.table, result.side_tables = rows.set_index("security_id"), period.side_tables
+            result.total = rows.portfolio_contribution.sum()
+        opening = built
+    return result
