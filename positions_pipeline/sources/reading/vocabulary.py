@@ -29,7 +29,8 @@ MEMO = re.compile(
     r"(?:gains?|loss(?:es)?|profits?|p ?[&/] ?l|pnl|g/l|appreciation)"
     r"(?:\W+(?:and |or )?(?:loss(?:es)?|depreciation))?"
     r"|(?:of which|thereof|davon) .*|.* included above"
-    r"|(?:nav|(?:net asset )?value|price) ?(?:per|/) ?(?:share|unit)|(?:unit|share) (?:nav|price|value)"
+    r"|(?:nav|(?:net asset )?value|price) ?(?:per|/) ?(?:share|unit)"
+    r"|(?:unit|share) (?:nav|price|value)"
     r"|(?:shares|units) (?:outstanding|in issue)|outstanding (?:shares|units)|cost basis|book cost"
     r"|anteil(?:s?wert|spreis)|valeur liquidative"
     r")(?: ?\(.*\))?\W*",
