@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from positions_pipeline import redaction
-from positions_pipeline_tests.support import servers
+from positions_pipeline_tests.support import direct, servers
 from positions_pipeline_tests.support.project import SHARED, Project
 
 gc.set_threshold(100_000, 50, 100)  # Dagster's many objects make each collection slow
@@ -63,6 +63,12 @@ def _own_environment(monkeypatch, tmp_path):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def without_dagster(monkeypatch):
+    """For tests of what is published, which the tests of `defs` need not repeat."""
+    direct.in_place_of_dagster(monkeypatch)
 
 
 @pytest.fixture

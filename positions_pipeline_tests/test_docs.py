@@ -99,10 +99,11 @@ def test_every_key_and_check_is_documented():
         for names in (("configuration", "sources", "reading", "alerts"), ("checks",))
     )
     assert not [key for key in keys if f"`{key}`" not in configuration]
-    for name, check in CHECKS.items():
+    for name, (check, *_) in CHECKS.items():
         (row,) = re.findall(rf"^\| `{name}` .*", checks, re.M)
         assert all(
-            f"`{key}` {str(default).lower()}" in row for key, default in check.limits.items()
+            f"`{key}` {'' if default is None else str(default).lower()}" in row
+            for key, default in check.limits.items()
         )
 
 

@@ -56,7 +56,7 @@ class Candidate:
 
         A resend that differs so much from the published file is refused before it replaces it.
         """
-        has_transactions = self.is_of_portfolios and self.day.settings.has_transactions(holder)
+        has_transactions = self.is_of_portfolios and self.day.has_transactions(holder)
         return has_transactions and holder not in self.ordinary
 
     def finding(self, holder: str | None, text: str, **details: Any) -> Finding:

@@ -54,8 +54,7 @@ _WORDING = {
         "Check the payment's date and amount in the corporate-actions file.",
     ),
     "split": (
-        "moved {move:+.1%} while its quantity moved {quantity_move:+.1%}, as an unlisted split "
-        "would.",
+        "moved {move:+.1%} while its value stayed about level, as an unlisted split would.",
         _LIST_IT,
     ),
     "currency": (
@@ -75,7 +74,7 @@ _WORDING = {
 # A second source's price says nothing of quantities, currencies or listed actions.
 _ABOUT_THE_PRICE = ["zero", "from zero", "sign", "leap", "value", "own return"]
 _DETAILS = (
-    *("security", "doubt", "at_risk", "move", "price_move", "quantity_move", "quote_move"),
+    *("security", "doubt", "at_risk", "move", "price_move", "quote_move"),
     *("income", "split", "repeated_at", "currency", "closing_currency"),
 )
 
@@ -167,7 +166,6 @@ def _in_doubt(
         at_risk=pl.coalesce(pl.when(test).then(size) for test, size in tests.values()),
         move=pl.coalesce(own, move),
         price_move=price - 1,
-        quantity_move=pl.col("quantity_ratio") - 1,
         quote_move=quote_move,
         income=income,
     ).filter(pl.col("doubt").is_not_null(), ~pl.col("at_risk").is_nan())

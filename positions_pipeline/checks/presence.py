@@ -85,14 +85,13 @@ def _advice(candidate: Candidate, holder: str) -> str | None:
 def _emptied(candidate: Candidate) -> set[str]:
     """Accounts that are delivered with nothing in them, and may well be empty."""
     day = candidate.day
-    closing = {
-        name for name in day.portfolios if candidate.is_of_portfolios and day.is_last_of(name)
-    }
-    if candidate.stage != Stage.FETCH_POSITIONS or candidate.totals["held"].min():
-        return closing
+    if candidate.stage != Stage.FETCH_POSITIONS:
+        # The fetch has judged whether an account with transactions may be empty.
+        return set(filter(day.has_transactions, day.portfolios)) if not candidate.feed else set()
     zeros = candidate.rows.filter(reason=Reason.ZERO.value).select(candidate.holder)
     before = zeros.join(candidate.last("volume_band", "rows"), "holder")
     sold_down = before.filter(pl.col("rows") <= ROWS_OF_A_CLOSING_ACCOUNT)["holder"]
+    closing = filter(day.is_last_of, day.portfolios)
     return {*closing, *sold_down, *filter(candidate.is_left_to_transactions, zeros["holder"])}
 
 

@@ -65,13 +65,18 @@ def prices_agree(candidate: Candidate, *, max_gap: float = AGREEING_RETURNS) -> 
         .filter(pl.col("benchmark_weight") != 0, own.is_not_null(), is_not_cash(candidate))
         .with_columns(gap=(own - theirs).abs())
     )
-    apart = compared.filter((gap > max_gap) | is_stale).collect()
     widest = compared.select(gap.max()).collect().item() or 0
+    compared = compared if widest else compared.clear()
+    # A feed's own returns may be those of whole sectors, which differ from the index's by right.
+    # One of them is in doubt only where the others agree.
+    is_alike = (gap < _MOVE_BESIDE_A_STALE_PRICE).mean().over("portfolio_id") >= 0.5
+    is_comparable = (pl.col("return_source") != "feed") | is_alike
+    apart = compared.filter(is_comparable, (gap > max_gap) | is_stale).collect()
     if (market := candidate.tables.workings.get("market")) is not None:
         used = apart.with_columns(source=pl.lit("feeds"), move="portfolio_return")
         is_settled = second_source_agrees(used, market.filter(source="file"))
         apart = apart.filter(~(is_settled & (pl.col("portfolio_return") == theirs)))
-    findings = list(_in_percent(compared if widest else compared.clear()))
+    findings = list(_in_percent(compared, candidate.tables.workings["members"]))
     apart = apart.filter(~pl.col("portfolio_id").is_in([f.portfolio or "" for f in findings]))
     findings += [
         Finding(
@@ -86,13 +91,17 @@ def prices_agree(candidate: Candidate, *, max_gap: float = AGREEING_RETURNS) -> 
     return Verdict(f"The widest gap is {widest:.2%}.", findings, widest, (None, max_gap))
 
 
-def _in_percent(compared: pl.LazyFrame) -> Iterator[Finding]:
+def _in_percent(compared: pl.LazyFrame, members: pl.DataFrame) -> Iterator[Finding]:
     """Returns in percent that were read as fractions are a hundred times the other feed's."""
     own, theirs = pl.col("own_return"), pl.col("benchmark_return")
-    for whose, ratio in (("portfolio", own / theirs), ("benchmark", theirs / own)):
+    delivering = members.filter(return_source="feed")["benchmark_id"].unique().implode()
+    for whose, ratio, is_from_a_feed in (
+        ("portfolio", own / theirs, pl.col("return_source") == "feed"),
+        ("benchmark", theirs / own, pl.col("benchmark_id").is_in(delivering)),
+    ):
         earned = (pl.col(f"{whose}_weight") * (own if whose == "portfolio" else theirs)).abs()
         found = (
-            compared.filter(own != 0, theirs != 0)
+            compared.filter(is_from_a_feed, own != 0, theirs != 0)
             .group_by("portfolio_id", "benchmark_id")
             .agg(pl.len(), hundredfold=ratio.is_between(50, 200).mean(), earned=earned.sum())
             .filter(pl.col("hundredfold") > 0.5, (pl.col("len") > 1) | (pl.col("earned") > 0.01))

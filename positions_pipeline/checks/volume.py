@@ -43,7 +43,7 @@ def not_empty(candidate: Candidate) -> Verdict:
         return Verdict("No rows: no portfolio is open on this day.", value=0)
     # An account may be empty on its first day and its last. The fetch judges whether it is.
     accounts = day.required_holders(candidate.feed) if candidate.feed else day.portfolios
-    is_explained = day.is_last_of if candidate.feed else day.settings.has_transactions
+    is_explained = day.is_last_of if candidate.feed else day.has_transactions
     if candidate.is_of_portfolios and accounts and all(map(is_explained, accounts)):
         return Verdict("No rows: the accounts are empty.", value=0)
     if len(candidate.tables.side_tables.get("left_out", ())):

@@ -97,10 +97,14 @@ class Day:
         """The skipped trading days that lie within this day's period."""
         return [*map(self.on, self.calendar.between(self.from_date, self.previous))]
 
+    def has_transactions(self, portfolio: str) -> bool:
+        feeds = self.settings.feeds_for(Kind.TRANSACTIONS, portfolio)
+        return any(feed.start <= self.date for feed in feeds)
+
     def is_last_of(self, portfolio: str) -> bool:
         """Whether the account closes on this day, and has transactions to show how."""
         following = self.on(self.calendar.shift(self.date, 1))
-        return self.settings.has_transactions(portfolio) and not following.benchmark_of(portfolio)
+        return self.has_transactions(portfolio) and not following.benchmark_of(portfolio)
 
     def benchmark_of(self, portfolio: str) -> str | None:
         return self.settings.benchmark_of(portfolio, self.date)

@@ -1,6 +1,7 @@
 """What changed between two versions of a period, and why."""
 
 from dataclasses import dataclass
+from itertools import dropwhile
 
 import polars as pl
 
@@ -12,6 +13,7 @@ from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.serving.reading import read_version
 from positions_pipeline.stages.fingerprints import SETTINGS
 from positions_pipeline.store.manifests import Manifest
+from positions_pipeline.store.versions import ever_published
 
 _KEYS = ["portfolio_id", "security_id"]
 _NUMBERS = ["portfolio_weight", "portfolio_return", "benchmark_weight", "benchmark_return"]
@@ -61,7 +63,8 @@ def causes(pipeline: Pipeline, before: Manifest, after: Manifest) -> list[str]:
     # A rerun that gave the same rows has replaced the manifest, and is no cause of this version.
     after = pipeline.store.first_manifest(after)
     was_withheld, is_withheld = _withheld(before), _withheld(after)
-    found = _changed_inputs(pipeline, before, after)
+    earlier = [before, *_last_with_rows_for(pipeline, was_withheld - is_withheld, before)]
+    found = [cause for each in earlier for cause in _changed_inputs(pipeline, each, after)]
     if before.opening != after.opening:
         found.append(f"the period opens on {after.opening}, not {before.opening}")
     if before.skipped_portfolios != after.skipped_portfolios:
@@ -77,6 +80,18 @@ def causes(pipeline: Pipeline, before: Manifest, after: Manifest) -> list[str]:
 
 def _withheld(manifest: Manifest) -> set[str]:
     return {entry.holder for entry in manifest.withheld}
+
+
+def _last_with_rows_for(pipeline: Pipeline, holders: set[str], before: Manifest) -> list[Manifest]:
+    """A portfolio that was withheld has changed since the last version that had it."""
+    if not holders:
+        return []
+    history = ever_published(pipeline.database, before.stage, before.day)
+    for version in dropwhile(lambda each: each.manifest.version != before.version, history):
+        for manifest in (version.manifest, pipeline.store.first_manifest(version.manifest)):
+            if not holders & _withheld(manifest):
+                return [manifest]
+    return []
 
 
 def _changed_inputs(pipeline: Pipeline, before: Manifest, after: Manifest) -> list[str]:

@@ -125,9 +125,6 @@ class Settings(Section):
     def feeds_for(self, kind: Kind, holder: str) -> list[Feed]:
         return self.owing(kind, holder) or self.open_feeds(kind)
 
-    def has_transactions(self, portfolio: str) -> bool:
-        return bool(self.feeds_for(Kind.TRANSACTIONS, portfolio))
-
     @cached_property
     def _owing(self) -> dict[tuple[Kind, str], list[Feed]]:
         owing: dict[tuple[Kind, str], list[Feed]] = {}

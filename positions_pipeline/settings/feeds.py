@@ -1,6 +1,7 @@
 """A feed: where its files come from, and how they are read."""
 
 import codecs
+import datetime as dt
 import re
 from typing import Annotated, Literal, Self
 
@@ -61,6 +62,7 @@ class Feed(Section):
 
     types: dict[str, TransactionType] = {}
     signed: bool = False
+    start: dt.date = dt.date.min
 
     base: Currency | None = None
     inverse: bool = False

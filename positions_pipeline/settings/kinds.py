@@ -75,7 +75,7 @@ KINDS = {
     ),
     Kind.TRANSACTIONS: Declaration(
         ("as_of", "portfolio_id", *DESCRIPTIONS, *_TRANSACTION),
-        ("portfolios", "types", "signed"),
+        ("portfolios", "types", "signed", "start"),
         owner="portfolio",
     ),
     Kind.SECURITIES: Declaration(

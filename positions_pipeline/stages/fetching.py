@@ -168,7 +168,9 @@ class Fetch:
         name, receiver, stamp = feed.name, self.receivers[feed.name], None
         read = partial(read_delivery, feed=feed, day=self._day)
         try:
-            if self._comes_from_the_store(feed):
+            if self._day.date < feed.start:
+                delivery = read([])
+            elif self._comes_from_the_store(feed):
                 stamp = self._before[name].stamp if name in self._before else None
                 delivery = read(receiver.load(self._digest_of_a_lost_table(feed)))
             else:

@@ -111,6 +111,7 @@ def _with_gains(holdings: pl.DataFrame, gains: pl.DataFrame) -> pl.DataFrame:
     keys = ["portfolio_id", "security"]
     return (
         holdings.lazy()
+        .match_to_schema({**holdings.schema, "weight": NUMBER}, missing_columns="insert")
         .join(gains.lazy(), keys, "full", coalesce=True, suffix="_of_base")
         .with_columns(weight=pl.coalesce("weight_of_base", "weight"))
         .drop("weight_of_base")

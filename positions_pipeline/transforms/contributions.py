@@ -118,7 +118,7 @@ def _with_transactions(
     names = [
         name
         for name in sorted(opened - skipped)
-        if day.settings.has_transactions(name) and day.benchmark_of(name)
+        if day.has_transactions(name) and day.benchmark_of(name)
     ]
     lacks = (pl.col("has_opening") & pl.col("opening_value").is_null()) | (
         pl.col("has_close") & pl.col("closing_value").is_null()

@@ -93,5 +93,5 @@ def _without_a_file(delivery: Delivery, day: Day) -> list[Finding]:
     said = "has no file of transactions. Ask for it, even if it has no rows."
     return [
         Finding(f"{feed.name}: {name} {said}", name, outcome=Outcome.MISSING)
-        for name in sorted(late if not day.is_holiday_of(feed) else ())
+        for name in sorted(late if feed.start <= day.date and not day.is_holiday_of(feed) else ())
     ]

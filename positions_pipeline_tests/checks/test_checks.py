@@ -1,4 +1,5 @@
 import datetime as dt
+from dataclasses import replace
 
 import pytest
 
@@ -125,14 +126,49 @@ def test_a_doubled_delivery_is_refused_and_honest_lots_pass(file, passes):
     assert audit_days([file])["no_duplicates"].passed == passes
 
 
-def test_values_that_disagree_with_the_delivered_weights_warn():
+def test_values_that_disagree_with_the_delivered_weights_are_refused():
     assert failing(audit_days(["ticker,market_value,weight / JP,300000,0.1 / US,17000,0.9"])) == {
-        "weights_sum": "warn"
+        "weights_sum": "block"
     }
 
 
-def test_a_book_that_shares_nothing_with_yesterdays_warns():
-    assert failing(audit_days([book(), book(first=20)])) == {"all_present": "warn"}
+def test_a_book_that_shares_nothing_with_yesterdays_is_refused_unless_it_names_its_account():
+    assert failing(audit_days([book(), book(first=20)])) == {"all_present": "block"}
+    named = [accounts([1]), accounts([1], 1).replace(",S", ",T")]
+    assert not failing(audit_days(named, portfolios={"P1": "INDEX"}))
+
+
+def sized(sizes, day):
+    rows = [f"P{p},S{n},10,{1000 + n + day}" for p, size in enumerate(sizes) for n in range(size)]
+    return " / ".join(["portfolio_id,ticker,quantity,market_value", *rows])
+
+
+def test_the_total_does_not_block_when_every_account_is_within_its_own_band():
+    files = [sized([30, 30, 30], 0), sized([33, 33, 33], 1)]
+    result = audit_days(files, portfolios={"*": "INDEX"})["volume_band"]
+    assert (result.passed, result.value, result.limits) == (True, 99, (82, 98))
+
+
+def test_a_file_that_is_cut_at_a_line_break_is_refused():
+    files = [sized([40] * 12, 0), sized([40] * 10 + [32], 1)]
+    said = message_of(audit_days(files, portfolios={"*": "INDEX"})["volume_band"])
+    assert "ends in P10, which has 32 of its 40 rows, and it lacks P11" in said
+
+
+@pytest.mark.parametrize("first", [12, 60])
+def test_the_band_follows_an_account_that_gains_a_holding_a_day(first):
+    dates, past = a_day().calendar.between(dt.date(2024, 3, 4))[:63], []
+    nothing = build(a_day(), book(), book(), until=Stage.FILTERED)[Stage.FILTERED]
+
+    def audited(number, size):
+        tables = replace(nothing, rows=nothing.rows.sample(size, with_replacement=True))
+        return audit_of(a_day(str(dates[number])), Stage.FILTERED, tables, past)
+
+    for number in range(62):
+        results, profile = audited(number, first + number)
+        assert results["volume_band"].passed, number
+        past.insert(0, profile)
+    assert not audited(62, 5)[0]["volume_band"].passed
 
 
 def test_one_repeated_constituent_is_refused():
@@ -145,9 +181,9 @@ def test_matched_weight_that_collapses_blocks_and_none_at_all_warns():
     assert failing(audit_days([book(first=100)], Stage.JOINED)) == {"match_rate": "warn"}
 
 
-def test_weight_without_a_return_or_a_sector_warns():
+def test_weight_without_a_return_is_refused_and_without_a_sector_warns():
     results = audit_days(["ticker,weight / Z,1"], Stage.ATTRIBUTION_INPUT)
-    assert failing(results) == {"priced": "warn", "classified": "warn"}
+    assert failing(results) == {"priced": "block", "classified": "warn"}
 
 
 def test_percents_given_as_fractions_block():

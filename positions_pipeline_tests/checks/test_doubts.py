@@ -1,4 +1,4 @@
-"""A figure that is missing or reads two ways is refused by its stake, unless evidence settles it."""
+"""A figure that is missing or reads two ways is weighed by its stake, unless it is settled."""
 
 import pytest
 
@@ -90,7 +90,7 @@ def test_evidence_settles_a_fall_of_nine_tenths(evidence):
 
 
 def test_an_index_that_shows_the_same_fall_settles_it_and_its_share_count_rules_out_a_split():
-    index = H + "A,7,{} / X,1,100"
+    index = H + "A,7,{} / R,1000,120000"
     ours = H + "A,{} / R,1000,120000"
     for after, worth in (("300,3000", 70), ("600,30000", 350)):
         day = judged(

@@ -6,32 +6,12 @@ from pathlib import Path
 import pytest
 
 from positions_pipeline.config import load_settings
+from positions_pipeline.defs.instance import Ran
 from positions_pipeline.demo.feeds import made_up_file
 from positions_pipeline.demo.folder import DAYS, is_untouched_demo, write_demo
 from positions_pipeline.demo.ledger import keep_books, security
 from positions_pipeline.store.calendars import load_calendar
 from positions_pipeline_tests.support import direct
-
-RELEASED_CONFIGURATION = """\
-# Made-up feeds, written by `positions demo`.
-calendar = "XNYS"
-start = 2024-02-16
-end = 2024-03-08
-store = "store"
-
-[portfolios]
-BALANCED = "DEMO500"
-GROWTH = "DEMO500"
-INCOME = "DEMO500"
-
-[positions]
-source = "feeds/positions-{date}.csv"
-timing = "open"
-
-[constituents]
-source = "feeds/constituents-{date}.csv"
-timing = "open"
-"""
 
 
 def three_weeks(project, first):
@@ -40,18 +20,16 @@ def three_weeks(project, first):
 
 
 @pytest.mark.slow
-def test_the_demo_replaces_a_released_one_and_its_next_steps_publish_every_day(
+def test_the_demo_replaces_an_earlier_one_and_its_next_steps_publish_every_day(
     project, monkeypatch
 ):
     """The README's test runs the demo through Dagster."""
     direct.in_place_of_dagster(monkeypatch)
     folder = project.folder / "my demo"
-    (folder / "feeds").mkdir(parents=True)
-    (folder / "feeds/positions-2024-03-08.csv").write_text("old")
-    (folder / "positions.toml").write_text(RELEASED_CONFIGURATION)
+    write_demo(folder, three_weeks(project, "2024-03-04"))
 
     said = project("demo", folder).stdout
-    assert not (folder / "feeds/positions-2024-03-08.csv").exists()
+    assert not (folder / "feeds/new_york-2024-03-08.csv").exists()
     assert said.count("so the day is partial") == 3
     assert "Suspects: PEHA" in said
 
@@ -76,7 +54,7 @@ def test_the_demo_replaces_a_released_one_and_its_next_steps_publish_every_day(
 
 
 def test_the_demo_says_so_if_a_planted_fault_is_not_caught(project, monkeypatch):
-    monkeypatch.setattr("positions_pipeline.defs.instance.materialize", lambda *_, **__: ("", []))
+    monkeypatch.setattr("positions_pipeline.defs.instance.materialize", lambda *_, **__: Ran(""))
     monkeypatch.setattr("positions_pipeline.monitor.board.write_board", lambda *_: None)
     said = project("demo", project.folder / "demo", expect=1).output
     assert "did not go as planned" in said

@@ -6,11 +6,10 @@ import pytest
 
 from positions_pipeline.config import built_in_settings, load_settings
 from positions_pipeline.defs.project import definitions_for
-from positions_pipeline.model.stages import Stage
 from positions_pipeline.store.calendars import load_calendar
 from positions_pipeline.store.database import utc_now
-from positions_pipeline_tests.defs.test_automation import Daemon
-from positions_pipeline_tests.support.project import FRI, MON, ROOT, THU, TUE, WED
+from positions_pipeline_tests.support.firm import open_firm, published_accounts, send, send_all
+from positions_pipeline_tests.support.project import FIVE, FRI, MON, ROOT, THU, TUE, WED, book
 from positions_pipeline_tests.support.ui import check_states
 
 MATERIALIZE = [
@@ -46,7 +45,7 @@ def test_every_asset_is_monitored_and_reads_exactly_its_declared_dependencies(pr
     assert (
         {row["task"] for row in project.sql("select task from expected_runs")}
         == set(specs)
-        == set(Stage)
+        == set(FIVE)
     )
     for name, spec in specs.items():
         read = project.sql(f"select distinct input_task from version_inputs where task = '{name}'")
@@ -72,26 +71,52 @@ def test_a_materialisation_shows_its_rows_schema_path_and_a_preview(project):
     assert f"filtered {MON}: 20 rows" in log
 
 
+def materialised(project, stage):
+    with project.instance() as instance:
+        return instance.get_materialized_partitions(dg.AssetKey(stage))
+
+
+def red_steps(project):
+    """By step of the newest run, its message."""
+    with project.instance() as instance:
+        events = instance.all_logs(instance.get_runs()[0].run_id, dg.DagsterEventType.STEP_FAILURE)
+    return {
+        each.step_key: each.dagster_event.event_specific_data.error.to_string() for each in events
+    }
+
+
 @pytest.mark.slow
-def test_a_range_from_dagsters_command_line_records_each_day_and_carries_on(project, home):
+def test_a_range_is_a_run_for_each_day_and_only_a_whole_day_is_green(project):
     project.deliver_books(MON, TUE, WED, THU, FRI)
     project.deliver(WED, "")
-    code, output = finish(project.start(*MATERIALIZE, "--partition-range", f"{MON}...{FRI}"))
-    assert code == 1
-    assert "2 of 5 days were not published" in output
+    project("run", MON, "--to", FRI, expect=3)
     assert project.states() == ["skipped", "published", "blocked", "waiting", "published"]
     with project.instance() as instance:
-        built = {
-            stage: instance.get_materialized_partitions(dg.AssetKey(stage.value)) for stage in Stage
-        }
+        runs = {run.tags["dagster/partition"]: run.is_success for run in instance.get_runs()}
         results = check_states(project, instance, "fetch_positions", "not_empty")
-    assert built["fetch_constituents"] == {MON, TUE, WED, THU, FRI}
-    assert built["fetch_positions"] == built["joined"] == {MON, TUE, THU, FRI}
-    assert built["attribution_input"] == {MON, TUE, FRI}  # the first close, with no rows
+    assert runs == {MON: True, TUE: True, WED: False, THU: False, FRI: True}
+    assert materialised(project, "joined") == {MON, TUE, THU, FRI}
+    assert materialised(project, "attribution_input") == {MON, TUE, FRI}  # the first close is empty
     assert results == {**dict.fromkeys((MON, TUE, THU, FRI), "SUCCEEDED"), WED: "FAILED"}
     assert project.sql("select distinct trigger from pipeline_run_facts") == [
         {"trigger": "backfill"}
     ]
+
+
+def test_the_graph_shows_the_close_before_the_reference_feeds_and_transactions(project):
+    def inputs(name):
+        specs = definitions_for(load_settings(project.file)).resolve_all_asset_specs()
+        (spec,) = (each for each in specs if each.key == dg.AssetKey(name))
+        return {dep.asset_key.to_user_string(): dep.partition_mapping for dep in spec.deps}
+
+    assert inputs("attribution_input")["joined"].start_offset == -1
+    project.configure(fx={"source": "fx.csv", "base": "USD"}, transactions={"source": "t.csv"})
+    assert inputs("attribution_input").keys() == {"joined", "fetch_transactions", "reference/fx"}
+
+
+def test_the_source_uses_no_private_module_of_dagster():
+    sources = (file.read_text() for file in (ROOT / "positions_pipeline").rglob("*.py"))
+    assert not [text for text in sources if "dagster._" in text]
 
 
 @pytest.mark.slow
@@ -123,59 +148,68 @@ def said_by(instance, asset, check):
     return record.evaluation.passed, record.evaluation.description
 
 
-def test_the_checks_of_a_refused_resend_say_that_the_earlier_version_stands(project):
-    project.configure(timing="open").deliver_books(MON)
-    project("run", MON)
-    project.deliver(MON, "")
+def test_the_step_at_fault_is_red_and_a_check_names_the_feed_that_sent_nothing(project):
+    project.configure(timing="open").deliver(MON, constituents=book())
     project("run", MON, expect=3)
+    assert red_steps(project).keys() == {"fetch_positions"}
     with project.instance() as instance:
-        assert not said_by(instance, "fetch_positions", "not_empty")[0]
-        passed, said = said_by(instance, "attribution_input", "arrived")
-    assert passed
-    assert said.startswith("The earlier version stands")
-    assert "refused by not_empty" in said
+        passed, said = said_by(instance, "fetch_positions", "all_present")
+    assert (passed, said.startswith("positions: there is no file")) == (False, True)
 
 
 @pytest.mark.slow
-def test_the_checks_of_a_missing_day_name_the_cause_and_then_who_gave_it_up(project):
-    project.configure(timing="open", end=MON)
-    project("run", MON, expect=3)
-    daemon = Daemon(project)
-    passed, said = said_by(daemon.instance, "joined", "not_empty")
-    assert not passed
-    assert said.startswith("Not built, so not checked.")
-    assert "there is no file" in said
-    project("skip", MON, "--reason", "The custodian was closed")
-    daemon.tick("overdue_sensor")
-    passed, said = said_by(daemon.instance, "joined", "not_empty")
-    assert passed
-    assert said.startswith("Nothing to check. Given up by")
-    assert not daemon.tick("overdue_sensor")
+def test_a_partial_day_is_a_failed_partition_and_so_is_the_day_after(project):
+    send_all(open_firm(project), MON, TUE, WED)
+    (project.folder / f"south-{TUE}.csv").unlink()
+    project("run", MON, "--to", TUE, expect=3)
+    with project.instance() as instance:
+        assert "south: there is no file" in said_by(instance, "fetch_positions", "all_present")[1]
+        passed, said = said_by(instance, "attribution_input", "all_present")
+    assert (passed, said.startswith("S1, SPLIT: south: there is no file")) == (False, True)
+    project("run", WED, expect=3)
+    said = red_steps(project)["attribution_input"]
+    assert f"Its period opens on {TUE}" in said
+    assert f"positions run {TUE} --to {WED}" in said
+    assert materialised(project, "attribution_input") == {MON}
+    assert published_accounts(project, WED) == ["N1", "N2"]
+
+
+def job_of(file):
+    return definitions_for(load_settings(file)).resolve_job_def("positions")
 
 
 @pytest.mark.slow
-def test_a_partial_day_materialises_shows_its_feeds_and_ends_red(project):
-    project.configure(
-        timing="open", on_bad_portfolio="withhold", portfolios={"FUND": "INDEX", "GONE": "INDEX"}
-    )
-    project.deliver(MON, "portfolio_id,ticker,weight / FUND,A,1", "ticker,weight / A,1")
-    project("run", MON, expect=3)
+def test_each_way_to_re_execute_finishes_the_day_or_is_red_and_says_what_to_launch(project):
+    send_all(open_firm(project, timing="open"), MON)
+    (project.folder / f"south-{MON}.csv").unlink()
+    job = dg.build_reconstructable_job(__name__, "job_of", (str(project.file),))
+    tags = {"dagster/partition": MON, "positions/trigger": "sensor"}
+    config = {"resources": {"options": {"config": {"feeds": ["north"]}}}}
     with project.instance() as instance:
-        fetched, published = (
-            instance.get_latest_materialization_event(dg.AssetKey(name)).asset_materialization
-            for name in ("fetch_positions", "attribution_input")
-        )
-        assert instance.get_runs()[0].status == dg.DagsterRunStatus.FAILURE
-    [feed] = fetched.metadata["feeds"].records
-    assert feed.data == {"feed": "positions", "outcome": "partial", "rows": "1"}
-    assert published.metadata["withheld"].value == "GONE"
+
+        def execute(options=None):
+            with dg.execute_job(job, instance, config, tags, reexecution_options=options) as result:
+                return result
+
+        first = execute().run_id
+        send(project, "south", MON)
+        for options in (
+            dg.ReexecutionOptions.from_failure(first, instance),
+            dg.ReexecutionOptions(first, ["filtered"]),
+            dg.ReexecutionOptions(first, ["fetch_positions"]),
+        ):
+            assert not execute(options).success
+            (said,) = red_steps(project).values()
+            assert f'launch "Materialize all" for {MON}' in said
+        assert execute(dg.ReexecutionOptions(first)).success
+    assert project.status(MON)["state"] == "published"
 
 
 @pytest.mark.slow
 def test_stages_in_separate_processes_or_commands_give_the_same_day(project):
     project.deliver_books(MON, TUE, THU)
     project("run", MON)
-    for stage in Stage:
+    for stage in FIVE:
         project("run", TUE, "--only", stage)
     expected = project.period(TUE)
     project.configure(executor="multiprocess")("run", MON, "--to", THU, expect=3)

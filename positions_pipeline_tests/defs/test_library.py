@@ -1,6 +1,7 @@
 """The pipeline inside someone else's code location."""
 
 import datetime as dt
+import re
 
 import dagster as dg
 import pandas as pd
@@ -9,10 +10,12 @@ import pytest
 from positions_pipeline import build_definitions
 from positions_pipeline.config import load_settings
 from positions_pipeline.defs.instance import prune_runs
+from positions_pipeline.defs.names import Names
 from positions_pipeline.defs.project import definitions_for
 from positions_pipeline.defs.runs import live_runs
 from positions_pipeline.store.database import utc_now
-from positions_pipeline_tests.support.project import MON, TUE, Project
+from positions_pipeline_tests.support.direct import run
+from positions_pipeline_tests.support.project import MON, ROOT, TUE, Project, book
 
 OURS = dg.AssetKey(["equity", "attribution_input"])
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -132,6 +135,31 @@ def test_prune_and_the_sensors_leave_the_hosts_runs_alone(equity):
     assert len(host.tick("equity_overdue_sensor").run_requests) == 1
     next_week = utc_now() + dt.timedelta(days=7)
     with equity.open() as pipeline:
-        assert len(live_runs(host.instance, pipeline, next_week)) == len(slow)
+        assert len(live_runs(host.instance, pipeline, Names(["equity"], True), next_week)) == len(
+            slow
+        )
         assert prune_runs(pipeline, next_week, keep=(), dry_run=False) == 1
     assert {run.run_id for run in host.instance.get_runs()} == {*theirs, *slow}
+
+
+def test_a_hosts_asset_that_is_run_alone_is_refused_an_outdated_or_partial_day(equity):
+    def report():
+        result = Host(equity).run("nightly", MON, asset_selection=[dg.AssetKey("report")])
+        failures = [event for event in result.all_events if event.is_step_failure]
+        return "".join(event.event_specific_data.error.to_string() for event in failures)
+
+    run(equity, MON)
+    assert not report()
+    equity.deliver(MON, book(21))
+    assert "the day is outdated" in report()
+    equity.configure(portfolios={"FUND": "INDEX", "LATE": "INDEX"}, on_bad_portfolio="withhold")
+    equity.deliver(MON, "portfolio_id,ticker,weight / FUND,S1,1")
+    run(equity, MON)
+    assert "LATE is withheld" in report()
+
+
+def test_the_manuals_first_example_loads_as_it_is_written(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.S)[1]
+    exec(example, names := {})
+    dg.Definitions.validate_loadable(names["defs"])

@@ -8,18 +8,17 @@ import pytest
 from positions_pipeline.errors import Outcome
 from positions_pipeline.model.decisions import Decision, Decisions, Ruling
 from positions_pipeline.model.findings import Withheld
-from positions_pipeline.model.stages import UPSTREAM, Stage
 from positions_pipeline.monitor.states import Observed, Tried, judge
 from positions_pipeline.store.manifests import Input, Manifest
 from positions_pipeline.store.versions import Version
-from positions_pipeline_tests.support.project import MON, WED
+from positions_pipeline_tests.support.project import FIVE, MON, WED
 from positions_pipeline_tests.support.stages import a_day
 
-POSITIONS, CONSTITUENTS, FILTERED, JOINED, PERIOD = Stage
+POSITIONS, CONSTITUENTS, FILTERED, JOINED, PERIOD = FIVE
 DAY = a_day(WED)
 EARLY, LATE = (dt.datetime(2024, 3, 7, hour, tzinfo=dt.UTC) for hour in (12, 13))
 TUESDAY = dt.date(2024, 3, 5)
-ALL, CLOSE = list(Stage), list(Stage)[:4]
+ALL, CLOSE = FIVE, FIVE[:4]
 WITHHELD = [Withheld("P", POSITIONS, "volume_band", "Half a file.")]
 
 
@@ -27,7 +26,7 @@ def observe(built=(), tried=None, changed=(), skips=(), noted=None, withheld=(),
     """Each stage in `built` was made from content "a". What has `changed` is "b" now."""
     versions = {}
     for stage in built:
-        inputs = [(day.date, upstream) for upstream in UPSTREAM[stage]]
+        inputs = [(day.date, upstream) for upstream in stage.declared.upstream if upstream in FIVE]
         inputs += [(TUESDAY, JOINED)] * (stage == PERIOD)
         manifest = Manifest(
             stage=stage,

@@ -20,7 +20,7 @@ from positions_pipeline_tests.support.firm import (
     send,
     send_all,
 )
-from positions_pipeline_tests.support.project import MON, THU, TUE, WED
+from positions_pipeline_tests.support.project import FIVE, MON, THU, TUE, WED
 
 pytestmark = pytest.mark.slow
 
@@ -95,8 +95,8 @@ class Firm:
             [
                 {"stored": True},
                 {"feeds": [feed]},
-                {"stages": list(Stage)[2:]},
-                {"stages": list(Stage)[:2]},
+                {"stages": FIVE[2:]},
+                {"stages": FIVE[:2]},
             ]
         )
         run(self.project, day, **options)

@@ -1,5 +1,6 @@
 import datetime as dt
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -135,3 +136,34 @@ def test_a_restatement_that_was_withheld_and_accepted_names_its_delivery(project
     said = causes(project, TUE)[-1]
     assert said.startswith(f"south was delivered anew for {TUE}")
     assert said.endswith("no longer withheld: S1")
+
+
+def test_a_restated_official_return_is_a_version_and_as_of_gives_the_earlier_one(project):
+    def residual(*flags):
+        out = project.folder / "out"
+        project("export", TUE, "--portfolio", "FUND", "--residual", "--out", out, *flags)
+        return pd.read_csv(out / "portfolio.csv").contribution.sum()
+
+    project.configure(end=TUE, official={"source": "official.csv"}).deliver_books(MON, TUE)
+    project.write("official.csv", "as_of,return")
+    run(project, MON, TUE)
+    moments = []
+    for figure in (0.001, 0.002):
+        project.write("official.csv", f"as_of,return / {TUE},{figure}")
+        assert residual() == pytest.approx(figure)
+        moments.append(now())
+        run(project, TUE)
+    assert [residual("--as-of", moment) for moment in moments] == pytest.approx([0.001, 0.002])
+    (changed,) = rows(project, "diff", TUE)
+    assert changed["official_change_bp"] == pytest.approx(10)
+
+
+def test_a_history_that_is_restored_behind_its_store_still_gives_what_was_reported(project):
+    send_all(open_firm(project, end=WED), MON, TUE, WED)
+    run(project, MON, WED)
+    then, reported = now(), project.sql(QUERY)
+    backup = shutil.copy(project.store / "history.db", project.folder)
+    send(project, "north", TUE, N1=holdings("N1", TUE, first_quantity=20))
+    run(project, TUE, WED)
+    shutil.copy(backup, project.store)
+    assert rows(project, "sql", QUERY, "--as-of", then) == reported

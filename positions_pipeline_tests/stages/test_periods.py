@@ -1,11 +1,13 @@
 """Days in sequence: waiting, skipping, restating and accepting."""
 
+import datetime as dt
+
 import pytest
 from blake3 import blake3
 
 from positions_pipeline_tests.support.project import FRI, INDEX, MON, THU, TUE, WED, book
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.usefixtures("without_dagster")
 
 
 def export(project, first, last, portfolio="FUND", expect=0):
@@ -84,7 +86,7 @@ def test_a_restatement_outdates_the_next_day_and_an_identical_rerun_does_not(eit
     either("run", TUE)
     assert either.period(TUE).equals(first)
     assert either.states(TUE, WED) == ["published", "published"]
-    either.deliver(TUE, book(21, day=7))
+    either.deliver(TUE, book(21, dt.date.fromisoformat(TUE).toordinal() % 300))
     assert f"{WED}  outdated" in either("run", TUE).output
     either("run", WED, "--from-stage", "attribution_input")
     assert either.states(TUE, WED) == ["published", "published"]
@@ -137,7 +139,7 @@ def test_one_account_does_not_hold_up_the_firm(project):
     assert "Q is left out" in project.status(WED)["message"]
     assert f"gap at {TUE}" in export(project, TUE, THU, "Q", expect=3)
 
-    project("accept", FRI, "volume_band", "--portfolio", "Q", "--reason", "the wrong one")
+    project("accept", FRI, "volume_band", "--portfolio", "Q", "--reason", "the wrong one", expect=2)
     project("run", FRI, expect=3)
     project("accept", FRI, "volume_band", "--portfolio", "P", "--reason", "a transition")
     project("run", FRI)
@@ -152,14 +154,14 @@ def test_a_published_day_cannot_be_given_up_and_a_skip_can_be_undone(project):
     assert project.states(MON, TUE) == ["published", "overdue"]
 
 
-def test_a_sold_out_holding_and_an_unlisted_split_warn_and_the_file_settles_it(project):
+def test_a_sold_out_holding_and_an_unlisted_split_are_refused_until_they_are_settled(project):
     project.configure(corporate_actions={"source": "actions.csv"})
     project.write("actions.csv", "ticker,ex_date,split")
     project.deliver(MON, "ticker,quantity,market_value / Z,100,4000 / GONE,1,4000", INDEX)
     project.deliver(TUE, "ticker,quantity,market_value / Z,200,4200 / NEW,1,4000", INDEX)
     project("run", MON)
-    said = project("run", TUE).output
-    assert "priced: 50.00% of FUND has no return" in said
+    said = project("run", TUE, expect=3).output
+    assert "50.00% of FUND has no return" in said
     assert "Z in FUND moved -47.5%" in said
     assert "corporate-actions file" in said
 
@@ -169,9 +171,9 @@ def test_a_sold_out_holding_and_an_unlisted_split_warn_and_the_file_settles_it(p
         in project("run", TUE, "--only", "attribution_input", expect=3).output
     )
     project.write("actions.csv", f"ticker,ex_date,split / Z,{TUE},2:1")
-    assert (
-        "plausible_returns" not in project("run", TUE, "--from-stage", "attribution_input").output
-    )
+    assert "plausible_returns" not in project("run", TUE, expect=3).output
+    project("accept", TUE, "priced", "--reason", "It was sold at the open")
+    project("run", TUE, "--from-stage", "attribution_input")
     digest = blake3((project.folder / "actions.csv").read_bytes()).hexdigest()
     assert (
         digest.encode()

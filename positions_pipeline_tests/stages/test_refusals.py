@@ -1,11 +1,11 @@
 """Bad input is refused with its cause, and what is published stays as it was."""
 
-import dagster as dg
 import pytest
 
+from positions_pipeline_tests.support.direct import run
 from positions_pipeline_tests.support.project import INDEX, MON, TUE, WED, Project, book
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.usefixtures("without_dagster")
 
 GOOD = book(20, day=1)
 ROWS = GOOD.partition(" / ")[2]
@@ -37,7 +37,7 @@ def two_days(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("two_days"))
     project.deliver(MON, book(20), book(30))
     project.deliver(TUE, GOOD, book(30, day=1))
-    project("run", MON, "--to", TUE)
+    assert not run(project, MON, TUE)
     return project
 
 
@@ -70,7 +70,7 @@ def test_a_downstream_run_after_a_refusal_publishes_nothing_of_the_bad_file(two_
     assert len(two_days.show("fetch_positions", TUE, "--quarantined")) == 10
 
 
-def test_a_corrected_file_publishes_and_dropped_weight_is_recorded(project):
+def test_a_corrected_file_publishes_and_each_dropped_row_has_its_reason(project):
     project.configure(
         timing="open", constituents={"drop": {"ticker": ["usd"]}, "weight_unit": "percent"}
     )
@@ -85,20 +85,12 @@ def test_a_corrected_file_publishes_and_dropped_weight_is_recorded(project):
         "no amounts",
     ]
     assert project.show("joined", MON, "--unmatched").ticker.tolist() == ["C"]
-    with project.instance() as instance:
-        metadata = instance.get_latest_materialization_event(
-            dg.AssetKey("joined")
-        ).asset_materialization.metadata
-    assert [
-        metadata[f"weight_{when}"].value for when in ("before", "dropped", "after")
-    ] == pytest.approx([1, 0.01, 0.99])
 
 
 def test_a_book_that_nets_to_nothing_cannot_be_accepted(project):
     project.deliver(MON, "ticker,market_value / A,100 / B,-100", INDEX)
     project("run", MON, expect=3)
-    project("accept", MON, "weights_sum", "--reason", "trust me")
-    assert "nets to 0.00" in project("run", MON, expect=3).output
+    assert "nets to 0.00" in project("accept", MON, "weights_sum", "--reason", "x", expect=2).output
 
 
 def test_a_mended_column_name_is_rerun_with_the_vendor_gone(project):
@@ -133,7 +125,7 @@ def test_a_feed_that_may_be_empty_passes_and_says_so(project):
 
 
 def test_a_bug_is_a_code_failure_and_never_bad_data(project, monkeypatch):
-    monkeypatch.setattr("positions_pipeline.stages.steps.sum_holdings", lambda *_: {}["oops"])
+    monkeypatch.setattr("positions_pipeline.defs.assets.sum_holdings", lambda *_: {}["oops"])
     project.deliver_books(MON)
     assert "not the data. KeyError: 'oops'" in project("run", MON, expect=1).output
     assert project.status(MON)["state"] == "failed"

@@ -2,16 +2,19 @@
 
 import datetime as dt
 import json
+import re
 
 import pandas as pd
 import pytest
 
 from positions_pipeline.model.stages import Stage
+from positions_pipeline.monitor.arrivals import read_remote_references
 from positions_pipeline.stages.publishing import publish
 from positions_pipeline_tests.support.direct import build, run
-from positions_pipeline_tests.support.project import FRI, INDEX, MON, THU, TUE, WED, book
+from positions_pipeline_tests.support.project import FIVE, FRI, INDEX, MON, THU, TUE, WED, book
 
-FROM_FILTERED = list(Stage)[2:]
+pytestmark = pytest.mark.usefixtures("without_dagster")
+FROM_FILTERED = FIVE[2:]
 
 
 def export(project, first, last, *flags, expect=0):
@@ -42,7 +45,7 @@ def test_a_failed_rerun_leaves_an_outdated_day_outdated(week):
 def test_an_accept_does_not_cover_the_next_days_finding(project):
     for day, figure in ((MON, 0.01), (TUE, 0.3), (WED, 2.5)):
         rows = [f"S{n},Tech,0.2,{figure + n / 1000}" for n in range(5)]
-        index = f"ticker,weight,return / S1,1,{figure / 100}"
+        index = f"ticker,weight,return / X,1,{figure / 100}"
         project.deliver(day, " / ".join(["ticker,sector,weight,return", *rows]), index)
     run(project, MON, TUE)
     project("accept", TUE, "plausible_returns", "--reason", "a takeover wave")
@@ -52,7 +55,7 @@ def test_an_accept_does_not_cover_the_next_days_finding(project):
 
 def test_an_accept_outlasts_saving_the_same_rows_in_another_order(project):
     project.deliver_books(MON, TUE)
-    header, *rows = book(10, day=1).split(" / ")
+    header, *rows = book(10, day=dt.date.fromisoformat(TUE).toordinal() % 300).split(" / ")
     project.deliver(TUE, " / ".join([header, *rows]))
     run(project, MON, TUE)
     project("accept", TUE, "volume_band", "--reason", "sold half")
@@ -75,7 +78,8 @@ def test_rows_that_a_new_setting_brings_in_are_checked_before_they_are_used(proj
 
 def test_a_new_keep_rule_applies_from_the_stored_delivery(week):
     week.configure(positions={"drop": {"ticker": ["S0"]}})
-    assert not run(week, TUE, stages=FROM_FILTERED)
+    assert f"positions run {TUE} --stored" in run(week, TUE, stages=FROM_FILTERED)
+    week("run", MON, "--to", TUE, "--from-stage", "filtered")
     assert week.show("filtered", TUE, "--rejected").ticker.tolist() == ["S0"]
 
 
@@ -102,7 +106,7 @@ def test_a_listed_split_outdates_its_day_and_no_other(week):
 
 
 def test_keys_about_reading_or_monitoring_outdate_nothing(week):
-    week.write("securities.csv", "ticker,sector / S1,Other")
+    week.write("securities.csv", "ticker,sector / UNHELD,Other")
     week.configure(
         positions={"retries": 9, "decimal": "."},
         portfolios={"FUND": "INDEX", "LATER": [{"benchmark": "INDEX", "from": FRI}]},
@@ -122,7 +126,7 @@ def test_a_corrected_rate_outdates_the_days_that_used_it(project):
 
     project.configure(end=THU, currency="USD", fx={"source": "fx.csv", "base": "USD"})
     for day in (MON, TUE, WED, THU):
-        project.deliver(day, "ticker,quantity,price,currency / A,1,100,USD / B,1,15000,JPY", INDEX)
+        project.deliver(day, "ticker,quantity,price,currency / P,1,100,USD / Q,1,15000,JPY", INDEX)
     rates(151)
     assert run(project, MON, THU) == ""
     assert project.show("attribution_input", TUE, "--side", "rates").rate.tolist() == [150, 151]
@@ -165,7 +169,7 @@ def periods(project):
 
 def test_a_day_that_is_skipped_while_it_runs_is_not_published(project):
     project.deliver_books(MON, TUE, WED)
-    run(project, MON, TUE, stages=list(Stage)[:4])
+    run(project, MON, TUE, stages=FIVE[:4])
     with project.open() as pipeline:
         audited = build(pipeline, Stage.ATTRIBUTION_INPUT, dt.date(2024, 3, 5))
         project("skip", TUE, "--reason", "never mind")
@@ -177,7 +181,7 @@ def test_a_day_that_is_skipped_while_it_runs_is_not_published(project):
 def test_a_period_whose_skip_is_undone_while_it_runs_is_not_published(project):
     project.deliver_books(MON, TUE, WED)
     project("skip", TUE, "--reason", "never came")
-    run(project, MON, WED, stages=list(Stage)[:4])
+    run(project, MON, WED, stages=FIVE[:4])
     with project.open() as pipeline:
         audited = build(pipeline, Stage.ATTRIBUTION_INPUT, dt.date(2024, 3, 6))
         project("skip", TUE, "--undo", "--reason", "it came")
@@ -216,13 +220,127 @@ def test_a_holding_that_gains_an_isin_has_one_identifier_in_an_export(project):
 
 def test_a_warning_on_one_day_of_a_range_is_in_the_output_of_run_status_and_export(project):
     project.deliver_books(MON, TUE, WED)
-    project.deliver(MON, book(19) + " / GONE,Tech,10,1000")
+    project.deliver(
+        MON, book(20, dt.date.fromisoformat(MON).toordinal() % 300) + " / GONE,Tech,10,200"
+    )
     warning = f"{TUE}  warning: priced: "
     assert warning in project("run", MON, "--to", WED).output
     assert warning in project("status", MON, "--to", WED).output
     assert warning in export(project, TUE, WED)
     days = json.loads(project("status", TUE, "--to", WED, "--json").stdout)
     assert [[each["check"] for each in day.get("warnings", [])] for day in days] == [
-        ["priced", "prices_agree"],
+        ["priced"],
         [],
     ]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"positions": {"values_in": "base"}},
+        {"positions": {"accrued_in_value": True}},
+        {"positions": {"drop": {"ticker": ["S0"]}}},
+        {"portfolio_prices": "own"},
+    ],
+    ids=str,
+)
+def test_a_key_that_made_the_numbers_outdates_its_days_until_they_are_rebuilt(week, keys):
+    week.configure(end=FRI, **keys).deliver_books(FRI)
+    said = run(week, FRI)
+    assert week.states(TUE, THU) == ["outdated"] * 3
+    assert (f"The close of {THU} is outdated" in said) == ("positions" in keys)
+    assert not run(week, MON, FRI, stored=True)
+    assert week.states(TUE, FRI) == ["published"] * 4
+
+
+def test_a_corrected_row_of_the_securities_file_outdates_the_days_that_used_it(week):
+    rows = f"ticker,sector,from / S1,{{}},{THU} / UNHELD,{{}},"
+    week.write("securities.csv", rows.format("Tech", "Tech"))
+    run(week.configure(securities={"source": "securities.csv"}), THU)
+    week.write("securities.csv", rows.format("Tech", "Energy"))
+    assert week.states(TUE, THU) == ["published"] * 3
+    week.write("securities.csv", rows.format("Energy", "Energy"))
+    assert week.states(TUE, THU) == ["published", "published", "outdated"]
+
+
+def test_a_replaced_file_outdates_both_its_periods_and_a_touched_or_lost_one_does_not(week):
+    file = week.folder / f"positions-{TUE}.csv"
+    content = file.read_text()
+    file.write_text(content.replace(",", ";"))
+    (week.folder / f"positions-{THU}.csv").unlink()
+    assert week.states(TUE, THU) == ["published"] * 3
+    file.write_text(content + "NEW,Tech,1,5\n")
+    assert f"{TUE} is outdated" in week("watchdog", expect=3).output
+    assert week.states(TUE, THU) == ["outdated", "outdated", "published"]
+    assert "has been replaced" in export(week, WED, WED, expect=3)
+    for arguments in (("show", "joined", TUE), ("sql", "select count(*) from joined")):
+        assert f"{TUE} is outdated" in week(*arguments).stderr
+    assert not week("sql", f"select date from joined where date = '{THU}'").stderr
+    run(week, TUE, WED)
+    assert week.states(TUE, THU) == ["published"] * 3
+
+
+def test_a_correction_at_a_remote_source_is_seen_after_one_failed_download(week, server):
+    server.answer_in_turn((200, "ticker,ex_date,split\n"))
+    run(week.configure(corporate_actions={"source": server.url}), WED)
+    server.answer_in_turn((500, ""), (200, f"ticker,ex_date,split\nS1,{WED},1\n"))
+    now = dt.datetime.now(dt.UTC)
+    for state in ("published", "outdated"):
+        with week.open() as pipeline:
+            read_remote_references(pipeline, [dt.date.fromisoformat(WED)], now)
+        assert week.status(WED)["state"] == state
+
+
+def test_an_accept_with_a_code_covers_what_its_message_showed_and_nothing_else(project):
+    def deliver(size):
+        rows = [f"P{p:02},S{n},10,{1000 + n + size}" for p in range(12) for n in range(size)]
+        return " / ".join(["portfolio_id,ticker,quantity,market_value", *rows])
+
+    def offered():
+        said = run(project, TUE)
+        return re.search("positions (accept .*)", said)[1].split(), set(re.findall(r"P\d\d", said))
+
+    project.configure(portfolios={"*": "INDEX"}).deliver_books(MON, TUE)
+    project.deliver(MON, deliver(20))
+    run(project, MON)
+    project.deliver(TUE, deliver(9))
+    before, _ = offered()
+    project.deliver(TUE, deliver(10))
+    accept, shown = offered()
+    assert "have changed" in project(*before, "--reason", "seen", expect=2).output
+    assert set(re.findall(r"P\d\d", project(*accept, "--reason", "seen").output)) == shown
+    assert (len(shown), offered()[1]) == (10, {"P10", "P11"})
+
+
+def test_the_day_waits_for_its_rate_unless_the_publisher_has_a_holiday(project):
+    friday, holiday = "2024-05-03", "2024-05-06"
+    project.configure(
+        start=friday, end=holiday, currency="USD", fx={"source": "fx.csv", "base": "USD"}
+    )
+    project.write("fx.csv", f"as_of,currency,rate / {friday},JPY,150")
+    for day in (friday, holiday):
+        project.deliver(day, "ticker,quantity,price,currency / P,1,15000,JPY", INDEX)
+    assert "has not come" in run(project, friday, holiday)
+    assert project.status(holiday)["state"] == "waiting"
+    assert not run(project.configure(fx={**project.keys["fx"], "calendar": "XLON"}), holiday)
+
+
+@pytest.mark.parametrize("is_sent_again", [True, False])
+def test_a_feeds_last_file_stands_on_a_holiday_of_its_own_market(project, is_sent_again):
+    friday, holiday = "2024-05-03", "2024-05-06"
+    project.configure(start=friday, end=holiday)
+    file = " / ".join(
+        ["as_of,ticker,quantity,market_value", *(f"{friday},L{n},1,{50 + n}" for n in range(9))]
+    )
+    project.deliver(friday, file, INDEX)
+    project.deliver(holiday, file if is_sent_again else None, INDEX)
+    assert run(project, friday, holiday)
+    assert not run(project.configure(positions={"calendar": "XLON"}), holiday)
+
+
+def test_days_can_be_added_to_the_calendar_and_taken_from_it(week):
+    sunday = "2024-03-10"
+    week.configure(end=sunday, holidays=[WED, FRI], extra_days=[sunday]).deliver_books(sunday)
+    assert week.status(THU)["state"] == "outdated"
+    assert not run(week, THU, sunday)
+    assert periods(week) == [(TUE, TUE), (WED, THU), (FRI, sunday)]

@@ -6,7 +6,6 @@ import threading
 import pytest
 
 import positions_pipeline
-from positions_pipeline.model.stages import Stage
 from positions_pipeline_tests.support.direct import run
 from positions_pipeline_tests.support.firm import (
     ACCOUNTS,
@@ -19,6 +18,8 @@ from positions_pipeline_tests.support.firm import (
     withheld,
 )
 from positions_pipeline_tests.support.project import FRI, INDEX, MON, THU, TUE, WED, book, lines
+
+pytestmark = pytest.mark.usefixtures("without_dagster")
 
 
 @pytest.fixture
@@ -161,7 +162,7 @@ def test_an_account_that_is_refused_in_a_rerun_keeps_its_last_good_rows(firm):
     assert len(list(firm.store.glob(f"deliveries/north/date={TUE}/*"))) == 2
 
 
-def test_a_break_or_an_own_check_withholds_one_account_and_a_rerun_keeps_its_rows(firm):
+def test_a_break_or_an_own_check_withholds_one_account_and_it_has_no_published_rows(firm):
     restricted = {
         "on": "attribution_input",
         "sql": "from attribution_input where portfolio_id = 'S1' limit 1",
@@ -170,10 +171,7 @@ def test_a_break_or_an_own_check_withholds_one_account_and_a_rerun_keeps_its_row
     run(firm, MON, TUE)
     run(firm.configure(official={"source": "official.csv"}, checks={"own": restricted}), TUE, WED)
     assert withheld(firm, TUE) == withheld(firm, WED) == {"N1": "reconciles", "S1": "own"}
-    assert (published_accounts(firm, TUE), published_accounts(firm, WED)) == (
-        ACCOUNTS,
-        ["N2", "SPLIT"],
-    )
+    assert published_accounts(firm, TUE) == published_accounts(firm, WED) == ["N2", "SPLIT"]
     refused = firm.show("attribution_input", WED, "--quarantined", "--side", "reconciliation")
     assert refused[refused.gap_bp < -25].id.tolist() == ["N1"]
     breaks = firm.sql("select date, id from reconciliation where gap_bp < -25 order by date")
@@ -196,7 +194,7 @@ def test_a_bad_benchmark_withholds_those_that_are_measured_against_it(firm):
 
 
 def test_a_missing_rate_withholds_those_that_need_it(firm):
-    firm.write("fx.csv", f"as_of,currency,rate / {MON},EUR,0.9")
+    firm.write("fx.csv", f"as_of,currency,rate / {MON},EUR,0.9 / {TUE},EUR,0.9")
     mandates = {
         "N1": [{"benchmark": "INDEX", "currency": "EUR"}],
         "N2": [{"benchmark": "INDEX", "currency": "CHF"}],
@@ -227,7 +225,7 @@ def test_skipping_the_withheld_account_finishes_the_day(firm):
     send(firm, "north", TUE, N2=broken("N2", TUE))
     run(firm, MON, WED)
     firm("skip", TUE, "--portfolio", "N2", "--reason", "it will not be resent")
-    assert not run(firm, TUE, WED, stages=list(Stage)[2:])
+    firm("run", TUE, "--to", WED, "--from-stage", "filtered")
     assert firm.states(TUE, WED) == ["published", "published"]
 
 
@@ -325,3 +323,21 @@ def test_the_status_of_a_range_says_why_a_day_is_partial(firm):
     (firm.folder / f"south-{TUE}.csv").unlink()
     run(firm, MON, TUE)
     assert f"positions run {TUE} --feed south" in firm("status", MON, "--to", TUE, expect=3).output
+
+
+def test_one_accounts_late_official_figure_that_breaks_leaves_the_others_served(firm):
+    firm.write("official.csv", "as_of,id,return")
+    run(firm.configure(official={"source": "official.csv"}), MON, TUE)
+    firm.write("official.csv", f"as_of,id,return / {TUE},N1,0.05")
+    for account, code in (("N1", 3), ("N2", 0)):
+        firm("export", TUE, "--portfolio", account, "--out", firm.folder / "out", expect=code)
+        firm("status", TUE, "--portfolio", account, expect=code)
+
+
+def test_an_export_is_of_one_portfolio_and_prints_its_warnings_alone(firm):
+    send(firm, "north", MON, N1=[*holdings("N1", MON), "N1,GONE,Tech,1,150"])
+    run(firm, MON, TUE)
+    export = "export", TUE, "--out", firm.folder / "out", "--portfolio"
+    assert "GONE" in firm(*export, "N1").output
+    assert "warning" not in firm(*export, "N2").output
+    assert "give one portfolio" in firm(*export, "N1", "--portfolio", "N2", expect=2).output

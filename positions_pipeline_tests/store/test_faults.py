@@ -18,6 +18,7 @@ from positions_pipeline_tests.support.firm import (
     send_all,
 )
 from positions_pipeline_tests.support.project import (
+    FIVE,
     MON,
     Project,
     book,
@@ -42,7 +43,7 @@ def assert_whole(project):
     }
     with project.open() as pipeline:
         store, day = pipeline.store, pipeline.settings.start
-        stored = {stage: store.load(pipeline.published(stage, day)) for stage in Stage}
+        stored = {stage: store.load(pipeline.published(stage, day)) for stage in FIVE}
         assert all(side.width for s in stored.values() for side in s.tables.side_tables.values())
         in_files = {s: store.lineage(pipeline.folder.published(s, day)).version for s in Stage}
     assert recorded == in_files

@@ -9,11 +9,10 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from positions_pipeline.model.stages import Stage
 from positions_pipeline.store import schema
 from positions_pipeline.store.database import VERSION_TABLE
 from positions_pipeline.store.folder import FORMAT_VERSION
-from positions_pipeline_tests.support.project import MON, THU, TUE, WED, Project
+from positions_pipeline_tests.support.project import FIVE, MON, THU, TUE, WED, Project
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -67,12 +66,12 @@ def test_only_plain_data_files_lie_under_published(project):
     project.deliver_books(MON, TUE)
     project("run", MON, "--to", TUE)
     assert {Path(path).name for path in project.published()} == {"data.parquet"}
-    assert {path.split("/")[1] for path in project.published()} == set(Stage)
+    assert {path.split("/")[1] for path in project.published()} == set(FIVE)
     table = pd.read_parquet(project.store / f"published/attribution_input/date={TUE}/data.parquet")
     assert " ".join(table) == (
         "from_date thru_date portfolio_id benchmark_id security_id ticker name sector "
         "portfolio_weight benchmark_weight portfolio_return benchmark_return return_source "
-        "currency currency_return"
+        "currency currency_return portfolio_contribution trading_contribution"
     )
     assert table.select_dtypes("category").columns.empty
 

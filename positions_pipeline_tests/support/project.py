@@ -14,12 +14,14 @@ from click.testing import CliRunner
 
 from positions_pipeline.cli import main
 from positions_pipeline.config import load_settings
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.pipeline import Pipeline
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
 TOOLS = Path(sys.executable).parent
 MON, TUE, WED, THU, FRI = (f"2024-03-0{day}" for day in range(4, 9))
+FIVE = [stage for stage in Stage if stage != Stage.FETCH_TRANSACTIONS]
 INDEX = "ticker,sector,quantity,market_value / A,Tech,1,100 / B,Energy,1,100"
 
 
@@ -55,7 +57,7 @@ def eventually(condition, seconds=120):
 class Project:
     def __init__(self, folder, **keys):
         self.folder, self.file = folder, folder / "positions.toml"
-        self.store = folder / "store"
+        self.store, self._is_unpriced = folder / "store", False
         self.keys = {
             "calendar": "XNYS",
             "start": MON,
@@ -74,9 +76,11 @@ class Project:
             feeds = self.keys[kind]
             for feed in feeds if isinstance(feeds, list) else [feeds]:
                 feed["timing"] = timing
-        self.file.write_text(
-            "".join(f"{k} = {to_toml(v)}\n" for k, v in self.keys.items()), "utf-8"
-        )
+        self._is_unpriced |= timing == "open"
+        written = dict(self.keys)
+        if self._is_unpriced:  # a `book` has no returns, which as an opening feed is a doubt
+            written["checks"] = {"priced": {"max_weight": 9}, **written.get("checks", {})}
+        self.file.write_text("".join(f"{k} = {to_toml(v)}\n" for k, v in written.items()), "utf-8")
         return self
 
     def write(self, name, text):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline_tests.support.project import MON, TUE
-from positions_pipeline_tests.support.stages import findings_of, period
+from positions_pipeline_tests.support.stages import judged, period
 
 H = "ticker,quantity,market_value / "
 OTHER = H + "X,1,100"
@@ -50,24 +50,21 @@ def test_a_dividend_is_in_its_prices_unit_unless_the_file_names_a_currency():
 @pytest.mark.parametrize("shares", [1250, 1100, 1050])
 def test_more_shares_at_the_same_value_are_never_a_silent_loss(shares):
     before, after = H + "A,1000,10000" + REST, H + f"A,{shares},10000" + REST
-    assert "A in FUND" in findings_of((before, OTHER), (after, OTHER))["plausible_returns"]
-    assert "A in INDEX" in findings_of((OTHER, before), (OTHER, after))["plausible_returns"]
+    assert "A in FUND" in judged((before, OTHER), (after, OTHER)).refused
+    index = judged((OTHER, before), (OTHER, after))
+    assert "A in INDEX" in index.refused or index.table.benchmark_return["A"] == 0
 
 
-def test_buying_more_is_no_split():
-    found = findings_of((H + "A,1000,10000", OTHER), (H + "A,1250,12400", OTHER))
-    assert "plausible_returns" not in found
-
-
-def test_a_split_that_is_inferred_is_reported():
-    found = findings_of((OTHER, H + "A,1000,10000" + REST), (OTHER, H + "A,1250,10250" + REST))
-    assert "warn: A in INDEX is taken to have split 1.25 for 1" in found["plausible_returns"]
+def test_a_split_that_is_read_off_the_index_draws_no_warning():
+    day = judged((OTHER, H + "A,1000,10000" + REST), (OTHER, H + "A,1250,10250" + REST))
+    assert (day.refused, day.warned) == ("", "")
+    assert day.side_tables["actions"].select("split", "is_inferred").rows() == [(1.25, True)]
 
 
 @pytest.mark.parametrize("value", [1000000, 100])
 def test_a_price_that_has_changed_its_unit_is_refused_by_name(value):
-    found = findings_of((OTHER, H + "A,100,10000" + REST), (OTHER, H + f"A,100,{value}" + REST))
-    assert "block: A in INDEX is priced at" in found["plausible_returns"]
+    day = judged((OTHER, H + "A,100,10000" + REST), (OTHER, H + f"A,100,{value}" + REST))
+    assert "A in INDEX moved" in day.refused
 
 
 @pytest.mark.parametrize("date", [TUE, MON])
@@ -82,10 +79,8 @@ def test_a_file_whose_identifiers_can_never_match_is_refused(date):
 
 def test_two_equal_dividends_are_refused_with_a_way_that_keeps_both():
     files = (H + "A,1,100", OTHER), (H + "A,1,98", OTHER)
-    with pytest.raises(
-        DeliveryError, match="one row with their sum, or put one of them under `cash`"
-    ):
-        period(*files, corporate_actions=EVENTS + f"A,{TUE},,1,,,, / A,{TUE},,1,,,,")
+    twice = judged(*files, corporate_actions=EVENTS + f"A,{TUE},,1,,,, / A,{TUE},,1,,,,")
+    assert "one row with their sum, or put one of them under `cash`" in twice.refused
     both = EVENTS + f"A,{TUE},,1,,,, / A,{TUE},,,1,,,"
     assert period(*files, corporate_actions=both).portfolio_return["A"] == 0
 

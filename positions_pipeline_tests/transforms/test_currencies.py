@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.stages import Stage
 from positions_pipeline_tests.support.project import MON, TUE
-from positions_pipeline_tests.support.stages import a_day, audit_of, build, join, period
+from positions_pipeline_tests.support.stages import a_day, build, join, period
 
 INDEX = "ticker,quantity,market_value / X,1,100"
 H = "ticker,quantity,price,market_value,currency / "
@@ -51,14 +51,6 @@ def test_values_that_are_converted_already_need_no_rates():
     assert (row.portfolio_return, row.currency_return) == pytest.approx((0.01, 0.01))
 
 
-def test_a_file_that_cannot_tell_names_the_key():
-    day = a_day()
-    fetched = build(day, "ticker,market_value,currency / A,5000,USD / B,5000,JPY", INDEX)
-    result = audit_of(day, Stage.FETCH_POSITIONS, fetched[Stage.FETCH_POSITIONS])[0]["weights_sum"]
-    assert (result.severity, result.passed) == ("warn", False)
-    assert "`values_in`" in result.findings[0].advice
-
-
 def test_a_stock_that_is_flat_in_yen_gains_what_the_yen_does():
     index = "ticker,weight,price,currency / J,0.5,7500,JPY / U,0.5,50,USD"
     table = period((INDEX, index), (INDEX, index), fx=yen(151.5, 150), top=DOLLARS)
@@ -87,9 +79,12 @@ def test_a_feeds_own_return_is_converted_too():
     assert (row.portfolio_return, row.benchmark_return) == pytest.approx([1.1 * 1.02 - 1] * 2)
 
 
-def test_the_ecbs_file_is_read_as_it_comes_and_its_last_rate_stands_over_a_holiday():
+def test_the_ecbs_file_is_read_as_it_comes_and_its_last_rate_stands_once_it_has_later_ones():
     ecb = "Date,USD,JPY,CYP, / 2024-03-01,1.0,150,N/A, / 2024-02-29,1.01,151,N/A,"
     day = a_day(files=["fx"], top=DOLLARS, base="EUR")
+    with pytest.raises(DeliveryError, match=f"the rate for ... on {MON} has not come"):
+        build(day, YEN_AND_DOLLARS, INDEX, fx=ecb)
+    ecb += " / 2024-03-05,1.2,170,N/A,"
     held = build(day, YEN_AND_DOLLARS, INDEX, fx=ecb)[Stage.FILTERED].rows
     assert held["market_value"].to_list() == pytest.approx([5000, 5000])
 

@@ -60,7 +60,7 @@ def test_a_shared_weak_or_empty_identifier_does_not_make_one_security(ours, thei
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "warns"),
+    ("ours", "theirs", "is_refused"),
     [
         ("MRK,,,130", "MRK,,,100", True),
         ("MRK,DE0006599905,Merck KGaA,130", "MRK,,Merck & Co,100", True),
@@ -69,12 +69,12 @@ def test_a_shared_weak_or_empty_identifier_does_not_make_one_security(ours, thei
         ("MRK,US58933Y1055,,130", "MRK,US58933Y1055,,100", False),
     ],
 )
-def test_a_match_on_the_ticker_alone_warns_if_the_prices_differ(ours, theirs, warns):
+def test_a_match_on_the_ticker_alone_is_refused_if_the_prices_differ(ours, theirs, is_refused):
     day, files = a_day(), (f"ticker,isin,name,price,weight / {row},1" for row in (ours, theirs))
     joined = build(day, *files)[Stage.JOINED]
     found = audit_of(day, Stage.JOINED, joined)[0]["match_rate"].findings
     assert joined.rows["held_by"].to_list() == ["both"]
-    assert [(f.severity, "30% apart" in f.text) for f in found] == [("warn", True)] * warns
+    assert [(f.severity, "30% apart" in f.text) for f in found] == [("block", True)] * is_refused
 
 
 def test_share_class_b_matches_and_a_stays_apart():

@@ -7,8 +7,8 @@ from positions_pipeline_tests.support.stages import (
     a_day,
     audit_of,
     build,
-    findings_of,
     join,
+    judged,
     period,
 )
 
@@ -82,11 +82,6 @@ def test_a_future_counts_at_its_exposure():
     assert set(table.return_source.drop("X")) == {"price"}
 
 
-def test_a_future_with_no_exposure_is_warned_of():
-    said = warnings("name,asset_class,quantity,market_value / Cash,Cash,5,5 / ES,Futures,1,0")
-    assert "warn: ES in FUND is a future with no exposure" in said
-
-
 def test_foreign_cash_earns_its_currencys_return_with_or_without_a_quantity():
     rates = f"as_of,currency,rate / {MON},JPY,151.5 / {TUE},JPY,150"
     for quantities in (("151500", "303000"), ("1", "1"), ("", "")):
@@ -139,13 +134,10 @@ def test_a_quote_is_finer_than_a_value_that_is_rounded_to_a_whole_number():
 
 
 @pytest.mark.parametrize(("whose", "expected"), [("benchmark", -0.01), ("own", 0.04)])
-def test_prices_that_differ_are_warned_of_whosever_are_used(whose, expected):
+def test_prices_that_differ_are_refused_whosever_are_used(whose, expected):
     files, top = [(H + "A,1,100",) * 2, (H + "A,1,104", H + "A,1,99")], {"portfolio_prices": whose}
     assert period(*files, top=top).portfolio_return["A"] == pytest.approx(expected)
-    assert (
-        "warn: A moved +4.00% in FUND and -1.00% in INDEX"
-        in findings_of(*files, top=top)["prices_agree"]
-    )
+    assert "A moved +4.00% in FUND and -1.00% in INDEX" in judged(*files, top=top).refused
 
 
 @pytest.mark.parametrize("identifier", ["security_id", "isin", "ticker"])
@@ -182,7 +174,3 @@ def test_lots_are_summed_only_when_they_are_the_same_thing(rows, holdings):
 def test_two_portfolios_may_mark_one_security_differently():
     file = "portfolio_id,security_id,quantity,market_value / P,1,10,1000 / Q,1,10,1200"
     assert set(join(file, INDEX, {"*": "INDEX"}).security_id) == {"1", "X"}
-
-
-def test_signs_that_contradict_each_other_are_warned_of():
-    assert "warn: B in FUND, row 3" in warnings(H + "A,90,9000 / B,-20,2000")

@@ -110,9 +110,9 @@ def test_a_split_that_is_listed_and_inferred_is_applied_once():
     assert table.benchmark_return["A"] == pytest.approx(0.05)
 
 
-def test_an_event_that_is_listed_twice_is_refused():
-    twice = "ticker,ex_date,split / A,2024-03-05,2 / A,2024-03-05,2"
-    with pytest.raises(DeliveryError, match=r"rows \[2, 3\] list one event twice"):
+def test_two_splits_on_one_day_are_refused():
+    twice = "ticker,ex_date,split / A,2024-03-05,2 / A,2024-03-05,3"
+    with pytest.raises(DeliveryError, match=r"rows \[2, 3\] list two different splits"):
         period((H + "A,1,40", OTHER), (H + "A,2,42", OTHER), corporate_actions=twice)
 
 
