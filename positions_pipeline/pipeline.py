@@ -47,11 +47,10 @@ class Pipeline:
         self.folder.require_known_format()
         return ParquetStore(self.folder)
 
-    def decisions(self) -> Decisions:
+    def decisions(self, as_of: dt.datetime | None = None) -> Decisions:
         table = schema.decisions
-        rows = self.database.rows(
-            sa.select(*(c for c in table.c if c.name != "id")).order_by(table.c.id)
-        )
+        query = sa.select(*(c for c in table.c if c.name != "id")).order_by(table.c.id)
+        rows = self.database.rows(query.where(table.c.decided_at <= as_of) if as_of else query)
         return Decisions(Decision(**{**row._asdict(), "kind": Ruling(row.kind)}) for row in rows)
 
     def day(self, date: dt.date) -> Day:

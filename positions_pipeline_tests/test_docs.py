@@ -37,14 +37,14 @@ def test_the_readmes_commands_run(project):
     output = run_in_shell(project, re.sub(r"^(make test|positions ui).*", "", commands, flags=re.M))
     for said in (
         "refused by not_empty",
-        "half a file, so the day is partial",
+        "cut short, so the day is partial",
         "Suspects: ",
-        "12 rows",
+        "17 rows",
         "RUN_SUCCESS",
     ):
         assert said in output
     board = (project.folder / "positions-demo/report.html").read_text(encoding="utf-8")
-    assert "<h1>7 trading days need attention</h1>" in board
+    assert "<h1>10 trading days need attention</h1>" in board
 
 
 @pytest.mark.slow

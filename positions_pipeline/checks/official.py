@@ -1,6 +1,6 @@
 """Does the return that is rebuilt from the table agree with the official one?"""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -28,18 +28,16 @@ def reconciles(
     *,
     portfolio_bp: float | None = None,
     benchmark_bp: float = 2,
+    month_bp: float = 25,
     require: bool = False,
 ) -> Verdict:
     """The contributions, summed, are close to the official return for the same period."""
     tables, table = candidate.tables, candidate.tables.side_tables["reconciliation"]
-    limits = {"portfolio_bp": portfolio_bp, "benchmark_bp": benchmark_bp}
-    findings = breaks(table, tables.workings["official"], tables, limits)
+    limits = {"portfolio_bp": portfolio_bp, "benchmark_bp": benchmark_bp, "month_bp": month_bp}
+    findings = breaks(with_limits(table, tables.side_tables, limits), tables.workings["official"])
     must_wait = require or any(feed.require for feed in candidate.day.settings.official)
     severity = Severity.BLOCK if must_wait else Severity.WARN
-    findings += [
-        replace(not_reconciled(holder, kind, candidate.day), severity=severity)
-        for holder, kind in awaited(table, set(candidate.tables.workings["with_figures"]["id"]))
-    ]
+    findings += [replace(each, severity=severity) for each in awaited(tables, candidate.day)]
     widest = table.select(pl.col("gap_bp").abs().max()).item()
     summary = f"{table['gap_bp'].count():,} reconciled; the widest gap is {widest or 0:.2f} bp."
     agreeing = table.filter(pl.col("gap_bp").abs() <= limit_of(tables.side_tables, limits)).select(
@@ -51,32 +49,36 @@ def reconciles(
     return Verdict(summary, findings, widest, proves=proved)
 
 
-def not_reconciled(holder: str, kind: str, day: Day) -> Finding:
-    said = f"{holder} is not reconciled: it has no official figure for {day} yet."
-    return about(
-        f"{kind}_id",
-        holder,
-        said,
-        outcome=Outcome.WAITING,
-        advice="It is checked when the figure comes.",
+def with_limits(
+    table: pl.DataFrame, side_tables: Mapping[str, pl.DataFrame], limits: Mapping[str, Any]
+) -> pl.DataFrame:
+    """A row for each day's gap and each month's in a `reconciliation`, with its `limit`."""
+    days = table.select(
+        pl.exclude("^month_.*$"), limit=limit_of(side_tables, limits), is_month=False
     )
+    months = table.drop_nulls("month_gap_bp").select(
+        "id",
+        "kind",
+        pl.col("^month_.*$").name.map(lambda name: name.removeprefix("month_")),
+        limit=pl.lit(limits["month_bp"]),
+        is_month=True,
+    )
+    return pl.concat([days, months], how="diagonal_relaxed")
 
 
-def breaks(
-    table: pl.DataFrame, figures: pl.DataFrame, period: Tables, limits: Mapping[str, Any]
-) -> list[Finding]:
-    """The rows of a `reconciliation` table whose gap is too wide. `figures` are the file's rows."""
+def breaks(table: pl.DataFrame, figures: pl.DataFrame) -> list[Finding]:
+    """The rows of `with_limits` whose gap is too wide. `figures` are the file's rows."""
     findings = []
-    table = table.with_columns(limit=limit_of(period.side_tables, limits))
     for row in table.filter(pl.col("gap_bp").abs() > pl.col("limit")).to_dicts():
         holder, rebuilt, official, gap = row["id"], row["rebuilt"], row["official"], row["gap_bp"]
         column, most = f"{row['kind']}_id", row["limit"]
+        span = " for the month" if row["is_month"] else ""
         said = (
-            f"{holder} comes to {rebuilt:+.2%} and its official return is {official:+.2%}: "
-            f"{abs(gap):,.1f} bp apart."
+            f"{holder} comes to {rebuilt:+.2%}{span} and its official "
+            f"return is {official:+.2%}: {abs(gap):,.1f} bp apart."
         )
         details = {"value": gap, "limits": (-most, most)}
-        given = figures.filter(pl.col("id") == holder, pl.col("return").is_not_null()).tail(1)
+        given = figures.filter(id=holder).drop_nulls("return").tail(1) if len(figures) else figures
         if len(given) and abs(official / 100 - rebuilt) < abs(rebuilt) / 4:
             feed, file, number = given.select("feed", "file", "row").row(0)
             said += f" {feed}: {file}, row {number} seems to be in percent."
@@ -90,25 +92,57 @@ def breaks(
     return findings
 
 
-def awaited(table: pl.DataFrame, with_figures: Collection[str]) -> list[tuple[str, str]]:
-    """Those that should have an official return and do not.
-
-    Every portfolio should, unless the files are about benchmarks alone. A benchmark should if the
-    files have figures for it on any day.
-    """
-    is_covered, is_portfolio = pl.col("id").is_in(list(with_figures)), pl.col("kind") == "portfolio"
-    only_benchmarks = is_covered.any() & ~(is_covered & is_portfolio).any()
-    lacking = table.filter(
-        pl.col("official").is_null(), is_covered | (is_portfolio & ~only_benchmarks)
+def awaited(period: Tables, day: Day) -> list[Finding]:
+    """A finding for each that should have an official return for the day or month, and does not."""
+    table, usual = period.side_tables["reconciliation"], period.workings["with_figures"]
+    has_daily_feeds = any(feed.frequency == "daily" for feed in day.settings.official)
+    lacking = (
+        lacking_a_figure(table, usual, period.side_tables) if has_daily_feeds else table.clear()
     )
-    return [(holder, kind) for holder, kind in lacking.select("id", "kind").rows()]
+    in_the_month = table.filter(
+        pl.col("month_rebuilt").is_not_null(), pl.col("month_official").is_null()
+    )
+    return [
+        about(
+            f"{kind}_id",
+            holder,
+            f"{holder} is not reconciled: it has no official figure for {span} yet.",
+            outcome=Outcome.WAITING,
+            advice="It is checked when the figure comes.",
+        )
+        for span, rows in ((day, lacking), (f"{day.date:%Y-%m}", in_the_month))
+        for holder, kind in rows.select("id", "kind").rows()
+    ]
+
+
+def lacking_a_figure(
+    table: pl.DataFrame, figures: pl.DataFrame, side_tables: Mapping[str, pl.DataFrame]
+) -> pl.DataFrame:
+    """The rows of a `reconciliation` that should have a daily figure.
+
+    Those should that have one on any day. So should every other portfolio, unless it has monthly
+    figures or transactions, or the files are about benchmarks alone.
+    """
+    daily, monthly = (figures.filter(is_monthly=each)["id"].implode() for each in (False, True))
+    is_covered, is_portfolio = pl.col("id").is_in(daily), pl.col("kind") == "portfolio"
+    only_benchmarks = is_covered.any() & ~(is_covered & is_portfolio).any()
+    is_proved = pl.col("id").is_in(monthly) | _has_transactions(side_tables)
+    is_wanted = is_covered | (is_portfolio & ~only_benchmarks & ~is_proved)
+    return table.filter(pl.col("official").is_null(), is_wanted)
+
+
+def _has_transactions(side_tables: Mapping[str, pl.DataFrame]) -> pl.Expr:
+    return pl.col("id").is_in(
+        side_tables["net_assets"].drop_nulls("flow")["portfolio_id"].implode()
+    )
 
 
 def limit_of(side_tables: Mapping[str, pl.DataFrame], limits: Mapping[str, Any]) -> pl.Expr:
     """The widest gap allowed on each row of a period's `reconciliation`."""
-    booked = side_tables["net_assets"].drop_nulls("flow")["portfolio_id"].implode()
     usual = (
-        pl.when(pl.col("id").is_in(booked)).then(WITH_TRANSACTIONS_BP).otherwise(HOLDINGS_ALONE_BP)
+        pl.when(_has_transactions(side_tables))
+        .then(WITH_TRANSACTIONS_BP)
+        .otherwise(HOLDINGS_ALONE_BP)
     )
     portfolios = usual if limits["portfolio_bp"] is None else limits["portfolio_bp"]
     return pl.when(kind="portfolio").then(portfolios).otherwise(limits["benchmark_bp"])

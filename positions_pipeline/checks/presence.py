@@ -10,6 +10,7 @@ from positions_pipeline.model.schemas import Reason
 from positions_pipeline.model.stages import SNAPSHOTS, Stage
 from positions_pipeline.model.wording import command, listed
 from positions_pipeline.settings.section import EVERY_OTHER
+from positions_pipeline.transforms.period import NO_CLOSE, NO_OPENING
 
 _FEWEST_TO_RECOGNISE, _SHARE_RECOGNISED = 3, 0.1
 
@@ -32,7 +33,7 @@ def all_present(candidate: Candidate) -> Verdict:
                 candidate,
                 p,
                 f"{p} is left out: {why}.",
-                rerun if "opening" in why or "no holdings" in why else "",
+                rerun if why in (NO_OPENING, NO_CLOSE) else "",
             )
             for p, why in left_out
         ]

@@ -8,7 +8,7 @@ from itertools import chain
 from positions_pipeline.checks.candidate import Verdict
 from positions_pipeline.checks.own import evaluator
 from positions_pipeline.errors import UsageError
-from positions_pipeline.model.findings import ARRIVED, Severity
+from positions_pipeline.model.findings import ARRIVED, LOCKED, Severity
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.settings import Settings
 from positions_pipeline.settings.checks import CheckSettings
@@ -88,7 +88,7 @@ def validate(settings: Settings) -> None:
 
 
 def _validate_own(name: str, keys: CheckSettings) -> None:
-    if name in (*CHECKS, ARRIVED):
+    if name in (*CHECKS, ARRIVED, LOCKED):
         raise UsageError(f"checks.{name}: a built-in check has this name. Choose another")
     if not (name.isidentifier() and name.isascii()):
         raise UsageError(f"checks.{name}: use only letters, digits and _ in a check's name")

@@ -70,7 +70,9 @@ def volume_band(
         share * middle, pl.min_horizontal(rows, small_share * middle)
     )
     slack = pl.max_horizontal(spread, ordinary_change)
-    band = {"low": (middle - slack).ceil().clip(0), "high": (middle + slack).floor()}
+    # However much an account has varied, half the fewest rows that it has had is too few.
+    floor = pl.min_horizontal(pl.col("past").min() / 2, middle - ordinary_change).clip(0)
+    band = {"low": (middle - slack).clip(floor).ceil(), "high": (middle + slack).floor()}
 
     counts = candidate.totals.filter(pl.col("rows") > 0)
     remember = {"volume_band": counts.select("holder", "rows")}

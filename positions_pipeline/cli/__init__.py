@@ -9,10 +9,12 @@ from typing import Any
 import click
 
 from positions_pipeline.cli import (
+    attribution,
     deciding,
     demo,
     doctor,
     inspecting,
+    locking,
     looking,
     operating,
     restating,
@@ -66,11 +68,15 @@ for _command in (
     looking.show,
     looking.sql,
     looking.export,
+    attribution.attribution,
     restating.versions,
     restating.diff,
     inspecting.inspect,
     deciding.accept,
     deciding.skip,
+    deciding.dismiss,
+    locking.lock,
+    locking.unlock,
     deciding.suppress,
     operating.ui,
     operating.watchdog,

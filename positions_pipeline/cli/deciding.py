@@ -1,4 +1,4 @@
-"""The commands that put a person's decision on the record: `accept`, `skip` and `suppress`."""
+"""Decisions on the record: `accept`, `skip`, `dismiss`, `suppress`."""
 
 import datetime as dt
 from collections import defaultdict
@@ -10,9 +10,10 @@ import click
 from positions_pipeline.cli.arguments import DATE, open_pipeline, portfolio_option, reason_option
 from positions_pipeline.errors import UsageError
 from positions_pipeline.model.decisions import Ruling
-from positions_pipeline.model.findings import Severity
+from positions_pipeline.model.findings import LOCKED, Severity
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.wording import FINDINGS_SHOWN, code_of, command, listed
+from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.settings.section import EVERY_OTHER
 
 if TYPE_CHECKING:
@@ -107,6 +108,8 @@ def skip(date: dt.date, reason: str, portfolio: str | None, undo: bool) -> None:
     if undo and portfolio not in pipeline.decisions().skips(date):
         raise UsageError(f"There is no such skip on {date}.")
     with pipeline.publishing():
+        if pipeline.day(date).is_locked:
+            raise UsageError(f"{date} is locked. To change it: {command('unlock', date)}")
         current = versions.current(pipeline.database, [date])
         if not (portfolio or undo) and (date, Stage.ATTRIBUTION_INPUT) in current:
             raise UsageError(
@@ -119,8 +122,30 @@ def skip(date: dt.date, reason: str, portfolio: str | None, undo: bool) -> None:
     click.echo(f"{what} is {'expected again' if undo else 'given up'}.")
     if portfolio or undo:
         click.echo(f"Now: positions run {date}")
-    elif pipeline.settings.needs_opening:
+    if portfolio and not undo and pipeline.settings.is_closing(Kind.POSITIONS):
+        following = pipeline.calendar.shift(date, 1)
+        click.echo(f"{portfolio} has no period on {following} either, which opens on that close.")
+    if not (portfolio or undo) and pipeline.settings.needs_opening:
         click.echo(f"If the next day is waiting: positions run {pipeline.calendar.shift(date, 1)}")
+
+
+@click.command()
+@click.argument("date", type=DATE)
+@reason_option
+def dismiss(date: dt.date, reason: str) -> None:
+    """Keep a published day as it is, and close the matter of its refused or held rerun."""
+    from positions_pipeline.monitor.observing import statuses
+
+    pipeline = open_pipeline()
+    (status,) = statuses(pipeline, pipeline.trading_days(date), dt.datetime.now(dt.UTC))
+    if not (status.state.is_finished and status.stage):
+        raise UsageError(
+            f"{date} is {status.state}, with no refused rerun that could be dismissed."
+        )
+    if status.check == LOCKED and not status.observed.trouble:
+        raise UsageError(str(status.message))
+    pipeline.decide(Ruling.DISMISS, date, reason, check_name=status.check)
+    click.echo(f"{date} stays as it was published.")
 
 
 @click.command()

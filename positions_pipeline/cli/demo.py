@@ -28,13 +28,21 @@ if TYPE_CHECKING:
     default="positions-demo",
 )
 def demo(folder: Path) -> None:
-    """Make three weeks of feeds with planted faults, run them, and show what was caught."""
+    """Make four weeks of feeds with planted faults, run them, and show what was caught."""
     from positions_pipeline.config import built_in_settings, load_settings
     from positions_pipeline.defs.instance import materialize
-    from positions_pipeline.demo.folder import DAYS, is_untouched_demo, write_demo
+    from positions_pipeline.demo.folder import (
+        DAYS,
+        FIRST_REPORTED,
+        REPORTED,
+        is_untouched_demo,
+        write_demo,
+    )
     from positions_pipeline.monitor.board import write_board
     from positions_pipeline.monitor.observing import statuses
     from positions_pipeline.pipeline import Pipeline
+    from positions_pipeline.reporting.files import write_report
+    from positions_pipeline.reporting.report import report_of
     from positions_pipeline.store.calendars import load_calendar
 
     now, config, board = dt.datetime.now(dt.UTC), folder / "positions.toml", folder / "report.html"
@@ -56,8 +64,10 @@ def demo(folder: Path) -> None:
             crashes = materialize(pipeline, dict.fromkeys(days, stages)).faults
         found = {status.date: status for status in statuses(pipeline, days, now)}
         write_board(pipeline, board, dt.datetime.now(dt.UTC), DAYS)
-    if surprises := [*crashes, *_surprises(found, planted)]:
-        raise PipelineError("\n".join(["The demo did not go as planned.", *surprises]))
+        if surprises := [*crashes, *_surprises(found, planted)]:
+            raise PipelineError("\n".join(["The demo did not go as planned.", *surprises]))
+        page = folder / "attribution.html"
+        write_report(report_of(pipeline, days[FIRST_REPORTED:], REPORTED), page)
     for fault in planted:
         status = found[fault.day]
         click.secho(f"{fault.day}: {fault.story}, so the day is {status.state}", bold=True)
@@ -67,8 +77,9 @@ def demo(folder: Path) -> None:
             click.echo(f"  {later.date} opens on that close, so it is {later.state}.")
         click.echo()
     whole = sum(status.state == "published" for status in found.values())
-    click.echo(f"{whole} days are published whole, and agree with the official returns.")
-    click.echo(f"Open {board}, or look around and then mend the rest:\n")
+    click.echo(f"{whole} days are published whole, with no warning.")
+    click.echo(f"The status board is {board}, and {REPORTED}'s attribution is {page}.")
+    click.echo("Look around, and then fix the rest:\n")
     click.echo(_next_steps(folder, days, planted[0].day))
 
 
@@ -102,6 +113,7 @@ def _next_steps(folder: Path, days: list[dt.date], first_bad: dt.date) -> str:
         f"cp {here}/corrected/* {here}/feeds/",
         f"positions run {first_bad} --to {days[-1]}",
         f"positions report --out {here}/report.html",
+        f"positions attribution {days[1]} --to {days[-1]} --portfolio US_EQUITY",
         "positions ui",
     ]
     return "\n".join(f"  {command}" for command in commands)

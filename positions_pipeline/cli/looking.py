@@ -90,7 +90,7 @@ def show(
 ) -> None:
     """Open one stage's table for a day."""
     from positions_pipeline.model.tables import as_plain, filled
-    from positions_pipeline.serving.reading import days_in_doubt, read_version
+    from positions_pipeline.serving.versions import days_in_doubt, read_version
     from positions_pipeline.store import versions
 
     pipeline, side = open_pipeline(), side or named_side
@@ -138,7 +138,7 @@ def sql(query: str, as_of: str | None, style: str) -> None:
     positions sql "select * from pipeline_run_facts where status = 'failed'"
     """
     from positions_pipeline.monitor.expected import refresh_expected_runs
-    from positions_pipeline.serving.reading import days_in_doubt
+    from positions_pipeline.serving.versions import days_in_doubt
     from positions_pipeline.stages.changes import sweep
     from positions_pipeline.store.queries import run_sql
 
@@ -162,7 +162,7 @@ def sql(query: str, as_of: str | None, style: str) -> None:
 @click.command()
 @click.argument("date", type=DATE)
 @to_option
-@portfolio_option(required=True, help="The portfolio's id.")
+@portfolio_option(required=True, help="A portfolio's or a composite's id.")
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
@@ -183,10 +183,14 @@ def export(
 ) -> None:
     """Write portfolio.csv, benchmark.csv and mapping.csv for perfattr. A gap is refused."""
     from positions_pipeline.serving.export import export_periods
+    from positions_pipeline.serving.periods import Coverage
 
     pipeline = open_pipeline()
     days, moment = pipeline.trading_days(date, last), pipeline.moment(as_of)
-    periods = export_periods(pipeline, days, portfolio, out, as_of=moment, residual=residual)
+    coverage = Coverage(portfolio)
+    periods = export_periods(pipeline, days, coverage, out, as_of=moment, residual=residual)
     for period in periods:
         print_warnings(period.manifest.day, period.warnings)
-    click.echo(f"Wrote {len(periods)} periods of {portfolio} to {out}.")
+    click.echo(
+        f"Wrote {len(periods)} periods of {portfolio} to {out}. {coverage.clipping or ''}".strip()
+    )

@@ -132,7 +132,13 @@ def prune(days: int, as_reported: bool, dry_run: bool) -> None:
 
     pipeline = open_pipeline()
     before = dt.datetime.now(dt.UTC) - dt.timedelta(days=days)
-    old = expired(pipeline.store, pipeline.database, before, keep_reported=not as_reported)
+    old = expired(
+        pipeline.store,
+        pipeline.database,
+        before,
+        keep_reported=not as_reported,
+        locked_through=pipeline.decisions().locked_through,
+    )
     for item in old:
         click.echo(item.folder)
         if not dry_run:

@@ -3,7 +3,7 @@
 import datetime as dt
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -88,7 +88,9 @@ def print_table(table: "pa.Table", style: str) -> None:
         click.echo(f"{len(table):,} rows{more}")
 
 
-def print_rows(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+def print_rows(
+    header: Sequence[str], rows: Sequence[Sequence[Any]], right: Container[int] = ()
+) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -96,7 +98,9 @@ def print_rows(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for number, name in enumerate(header):
-        is_number = any(isinstance(row[number], int | float) for row in rows[:50])
+        is_number = number in right or any(
+            isinstance(row[number], int | float) for row in rows[:50]
+        )
         table.add_column(Text(name), justify="right" if is_number else "left")
     for row in rows:
         table.add_row(

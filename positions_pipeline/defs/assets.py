@@ -14,7 +14,6 @@ import dagster as dg
 from positions_pipeline.defs.audited_asset import audited_asset
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.tables import Tables
-from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.stages.references import References
 from positions_pipeline.transforms.attribution import attribute
 from positions_pipeline.transforms.contributions import keep_books
@@ -78,8 +77,7 @@ def attribution_input(
     returns = returns_between(closes.today, closes.opening, references, day, fetch_transactions)
     drift, unknown_drift = drift_of_blends(returns.period, closes, references, day)
     tables = attribute(keep_books(returns, day), drift, day).with_findings(*unknown_drift)
-    figures = references.dated(Kind.OFFICIAL, day.last_close, day.date)
-    return with_reconciliation(tables, figures, references.whole_files(Kind.OFFICIAL), day)
+    return with_reconciliation(tables, closes.month_so_far, references, day)
 
 
 ASSETS = [

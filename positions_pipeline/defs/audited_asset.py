@@ -22,9 +22,12 @@ from positions_pipeline.monitor.observing import statuses
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings import Settings
 from positions_pipeline.stages.attempt import MakeTable, attempt
+from positions_pipeline.stages.corrections import unless_held
 from positions_pipeline.stages.publishing import Audited, publish
 from positions_pipeline.store import attempts
 from positions_pipeline.store.database import utc_now
+
+_DECLARED: dict[Stage, MakeTable] = {}
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,21 @@ class AuditedAsset:
         run, options = runs.describe_run(context), runs.options_of(context, names)
         result = attempt(self.make_table, pipeline, day, inputs, run, options)
 
+        if isinstance(result, Audited) and day.is_locked:
+            # Nothing of a locked day is replaced. This finds out whether the table differs.
+            result = unless_held(result, pipeline, _DECLARED)
+            if result.manifest:
+                why = "The day is locked, and its table is the same."
+                facts: dict[str, Any] = {
+                    "dagster/row_count": result.manifest.row_count,
+                    "note": why,
+                }
+                yield dg.MaterializeResult(
+                    value=None,
+                    metadata=facts,
+                    check_results=metadata.nothing_to_check(context, why),
+                )
+                return
         # An earlier stage goes on without a bad account, so that the others reach the last one.
         if isinstance(result, Audited) and not (is_final and result.manifest.withheld):
             if result.message:
@@ -139,7 +157,11 @@ class AuditedAsset:
 def audited_asset(
     partition_mappings: Mapping[str, dg.PartitionMapping] | None = None,
 ) -> Callable[[MakeTable], AuditedAsset]:
-    return lambda make_table: AuditedAsset(make_table, partition_mappings or {})
+    def declare(make_table: MakeTable) -> AuditedAsset:
+        _DECLARED[Stage(make_table.__name__)] = make_table
+        return AuditedAsset(make_table, partition_mappings or {})
+
+    return declare
 
 
 def _require_finished(

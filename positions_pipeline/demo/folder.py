@@ -1,9 +1,9 @@
-"""Writes three weeks of made-up files, four of them bad, with a configuration to run them."""
+"""Writes four weeks of made-up files, six of them bad, with a configuration to run them."""
 
 import datetime as dt
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
@@ -11,7 +11,9 @@ from pathlib import Path
 from positions_pipeline.demo import layouts
 from positions_pipeline.demo.ledger import SPIN_OFF_HOLDER, keep_books, security
 
-DAYS = 15
+DAYS = 20
+REPORTED, FIRST_REPORTED = "BALANCED", 4
+"""No fault touches this portfolio from this day on, so the demo can explain its return."""
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -34,7 +36,7 @@ class Fault:
 
 def write_demo(folder: Path, days: Sequence[dt.date]) -> list[Fault]:
     """Each bad file's mended twin goes to `corrected/`."""
-    empty, half, spin_off, late = days[3], days[6], days[9], days[12]
+    empty, half, spin_off, typo, unbooked, late = (days[n] for n in (2, 6, 9, 11, 15, 17))
     ledger, after = keep_books(days, spin_off), dict(pairwise(days))
     whole = {
         "rates.csv": layouts.rates(ledger),
@@ -43,13 +45,22 @@ def write_demo(folder: Path, days: Sequence[dt.date]) -> list[Fault]:
     }
     for close in ledger.closes:
         whole[f"new_york-{close.date}.csv"] = layouts.new_york_holdings(close)
+        whole[f"trades-{close.date}.csv"] = layouts.new_york_transactions(close)
         whole[f"frankfurt-{close.date}.csv"] = layouts.frankfurt_holdings(close)
         whole[f"constituents-{close.date}.csv"] = layouts.constituents(close)
 
     (unlisted,) = (action for action in ledger.actions if action.receives)
     parent = security(unlisted.security).ticker
     members = whole[f"constituents-{empty}.csv"].splitlines(keepends=True)
-    holdings = whole[f"new_york-{half}.csv"].splitlines(keepends=True)
+    holdings = whole[f"frankfurt-{half}.csv"].splitlines(keepends=True)
+    unproved, closes = layouts.WITHOUT_OFFICIAL_RETURN, dict(zip(days, ledger.closes, strict=True))
+    trade = next(
+        t for t in closes[unbooked].transactions if (t.portfolio, t.type) == (unproved, "buy")
+    )
+    others = [each for each in closes[unbooked].transactions if each != trade]
+    # Its last holding is its own, so neither the index nor another account can price it.
+    mispriced = max(closes[typo].shares[unproved])
+    prices = {**closes[typo].prices, mispriced: 10 * closes[typo].prices[mispriced]}
     faults = [
         Fault(
             empty,
@@ -62,10 +73,10 @@ def write_demo(folder: Path, days: Sequence[dt.date]) -> list[Fault]:
         ),
         Fault(
             half,
-            "the New York custodian sent half a file",
-            f"new_york-{half}.csv",
-            "".join(holdings[: len(holdings) // 2]),
-            withheld=layouts.NEW_YORK_PORTFOLIOS[1:],
+            "the Frankfurt custodian's file is cut short",
+            f"frankfurt-{half}.csv",
+            "".join(holdings[: len(holdings) * 3 // 4]),
+            withheld=layouts.FRANKFURT_PORTFOLIOS[1:],
             named="rows",
             holds_up=after[half],
         ),
@@ -76,6 +87,24 @@ def write_demo(folder: Path, days: Sequence[dt.date]) -> list[Fault]:
             layouts.corporate_actions(action for action in ledger.actions if action != unlisted),
             withheld=[SPIN_OFF_HOLDER],
             named=f"Suspects: {parent}",
+            holds_up=None,
+        ),
+        Fault(
+            typo,
+            f"the price of {security(mispriced).ticker} is ten times too high",
+            f"new_york-{typo}.csv",
+            layouts.new_york_holdings(replace(closes[typo], prices=prices)),
+            withheld=[unproved],
+            named="At stake",
+            holds_up=after[typo],
+        ),
+        Fault(
+            unbooked,
+            f"a purchase is missing for {unproved}, which has no official return",
+            f"trades-{unbooked}.csv",
+            layouts.new_york_transactions(replace(closes[unbooked], transactions=others)),
+            withheld=[unproved],
+            named="a missing purchase",
             holds_up=None,
         ),
         Fault(

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from positions_pipeline.demo.ledger import BENCHMARK, Action, Close, Ledger, security
 
 NEW_YORK_PORTFOLIOS, FRANKFURT_PORTFOLIOS = ("BALANCED", "GROWTH", "INCOME"), ("GLOBAL", "PENSION")
+WITHOUT_OFFICIAL_RETURN = "INCOME"
 
 
 def new_york_holdings(close: Close) -> str:
@@ -21,6 +22,24 @@ def new_york_holdings(close: Close) -> str:
         cash = f"{close.cash[portfolio]:,.2f}"
         rows.append([date, portfolio, "", "US dollar cash", "Cash", "USD", cash, "1.00", cash])
     return _as_csv(header, rows)
+
+
+def new_york_transactions(close: Close) -> str:
+    """The custodian's own words for the types, and no signs."""
+    words = {"buy": "Bought", "sell": "Sold", "income": "Dividend", "fee": "Management fee"}
+    rows = [
+        [
+            f"{close.date:%m%d}-{number}",
+            each.portfolio,
+            words[each.type],
+            "" if each.security is None else security(each.security).ticker,
+            each.shares and abs(each.shares),
+            f"{abs(each.dollars):,.2f}",
+        ]
+        for number, each in enumerate(close.transactions, 1)
+        if each.portfolio in NEW_YORK_PORTFOLIOS
+    ]
+    return _as_csv("Reference,Account,Activity,Symbol,Shares,Net Amount", rows)
 
 
 def frankfurt_holdings(close: Close) -> str:
@@ -55,7 +74,11 @@ def rates(ledger: Ledger) -> str:
 
 
 def official_levels(ledger: Ledger) -> str:
-    rows = ([date, holder, f"{level:.6f}"] for (date, holder), level in ledger.levels.items())
+    rows = (
+        [date, holder, f"{level:.6f}"]
+        for (date, holder), level in ledger.levels.items()
+        if holder != WITHOUT_OFFICIAL_RETURN
+    )
     return _as_csv("as_of,id,level", rows)
 
 

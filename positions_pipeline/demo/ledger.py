@@ -8,7 +8,7 @@ import datetime as dt
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -23,13 +23,13 @@ REPORTING_CURRENCY = {
     "GLOBAL": "USD",
     "PENSION": "EUR",
 }
-SPIN_OFF_HOLDER = "GROWTH"
+SPIN_OFF_HOLDER = "GLOBAL"
 
 # Securities go by their number in the market. The spin-off's two are outside the benchmark.
 _MEMBERS, _PARENT, _CHILD = range(200), IN_BENCHMARK, IN_BENCHMARK + 1
 _SPUN_OFF_SHARE, _SPIN_OFF_RATIO = 0.2, 0.5
 _POSITION_DOLLARS, _DIVIDEND_YIELD = 1e6, 0.006
-# Fees, and trades away from the close, leave the few basis points of gap that real books have.
+# Without their transactions, fees and trades away from the close leave a gap of a few basis points.
 _DAILY_FEE, _TRADE_SLIPPAGE = 0.006 / 252, 0.01
 
 
@@ -52,6 +52,16 @@ class Action:
 
 
 @dataclass(frozen=True)
+class Transaction:
+    portfolio: str
+    type: str
+    dollars: float
+    """What the account gets is positive."""
+    security: int | None = None
+    shares: int | None = None
+
+
+@dataclass(frozen=True)
 class Close:
     date: dt.date
     dollars_per_euro: float
@@ -61,6 +71,7 @@ class Close:
     """By portfolio or benchmark."""
     cash: Mapping[str, float]
     """In dollars."""
+    transactions: Sequence[Transaction] = ()
 
     def in_dollars(self, number: int, amount: float) -> float:
         return amount * (self.dollars_per_euro if security(number).currency == "EUR" else 1)
@@ -98,7 +109,7 @@ def keep_books(days: Sequence[dt.date], spin_off_day: dt.date) -> Ledger:
             levels[day, holder] = levels[before.date, holder] * growth
         # An index reinvests its dividends, and so keeps no cash overnight.
         cash = {**after.cash, BENCHMARK: 0.0}
-        closes.append(Close(day, after.dollars_per_euro, after.prices, after.shares, cash))
+        closes.append(replace(after, cash=cash))
     return Ledger(closes, actions, levels)
 
 
@@ -154,13 +165,21 @@ def _next_close(before: Close, day: dt.date, actions: Sequence[Action]) -> Close
         {holder: Counter(held) for holder, held in before.shares.items()},
         {**before.cash},
     )
-    close = Close(day, _dollars_per_euro(day), _prices(day, actions), shares, cash)
+    booked: list[Transaction] = []
+    close = Close(day, _dollars_per_euro(day), _prices(day, actions), shares, cash, booked)
+
+    def book(holder: str, kind: str, dollars: float, *what: int) -> None:
+        booked.append(Transaction(holder, kind, round(dollars, 2), *what))
+        cash[holder] += booked[-1].dollars
+
     random = np.random.default_rng([2, day.toordinal()])
     for holder, held in shares.items():
         for action in (each for each in actions if each.ex_date == day and each.security in held):
             number = action.security
             held[number] *= action.split or 1
-            cash[holder] += close.in_dollars(number, held[number] * (action.dividend or 0))
+            if action.dividend:
+                paid = close.in_dollars(number, held[number] * action.dividend)
+                book(holder, "income", paid, number)
             if action.receives and action.ratio:
                 held[action.receives] = int(held[number] * action.ratio)
         if holder == BENCHMARK:
@@ -176,6 +195,7 @@ def _next_close(before: Close, day: dt.date, actions: Sequence[Action]) -> Close
             bought = round(dollars / close.in_dollars(number, close.prices[number]))
             paid = bought * close.prices[number] * (1 + random.uniform(-1, 1) * _TRADE_SLIPPAGE)
             held[number] += bought
-            cash[holder] -= close.in_dollars(number, paid)
-        cash[holder] -= _DAILY_FEE * before.worth(holder)
+            kind = "buy" if bought > 0 else "sell"
+            book(holder, kind, -close.in_dollars(number, paid), number, bought)
+        book(holder, "fee", -_DAILY_FEE * before.worth(holder))
     return close

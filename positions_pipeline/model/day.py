@@ -93,6 +93,20 @@ class Day:
         return [first + n * ONE_DAY for n in range((last - first).days)] + [last]
 
     @property
+    def ends_a_month(self) -> bool:
+        return self.calendar.shift(self.date, 1).month != self.date.month
+
+    @property
+    def earlier_in_the_month(self) -> list["Day"]:
+        """The month's days before this one that have a period of their own."""
+        days = map(self.on, self.calendar.between(self.date.replace(day=1), self.previous))
+        return [day for day in days if Stage.ATTRIBUTION_INPUT in day.expected_stages]
+
+    @property
+    def is_locked(self) -> bool:
+        return self.date <= self.decisions.locked_through
+
+    @property
     def spanned(self) -> list["Day"]:
         """The skipped trading days that lie within this day's period."""
         return [*map(self.on, self.calendar.between(self.from_date, self.previous))]
@@ -123,8 +137,19 @@ class Day:
     def benchmarks(self) -> set[str]:
         """Those that the day's portfolios need delivered."""
         used = {self.benchmark_of(portfolio) for portfolio in self.portfolios}
+        used |= {benchmark for benchmark, _ in self.composite_benchmarks}
         return {
             part for benchmark in used if benchmark for part in self.settings.parts_of(benchmark)
+        }
+
+    @cached_property
+    def composite_benchmarks(self) -> set[tuple[str, str | None]]:
+        """Each composite's benchmark, with the currency that its members report in."""
+        return {
+            (composite.benchmark, self.currency_of(member))
+            for composite in self.settings.composites.values()
+            for member in composite.members_on(self.date)
+            if self.benchmark_of(member)
         }
 
     @cached_property

@@ -1,4 +1,4 @@
-"""What people have decided, on the record: days given up and findings accepted."""
+"""What people have decided, on the record: days skipped or locked, and findings accepted."""
 
 import datetime as dt
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,6 +10,9 @@ class Ruling(StrEnum):
     ACCEPT = "accept"
     SKIP = "skip"
     RESUME = "resume"
+    LOCK = "lock"
+    UNLOCK = "unlock"
+    DISMISS = "dismiss"
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,22 @@ class Decision:
 class Decisions:
     def __init__(self, oldest_first: Iterable[Decision] = ()) -> None:
         self._by_day: dict[dt.date, list[Decision]] = {}
+        self.locked_through = dt.date.min
+        """No published number of this day or an earlier one may change."""
+        self.locks: list[Decision] = []
         for decision in oldest_first:
-            self._by_day.setdefault(decision.logical_period, []).append(decision)
+            date = decision.logical_period
+            self._by_day.setdefault(date, []).append(decision)
+            if decision.kind == Ruling.LOCK:
+                self.locked_through = max(self.locked_through, date)
+                self.locks.append(decision)
+            elif decision.kind == Ruling.UNLOCK:
+                self.locked_through = min(self.locked_through, date - dt.timedelta(days=1))
+
+    def lock_of(self, day: dt.date) -> Decision | None:
+        """The latest lock that covers this day, if it is locked now."""
+        covering = (lock for lock in reversed(self.locks) if day <= lock.logical_period)
+        return next(covering, None) if day <= self.locked_through else None
 
     @property
     def days(self) -> list[dt.date]:
@@ -45,8 +62,12 @@ class Decisions:
 
     def skips(self, day: dt.date) -> dict[str | None, Decision]:
         """The skips in force, by portfolio. `None` is the whole day."""
-        last = {d.portfolio_id: d for d in self.on(day) if d.kind != Ruling.ACCEPT}
+        last = {d.portfolio_id: d for d in self.on(day) if d.kind in (Ruling.SKIP, Ruling.RESUME)}
         return {portfolio: d for portfolio, d in last.items() if d.kind == Ruling.SKIP}
+
+    def is_dismissed(self, day: dt.date, started_at: dt.datetime) -> bool:
+        """Whether someone has chosen to keep the published day since this rerun was refused."""
+        return any(d.kind == Ruling.DISMISS and d.decided_at > started_at for d in self.on(day))
 
     def given_up(self, day: dt.date) -> Decision | None:
         return self.skips(day).get(None)

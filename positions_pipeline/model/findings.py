@@ -8,7 +8,7 @@ from enum import StrEnum
 from positions_pipeline.errors import Outcome
 from positions_pipeline.model.stages import Stage
 
-ARRIVED = "arrived"
+ARRIVED, LOCKED = "arrived", "locked"
 BASIS_POINT = 1e-4
 UNKNOWN_MOVE = 0.05
 """In the stake of a doubt, a return that nothing shows counts as a move of this size."""

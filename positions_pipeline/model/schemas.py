@@ -155,7 +155,9 @@ RECONCILIATION = pl.Schema(
     {"id": TEXT, "kind": TEXT}
     | dict.fromkeys(("rebuilt", "official", "gap_bp"), NUMBER)
     | {"suspect": TEXT}
+    | dict.fromkeys(("month_rebuilt", "month_official", "month_gap_bp"), NUMBER)
 )
+"""The month's linked figures stand on its last trading day."""
 NET_ASSETS = pl.Schema(
     {"portfolio_id": TEXT}
     | dict.fromkeys(("opening_value", "closing_value", "flow", "base"), NUMBER)

@@ -51,7 +51,7 @@ _STAGES = {
         (Stage.JOINED, Stage.FETCH_TRANSACTIONS),
         references=(Kind.CORPORATE_ACTIONS, Kind.FX, Kind.PRICES, Kind.OFFICIAL),
         covers_a_period=True,
-        content=("reconciliation", "net_assets"),
+        content=("reconciliation", "net_assets", "composite_benchmarks"),
     ),
 }
 FETCHES = {stage: declared.fetches for stage, declared in _STAGES.items() if declared.fetches}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from positions_pipeline.errors import FailureKind, Outcome
+from positions_pipeline.model.decisions import Ruling
 from positions_pipeline.model.stages import FETCHES, Stage, stages_of, upstream_of, with_downstream
 from positions_pipeline.monitor.arrivals import Arrivals, look_at_sources, read_remote_references
 from positions_pipeline.monitor.observing import statuses, unsettled_days
@@ -61,7 +62,7 @@ def plan_launches(
     watched = correctable | set(unsettled_days(pipeline, now)).intersection(runnable)
     days = [status.observed for status in statuses(pipeline, watched, now)]
     troubled = [each.day.date for each in days if any(map(_fell_short, each.attempts.values()))]
-    outdated = [each.day.date for each in days if each.stale.keys() & FETCHES]
+    outdated = [each.day.date for each in days if each.changes.keys() & FETCHES]
     probed = correctable | {*troubled[-_TROUBLED_DAYS_PROBED:], *outdated[:_TROUBLED_DAYS_PROBED]}
     arrivals = look_at_sources(pipeline, [each for each in days if each.day.date in probed])
     awaited = {date for each in days if each.day.date in troubled for date in _days_behind(each)}
@@ -148,7 +149,8 @@ def _needs_run(observed: Observed, stage: Stage, moment: _Moment) -> bool:
     if last is None:
         return moment.may_start and stage in observed.unbuilt
     if not _fell_short(last) or last.outcome == Outcome.PARTIAL:
-        stale = observed.stale.get(stage)
+        # On a locked day, the run publishes nothing and sizes the change.
+        stale = next(iter(observed.changes.get(stage, ())), None)
         is_ours_to_rebuild = stale and not (stale.needs_a_person or stale.lies_in_the_opening)
         if stage not in observed.versions or is_ours_to_rebuild:
             return True
@@ -161,7 +163,10 @@ def _needs_run(observed: Observed, stage: Stage, moment: _Moment) -> bool:
         for date in behind
         for upstream in stage.declared.upstream
     ]
-    changes += [decision.decided_at for date in behind for decision in day.decisions.on(date)]
+    decided = [decision for date in behind for decision in day.decisions.on(date)]
+    changes += [
+        each.decided_at for each in decided if each.kind not in (Ruling.LOCK, Ruling.DISMISS)
+    ]
     if any(change and change > last.started_at for change in changes):
         return True
     # A close that is rebuilt with the same rows keeps its version, but has a later attempt.

@@ -91,15 +91,15 @@ def of_portfolio(pipeline: Pipeline, status: Status, portfolio: str) -> Status:
     return status
 
 
-def warnings_of(pipeline: Pipeline, status: Status, portfolio: str) -> list[Caution]:
-    """The day's warnings as far as they are about this portfolio, its benchmark or everyone."""
+def warnings_of(pipeline: Pipeline, status: Status, *portfolios: str) -> list[Caution]:
+    """The day's warnings that are about these portfolios, their benchmarks or everyone."""
     day = status.observed.day
-    benchmark = day.benchmark_of(portfolio) or ""
-    theirs = {None, benchmark, *day.settings.parts_of(benchmark)}
+    benchmarks = {day.benchmark_of(portfolio) or "" for portfolio in portfolios}
+    theirs = {None, *benchmarks, *(p for each in benchmarks for p in day.settings.parts_of(each))}
     ids = [each.attempt_id for each in status.warnings if each.attempt_id]
     own: dict[tuple[int | None, str | None], list[str]] = defaultdict(list)
     for row in attempts.standing_findings(pipeline.database, ids) if ids else ():
-        if row.portfolio_id in (None, portfolio) and row.benchmark_id in theirs:
+        if row.portfolio_id in (None, *portfolios) and row.benchmark_id in theirs:
             own[row.attempt_id, row.check_name].append(row.message)
     return [
         replace(each, message=" ".join(own[each.attempt_id, each.check]))

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from positions_pipeline.errors import Exit, FailureKind, Outcome
 from positions_pipeline.model.day import Day
-from positions_pipeline.model.findings import Withheld
+from positions_pipeline.model.findings import LOCKED, Withheld
 from positions_pipeline.model.stages import FETCHES, Stage, with_upstream
 from positions_pipeline.model.wording import accept_command, command, listed, who_is_withheld
 from positions_pipeline.stages.fingerprints import DELIVERIES, SETTINGS
@@ -126,9 +126,14 @@ class Observed:
         last = self.versions.get(Stage.ATTRIBUTION_INPUT if self.day.has_period else Stage.JOINED)
         return last.manifest.withheld if last else []
 
-    @cached_property
+    @property
     def causes(self) -> dict[Stage, list[Staleness]]:
-        """By stage, in running order, every reason for which it is outdated."""
+        """A locked day is never outdated, whatever has changed."""
+        return {} if self.day.is_locked else self.changes
+
+    @cached_property
+    def changes(self) -> dict[Stage, list[Staleness]]:
+        """By stage, in running order, every way in which it is not what its inputs would give."""
         found = {stage: list(_staleness(self, version)) for stage, version in self.versions.items()}
         return {stage: reasons for stage, reasons in found.items() if reasons}
 
@@ -242,8 +247,14 @@ def _judge_current(observed: Observed) -> Status:
     period = observed.versions.get(Stage.ATTRIBUTION_INPUT)
     state = State.PUBLISHED if period else State.SKIPPED
     # A rerun that was refused, wholly or in part, leaves the earlier rows standing.
-    if rerun := observed.trouble or next(iter(in_part), None):
+    rerun, day = observed.trouble or next(iter(in_part), None), observed.day
+    if rerun and not day.decisions.is_dismissed(day.date, rerun.started_at):
         return Status(observed, state, rerun.stage, rerun.check, rerun.message)
+    for stage, (why, *_) in () if rerun else observed.changes.items():
+        said = (
+            f"{why.reason} The day is locked, and stays as it is. To size the change: {why.command}"
+        )
+        return Status(observed, state, stage, LOCKED, said)
     if not period:
         return Status(observed, state, message="The first close: it opens the first period.")
     unreconciled = [each.message for each in _warnings(observed) if each.check == "reconciles"]

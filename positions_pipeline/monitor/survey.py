@@ -5,6 +5,7 @@ import datetime as dt
 import sqlalchemy as sa
 
 from positions_pipeline.errors import FailureKind, Outcome
+from positions_pipeline.model.findings import LOCKED
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.wording import command
 from positions_pipeline.monitor import machinery
@@ -99,6 +100,8 @@ def _only_waits(status: Status) -> bool:
 def _title(status: Status) -> str:
     if status.observed.unbuilt or status.state == State.PARTIAL:
         return f"{status.date} is {status.state}"
+    if status.check == LOCKED:
+        return f"A correction to {status.date} is held"
     if status.state.is_finished:
         return f"A rerun of {status.date} was not published"
     return f"{status.date} is outdated"
@@ -143,7 +146,7 @@ def _level(status: Status, is_due: bool) -> Level:
 def _is_left_to_backfill(status: Status, is_awaited: bool) -> bool:
     observed: Observed = status.observed
     newest = max(observed.attempts.values(), key=lambda tried: tried.id, default=None)
-    if not newest or newest.trigger != Trigger.BACKFILL:
+    if not newest or newest.trigger != Trigger.BACKFILL or status.check == LOCKED:
         return False
     if observed.unbuilt or status.state == State.PARTIAL:
         return not is_awaited

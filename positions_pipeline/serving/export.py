@@ -2,17 +2,20 @@
 
 import datetime as dt
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
 from positions_pipeline.errors import NotPublishedError, UsageError
-from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.tables import as_plain
 from positions_pipeline.model.wording import command
+from positions_pipeline.monitor.observing import warnings_of
+from positions_pipeline.monitor.states import Caution
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.serving.reading import Served, serve
+from positions_pipeline.serving.periods import Coverage, periods_of
 from positions_pipeline.store import late_figures
+from positions_pipeline.store.manifests import Manifest
 from positions_pipeline.store.spreadsheets import write_csv
 from positions_pipeline.transforms import identity
 from positions_pipeline.transforms.identity import Listing
@@ -24,21 +27,35 @@ _PERIOD = ["from_date", "thru_date"]
 RESIDUAL = "Residual"
 
 
+@dataclass(frozen=True)
+class Served:
+    manifest: Manifest
+    rows: pl.DataFrame
+    has_transactions: bool
+    warnings: Sequence[Caution]
+
+
 def export_periods(
     pipeline: Pipeline,
     days: Sequence[dt.date],
-    portfolio: str,
+    coverage: Coverage,
     out: Path,
     *,
     as_of: dt.datetime | None = None,
     residual: bool = False,
 ) -> list[Served]:
-    served = serve(pipeline, Stage.ATTRIBUTION_INPUT, days, portfolio, as_of)
+    portfolio, served = coverage.name, []
+    for period in periods_of(pipeline, days, coverage, as_of):
+        found, members = period.found, period.members[portfolio]
+        assert found.manifest
+        flows = period.side_tables["net_assets"].filter(pl.col("portfolio_id").is_in(members))[
+            "flow"
+        ]
+        warnings = warnings_of(pipeline, found.status, *members) if found.status else []
+        served.append(Served(found.manifest, period.rows, flows.count() > 0, warnings))
     rows = pl.concat(_under_one_identifier(pipeline, served))
     tables = {name: _weights_and_returns(rows, name) for name in ("portfolio", "benchmark")}
-    values = (pipeline.store.read_side(each.manifest, "net_assets") for each in served)
-    has_transactions = any(own.filter(portfolio_id=portfolio)["flow"].count() for own in values)
-    if not (has_transactions or residual):
+    if not (residual or any(each.has_transactions for each in served)):
         tables = {name: table.drop("contribution") for name, table in tables.items()}
     tables["mapping"] = rows.select(*_PERIOD, "security_id", "sector")
     for name in ("portfolio", "benchmark"):

@@ -10,7 +10,7 @@ from positions_pipeline.model.schemas import RECONCILIATION
 from positions_pipeline.model.tables import is_equal
 from positions_pipeline.model.wording import listed
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.serving.reading import read_version
+from positions_pipeline.serving.versions import read_version
 from positions_pipeline.stages.fingerprints import SETTINGS
 from positions_pipeline.store.manifests import Manifest
 from positions_pipeline.store.versions import ever_published

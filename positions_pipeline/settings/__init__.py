@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 from positions_pipeline.settings.checks import CheckSettings
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.kinds import Kind
-from positions_pipeline.settings.mandates import Blend, Mandate, Mandates
+from positions_pipeline.settings.mandates import Blend, Composite, Mandate, Mandates
 from positions_pipeline.settings.monitoring import Alerts, Monitor
 from positions_pipeline.settings.section import EVERY_OTHER, Currency, Section
 
@@ -44,6 +44,7 @@ class Settings(Section):
 
     portfolios: dict[str, Mandates] = Field(min_length=1)
     blends: dict[str, Blend] = {}
+    composites: dict[str, Composite] = {}
     currency: Currency | None = None
     portfolio_prices: Literal["benchmark", "own"] = "benchmark"
     flows_at: Literal["mixed", "start", "end"] = "mixed"
@@ -90,6 +91,7 @@ class Settings(Section):
     def benchmarks(self) -> set[str]:
         """Every benchmark that a feed must deliver on some day: a blend counts as its parts."""
         named = {mandate.benchmark for own in self.portfolios.values() for mandate in own}
+        named |= {composite.benchmark for composite in self.composites.values()}
         return {part for benchmark in named for part in self.parts_of(benchmark)}
 
     def parts_of(self, benchmark: str) -> list[str]:
@@ -154,6 +156,20 @@ class Settings(Section):
         for name, blend in self.blends.items():
             for part in blend.weights.keys() & self.blends.keys():
                 raise ValueError(f"blends.{name}: {part} is a blend itself. List its parts instead")
+        return self
+
+    @model_validator(mode="after")
+    def _composites_are_of_portfolios(self) -> Self:
+        for name, composite in self.composites.items():
+            if name in self.portfolios:
+                raise ValueError(f"composites.{name}: a portfolio has this name. Choose another")
+            for member in composite.portfolios:
+                if not self.portfolios.keys() & {member.portfolio, EVERY_OTHER}:
+                    raise ValueError(f"composites.{name}: [portfolios] lacks {member.portfolio}")
+                if member.last < member.first:
+                    raise ValueError(
+                        f"composites.{name}: {member.portfolio} leaves before it joins"
+                    )
         return self
 
     @model_validator(mode="after")

@@ -69,6 +69,7 @@ class Feed(Section):
     max_age_days: NonNegativeInt = 4
 
     id: str | None = None
+    frequency: Literal["daily", "monthly"] = "daily"
     require: bool = False
 
     retries: Annotated[int, Field(ge=0, le=20)] = 3

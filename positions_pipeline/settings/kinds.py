@@ -92,6 +92,6 @@ KINDS = {
     ),
     Kind.PRICES: Declaration(("as_of", *DESCRIPTIONS, "price", "currency"), may_be_absent=True),
     Kind.OFFICIAL: Declaration(
-        ("as_of", "id", "return", "level"), ("id", "require"), may_be_absent=True
+        ("as_of", "id", "return", "level"), ("id", "frequency", "require"), may_be_absent=True
     ),
 }

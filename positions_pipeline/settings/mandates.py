@@ -4,7 +4,7 @@ import datetime as dt
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from positions_pipeline.settings.section import Currency, Section, as_list
 
@@ -47,3 +47,25 @@ class Blend(Section):
             return day
         months = 1 if self.rebalance == "monthly" else 3
         return dt.date(day.year, day.month - (day.month - 1) % months, 1)
+
+
+class Member(Section):
+    """A portfolio's time in a composite, both dates included."""
+
+    portfolio: str = Field(validation_alias=AliasChoices("portfolio", "name", "id"))
+    first: dt.date = Field(default=dt.date.min, alias="from")
+    last: dt.date = Field(default=dt.date.max, alias="to")
+
+
+def _as_member(value: Any) -> Any:
+    return {"portfolio": value} if isinstance(value, str) else value
+
+
+class Composite(Section):
+    portfolios: list[Annotated[Member, BeforeValidator(_as_member)]] = Field(min_length=1)
+    benchmark: str = Field(min_length=1)
+
+    def members_on(self, day: dt.date) -> list[str]:
+        return sorted(
+            {each.portfolio for each in self.portfolios if each.first <= day <= each.last}
+        )

@@ -39,7 +39,8 @@ def compared(
     only: Collection[str] | None = None,
 ) -> list[Version]:
     """These versions, with their `changes` up to date. Remote files count only with `remote_at`."""
-    found, decisions = list(found), pipeline.decisions()
+    # Oldest first, since a month's last day rests on the late figures of its other days.
+    found, decisions = sorted(found, key=lambda each: each.manifest.day), pipeline.decisions()
     states = _States(pipeline, {version.manifest.day for version in found}, remote_at)
     updated, statements, comparer = [], [], None
     for version in found:
@@ -127,7 +128,23 @@ class _States:
             feeds = settings.feeds_of(kind)
             is_in_reach = self._remote_at or all(feed.is_local for feed in feeds)
             if is_in_reach and (only is None or kind in only):
-                yield kind.value, self._of_references(kind, feeds, day)
+                state = self._of_references(kind, feeds, day)
+                yield (
+                    kind.value,
+                    state + self._of_the_month(day) if kind == Kind.OFFICIAL and feeds else state,
+                )
+
+    def _of_the_month(self, day: Day) -> str:
+        """A lock freezes a day's official figures, and a month's last day links all of its days."""
+        state = " locked" if day.is_locked else ""
+        if not day.ends_a_month:
+            return state
+        earlier = day.earlier_in_the_month
+        hashes = versions.current_hashes(self._pipeline.database, [each.date for each in earlier])
+        files = [
+            self._of_references(Kind.OFFICIAL, day.settings.official, each) for each in earlier
+        ]
+        return f"{state} {fingerprints.digest(sorted(hashes.items()), files)}"
 
     def of_deliveries(self, feeds: Iterable[Feed], day: Day) -> str | None:
         """A resend that a run has read is that run's to report, whatever came of it."""

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar, cast
 
 import polars as pl
 
 from positions_pipeline.checks import checks_on
-from positions_pipeline.checks.official import awaited, breaks, not_reconciled
+from positions_pipeline.checks.official import awaited, breaks, with_limits
 from positions_pipeline.errors import NotDeliveredError, PipelineError, SourceDownError
 from positions_pipeline.model import wording
 from positions_pipeline.model.day import Day
@@ -31,7 +32,7 @@ from positions_pipeline.store.deliveries import Deliveries, digest_of
 from positions_pipeline.store.manifests import Manifest
 from positions_pipeline.store.versions import Change, Version
 from positions_pipeline.transforms.deliveries import Delivery, as_one_table, fingerprints_by_holder
-from positions_pipeline.transforms.reconciliation import official_returns, reconcile
+from positions_pipeline.transforms.reconciliation import with_reconciliation
 
 Read = TypeVar("Read")
 
@@ -39,6 +40,7 @@ Read = TypeVar("Read")
 class Comparer:
     def __init__(self, pipeline: Pipeline) -> None:
         self._store, self._deliveries = pipeline.store, Deliveries(pipeline.folder)
+        self._database = pipeline.database
         self._read: dict[tuple[str, object], object] = {}
         self._is_down = False
 
@@ -166,7 +168,7 @@ class Comparer:
             if each.kind == kind
             and now.digest(each, side_tables) != (each.digest or then.digest(each, side_tables))
         ]
-        if kind == Kind.OFFICIAL and (changed or before.check):
+        if kind == Kind.OFFICIAL and (changed or before.check or day.ends_a_month):
             return self._reconciled_late(manifest, day, now, state)
         for each in changed:
             span = f"{each.first} to {each.last}" if each.first != each.last else day
@@ -179,19 +181,30 @@ class Comparer:
         checks = {each.name: each for each in checks_on(manifest.stage, day.settings)}
         if not (check := checks.get("reconciles")):
             return Change(state)
-        figures = now.dated(Kind.OFFICIAL, manifest.opening or day.previous, day.date)
-        official = official_returns(figures, manifest.opening or day.previous, day)
-        tables = self._store.load(manifest).read()
-        table = reconcile(tables.rows, tables.side_tables["benchmark_returns"], official)
-        last = late_figures.reconciliation(self._store, manifest)
-        if not self._is_down and (last is None or not are_equal(last, table)):
+        built = self._store.load(manifest).read()
+        month = partial(late_figures.of_the_month, self._store, self._database, day)
+        tables = with_reconciliation(built, month, now, day)
+        table, last = (
+            tables.side_tables["reconciliation"],
+            late_figures.reconciliation(self._store, manifest),
+        )
+        is_new = not self._is_down and not are_equal(table.clear() if last is None else last, table)
+        if day.is_locked:
+            said = "Its official figures have changed since it was locked." if is_new else None
+            return Change(state, said, outdates=is_new, check=check.name)
+        if is_new:
             late_figures.keep(self._store, manifest, table)
 
         # A gap that was there when the day was published has been judged already.
-        judged = tables.side_tables.get("reconciliation", table.clear())
-        new = table.join(judged, ["id", "kind", "official"], "anti")
+        judged, gaps = (
+            with_limits(each, built.side_tables, check.limits).with_columns(
+                gap=pl.col("gap_bp").round(6)
+            )
+            for each in (built.side_tables.get("reconciliation", table.clear()), table)
+        )
+        new = gaps.join(judged, ["id", "kind", "is_month", "gap"], "anti")
         is_blocking = check.severity == Severity.BLOCK
-        if found := breaks(new if is_blocking else table, figures, tables, check.limits):
+        if found := breaks(new if is_blocking else gaps, tables.workings["official"]):
             benchmarks = [each.benchmark for each in found if each.benchmark]
             portfolios = measured_against(
                 benchmarks, tables.rows["portfolio_id"].unique().to_list(), day
@@ -199,9 +212,7 @@ class Comparer:
             portfolios |= {each.portfolio for each in found if each.portfolio}
             said = f"An official figure has come since. {wording.sentences(found)}"
             return Change(state, said, is_blocking, check.name, sorted(portfolios))
-        lacking = awaited(table, set(now.whole_files(Kind.OFFICIAL)["id"]))
-        said = wording.sentences([not_reconciled(holder, kind, day) for holder, kind in lacking])
-        return Change(state, said or None, check=check.name)
+        return Change(state, wording.sentences(awaited(tables, day)) or None, check=check.name)
 
     def _rows_now(self, feed: Feed, day: Day) -> pl.DataFrame:
         try:

@@ -4,7 +4,7 @@ import datetime as dt
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import polars as pl
 
@@ -21,7 +21,7 @@ from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.stages import changes, fingerprints
 from positions_pipeline.stages.fetching import Fetch, Options, Receiver
 from positions_pipeline.stages.references import References, parse
-from positions_pipeline.store import earlier_formats, versions
+from positions_pipeline.store import earlier_formats, late_figures, versions
 from positions_pipeline.store.manifests import Delivered, Input, Manifest
 from positions_pipeline.store.parquet import Stored
 from positions_pipeline.transforms.deliveries import Delivery
@@ -91,7 +91,12 @@ class Inputs:
         if name == "deliveries":
             return self.sources.fetch.deliveries()
         if name == "closes":
-            return Closes(self._table(Stage.JOINED), self._opening(), cache(self._benchmarks_on))
+            month = partial(
+                late_figures.of_the_month, self._pipeline.store, self._pipeline.database, self._day
+            )
+            return Closes(
+                self._table(Stage.JOINED), self._opening(), cache(self.benchmarks_on), month
+            )
         return self._table(Stage(name)) if name in self._upstream else None
 
     @property
@@ -144,7 +149,7 @@ class Inputs:
                 self.withheld["portfolio_id"].setdefault(entry.holder, inherited)
         return self._read(stored)
 
-    def _benchmarks_on(self, date: dt.date) -> Tables | None:
+    def benchmarks_on(self, date: dt.date) -> Tables | None:
         """An earlier day's `joined` without portfolios, so it rests on the constituents alone."""
         if not (version := versions.current_of(self._pipeline.database, Stage.JOINED, date)):
             return None

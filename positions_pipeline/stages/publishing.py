@@ -21,12 +21,12 @@ from positions_pipeline.errors import (
 )
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.decisions import Ruling
-from positions_pipeline.model.findings import CheckResult, Finding, Profile
+from positions_pipeline.model.findings import LOCKED, CheckResult, Finding, Profile
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.tables import Tables, are_equal, filled
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
-from positions_pipeline.store import earlier_formats, versions
+from positions_pipeline.store import earlier_formats, late_figures, versions
 from positions_pipeline.store.attempts import Attempt, ended
 from positions_pipeline.store.manifests import Manifest
 from positions_pipeline.store.versions import Version
@@ -60,6 +60,8 @@ class Ended:
     manifest: Manifest | None = None
     """Of the version that is now published, if this attempt published."""
     traceback: str = ""
+    is_held: bool = False
+    """Whether the table was sound, and only its day's lock kept it from being published."""
 
 
 def stop(attempt: Attempt, error: BaseException) -> Ended:
@@ -128,7 +130,12 @@ def _try_to_publish(pipeline: Pipeline, audited: Audited) -> Ended | None:
             )
             return Ended(manifest.outcome, audited.message, audited.results, manifest)
     pipeline.folder.remove(manifest.folder)
-    database.write(ended(attempt.id, objection.outcome, message=objection.message))
+    cause = (
+        {"failed_check": LOCKED, "failure_kind": FailureKind.DATA}
+        if objection.outcome == Outcome.BLOCKED
+        else {}
+    )
+    database.write(ended(attempt.id, objection.outcome, message=objection.message, **cause))
     return objection
 
 
@@ -170,6 +177,9 @@ def _has_same_content(pipeline: Pipeline, published: Manifest, audited: Audited)
     names = [name for name in manifest.stage.declared.content if name in new.side_tables]
     try:
         old = pipeline.store.load(published).read()
+        if audited.day.is_locked and "reconciliation" in names:
+            frozen = late_figures.reconciliation(pipeline.store, published)
+            old = old if frozen is None else old.with_side_tables(reconciliation=frozen)
         if not old.side_tables.keys() >= {*names}:
             return False
         pairs = [(old.rows, new.rows), *((old.side_tables[n], new.side_tables[n]) for n in names)]
@@ -194,6 +204,16 @@ def _objection(
 ) -> Ended | None:
     """Whatever has happened during the attempt that now speaks against publishing it."""
     day = pipeline.day(audited.day.date)
+    replaced = [
+        version.manifest.day for version in versions.overlapping(pipeline.database, manifest)
+    ]
+    if any(day.on(date).is_locked for date in (day.date, *replaced)):
+        if not (incumbent and incumbent.manifest.content_hash == manifest.content_hash):
+            said = f"{manifest.stage} {day}: the day is locked, so this correction is held."
+            return Ended(Outcome.BLOCKED, said, audited.results, is_held=True)
+        if incumbent.manifest.version == manifest.version:
+            # The same rows: not even the record of what they were made from is replaced.
+            return Ended(Outcome.PUBLISHED, None, audited.results, incumbent.manifest)
     skip = day.decisions.given_up(day.date)
     if skip and skip != audited.day.decisions.given_up(day.date):
         return Ended(Outcome.SKIPPED, f"Given up by {skip.decided_by} while it ran: {skip.reason}")

@@ -29,7 +29,7 @@ from positions_pipeline.transforms.security_master import bearing_on, in_force
 
 GetRows = Callable[[Feed, Day], pl.DataFrame]
 """A feed's rows as its source gives them for a day. It may raise `NotDeliveredError`."""
-_NO_ROWS = pl.DataFrame(None, {"id": TEXT})
+_NO_ROWS = pl.DataFrame(None, {"id": TEXT, "is_monthly": pl.Boolean()})
 _A_WEEK = 7 * ONE_DAY
 
 
@@ -178,7 +178,8 @@ def _with_ids(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
     def whose(written: str | None) -> str | None:
         return named.get(fold(written), written) if written else feed.id or only
 
-    rows = rows.with_columns(id=derive(rows, whose, "id", kind=TEXT))
+    is_monthly = feed.frequency == "monthly"
+    rows = rows.with_columns(id=derive(rows, whose, "id", kind=TEXT), is_monthly=is_monthly)
     if len(unowned := rows.filter(pl.col("id").is_null() | (pl.col("id") == "*"))):
         file, row = unowned.select("file", "row").row(0)
         raise DeliveryError(

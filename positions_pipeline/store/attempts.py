@@ -148,6 +148,10 @@ def ended(attempt_id: int, outcome: Outcome, **columns: Any) -> sa.Update:
     return still_running.values(status=status, outcome=outcome, ended_at=utc_now(), **values)
 
 
+def reworded(attempt_id: int, message: str) -> sa.Update:
+    return facts.update().where(facts.c.id == attempt_id).values(message=message)
+
+
 def _finding_row(finding: Finding, accepted: bool = False) -> dict[str, Any]:
     return {
         "check_name": finding.check,

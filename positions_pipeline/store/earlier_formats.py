@@ -12,7 +12,7 @@ import polars as pl
 
 from positions_pipeline.errors import WaitingError
 from positions_pipeline.model.day import Day
-from positions_pipeline.model.schemas import NET_ASSETS, SCHEMAS, TEXT, VERDICTS
+from positions_pipeline.model.schemas import NET_ASSETS, RECONCILIATION, SCHEMAS, TEXT, VERDICTS
 from positions_pipeline.model.stages import FETCHES, Stage, holder_column
 from positions_pipeline.model.tables import conform, filled
 from positions_pipeline.model.wording import command
@@ -56,6 +56,8 @@ def upgraded_rows(rows: pl.DataFrame, manifest: Manifest, store: "ParquetStore")
 
 
 def upgraded_side_table(name: str, rows: pl.DataFrame) -> pl.DataFrame:
+    if name == "reconciliation":
+        return conform(rows, RECONCILIATION)
     is_unquoted = name == "benchmarks" and "quote" not in rows
     return rows.with_columns(quote="price") if is_unquoted else rows
 

@@ -9,7 +9,12 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from positions_pipeline.store.database import utc_now
+from positions_pipeline.model.day import Day
+from positions_pipeline.model.schemas import RECONCILIATION
+from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.tables import conform
+from positions_pipeline.store import versions
+from positions_pipeline.store.database import Database, utc_now
 from positions_pipeline.store.manifests import Manifest
 from positions_pipeline.store.parquet import ParquetStore
 
@@ -43,7 +48,17 @@ def reconciliation(
 ) -> pl.DataFrame | None:
     files = store.folder.find(manifest.folder.rpartition("/")[0])
     path = path_of(manifest, files, as_of)
-    return store.read_file(path, manifest.day) if path else None
+    return conform(store.read_file(path, manifest.day), RECONCILIATION) if path else None
+
+
+def of_the_month(store: ParquetStore, database: Database, day: Day) -> list[pl.DataFrame] | None:
+    """The reconciliation of each earlier period of the day's month, if all of them have one."""
+    dates = [earlier.date for earlier in day.earlier_in_the_month]
+    current = versions.current(database, dates)
+    periods = [current.get((date, Stage.ATTRIBUTION_INPUT)) for date in dates]
+    tables = [reconciliation(store, period.manifest) for period in periods if period]
+    found = [table for table in tables if table is not None]
+    return found if len(found) == len(dates) else None
 
 
 def _folder(manifest: Manifest) -> str:

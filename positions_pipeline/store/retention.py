@@ -19,9 +19,17 @@ class Expired:
 
 
 def expired(
-    store: ParquetStore, database: Database, before: dt.datetime, *, keep_reported: bool
+    store: ParquetStore,
+    database: Database,
+    before: dt.datetime,
+    *,
+    keep_reported: bool,
+    locked_through: dt.date,
 ) -> list[Expired]:
-    """With `keep_reported`, every `attribution_input` that was ever published stays too."""
+    """With `keep_reported`, every `attribution_input` that was ever published stays too.
+
+    Nothing of a locked day goes, not even a correction that is held.
+    """
     # In this order, whatever a run writes meanwhile is either unlisted, busy or published.
     folders: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for area in (VERSIONS, QUARANTINE, DELIVERIES):
@@ -41,6 +49,7 @@ def expired(
         for folder, files in sorted(folders.items())
         if folder not in needed
         and folder.split("/")[2].removeprefix("date=") not in spared_days
+        and folder.split("/")[2] > f"date={locked_through}"
         and max(map(_written_at, files)) < before
     ]
 

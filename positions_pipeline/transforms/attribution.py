@@ -21,7 +21,8 @@ from positions_pipeline.transforms.returns import BENCHMARK, NONE, Returns, in_r
 
 _RETURN = {"security": SECURITY, "weight": NUMBER, "return": NUMBER, "return_source": TEXT}
 _RETURN |= {"currency": TEXT, "currency_return": NUMBER}
-_MEMBER = {"benchmark_id": TEXT, "reporting_currency": TEXT, "sector": TEXT, **_RETURN}
+_BENCHMARK_KEY = {"benchmark_id": TEXT, "reporting_currency": TEXT}
+_MEMBER = {**_BENCHMARK_KEY, "sector": TEXT, **_RETURN}
 _APPLIED = ("security_id", "split", "dividend", "cash", "receives", "ratio", "ends", "is_inferred")
 _WEIGHT_TOLERANCE = 1e-12
 
@@ -69,7 +70,16 @@ def attribute(books: Books, earlier: PartReturns, day: Day) -> Tables:
             "portfolio_id"
         ),
     }
-    delivered = returns.members.join(benchmarks, "benchmark_id", "semi")
+    if apart := _of_composites_alone(portfolios, day):
+        side_tables["composite_benchmarks"] = _described(
+            members.join(
+                pl.DataFrame(apart, _BENCHMARK_KEY, orient="row"),
+                list(_BENCHMARK_KEY),
+                nulls_equal=True,
+            ),
+            securities,
+        )
+    delivered = returns.members.join(members, "benchmark_id", "semi")
     workings = {
         "holdings": present,
         "members": delivered,
@@ -99,6 +109,27 @@ def require_whole_weights(rows: pl.DataFrame) -> None:
     sums = rows.lazy().group_by("portfolio_id").agg(weights.sum()).collect()
     if len(wrong := sums.filter(pl.any_horizontal((weights - 1).abs() > _WEIGHT_TOLERANCE))):
         raise ArithmeticError(f"weights do not come to 1: {wrong.row(0, named=True)}")
+
+
+def _of_composites_alone(portfolios: pl.DataFrame, day: Day) -> list[tuple[str, str | None]]:
+    """The benchmarks that a composite needs, and that no portfolio's rows have in its currency."""
+    used = {(benchmark, day.currency_of(name)) for name, benchmark, _ in portfolios.rows()}
+    return sorted(day.composite_benchmarks - used, key=str)
+
+
+def _described(members: pl.DataFrame, securities: pl.DataFrame) -> pl.DataFrame:
+    """A benchmark's members, in the columns that `attribution_input` gives them."""
+    named = securities.select("security", "security_id", "ticker", "name", own_sector="sector")
+    return (
+        members.join(named, "security")
+        .sort("benchmark_id", "reporting_currency", "security")
+        .select(
+            *_BENCHMARK_KEY, "security_id", "ticker", "name", "currency", "currency_return",
+            sector=pl.coalesce("sector", "own_sector"),
+            benchmark_weight="weight",
+            benchmark_return=pl.col("return").fill_null(0),
+        )
+    )  # fmt: skip
 
 
 def _without(rows: pl.DataFrame, is_dropped: pl.Expr) -> pl.DataFrame:
@@ -158,13 +189,11 @@ def _members(
     """Each benchmark's members, blends included, in each currency that they are wanted in."""
     settings = day.settings
     wanted = {*portfolios.select("benchmark_id", "reporting_currency").rows()}
-    wanted |= {*_own_currencies(members, portfolios, day)}
+    wanted |= {*_own_currencies(members, portfolios, day), *day.composite_benchmarks}
     parts = {
         (part, currency) for name, currency in wanted for part in settings.parts_of(name or "")
     }
-    keys = pl.DataFrame(
-        list(parts), {"benchmark_id": TEXT, "reporting_currency": TEXT}, orient="row"
-    )
+    keys = pl.DataFrame(list(parts), _BENCHMARK_KEY, orient="row")
     converted = in_reporting_currency(members.join(keys, "benchmark_id"), rates)
 
     faults = []

@@ -25,6 +25,7 @@ def drift_of_blends(
     returns: dict[dt.date, dict[str, float]] = {}
     findings, blends = [], day.settings.blends
     used = set(benchmarks_of(period.today.holdings, day)["benchmark_id"]) if blends else set()
+    used |= {benchmark for benchmark, _ in day.composite_benchmarks}
     for name in sorted(used & blends.keys()):
         for earlier in days_of_drift(blends[name], day):
             if earlier.date not in returns:

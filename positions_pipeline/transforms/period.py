@@ -22,9 +22,12 @@ from positions_pipeline.transforms.listings import (
 from positions_pipeline.transforms.securities import Close, in_label_order
 from positions_pipeline.transforms.weights import CASH, HOLDING
 
+NO_OPENING, NO_CLOSE = "it has no opening", "it has no holdings on this day"
 FEES, UNEXPLAINED, INFLOW = "Fees", "Unexplained", "Cash inflow"
 LINES = {FEES: FEES, UNEXPLAINED: UNEXPLAINED, INFLOW: CASH}
 """The rows of a period with transactions that are no security, each with its sector."""
+MonthSoFar = Callable[[], list[pl.DataFrame] | None]
+"""Gives the `reconciliation` of each earlier period of the month, or None if one is lacking."""
 _PRICE_FILE = {"as_of": pl.Date(), "security": SECURITY, **HOLDING}
 
 
@@ -37,6 +40,7 @@ class Closes:
     """None if both kinds of feed deliver opening weights themselves."""
     benchmarks_on: Callable[[dt.date], Tables | None]
     """An earlier day without its portfolios, for a blend's drift. None if it is not published."""
+    month_so_far: MonthSoFar = lambda: None
 
 
 @dataclass(frozen=True)
@@ -146,9 +150,9 @@ def left_out(period: Period, net_assets: pl.DataFrame, day: Day) -> pl.DataFrame
         theirs = _with_one_day_returns(period.today.members, "benchmark_id", day, Kind.CONSTITUENTS)
         affected = [p for p in closed if p in ours or parts[p] & theirs]
         reasons |= dict.fromkeys(affected, "a feed's own returns cannot span a skipped day")
-    reasons |= dict.fromkeys(closed - opened, "it has no opening")
+    reasons |= dict.fromkeys(closed - opened, NO_OPENING)
     wanted = (opened | day.portfolios) - {EVERY_OTHER}
-    reasons |= dict.fromkeys(wanted - closed, "it has no holdings on this day")
+    reasons |= dict.fromkeys(wanted - closed, NO_CLOSE)
     for portfolio, base in booked.filter(pl.col("base") <= 0).select("portfolio_id", "base").rows():
         reasons[portfolio] = f"its base is {base:,.2f}, and only a positive base has a return"
     reasons |= dict.fromkeys(day.skipped_portfolios, "it was skipped")

@@ -11,6 +11,9 @@ from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import BASIS_POINT
 from positions_pipeline.model.schemas import NUMBER, RECONCILIATION, TEXT
 from positions_pipeline.model.tables import Tables, conform
+from positions_pipeline.settings.kinds import Kind
+from positions_pipeline.transforms.period import MonthSoFar
+from positions_pipeline.transforms.returns import ReferenceRows
 
 _SUSPECTS = 3
 # A return is extreme if it is this many typical deviations, or this far, from its holder's median.
@@ -22,15 +25,80 @@ _SMALLEST_GAP_BP = 0.5
 
 
 def with_reconciliation(
-    tables: Tables, figures: pl.DataFrame, whole_files: pl.DataFrame, day: Day
+    tables: Tables, month_so_far: MonthSoFar, references: ReferenceRows, day: Day
 ) -> Tables:
-    """`figures` are the period's official ones. The whole files show who usually has any."""
+    """Adds the side table `reconciliation`, if there are official returns."""
+    figures = references.dated(Kind.OFFICIAL, day.last_close, day.date)
     if not day.settings.official:
         return tables
-    official = official_returns(figures, day.last_close, day)
+    official = official_returns(figures.filter(~pl.col("is_monthly")), day.last_close, day)
     gaps = reconcile(tables.rows, tables.side_tables["benchmark_returns"], official)
+    if day.ends_a_month and (earlier := month_so_far()) is not None:
+        gaps = _with_the_month(gaps, earlier, _monthly_returns(references, day))
+    # The whole files show who usually has a figure.
+    whole_files = references.whole_files(Kind.OFFICIAL)
     workings = {**tables.workings, "official": figures, "with_figures": whole_files}
     return replace(tables, workings=workings).with_side_tables(reconciliation=gaps)
+
+
+def _with_the_month(
+    gaps: pl.DataFrame, earlier: list[pl.DataFrame], monthly: pl.DataFrame
+) -> pl.DataFrame:
+    """Links the month's days. Gaps that are each within a day's limit can add up to a wide one."""
+    rebuilt, official = pl.col("rebuilt"), pl.col("official")
+    is_known, is_whole = official.is_not_null(), pl.col("days") == len(earlier) + 1
+    months = (
+        pl.concat([conform(table, RECONCILIATION) for table in (*earlier, gaps)])
+        .group_by("id", "kind")
+        .agg(
+            days=pl.len(),
+            of_every_day=(1 + rebuilt).product() - 1,
+            of_known_days=pl.when(is_known.sum() > 1).then(
+                (1 + rebuilt.filter(is_known)).product() - 1
+            ),
+            linked=(1 + official.drop_nulls()).product() - 1,
+        )
+        .join(monthly, "id", "left")
+        # A month's own figure says nothing of an account that has only a part of the month.
+        .with_columns(by_month=is_whole & pl.col("is_monthly").fill_null(False))
+        .select(
+            "id",
+            "kind",
+            month_rebuilt=pl.when("by_month").then("of_every_day").otherwise("of_known_days"),
+            month_official=pl.when("by_month")
+            .then(official)
+            .when(pl.col("of_known_days").is_not_null())
+            .then("linked"),
+        )
+        .with_columns(
+            month_gap_bp=(pl.col("month_rebuilt") - pl.col("month_official")) / BASIS_POINT
+        )
+    )
+    return gaps.update(months, ["id", "kind"])
+
+
+def _monthly_returns(references: ReferenceRows, day: Day) -> pl.DataFrame:
+    """By `id`, the month's official return, or null for one who usually has it and lacks it now."""
+    none = pl.DataFrame(None, {"id": TEXT, "is_monthly": pl.Boolean(), "official": NUMBER})
+    first = day.date.replace(day=1)
+    opened = next(iter(day.earlier_in_the_month), day).last_close
+    is_a_whole_month = opened == day.calendar.shift(first, -1)
+    if not is_a_whole_month or all(feed.frequency == "daily" for feed in day.settings.official):
+        return none
+    last = (first + 31 * ONE_DAY).replace(day=1) - ONE_DAY
+    figures = references.dated(Kind.OFFICIAL, opened, last).filter("is_monthly")
+    usual = references.whole_files(Kind.OFFICIAL).filter("is_monthly").select("id", "is_monthly")
+    if figures.is_empty():
+        return conform(usual.unique(), none.schema)
+    figures = _without_repeats(figures).sort("as_of")
+    # A month's figure may be dated on its last trading day or on its last calendar day.
+    is_this_month = pl.col("as_of") >= day.date
+    own, level = (
+        pl.col(name).filter(is_this_month).drop_nulls().last() for name in ("return", "level")
+    )
+    before = pl.col("level").filter(pl.col("as_of") < first).drop_nulls().last()
+    found = figures.group_by("id").agg(official=pl.coalesce(own, level / before - 1))
+    return usual.unique().join(found, "id", "left")
 
 
 def official_returns(figures: pl.DataFrame, last_close: dt.date, day: Day) -> pl.DataFrame:
@@ -38,15 +106,7 @@ def official_returns(figures: pl.DataFrame, last_close: dt.date, day: Day) -> pl
     days = day.calendar.between(last_close + ONE_DAY, day.date)
     if figures.is_empty():
         return pl.DataFrame(None, {"id": TEXT, "official": NUMBER})
-    figures = figures.unique(["id", "as_of", "return", "level"], keep="first", maintain_order=True)
-    for name in ("return", "level"):
-        for row in (
-            figures.drop_nulls(name).filter(pl.struct("id", "as_of").is_duplicated()).to_dicts()
-        ):
-            raise DeliveryError(
-                f"{row['feed']}: {row['file']}, row {row['row']}: {row['id']} has two different "
-                f"figures for {row['as_of']}. Remove one."
-            )
+    figures = _without_repeats(figures)
 
     def level_on(date: dt.date) -> pl.Expr:
         return pl.col("level").filter(pl.col("as_of") == date).max()
@@ -57,6 +117,18 @@ def official_returns(figures: pl.DataFrame, last_close: dt.date, day: Day) -> pl
     compounded = pl.when(is_whole).then((1 + daily).product() - 1)
     official = pl.coalesce(compounded, level_on(days[-1]) / level_on(last_close) - 1)
     return figures.group_by("id").agg(official=official).drop_nulls()
+
+
+def _without_repeats(figures: pl.DataFrame) -> pl.DataFrame:
+    figures = figures.unique(["id", "as_of", "return", "level"], keep="first", maintain_order=True)
+    for name in ("return", "level"):
+        twice = figures.drop_nulls(name).filter(pl.struct("id", "as_of").is_duplicated())
+        for row in twice.to_dicts():
+            raise DeliveryError(
+                f"{row['feed']}: {row['file']}, row {row['row']}: {row['id']} has two different "
+                f"figures for {row['as_of']}. Remove one."
+            )
+    return figures
 
 
 def reconcile(rows: pl.DataFrame, benchmarks: pl.DataFrame, official: pl.DataFrame) -> pl.DataFrame:

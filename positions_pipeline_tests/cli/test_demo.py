@@ -14,7 +14,7 @@ from positions_pipeline.store.calendars import load_calendar
 from positions_pipeline_tests.support import direct
 
 
-def three_weeks(project, first):
+def four_weeks(project, first):
     project.configure(start=first, end="2030-01-01")
     return load_calendar(load_settings(project.file)).between()[:DAYS]
 
@@ -26,14 +26,16 @@ def test_the_demo_replaces_an_earlier_one_and_its_next_steps_publish_every_day(
     """The README's test runs the demo through Dagster."""
     direct.in_place_of_dagster(monkeypatch)
     folder = project.folder / "my demo"
-    write_demo(folder, three_weeks(project, "2024-03-04"))
+    write_demo(folder, four_weeks(project, "2024-03-04"))
 
     said = project("demo", folder).stdout
     assert not (folder / "feeds/new_york-2024-03-08.csv").exists()
-    assert said.count("so the day is partial") == 3
-    assert "Suspects: PEHA" in said
+    assert said.count("so the day is partial") == 5
+    for cause in ("Suspects: PEHA", "times its last price. At stake", "a missing purchase"):
+        assert cause in said
+    assert "<h1>BALANCED" in (folder / "attribution.html").read_text(encoding="utf-8")
 
-    for line in said.partition("mend the rest:")[2].strip().splitlines():
+    for line in said.partition("fix the rest:")[2].strip().splitlines():
         program, *words = shlex.split(line)
         if program == "export" and words[0].startswith("POSITIONS_CONFIG="):
             project.file = Path(words[0].partition("=")[2])
@@ -42,13 +44,13 @@ def test_the_demo_replaces_an_earlier_one_and_its_next_steps_publish_every_day(
         elif program == "positions" and words != ["ui"]:
             project(*words, expect=3 if words[0] == "status" else 0)
     settings = load_settings(project.file)
-    assert project.states(settings.start, settings.end) == ["skipped"] + ["published"] * 14
+    assert project.states(settings.start, settings.end) == ["skipped"] + ["published"] * 19
     assert "<h1>Everything due is published and reconciled</h1>" in (
         folder / "report.html"
     ).read_text(encoding="utf-8")
     query = "select kind, count(gap_bp) as n, max(abs(gap_bp)) as bp from reconciliation"
     benchmark, portfolios = project.sql(f"{query} group by all order by kind")
-    assert (benchmark["n"], portfolios["n"]) == (14, 5 * 14)
+    assert (benchmark["n"], portfolios["n"]) == (19, 4 * 19)
     assert benchmark["bp"] < 0.01
     assert portfolios["bp"] < 5  # fees, and trades away from the close
 
@@ -63,11 +65,11 @@ def test_the_demo_says_so_if_a_planted_fault_is_not_caught(project, monkeypatch)
 
 @pytest.mark.parametrize("first", ["2024-12-16", "2025-06-23", "2026-03-02"])
 def test_on_any_date_the_spin_off_is_far_beyond_the_limit_and_no_cash_runs_out(project, first):
-    days = three_weeks(project, first)
+    days = four_weeks(project, first)
     ledger = keep_books(days, days[9])
     (spin_off,), close = [a for a in ledger.actions if a.receives], ledger.closes[9]
-    received = close.shares["GROWTH"][spin_off.receives] * close.prices[spin_off.receives]
-    assert received / close.worth("GROWTH") > 0.005
+    received = close.shares["GLOBAL"][spin_off.receives] * close.prices[spin_off.receives]
+    assert received / close.worth("GLOBAL") > 0.005
     assert min(cash for each in ledger.closes for cash in each.cash.values()) >= 0
     held = {number for shares in ledger.closes[-1].shares.values() for number in shares}
     assert len({security(number).ticker for number in held}) == len(held)
@@ -75,7 +77,7 @@ def test_on_any_date_the_spin_off_is_far_beyond_the_limit_and_no_cash_runs_out(p
 
 def test_a_demo_may_be_cleared_only_while_its_configuration_is_untouched(project):
     folder = project.folder / "demo"
-    write_demo(folder, three_weeks(project, "2024-03-04"))
+    write_demo(folder, four_weeks(project, "2024-03-04"))
     assert is_untouched_demo(folder)
     with (folder / "positions.toml").open("a") as file:
         file.write("require = true\n")

@@ -99,7 +99,7 @@ CASES = {
     "a split was listed": (observe(ALL, noted=SPLIT_LISTED), "outdated", PERIOD),
     "a figure came that agrees": (observe(ALL, noted=FIGURE_CAME), "published", None),
     "its opening was given up": (observe(ALL, skips=[(TUESDAY, None)]), "outdated", PERIOD),
-    "an account was given up": (observe(ALL, skips=[(DAY.date, "P")]), "outdated", FILTERED),
+    "an account was given up": (observe(ALL, skips=[(DAY.date, "P")]), "outdated", POSITIONS),
     "its period was withdrawn": (observe(CLOSE, was_withdrawn=True), "outdated", PERIOD),
     "its file is lost": (observe(ALL, lost_file="data.parquet"), "failed", PERIOD),
 }

@@ -102,9 +102,8 @@ def test_prune_keeps_what_was_reported_unless_it_is_told_not_to(project):
         ("diff", WED),
     ):
         assert "has been pruned" in project(*arguments, expect=3).output
-    assert rows(project, "sql", QUERY.replace(WED, TUE), *then) == project.sql(
-        QUERY.replace(WED, TUE)
-    )
+    unchanged = f"select * from fetch_constituents where date = '{TUE}' order by all"
+    assert rows(project, "sql", unchanged, *then) == project.sql(unchanged)
 
 
 def causes(project, day):
@@ -113,8 +112,7 @@ def causes(project, day):
 
 def test_a_rerun_that_changes_no_row_leaves_the_causes_as_they_were(project):
     said = causes(restate(project), WED)
-    # Wednesday's closing quantities are Thursday's weights, and no part of Wednesday's period.
-    send(project, "south", WED, S1=holdings("S1", WED, first_quantity=11))
+    send(project, "south", WED, S1=holdings("S1", WED)[::-1])
     run(project, WED)
     assert causes(project, WED) == said == ["", f"north was delivered anew for {TUE}"]
 

@@ -25,7 +25,9 @@ def export(project, first, last, portfolio="FUND", expect=0):
 
 
 def funds(day, **sizes):
-    rows = [f"{fund},S{n},10,{1000 + n + day}" for fund, size in sizes.items() for n in range(size)]
+    rows = [
+        f"{fund},S{n},10,{1000 + 10 * n + day}" for fund, size in sizes.items() for n in range(size)
+    ]
     return " / ".join(["portfolio_id,ticker,quantity,market_value", *rows])
 
 

@@ -225,7 +225,7 @@ def test_skipping_the_withheld_account_finishes_the_day(firm):
     send(firm, "north", TUE, N2=broken("N2", TUE))
     run(firm, MON, WED)
     firm("skip", TUE, "--portfolio", "N2", "--reason", "it will not be resent")
-    firm("run", TUE, "--to", WED, "--from-stage", "filtered")
+    firm("run", TUE, "--to", WED, "--stored")
     assert firm.states(TUE, WED) == ["published", "published"]
 
 

@@ -8,9 +8,10 @@ from positions_pipeline.defs.instance import Ran
 from positions_pipeline.errors import Exit
 from positions_pipeline.model.stages import FETCHES, stages_of, upstream_of
 from positions_pipeline.stages.attempt import attempt
+from positions_pipeline.stages.corrections import unless_held
 from positions_pipeline.stages.fetching import Options
 from positions_pipeline.stages.inputs import published_for
-from positions_pipeline.stages.publishing import Audited, publish
+from positions_pipeline.stages.publishing import Audited
 from positions_pipeline.store.attempts import Run, Trigger
 
 MAKE_TABLE = {asset.stage: asset.make_table for asset in ASSETS}
@@ -33,10 +34,9 @@ def _steps(pipeline, date, stages, run, stored=False, feeds=()):
             stopped.add(stage)
             continue
         ended = build(pipeline, stage, date, run, stored=stored, feeds=feeds)
-        ended = publish(pipeline, ended) if isinstance(ended, Audited) else ended
-        assert not ended.traceback, ended.traceback
+        ended = unless_held(ended, pipeline, MAKE_TABLE) if isinstance(ended, Audited) else ended
         if ended.outcome.exit != Exit.OK:
-            yield ended.message
+            yield ended
             stopped |= set() if ended.outcome.has_published else {stage}
 
 
@@ -58,7 +58,8 @@ def run(project, first, last=None, stages=None, **options):
         ends = (dt.date.fromisoformat(str(day)) for day in (first, last or first))
         stages = stages or stages_of(pipeline.settings)
         materialize(pipeline, dict.fromkeys(pipeline.trading_days(*ends), stages), said, **options)
-    return "\n".join(said)
+    assert not any(ended.traceback for ended in said), [ended.traceback for ended in said]
+    return "\n".join(ended.message for ended in said)
 
 
 def in_place_of_dagster(monkeypatch):

@@ -16,7 +16,7 @@ _ARGUMENT = (
 )
 _COMMAND = (
     rf"positions (?:accept \d{{4}}-\d\d-\d\d \w+(?: --code \w+)?"
-    rf"|suppress {_WORD}|ui|doctor|watchdog"
+    rf"|(?:unlock|dismiss) [\d-]{{10}}|suppress {_WORD}|ui|doctor|watchdog"
     rf"|(?:run|skip|show|status|versions) (?:{_ARGUMENT}))(?: (?:{_ARGUMENT}))*"
 )
 _CODE = re.compile(rf"(?<=: )({_COMMAND})(?=\s|$)|`([^`\n]+)`")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from positions_pipeline.errors import Outcome
-from positions_pipeline.model.findings import Severity
+from positions_pipeline.model.findings import LOCKED, Severity
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.wording import FINDINGS_SHOWN, accept_command, code_of, command
 from positions_pipeline.monitor.board.days import RECONCILES, BoardDay, Standing
@@ -40,11 +40,27 @@ def steps_for(pipeline: Pipeline, day: BoardDay, last: dt.date) -> list[Step]:
             return [Step("Run it" if date == last else "Run them", [_run(date, last)])]
         case Standing.PARTIAL:
             return _for_withheld(status, last)
+    if status.check == LOCKED:
+        return _for_held(status)
     if refused := observed.trouble or _refused_in_part(day):
         return _for_refusal(pipeline, status, refused, last)
     if day.standing == Standing.OUTDATED:
         return [_rebuild(status, last)]
     return _for_waiting(status, last)
+
+
+def _for_held(status: Status) -> list[Step]:
+    date, observed = status.date, status.observed
+    if not observed.trouble:
+        (why, *_), *_ = observed.changes.values()
+        return [Step("Size the change, which publishes nothing", [why.command])]
+    after = observed.day.calendar.between(date)[:2][-1]
+    restate = [command("unlock", date), _run(date, after, "--stored")]
+    return [_keep(date), Step("To restate the day", restate, is_a_decision=True)]
+
+
+def _keep(date: dt.date) -> Step:
+    return Step("To keep the published version", [command("dismiss", date)], is_a_decision=True)
 
 
 def _refused_in_part(day: BoardDay) -> Tried | None:
@@ -70,7 +86,9 @@ def _for_refusal(pipeline: Pipeline, status: Status, tried: Tried, last: dt.date
         checks = dict.fromkeys(row.check_name for row in blocking)
         shown = {c: [r.key for r in blocking if r.check_name == c][:FINDINGS_SHOWN] for c in checks}
         steps.append(_accept([(date, check, code_of(keys)) for check, keys in shown.items()], last))
-    if Stage.ATTRIBUTION_INPUT not in observed.versions:
+    if status.state.is_finished:
+        steps.append(_keep(date))
+    elif Stage.ATTRIBUTION_INPUT not in observed.versions:
         after = [_run(last, last)] if last != date else []
         steps.append(
             Step("To give the day up", [command("skip", date), *after], is_a_decision=True)

@@ -6,7 +6,7 @@ from typing import cast
 from positions_pipeline.checks.official import (
     HOLDINGS_ALONE_BP,
     WITH_TRANSACTIONS_BP,
-    awaited,
+    lacking_a_figure,
     limit_of,
 )
 from positions_pipeline.checks.registry import checks_on
@@ -40,7 +40,7 @@ def limits_bp(settings: Settings) -> dict[str, float]:
 
 
 def reconciliation_of(pipeline: Pipeline, version: Version) -> list[Gap]:
-    manifest = version.manifest
+    manifest, side_tables = version.manifest, pipeline.store.side_tables(version.manifest)
     checks = [
         each for each in checks_on(manifest.stage, pipeline.settings) if each.name == RECONCILES
     ]
@@ -48,13 +48,14 @@ def reconciliation_of(pipeline: Pipeline, version: Version) -> list[Gap]:
         table = late_figures.reconciliation(pipeline.store, manifest) if checks else None
         if table is None:
             return []
-        limit = limit_of(pipeline.store.side_tables(manifest), checks[0].limits)
+        limit = limit_of(side_tables, checks[0].limits)
     except (
         DamagedFileError,
         FileNotFoundError,
     ):  # the board is needed most when the store is unwell
         return []
-    lacking = set(awaited(table, set(table.drop_nulls("official")["id"])))
+    figures = table.drop_nulls("official").select("id", is_monthly=False)
+    lacking = set(lacking_a_figure(table, figures, side_tables).select("id", "kind").rows())
     return [
         Gap(holder, kind, gap, abs(gap or 0) > most, (holder, kind) in lacking)
         for holder, kind, gap, most in table.select("id", "kind", "gap_bp", limit=limit).rows()

@@ -1,0 +1,76 @@
+"""Brinson-Fachler effects for one day, with interaction in selection, and Carino's linking.
+
+Each day's effects are multiplied by its own factor and added up. Divided by the factor of the
+whole range, they then add up to the range's active return exactly.
+"""
+
+import math
+
+import polars as pl
+
+from positions_pipeline.transforms.period import FEES, UNEXPLAINED
+
+OTHER = ("trading", "fees", "unexplained_cash", "income_and_price_differences")
+_OURS, _THEIRS = pl.col("portfolio_weight"), pl.col("benchmark_weight")
+_WE_EARNED, _THEY_EARNED = _OURS * pl.col("portfolio_return"), _THEIRS * pl.col("benchmark_return")
+
+
+def carino(ours: float, theirs: float) -> float:
+    if math.isclose(ours, theirs, rel_tol=0, abs_tol=1e-12):
+        return 1 / (1 + ours)
+    return math.log1p((ours - theirs) / (1 + theirs)) / (ours - theirs)
+
+
+def totals(rows: pl.DataFrame) -> pl.DataFrame:
+    """Each portfolio's return and its benchmark's, and what weights and returns leave out."""
+    contribution, trading = pl.col("portfolio_contribution"), pl.col("trading_contribution")
+    is_fees, is_unexplained = (
+        (pl.col("security_id") == name) & (_OURS == 0) for name in (FEES, UNEXPLAINED)
+    )
+    rest = contribution - _WE_EARNED - trading
+    return rows.group_by("portfolio_id").agg(
+        pl.col("benchmark_id").first(),
+        ours=contribution.sum(),
+        theirs=_THEY_EARNED.sum(),
+        trading=trading.sum(),
+        fees=rest.filter(is_fees).sum(),
+        unexplained_cash=rest.filter(is_unexplained).sum(),
+        # Income counts on its ex-date in a return, and on the day that it is booked in a
+        # contribution. And a return may be the index's, where the books have the custodian's price.
+        income_and_price_differences=rest.filter(~is_fees & ~is_unexplained).sum(),
+    )
+
+
+def by_group(rows: pl.DataFrame, days: pl.DataFrame, column: str) -> pl.DataFrame:
+    """`days` has each portfolio's benchmark return, `theirs`, and its Carino `factor`."""
+    ours, theirs, active = pl.col("we_earned"), pl.col("they_earned"), _OURS - _THEIRS
+    # A group that the benchmark lacks is all allocation.
+    at_their_return = pl.when(_THEIRS != 0).then(active * theirs / _THEIRS).otherwise(ours - theirs)
+    return (
+        rows.filter((_OURS != 0) | (_THEIRS != 0))
+        .group_by("portfolio_id", group=pl.col(column).cast(pl.String).fill_null("Not given"))
+        .agg(_OURS.sum(), _THEIRS.sum(), we_earned=_WE_EARNED.sum(), they_earned=_THEY_EARNED.sum())
+        .join(days, "portfolio_id")
+        .select(
+            "portfolio_id",
+            "group",
+            _OURS,
+            _THEIRS,
+            allocation=(at_their_return - active * pl.col("theirs")) * pl.col("factor"),
+            selection=(ours - theirs - at_their_return) * pl.col("factor"),
+        )
+    )
+
+
+def by_holding(rows: pl.DataFrame, days: pl.DataFrame) -> pl.DataFrame:
+    """What each security added to the active return. Together they are the groups' effects."""
+    effect = _WE_EARNED - _THEY_EARNED - (_OURS - _THEIRS) * pl.col("theirs")
+    return (
+        rows.filter((_OURS != 0) | (_THEIRS != 0))
+        .join(days, "portfolio_id")
+        .select(
+            "portfolio_id", "security_id", "ticker", "name", "sector", _OURS, _THEIRS,
+            effect=effect * pl.col("factor"),
+            growth=pl.col("portfolio_return").log1p(),
+        )
+    )  # fmt: skip
