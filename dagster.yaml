@@ -15,6 +15,15 @@ concurrency:
       - key: positions/trigger
         value: sensor
         limit: 1
+      # So do the days of a backfill.
+      - key: dagster/backfill
+        value:
+          applyLimitPerUniqueValue: true
+        limit: 1
+
+run_monitoring:
+  enabled: true
+  start_timeout_seconds: 600
 
 retention:
   sensor:

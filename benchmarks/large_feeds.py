@@ -1,7 +1,7 @@
 """`python large_feeds.py FOLDER LOTS KIND` writes a large day's feeds and their configuration.
 
 KIND is "plain", "global" (currencies, actions and official returns) or "custodians" (four files,
-with a broken cell in one account of every hundred). "mended" is that with the cells put right.
+with a broken cell in one account of every hundred). "fixed" is that with the cells put right.
 """
 
 import datetime as dt
@@ -63,7 +63,7 @@ if kind == "custodians":
     is_broken = pl.col("lot_number") % (100 * LOTS_PER_ACCOUNT) == 500
     cell = pl.when(is_broken).then(pl.lit("#VALUE!")).otherwise("market_value")
     lots = lots.with_columns(market_value=cell)
-if kind in ("custodians", "mended"):
+if kind in ("custodians", "fixed"):
     top += 'on_bad_portfolio = "withhold"\n'
     for number in range(CUSTODIANS):
         lots.filter(account % CUSTODIANS == number).write_csv(folder / f"lots-{number}.csv")

@@ -175,9 +175,7 @@ def firm(folder, lots=10_000_000):
     for kind, code in (("plain", 0), ("global", 0), ("custodians", 3)):
         place = _large_feeds(folder, lots, kind)
         costs[kind] = measure(place, "positions", "run", LAST, expect=code)
-    subprocess.run(
-        [sys.executable, HERE / "large_feeds.py", place, str(lots), "mended"], check=True
-    )
+    subprocess.run([sys.executable, HERE / "large_feeds.py", place, str(lots), "fixed"], check=True)
     measure(place, "positions", "run", LAST)
     costs["diff"] = measure(place, "positions", "diff", LAST)
     for work, cost in costs.items():

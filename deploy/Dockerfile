@@ -6,7 +6,7 @@ RUN pip install --no-cache-dir "/src[s3,sftp,celery]" && rm -r /src \
     && useradd --create-home --uid 10001 positions \
     && install -d -o positions /app /data
 
-COPY --chown=positions deploy/workspace.yaml deploy/dagster.yaml deploy/celery.yaml /app/
+COPY --chown=positions deploy/workspace.yaml deploy/dagster.yaml deploy/dagster_celery_config.py /app/
 USER positions
 WORKDIR /app
 ENV DAGSTER_HOME=/app POSITIONS_CONFIG=/config/positions.toml

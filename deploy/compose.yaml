@@ -66,7 +66,9 @@ services:
 
   worker:
     <<: *pipeline
-    command: [dagster-celery, worker, start, -A, dagster_celery.app, -y, celery.yaml]
+    # Celery is started directly, so that it gets the signal to stop and finishes its stages first.
+    command: [python, -m, celery, --app, dagster_celery.app, worker, --loglevel, INFO]
+    stop_grace_period: 10m
 
   watchdog:
     <<: *pipeline

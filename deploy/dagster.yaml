@@ -20,6 +20,11 @@ concurrency:
       - key: positions/trigger
         value: sensor
         limit: 1
+      # So do the days of a backfill.
+      - key: dagster/backfill
+        value:
+          applyLimitPerUniqueValue: true
+        limit: 1
   # The pools are positions_source and constituents_source: one fetch at a time from each vendor.
   pools:
     granularity: op

@@ -5,6 +5,7 @@ import glob
 import os
 import re
 import tomllib
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -18,6 +19,7 @@ from positions_pipeline.errors import UsageError
 from positions_pipeline.settings import Settings
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.kinds import Kind
+from positions_pipeline.settings.monitoring import Alerts, Channels
 
 CONFIG_VARIABLE = "POSITIONS_CONFIG"
 
@@ -34,6 +36,22 @@ def load_settings(file: str | Path | None = None) -> Settings:
         raise UsageError(f"{path}: {error.strerror}. Check {CONFIG_VARIABLE}.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, UsageError) as error:
         raise UsageError(f"{path}: {error}") from None
+
+
+def alerts_alone() -> Settings:
+    """Settings that hold only the alert addresses that can still be read from a broken file."""
+    path, alerts = Path(os.environ.get(CONFIG_VARIABLE, "")).expanduser().absolute(), {}
+    with suppress(OSError, ValueError):
+        text = path.read_text(encoding="utf-8-sig")
+        try:
+            written = tomllib.loads(text)
+        except tomllib.TOMLDecodeError:
+            written = tomllib.loads("".join(re.findall(r"(?ms)^\[alerts.*?(?=^\[|\Z)", text)))
+        for audience, channels in written.get("alerts", {}).items():
+            with suppress(UsageError, ValidationError):
+                alerts[audience] = Channels.model_validate(expand_variables(channels, ("alerts",)))
+    alerts_only = Alerts().model_copy(update=alerts)
+    return built_in_settings().model_copy(update={"file": path, "alerts": alerts_only})
 
 
 def built_in_settings(**keys: Any) -> Settings:

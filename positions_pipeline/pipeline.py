@@ -56,8 +56,10 @@ class Pipeline:
     def day(self, date: dt.date) -> Day:
         return Day(date, self.calendar, self.decisions())
 
-    def decide(self, kind: Ruling, date: dt.date, reason: str, **details: Any) -> None:
-        decision = Decision(kind, date, reason, current_user(), utc_now(), **details)
+    def decide(
+        self, kind: Ruling, date: dt.date, reason: str, by: str | None = None, **details: Any
+    ) -> None:
+        decision = Decision(kind, date, reason, by or current_user(), utc_now(), **details)
         self.database.write(schema.decisions.insert().values(asdict(decision)))
 
     def trading_days(self, first: dt.date, last: dt.date | None = None) -> list[dt.date]:
@@ -91,7 +93,7 @@ class Pipeline:
     def published(self, stage: Stage, day: dt.date) -> Manifest:
         if version := versions.current_of(self.database, stage, day):
             return version.manifest
-        raise NotPublishedError(f"{stage} is not published for {day}. Run: positions run {day}")
+        raise NotPublishedError(f"{stage} is not published for {day}. Run: positions rerun {day}")
 
     def publishing(self) -> AbstractContextManager[object]:
         """Held for the moment in which a file is replaced and the history told."""

@@ -12,7 +12,7 @@ from positions_pipeline.checks.registry import CHECKS, Check, checks_on
 from positions_pipeline.model.decisions import Decision
 from positions_pipeline.model.findings import CheckResult, Finding, Profile, Severity
 from positions_pipeline.model.schemas import SCHEMAS
-from positions_pipeline.model.stages import FETCHES, Stage, holder_column, kinds_behind
+from positions_pipeline.model.stages import FETCHES, Stage, entity_column, kinds_behind
 from positions_pipeline.model.tables import filled
 from positions_pipeline.settings import Settings
 from positions_pipeline.settings.section import EVERY_OTHER
@@ -32,7 +32,7 @@ class Provenance:
     """What an audit needs to know of the inputs."""
 
     restarts: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """By check, the holders that were accepted in the tables that this one is built from."""
+    """By check, the entities that were accepted in the tables that this one is built from."""
     deliveries: Mapping[str, str] = field(default_factory=dict)
     doubts: Sequence[Finding] = ()
     """Those that the earlier stages left open."""
@@ -59,7 +59,7 @@ def audit(candidate: Candidate, provenance: Provenance) -> tuple[list[CheckResul
         results.append(result := _result(each, inherited, provenance))
         for measure, values in each.verdict.remember.items():
             measures[part.remembered_as(measure)] = dict(values.drop_nulls().rows())
-        accepted = {f.holder or EVERY_OTHER for f in result.accepted if f.stake_bp is None}
+        accepted = {f.entity or EVERY_OTHER for f in result.accepted if f.stake_bp is None}
         if restarted := accepted.union(inherited):
             restarts[part.remembered_as(declared.name)] = sorted(restarted)
     return results, Profile(candidate.day.date, measures, restarts, open_doubts)
@@ -107,7 +107,7 @@ def _evaluations(candidate: Candidate) -> Iterator[_Evaluation]:
             found = [
                 _as_found_by(declared, finding, feed)
                 for finding in [*on_the_way, *verdict.findings]
-                if finding.holder not in part.excused
+                if finding.entity not in part.excused
             ]
             findings = [finding for finding in found if finding.stake_bp is None]
             in_doubt = [finding for finding in found if finding.stake_bp is not None]
@@ -136,8 +136,8 @@ def _weigh_doubts(
     refuses none that an official return might still settle.
     """
     settings, is_period = candidate.day.settings, candidate.stage == Stage.ATTRIBUTION_INPUT
-    proved = {holder for each in evaluations for holder in each.verdict.proves}
-    inherited = [doubt for doubt in provenance.doubts if doubt.holder not in candidate.excused]
+    proved = {entity for each in evaluations for entity in each.verdict.proves}
+    inherited = [doubt for doubt in provenance.doubts if doubt.entity not in candidate.excused]
     for each in evaluations:
         if each.check.name == _WEIGHS_INHERITED_DOUBTS:
             each.doubts += [_as_found_by(each.check, doubt, None) for doubt in inherited]
@@ -172,7 +172,7 @@ def _result(each: _Evaluation, inherited: Collection[str], provenance: Provenanc
         elif decision := _accept_of(finding, candidate, provenance):
             accepted.append(finding)
             by = f"Accepted by {decision.decided_by} ({decision.reason})"
-        elif EVERY_OTHER in inherited or finding.holder in inherited:
+        elif EVERY_OTHER in inherited or finding.entity in inherited:
             accepted.append(finding)
             by = by or _accepted_upstream(declared, candidate)
         else:
@@ -210,7 +210,7 @@ def _covers(accept: Decision, finding: Finding, provenance: Provenance) -> bool:
     is_same_bytes = (
         bool(accept.deliveries) and accept.deliveries.items() <= provenance.deliveries.items()
     )
-    return is_same_bytes and accept.portfolio_id in (None, finding.holder)
+    return is_same_bytes and accept.portfolio_id in (None, finding.entity)
 
 
 def _accepted_upstream(declared: Check, candidate: Candidate) -> str:
@@ -223,38 +223,38 @@ def _accepted_upstream(declared: Check, candidate: Candidate) -> str:
 
 
 def _with_keys(findings: Sequence[Finding], candidate: Candidate) -> list[Finding]:
-    """A key names the finding and, if it may block, its holder's rows. Other rows make it new."""
+    """A key names the finding and, if it may block, its entity's rows. Other rows make it new."""
 
     def may_block(finding: Finding) -> bool:
         return finding.blocks or (finding.stake_bp or 0) >= doubts.SMALLEST_STAKE_BP
 
-    holders = {f.holder for f in findings if may_block(f) and not (f.is_final or f.key)}
-    rows = _digests(candidate, holders) if holders else {}
+    entities = {f.entity for f in findings if may_block(f) and not (f.is_final or f.key)}
+    rows = _digests(candidate, entities) if entities else {}
     keyed = []
     for finding in findings:
         measured = finding.value if finding.stake_bp is None else finding.stake_bp
         what = finding.text if measured is None else f"{measured:.6g}"
-        names = (str(candidate.stage), finding.feed, finding.holder, finding.security, what)
-        shown_on = rows.get(finding.holder, "") if may_block(finding) else ""
+        names = (str(candidate.stage), finding.feed, finding.entity, finding.security, what)
+        shown_on = rows.get(finding.entity, "") if may_block(finding) else ""
         key = finding.key or blake3(f"{names}{shown_on}".encode()).hexdigest(12)
         keyed.append(replace(finding, key=key))
     return keyed
 
 
-def _digests(candidate: Candidate, holders: set[str | None]) -> dict[str | None, str]:
-    """A digest of each holder's rows, whatever their order. None stands for all the rows."""
-    column = holder_column(candidate.stage)
+def _digests(candidate: Candidate, entities: set[str | None]) -> dict[str | None, str]:
+    """A digest of each entity's rows, whatever their order. None stands for all the rows."""
+    column = entity_column(candidate.stage)
     names = [
         name for name in filled(candidate.rows, SCHEMAS[candidate.stage]) if name not in _PLACE
     ]
     if column not in names:
         return {}
     rows = candidate.rows.select(names)
-    if None not in holders:
-        rows = rows.filter(pl.col(column).is_in(list(holders)))
+    if None not in entities:
+        rows = rows.filter(pl.col(column).is_in(list(entities)))
     rows = rows.with_columns(pl.col(pl.Float64).round_sig_figs(_DIGITS))
     digests: dict[str | None, str] = {}
-    for (holder,), own in rows.group_by(column):
+    for (entity,), own in rows.group_by(column):
         lines = sorted(own.write_csv(include_header=False).splitlines())
-        digests[holder] = blake3("\n".join(lines).encode()).hexdigest()
+        digests[entity] = blake3("\n".join(lines).encode()).hexdigest()
     return {**digests, None: blake3("".join(sorted(digests.values())).encode()).hexdigest()}

@@ -11,13 +11,13 @@ import polars as pl
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding, Limits, Profile, about
 from positions_pipeline.model.schemas import DATE, NUMBER, TEXT
-from positions_pipeline.model.stages import Stage, holder_column
+from positions_pipeline.model.stages import Stage, entity_column
 from positions_pipeline.model.tables import Tables
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.section import EVERY_OTHER
 from positions_pipeline.transforms.selection import IS_HOLDING, IS_OF_THE_DAY
 
-_HISTORY = {"day": DATE, "holder": TEXT, "past": NUMBER}
+_HISTORY = {"day": DATE, "entity": TEXT, "past": NUMBER}
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Candidate:
     previous_sample: pl.DataFrame | None = None
     """For a fetch, the price sample of the newest of those days."""
     excused: Collection[str] = ()
-    """Holders that are withheld already, so that their absence needs no second finding."""
+    """Entities that are withheld already, so that their absence needs no second finding."""
     upstream: Mapping[Stage, Callable[[], pl.DataFrame]] = field(default_factory=dict)
     """The day's earlier stages, for a firm's own checks to look at."""
     ordinary: Collection[str] = ()
@@ -44,32 +44,32 @@ class Candidate:
         return self.tables.workings[self.feed.name] if self.feed else self.tables.rows
 
     @property
-    def holder(self) -> pl.Expr:
-        return pl.col(holder_column(self.stage)).alias("holder")
+    def entity(self) -> pl.Expr:
+        return pl.col(entity_column(self.stage)).alias("entity")
 
     @property
     def is_of_portfolios(self) -> bool:
-        return holder_column(self.stage) == "portfolio_id"
+        return entity_column(self.stage) == "portfolio_id"
 
-    def is_left_to_transactions(self, holder: str) -> bool:
+    def is_left_to_transactions(self, entity: str) -> bool:
         """Whether `rolls_forward` will judge a change in this account's size better than history.
 
         A resend that differs so much from the published file is refused before it replaces it.
         """
-        has_transactions = self.is_of_portfolios and self.day.has_transactions(holder)
-        return has_transactions and holder not in self.ordinary
+        has_transactions = self.is_of_portfolios and self.day.has_transactions(entity)
+        return has_transactions and entity not in self.ordinary
 
-    def finding(self, holder: str | None, text: str, **details: Any) -> Finding:
-        return about(holder_column(self.stage), holder, text, **details)
+    def finding(self, entity: str | None, text: str, **details: Any) -> Finding:
+        return about(entity_column(self.stage), entity, text, **details)
 
     @cached_property
     def totals(self) -> pl.DataFrame:
-        """Each holder's `rows` for the day and how many are `held`. A fetch adds their sizes."""
-        by_holder = self.rows.lazy().group_by(self.holder)
+        """Each entity's `rows` for the day and how many are `held`. A fetch adds their sizes."""
+        by_entity = self.rows.lazy().group_by(self.entity)
         if not self.feed:
-            return by_holder.agg(rows=pl.len(), held=pl.len()).sort("holder").collect()
+            return by_entity.agg(rows=pl.len(), held=pl.len()).sort("entity").collect()
         size = pl.when(IS_HOLDING).then(pl.coalesce("value", "weight"))
-        totals = by_holder.agg(
+        totals = by_entity.agg(
             rows=IS_OF_THE_DAY.sum(),
             held=IS_HOLDING.sum(),
             net=size.sum(),
@@ -77,7 +77,7 @@ class Candidate:
             largest=size.max(),
             has_values=pl.col("value").count() > 0,
         )
-        return totals.drop_nulls("holder").sort("holder").collect()
+        return totals.drop_nulls("entity").sort("entity").collect()
 
     @cached_property
     def sample(self) -> pl.DataFrame:
@@ -86,7 +86,7 @@ class Candidate:
         today = self.tables.side_tables["sample"].filter(feed=self.feed.name)
         before = today.clear() if self.previous_sample is None else self.previous_sample
         before = before.filter(feed=self.feed.name).with_columns(was_there=True)
-        return today.join(before, ["holder", "security"], "left", suffix="_before")
+        return today.join(before, ["entity", "security"], "left", suffix="_before")
 
     def remembered_as(self, measure: str) -> str:
         """Each of several feeds has a history of its own."""
@@ -94,24 +94,24 @@ class Candidate:
         return f"{measure}:{self.feed.name}" if self.feed and is_named else measure
 
     def history(self, measure: str) -> pl.DataFrame:
-        """Each `holder`'s `past` values by `day`, newest first, since its history restarted."""
+        """Each `entity`'s `past` values by `day`, newest first, since its history restarted."""
         name, restarted = self.remembered_as(measure), set[str]()
         days: list[dt.date] = []
-        holders: list[str] = []
+        entities: list[str] = []
         values: list[float] = []
         for profile in self.past:
             kept = {h: v for h, v in profile.measures.get(name, {}).items() if h not in restarted}
             days += [profile.day] * len(kept)
-            holders += kept.keys()
+            entities += kept.keys()
             values += kept.values()
             restarted.update(profile.restarts.get(name, ()))
             if EVERY_OTHER in restarted:
                 break
-        return pl.DataFrame([days, holders, values], _HISTORY, orient="col")
+        return pl.DataFrame([days, entities, values], _HISTORY, orient="col")
 
     def last(self, measure: str, name: str) -> pl.DataFrame:
-        """Each holder's newest remembered value, in a column of this name."""
-        return self.history(measure).group_by("holder").agg(pl.col("past").first().alias(name))
+        """Each entity's newest remembered value, in a column of this name."""
+        return self.history(measure).group_by("entity").agg(pl.col("past").first().alias(name))
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class Verdict:
     value: Any = None
     limits: Limits = (None, None)
     remember: Mapping[str, pl.DataFrame] = field(default_factory=dict)
-    """By measure, each holder and its value, for later days' `history`."""
+    """By measure, each entity and its value, for later days' `history`."""
     explained: Sequence[Finding] = ()
     """What would be findings, had the data itself not shown that all is well."""
     proves: Collection[tuple[str | None, str | None]] = ()

@@ -31,8 +31,8 @@ def not_stale(
     # The squares keep one price's rise from hiding another's fall.
     figure = pl.col("price").fill_null(0).abs().log1p() + pl.col("return").fill_null(0)
     judged = (
-        candidate.sample.join(candidate.totals.filter(pl.col("rows") > 0), "holder", "semi")
-        .group_by("holder")
+        candidate.sample.join(candidate.totals.filter(pl.col("rows") > 0), "entity", "semi")
+        .group_by("entity")
         .agg(
             pl.len(),
             compared=pl.col("was_there").sum(),
@@ -40,32 +40,32 @@ def not_stale(
             control=(figure + figure**2).sum(),
         )
         .filter(pl.col("len") >= min_securities)
-        .sort("holder")
+        .sort("entity")
     )
     compared = judged.filter(pl.col("compared") >= min_securities)
-    earlier = judged.join(candidate.history("not_stale"), "holder")
+    earlier = judged.join(candidate.history("not_stale"), "entity")
     same = earlier.filter(pl.col("control").is_close("past", rel_tol=1e-13))
     repeats = {
-        holder: (day, 1.0) for holder, day in same.select("holder", "day").sort("day").rows()
+        entity: (day, 1.0) for entity, day in same.select("entity", "day").sort("day").rows()
     }
-    for holder, share in (
-        compared.filter(pl.col("unchanged") > max_unchanged).select("holder", "unchanged").rows()
+    for entity, share in (
+        compared.filter(pl.col("unchanged") > max_unchanged).select("entity", "unchanged").rows()
     ):
-        repeats[holder] = (candidate.past[0].day, share)
+        repeats[entity] = (candidate.past[0].day, share)
 
     limits, findings = (None, max_unchanged), _wrong_dates(candidate)
-    for holder, (day, share) in sorted(repeats.items()):
-        if _stands_over_a_holiday(candidate, holder, day):
+    for entity, (day, share) in sorted(repeats.items()):
+        if _stands_over_a_holiday(candidate, entity, day):
             continue
-        said = f"{holder} repeats {share:.0%} of the prices of {day} under a new date."
-        findings.append(candidate.finding(holder, said, value=share, limits=limits))
-    remember = {"not_stale": judged.select("holder", "control")}
+        said = f"{entity} repeats {share:.0%} of the prices of {day} under a new date."
+        findings.append(candidate.finding(entity, said, value=share, limits=limits))
+    remember = {"not_stale": judged.select("entity", "control")}
     if compared.is_empty():
         return Verdict(
             "No other date, and no earlier prices to compare with.", findings, remember=remember
         )
     most = compared["unchanged"].max()
-    summary = f"No other date; at most {most:.0%} of a holder's prices are unchanged."  # type: ignore[str-bytes-safe]
+    summary = f"No other date; at most {most:.0%} of an entity's prices are unchanged."  # type: ignore[str-bytes-safe]
     return Verdict(summary, findings, most, limits, remember)
 
 
@@ -84,29 +84,29 @@ def no_duplicates(candidate: Candidate, *, max_share: float = 0.25) -> Verdict:
     counts = (
         candidate.rows.lazy()
         .filter(IS_HOLDING)
-        .group_by(candidate.holder)
+        .group_by(candidate.entity)
         .agg(different=(pl.col("copy") == 0).sum(), repeated=(pl.col("copy") == 1).sum())
         .with_columns(share=repeated / pl.col("different"))
-        .sort("holder")
+        .sort("entity")
         .collect()
     )
     findings = [
         candidate.finding(
-            holder,
-            f"{holder} repeats {again:,} of its {different:,} different rows.",
+            entity,
+            f"{entity} repeats {again:,} of its {different:,} different rows.",
             value=part,
             limits=limits,
         )
-        for holder, different, again, part in counts.filter(is_doubled).rows()
+        for entity, different, again, part in counts.filter(is_doubled).rows()
     ]
     summary = f"{counts['repeated'].sum():,} rows are repeated exactly."
     return Verdict(summary, findings, counts["share"].max(), limits)
 
 
-def _stands_over_a_holiday(candidate: Candidate, holder: str, repeated: dt.date) -> bool:
+def _stands_over_a_holiday(candidate: Candidate, entity: str, repeated: dt.date) -> bool:
     """A closed market repeats its last prices. A repeated return would be earned twice."""
     assert candidate.feed
-    returns = candidate.sample.filter(holder=holder)["return"]
+    returns = candidate.sample.filter(entity=entity)["return"]
     return repeated >= candidate.day.last_open(candidate.feed) and not returns.abs().sum()
 
 
@@ -118,12 +118,12 @@ def _wrong_dates(candidate: Candidate) -> list[Finding]:
     wrong = (
         candidate.rows.lazy()
         .filter(IS_OF_THE_DAY | (pl.col("reason") == Reason.ANOTHER_DAY.value))
-        .group_by(candidate.holder)
+        .group_by(candidate.entity)
         .agg(newest=pl.col("as_of").max(), has_the_day=pl.col("as_of").is_in(expected).any())
         .filter(~pl.col("has_the_day"), pl.col("newest").is_not_null())
-        .sort("holder")
+        .sort("entity")
     )
     return [
-        candidate.finding(holder, f"{holder} is dated {date}, not {expected[-1]}.")
-        for holder, date, _ in wrong.collect().rows()
+        candidate.finding(entity, f"{entity} is dated {date}, not {expected[-1]}.")
+        for entity, date, _ in wrong.collect().rows()
     ]

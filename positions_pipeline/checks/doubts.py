@@ -24,7 +24,7 @@ def over_the_limit(doubts: Iterable[Finding], max_doubt_bp: float) -> set[Whose]
     totals: dict[Whose, float] = defaultdict(float)
     for doubt in doubts:
         totals[whose(doubt)] += doubt.stake_bp or 0
-    return {holder for holder, total in totals.items() if total > max_doubt_bp}
+    return {entity for entity, total in totals.items() if total > max_doubt_bp}
 
 
 def unsettled(doubts: Sequence[Finding], proved: Collection[Whose]) -> list[Finding]:

@@ -22,47 +22,47 @@ def match_rate(candidate: Candidate, *, max_fall: float = 0.5, min_points: float
     usual = pl.col("usual")
     past = (
         candidate.history("match_rate")
-        .group_by("holder")
+        .group_by("entity")
         .agg(usual=pl.col("past").head(WINDOW).median())
     )
     rates = (
         candidate.rows.lazy()
-        .group_by(candidate.holder)
+        .group_by(candidate.entity)
         .agg(
             matched=(weight * (pl.col("held_by") == "both")).sum(),
             whole=weight.sum(),
             benchmark=pl.col("benchmark_weight").sum(),
         )
         .filter(pl.col("benchmark") > 0, pl.col("whole") > 0)
-        .join(past.lazy(), "holder", "left")
+        .join(past.lazy(), "entity", "left")
         .select(
-            "holder",
+            "entity",
             usual,
             rate=pl.col("matched") / pl.col("whole"),
             floor=usual - pl.max_horizontal(max_fall * usual, min_points),
         )
-        .sort("holder")
+        .sort("entity")
         .collect()
     )
     show = ("show", Stage.JOINED, candidate.day, "--unmatched")
     findings = []
-    for holder, was, rate, floor in rates.filter(
+    for entity, was, rate, floor in rates.filter(
         (pl.col("rate") < pl.col("floor")) | (pl.col("rate") == 0)
     ).rows():
         if floor is not None and rate < floor:
-            said = f"{rate:.1%} of {holder} is in its benchmark; {was:.1%} is usual."
+            said = f"{rate:.1%} of {entity} is in its benchmark; {was:.1%} is usual."
             advice = f"Compare the feeds' identifiers: {command(*show, '--quarantined')}"
-            findings.append(Finding(said, holder, value=rate, limits=(floor, None), advice=advice))
+            findings.append(Finding(said, entity, value=rate, limits=(floor, None), advice=advice))
         else:
-            said = f"Nothing in {holder} matches its benchmark."
+            said = f"Nothing in {entity} matches its benchmark."
             advice = f"Compare the feeds' identifiers: {command(*show)}"
-            findings.append(Finding(said, holder, value=0, severity=Severity.WARN, advice=advice))
+            findings.append(Finding(said, entity, value=0, severity=Severity.WARN, advice=advice))
     lowest = min(rates["rate"], default=1)
     summary = f"At least {lowest:.1%} of each portfolio is in its benchmark."
     if past.is_empty():
         summary += " No history to compare with yet."
     return Verdict(
-        summary, findings, lowest, remember={"match_rate": rates.select("holder", "rate")}
+        summary, findings, lowest, remember={"match_rate": rates.select("entity", "rate")}
     )
 
 

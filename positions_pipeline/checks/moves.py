@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from positions_pipeline.checks.candidate import Candidate, Verdict
-from positions_pipeline.checks.periods import HOLDERS, is_not_cash, labelled, second_source_agrees
+from positions_pipeline.checks.periods import ENTITIES, is_not_cash, labelled, second_source_agrees
 from positions_pipeline.checks.registry import check
 from positions_pipeline.model.findings import Finding, about, stake
 from positions_pipeline.model.schemas import TEXT
@@ -90,7 +90,7 @@ def plausible_returns(
         for name, rows in workings.items()
         if name in ("holdings", "members", "market")
     }
-    for name, column in HOLDERS.items():
+    for name, column in ENTITIES.items():
         own = doubtful[name].select(column, "weight", *_DETAILS)
         rows = pl.concat([own, _borrowed(workings[name], column, doubtful, candidate)])
         findings += _as_findings(labelled(rows, candidate), column)
@@ -262,7 +262,7 @@ def _borrowed(
 
 def _percents_as_fractions(rows: pl.DataFrame, column: str) -> Iterator[Finding]:
     size = pl.col("return").abs()
-    holders = (
+    entities = (
         rows.lazy()
         .filter(pl.col("return_source") == "feed")
         .group_by(column)
@@ -273,10 +273,10 @@ def _percents_as_fractions(rows: pl.DataFrame, column: str) -> Iterator[Finding]
         )
         .filter(pl.col("len") >= _FEWEST_TO_BE_TYPICAL, pl.col("huge") >= 0.5)
     )
-    for holder, _, _, earned in holders.sort(column).collect().rows():
-        said = f"Half or more of {holder}'s returns exceed {_IMPOSSIBLE_TYPICAL_MOVE:.0%}."
+    for entity, _, _, earned in entities.sort(column).collect().rows():
+        said = f"Half or more of {entity}'s returns exceed {_IMPOSSIBLE_TYPICAL_MOVE:.0%}."
         advice = 'If they are percents, set `return_unit = "percent"`.'
-        yield about(column, holder, said, stake_bp=stake(1, earned), advice=advice)
+        yield about(column, entity, said, stake_bp=stake(1, earned), advice=advice)
 
 
 def _as_findings(rows: pl.DataFrame, column: str) -> Iterator[Finding]:

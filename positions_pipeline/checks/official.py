@@ -13,12 +13,13 @@ from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding, Severity, about
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.tables import Tables
+from positions_pipeline.model.wording import listed
 
 # Opening holdings alone miss the day's trades and fees.
 HOLDINGS_ALONE_BP, WITH_TRANSACTIONS_BP = 25.0, 2.0
 _ADVICE = (
     "List a missing split, spin-off, merger or dividend in the corporate-actions file, "
-    "or mend the price."
+    "or fix the price."
 )
 
 
@@ -56,11 +57,12 @@ def with_limits(
     days = table.select(
         pl.exclude("^month_.*$"), limit=limit_of(side_tables, limits), is_month=False
     )
+    # A firm that allows each day more than `month_bp` cannot mean a month to be stricter.
     months = table.drop_nulls("month_gap_bp").select(
         "id",
         "kind",
         pl.col("^month_.*$").name.map(lambda name: name.removeprefix("month_")),
-        limit=pl.lit(limits["month_bp"]),
+        limit=pl.max_horizontal(limits["month_bp"], limit_of(side_tables, limits)),
         is_month=True,
     )
     return pl.concat([days, months], how="diagonal_relaxed")
@@ -70,25 +72,25 @@ def breaks(table: pl.DataFrame, figures: pl.DataFrame) -> list[Finding]:
     """The rows of `with_limits` whose gap is too wide. `figures` are the file's rows."""
     findings = []
     for row in table.filter(pl.col("gap_bp").abs() > pl.col("limit")).to_dicts():
-        holder, rebuilt, official, gap = row["id"], row["rebuilt"], row["official"], row["gap_bp"]
+        entity, rebuilt, official, gap = row["id"], row["rebuilt"], row["official"], row["gap_bp"]
         column, most = f"{row['kind']}_id", row["limit"]
         span = " for the month" if row["is_month"] else ""
         said = (
-            f"{holder} comes to {rebuilt:+.2%}{span} and its official "
+            f"{entity} comes to {rebuilt:+.2%}{span} and its official "
             f"return is {official:+.2%}: {abs(gap):,.1f} bp apart."
         )
         details = {"value": gap, "limits": (-most, most)}
-        given = figures.filter(id=holder).drop_nulls("return").tail(1) if len(figures) else figures
+        given = figures.filter(id=entity).drop_nulls("return").tail(1) if len(figures) else figures
         if len(given) and abs(official / 100 - rebuilt) < abs(rebuilt) / 4:
             feed, file, number = given.select("feed", "file", "row").row(0)
             said += f" {feed}: {file}, row {number} seems to be in percent."
             advice = f'Set `return_unit = "percent"` for {feed}.'
             findings.append(
-                about(column, holder, said, severity=Severity.BLOCK, advice=advice, **details)
+                about(column, entity, said, severity=Severity.BLOCK, advice=advice, **details)
             )
         else:
             said += f" Suspects: {row['suspect']}." if row["suspect"] else ""
-            findings.append(about(column, holder, said, **details))
+            findings.append(about(column, entity, said, **details))
     return findings
 
 
@@ -102,16 +104,21 @@ def awaited(period: Tables, day: Day) -> list[Finding]:
     in_the_month = table.filter(
         pl.col("month_rebuilt").is_not_null(), pl.col("month_official").is_null()
     )
+    strangers = sorted(set(usual["id"]) - {*table["id"], *day.settings.portfolios})
+    hint = f" The figures for {listed(strangers, 3)} fit no portfolio or benchmark." * bool(
+        strangers
+    )
     return [
         about(
             f"{kind}_id",
-            holder,
-            f"{holder} is not reconciled: it has no official figure for {span} yet.",
+            entity,
+            f"{entity} is not reconciled: it has no official figure for {span} yet."
+            + hint * (entity not in usual["id"]),
             outcome=Outcome.WAITING,
             advice="It is checked when the figure comes.",
         )
         for span, rows in ((day, lacking), (f"{day.date:%Y-%m}", in_the_month))
-        for holder, kind in rows.select("id", "kind").rows()
+        for entity, kind in rows.select("id", "kind").rows()
     ]
 
 

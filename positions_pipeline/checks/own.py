@@ -30,7 +30,7 @@ def evaluator(name: str, keys: CheckSettings, settings: Settings) -> Callable[[C
         except Exception as error:  # it is the firm's code, so it may raise anything
             raise PipelineError(
                 f"The check {name} could not run, so nothing is published. "
-                f"{type(error).__name__}: {error}\nMend [checks.{name}]."
+                f"{type(error).__name__}: {error}\nFix [checks.{name}]."
             ) from error
         return Verdict("Nothing was found.", [*map(_finding, found)], len(found), (None, 0))
 

@@ -5,7 +5,7 @@ import polars as pl
 from positions_pipeline.checks.candidate import Candidate
 from positions_pipeline.transforms.listings import may_be_balance
 
-HOLDERS = {"holdings": "portfolio_id", "members": "benchmark_id"}
+ENTITIES = {"holdings": "portfolio_id", "members": "benchmark_id"}
 """The period's two tables of opening rows, each with the column that says whose they are."""
 # Two sources price at different times, so their returns for one security differ a little.
 AGREEING_RETURNS = 0.03

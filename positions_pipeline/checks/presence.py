@@ -43,23 +43,19 @@ def all_present(candidate: Candidate) -> Verdict:
     feeds = [feed] if feed else day.settings.positions
     if candidate.rows.is_empty() and any(each.may_be_empty for each in feeds):
         return Verdict("No rows, which `may_be_empty` allows.", value=0)
-    present = set(totals.filter(pl.col("held") > 0)["holder"])
-    required = (day.required_holders(feed) if feed else day.portfolios) - {EVERY_OTHER}
+    present = set(totals.filter(pl.col("held") > 0)["entity"])
+    required = (day.required_entities(feed) if feed else day.portfolios) - {EVERY_OTHER}
     absent = required - present
-    if any(each.may_be_empty and each.holder in each.placeholders for each in feeds):
-        absent &= set(totals["holder"])  # an empty file of its own is allowed
-    delivered = listed(totals["holder"], 5) or "nothing"
+    if any(each.may_be_empty and each.entity in each.placeholders for each in feeds):
+        absent &= set(totals["entity"])  # an empty file of its own is allowed
+    delivered = listed(totals["entity"], 5) or "nothing"
     closed = [
         _warning(candidate, p, f"{p} is empty.")
         for p in sorted(absent and absent & _emptied(candidate))
     ]
     findings = [
-        candidate.finding(
-            holder,
-            f"{holder} has no holdings; the delivery has {delivered}.",
-            advice=_advice(candidate, holder),
-        )
-        for holder in sorted(absent - {finding.holder for finding in closed})
+        candidate.finding(entity, f"{entity} has no holdings; the delivery has {delivered}.")
+        for entity in sorted(absent - {finding.entity for finding in closed})
     ]
     if feed:
         findings = [
@@ -72,15 +68,8 @@ def all_present(candidate: Candidate) -> Verdict:
     return Verdict(f"{len(present):,} present.", findings, len(present), limits, explained=closed)
 
 
-def _warning(candidate: Candidate, holder: str, text: str, advice: str = "") -> Finding:
-    return candidate.finding(holder, text, severity=Severity.WARN, advice=advice)
-
-
-def _advice(candidate: Candidate, holder: str) -> str | None:
-    if candidate.stage == Stage.FETCH_CONSTITUENTS:
-        return None
-    skip = command("skip", candidate.day, "--portfolio", holder)
-    return f"Ask for the right file, or give the account up for the day: {skip}"
+def _warning(candidate: Candidate, entity: str, text: str, advice: str = "") -> Finding:
+    return candidate.finding(entity, text, severity=Severity.WARN, advice=advice)
 
 
 def _emptied(candidate: Candidate) -> set[str]:
@@ -89,16 +78,16 @@ def _emptied(candidate: Candidate) -> set[str]:
     if candidate.stage != Stage.FETCH_POSITIONS:
         # The fetch has judged whether an account with transactions may be empty.
         return set(filter(day.has_transactions, day.portfolios)) if not candidate.feed else set()
-    zeros = candidate.rows.filter(reason=Reason.ZERO.value).select(candidate.holder)
-    before = zeros.join(candidate.last("volume_band", "rows"), "holder")
-    sold_down = before.filter(pl.col("rows") <= ROWS_OF_A_CLOSING_ACCOUNT)["holder"]
+    zeros = candidate.rows.filter(reason=Reason.ZERO.value).select(candidate.entity)
+    before = zeros.join(candidate.last("volume_band", "rows"), "entity")
+    sold_down = before.filter(pl.col("rows") <= ROWS_OF_A_CLOSING_ACCOUNT)["entity"]
     closing = filter(day.is_last_of, day.portfolios)
-    return {*closing, *sold_down, *filter(candidate.is_left_to_transactions, zeros["holder"])}
+    return {*closing, *sold_down, *filter(candidate.is_left_to_transactions, zeros["entity"])}
 
 
 def in_wrong_files(candidate: Candidate) -> list[Finding]:
     foreign = candidate.rows.lazy().filter(reason=Reason.WRONG_FILE.value)
-    pairs = foreign.select("file", "requested_for", candidate.holder).unique(maintain_order=True)
+    pairs = foreign.select("file", "requested_for", candidate.entity).unique(maintain_order=True)
     return [
         candidate.finding(wanted, f"{file} was fetched for {wanted} and holds {found}.")
         for file, wanted, found in pairs.collect().rows()
@@ -109,10 +98,10 @@ def _comings_and_goings(candidate: Candidate, unnamed: set[str]) -> list[Finding
     if candidate.stage != Stage.FETCH_POSITIONS or not candidate.past:
         return []
     name = candidate.remembered_as("volume_band")
-    known = {holder for profile in candidate.past for holder in profile.measures.get(name, ())}
+    known = {entity for profile in candidate.past for entity in profile.measures.get(name, ())}
     changes = dict.fromkeys(departed(candidate), "has gone")
     changes |= dict.fromkeys(sorted(unnamed - known), "is new")
-    return [_warning(candidate, holder, f"{holder} {what}.") for holder, what in changes.items()]
+    return [_warning(candidate, entity, f"{entity} {what}.") for entity, what in changes.items()]
 
 
 def _unrecognisable(candidate: Candidate) -> list[Finding]:
@@ -123,16 +112,16 @@ def _unrecognisable(candidate: Candidate) -> list[Finding]:
         pl.col("was_there").sum() <= _SHARE_RECOGNISED * pl.len()
     )
     strange = (
-        candidate.sample.join(candidate.previous_sample, ["feed", "holder"], "semi")
-        .group_by("holder")
+        candidate.sample.join(candidate.previous_sample, ["feed", "entity"], "semi")
+        .group_by("entity")
         .agg(is_strange=is_strange)
         .filter("is_strange")
     )
-    if strange.is_empty() or candidate.rows["names_its_holder"].all():
+    if strange.is_empty() or candidate.rows["names_its_entity"].all():
         return []
     said = "shares almost nothing with its last delivery, and the file does not say whose it is."
     return [
-        candidate.finding(holder, f"{holder} {said}")
-        for holder in strange["holder"].sort()
-        if not candidate.is_left_to_transactions(holder)
+        candidate.finding(entity, f"{entity} {said}")
+        for entity in strange["entity"].sort()
+        if not candidate.is_left_to_transactions(entity)
     ]

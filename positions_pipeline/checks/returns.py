@@ -7,7 +7,7 @@ import polars as pl
 from positions_pipeline.checks.candidate import Candidate, Verdict
 from positions_pipeline.checks.periods import (
     AGREEING_RETURNS,
-    HOLDERS,
+    ENTITIES,
     is_not_cash,
     labelled,
     second_source_agrees,
@@ -29,24 +29,24 @@ def priced(candidate: Candidate, *, max_weight: float = 0.001) -> Verdict:
     ours = candidate.rows.lazy().rename({"portfolio_weight": "weight"})
     findings, most = [], 0.0
     for column, rows in zip(
-        HOLDERS.values(), (ours, candidate.tables.workings["members"].lazy()), strict=True
+        ENTITIES.values(), (ours, candidate.tables.workings["members"].lazy()), strict=True
     ):
         unpriced = rows.filter(
             pl.col("return_source") == "none", pl.col("weight") != 0, is_not_cash(candidate)
         ).select(column, "security", pl.col("weight").abs())
-        by_holder = (
+        by_entity = (
             labelled(unpriced.collect(), candidate)
             .sort(column, "weight", "security", descending=[False, True, False])
             .group_by(column, maintain_order=True)
             .agg("label", pl.col("security", "security_id").first(), pl.col("weight").sum())
         )
-        most = max([most, *by_holder["weight"]])
-        for holder, labels, largest, code, share in by_holder.rows():
+        most = max([most, *by_entity["weight"]])
+        for entity, labels, largest, code, share in by_entity.rows():
             if share > max_weight:
-                said = f"{share:.2%} of {holder} has no return: {listed(labels, _NAMES_SHOWN)}."
+                said = f"{share:.2%} of {entity} has no return: {listed(labels, _NAMES_SHOWN)}."
                 advice = _renamed(largest, candidate)
                 details = {"security": code, "stake_bp": stake(share), "advice": advice}
-                findings.append(about(column, holder, said, **details))
+                findings.append(about(column, entity, said, **details))
     summary = f"At most {most:.2%} of a portfolio or benchmark has no return."
     return Verdict(summary, findings, most, (None, max_weight))
 
@@ -121,7 +121,7 @@ def _renamed(security: int, candidate: Candidate) -> str | None:
     """If a new security has this one's name or ticker, the rows that would link the two."""
     securities, workings = candidate.tables.workings["securities"], candidate.tables.workings
     old = securities.row(security, named=True)
-    opened = pl.concat([workings[name]["security"].unique() for name in HOLDERS])
+    opened = pl.concat([workings[name]["security"].unique() for name in ENTITIES])
     is_namesake = pl.any_horizontal(
         False, *(pl.col(name) == old[name] for name in ("name", "ticker") if old[name])
     )

@@ -47,7 +47,7 @@ def rolls_forward(candidate: Candidate, *, cash_bp: float = 1) -> Verdict:
     count = candidate.tables.side_tables["net_assets"]["flow"].count()
     summary = f"{count:,} portfolios roll forward; at most {most:.2f} bp of cash is unexplained."
     return Verdict(
-        summary, sorted(findings, key=lambda each: each.holder or ""), most, (None, cash_bp)
+        summary, sorted(findings, key=lambda each: each.entity or ""), most, (None, cash_bp)
     )
 
 

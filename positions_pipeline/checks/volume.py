@@ -36,19 +36,25 @@ def not_empty(candidate: Candidate) -> Verdict:
     for feed in [candidate.feed] if candidate.feed else behind:
         if feed.may_be_empty:
             return Verdict(f"No rows, which `may_be_empty` allows for {feed.name}.", value=0)
-    is_owed_nothing = (
-        candidate.feed and candidate.feed.owed and not day.required_holders(candidate.feed)
+    is_expected_empty = (
+        candidate.feed
+        and candidate.feed.listed_entities
+        and not day.required_entities(candidate.feed)
     )
-    if not day.portfolios or is_owed_nothing:
+    if not day.portfolios or is_expected_empty:
         return Verdict("No rows: no portfolio is open on this day.", value=0)
     # An account may be empty on its first day and its last. The fetch judges whether it is.
-    accounts = day.required_holders(candidate.feed) if candidate.feed else day.portfolios
+    accounts = day.required_entities(candidate.feed) if candidate.feed else day.portfolios
     is_explained = day.is_last_of if candidate.feed else day.has_transactions
     if candidate.is_of_portfolios and accounts and all(map(is_explained, accounts)):
         return Verdict("No rows: the accounts are empty.", value=0)
     if len(candidate.tables.side_tables.get("left_out", ())):
         return Verdict("No rows: every portfolio is left out.", value=0)
-    return Verdict("", [Finding("There are no rows.")], value=0, limits=(1, None))
+    # No portfolio can be measured against an empty benchmark, so an accept would lead nowhere.
+    is_final = not candidate.is_of_portfolios
+    return Verdict(
+        "", [Finding("There are no rows.", is_final=is_final)], value=0, limits=(1, None)
+    )
 
 
 @check(
@@ -63,7 +69,7 @@ def volume_band(
     small_share: float = 0.3,
     level_value: float = 0.05,
 ) -> Verdict:
-    """The row count lies within that weekday's history, for each holder and in total."""
+    """The row count lies within that weekday's history, for each entity and in total."""
     middle = pl.col("past").median()
     spread = deviations * (pl.col("past") - middle).abs().median()
     ordinary_change = pl.max_horizontal(
@@ -75,45 +81,45 @@ def volume_band(
     band = {"low": (middle - slack).clip(floor).ceil(), "high": (middle + slack).floor()}
 
     counts = candidate.totals.filter(pl.col("rows") > 0)
-    remember = {"volume_band": counts.select("holder", "rows")}
+    remember = {"volume_band": counts.select("entity", "rows")}
     if candidate.stage == Stage.FETCH_POSITIONS:
-        remember["largest"] = counts.select("holder", "largest")
-    counts = counts.filter(~pl.col("holder").is_in(list(candidate.excused)))
+        remember["largest"] = counts.select("entity", "largest")
+    counts = counts.filter(~pl.col("entity").is_in(list(candidate.excused)))
     total = int(counts["rows"].sum())
     today = pl.concat([counts, _missed(candidate)], how="diagonal").with_columns(
         pl.col("rows").fill_null(0)
     )
-    past = _comparable_days(candidate).join(today, "holder", "semi")
+    past = _comparable_days(candidate).join(today, "entity", "semi")
     if counts.is_empty() or past.is_empty():
         return Verdict("No history to compare with yet.", value=total, remember=remember)
 
-    bands = today.join(past.group_by("holder").agg(pl.col("is_weekday").first(), **band), "holder")
+    bands = today.join(past.group_by("entity").agg(pl.col("is_weekday").first(), **band), "entity")
     outside = bands.filter(pl.col("rows") > 0, ~pl.col("rows").is_between("low", "high")).sort(
-        "holder"
+        "entity"
     )
-    outside = outside.join(_on_trend(outside, candidate, ordinary_change), "holder", "anti")
+    outside = outside.join(_on_trend(outside, candidate, ordinary_change), "entity", "anti")
     findings: list[Finding] = []
     explained: list[Finding] = []
     for row in _with_explanations(outside, candidate, level_value).to_dicts():
         days = f"{candidate.day.date:%A}s" if row["is_weekday"] else "recent days"
         allowed = f"{row['low']:,.0f} to {row['high']:,.0f}"
-        said = f"{row['holder']} has {row['rows']:,} rows; {days} have {allowed}."
+        said = f"{row['entity']} has {row['rows']:,} rows; {days} have {allowed}."
         finding = candidate.finding(
-            row["holder"], said, value=row["rows"], limits=(row["low"], row["high"])
+            row["entity"], said, value=row["rows"], limits=(row["low"], row["high"])
         )
-        is_explained = row["is_explained"] or candidate.is_left_to_transactions(row["holder"])
+        is_explained = row["is_explained"] or candidate.is_left_to_transactions(row["entity"])
         (explained if is_explained else findings).append(finding)
 
     def total_band(compared: pl.DataFrame) -> tuple[float, float]:
-        """Like for like: every holder that is not compared counts at today's size on each day."""
-        usual = past.join(compared, "holder", "semi").with_columns(usual=middle.over("holder"))
-        base = usual.unique("holder")["usual"].sum()
+        """Like for like: every entity that is not compared counts at today's size on each day."""
+        usual = past.join(compared, "entity", "semi").with_columns(usual=middle.over("entity"))
+        base = usual.unique("entity")["usual"].sum()
         totals = usual.group_by("day").agg(past=base + (pl.col("past") - pl.col("usual")).sum())
         low, high = totals.select(**band).row(0) if len(totals) else (0, 0)
         return low + total - compared["rows"].sum(), high + total - compared["rows"].sum()
 
     limits = total_band(bands)
-    low, high = total_band(bands.join(outside, "holder", "anti")) if len(outside) else limits
+    low, high = total_band(bands.join(outside, "entity", "anti")) if len(outside) else limits
     # With every account there and within its own band, the total has nothing to add.
     if len(today) > len(counts) and not low <= total <= high:
         said = f"{total:,} rows in all; the band is {low:,.0f} to {high:,.0f}."
@@ -132,23 +138,23 @@ def departed(candidate: Candidate) -> dict[str, float]:
         candidate.day,
         candidate.past[0].measures.get(candidate.remembered_as("volume_band"), {}),
     )
-    gone = before.keys() - set(candidate.totals.filter(pl.col("rows") > 0)["holder"])
-    gone -= day.named_holders(candidate.feed) | day.skipped_portfolios
+    gone = before.keys() - set(candidate.totals.filter(pl.col("rows") > 0)["entity"])
+    gone -= day.named_entities(candidate.feed) | day.skipped_portfolios
     return {account: before[account] for account in sorted(gone) if day.benchmark_of(account)}
 
 
 def _on_trend(outside: pl.DataFrame, candidate: Candidate, ordinary: pl.Expr) -> pl.DataFrame:
-    """The holders that have left their band by small steps, day after day, in one direction."""
+    """The entities that have left their band by small steps, day after day, in one direction."""
     if outside.is_empty():
         return outside
-    history = candidate.history("volume_band").group_by("holder")
+    history = candidate.history("volume_band").group_by("entity")
     last_week = history.agg(
         past=pl.col("past").first(),
         trend=pl.col("past").first() - pl.col("past").head(_DAYS_IN_A_WEEK + 1).last(),
     )
-    is_small_step = (pl.col("rows") - pl.col("past")).abs() <= ordinary.over("holder")
+    is_small_step = (pl.col("rows") - pl.col("past")).abs() <= ordinary.over("entity")
     has_left_that_way = pl.col("trend") * (pl.col("rows") - pl.col("low")) > 0
-    return outside.join(last_week, "holder").filter(is_small_step, has_left_that_way)
+    return outside.join(last_week, "entity").filter(is_small_step, has_left_that_way)
 
 
 def _cut_short(candidate: Candidate) -> list[Finding]:
@@ -157,9 +163,9 @@ def _cut_short(candidate: Candidate) -> list[Finding]:
     if not gone or candidate.rows.is_empty():
         return []
     shrunk = (
-        candidate.totals.filter(holder=candidate.rows["portfolio_id"][-1])
-        .join(candidate.last("volume_band", "rows_before"), "holder")
-        .join(candidate.last("weights_sum", "net_before"), "holder", "left")
+        candidate.totals.filter(entity=candidate.rows["portfolio_id"][-1])
+        .join(candidate.last("volume_band", "rows_before"), "entity")
+        .join(candidate.last("weights_sum", "net_before"), "entity", "left")
         .with_columns(lost=1 - pl.col("rows") / pl.col("rows_before"))
         # An account that has sold those holdings has the cash instead.
         .filter(
@@ -169,12 +175,12 @@ def _cut_short(candidate: Candidate) -> list[Finding]:
     )
     return [
         Finding(
-            f"The file seems cut short: it ends in {holder}, which has {rows:,} of its "
+            f"The file seems cut short: it ends in {entity}, which has {rows:,} of its "
             f"{before:,.0f} rows, and it lacks {listed(gone)}.",
             value=rows,
             advice="Ask for the whole file.",
         )
-        for holder, rows, before in shrunk.select("holder", "rows", "rows_before").rows()
+        for entity, rows, before in shrunk.select("entity", "rows", "rows_before").rows()
     ]
 
 
@@ -184,17 +190,17 @@ def _missed(candidate: Candidate) -> pl.DataFrame:
     if float(here.median() or 0) > 2 * ROWS_OF_A_CLOSING_ACCOUNT:  # type: ignore[arg-type]
         gone = {account: rows for account, rows in gone.items() if rows > ROWS_OF_A_CLOSING_ACCOUNT}
     are_many = len(gone) > max(1, _SHARE_THAT_MAY_LEAVE * (len(here) + len(gone)))
-    return pl.DataFrame({"holder": list(gone) if are_many else []}, {"holder": pl.Categorical()})
+    return pl.DataFrame({"entity": list(gone) if are_many else []}, {"entity": pl.Categorical()})
 
 
 def _comparable_days(candidate: Candidate) -> pl.DataFrame:
-    """Each holder's last few days: those of the same weekday, once there are enough of them."""
+    """Each entity's last few days: those of the same weekday, once there are enough of them."""
     is_weekday = pl.col("day").dt.weekday() == candidate.day.date.isoweekday()
     return (
         candidate.history("volume_band")
-        .with_columns(is_weekday=is_weekday.sum().over("holder") >= _FEWEST_WEEKDAYS)
+        .with_columns(is_weekday=is_weekday.sum().over("entity") >= _FEWEST_WEEKDAYS)
         .filter(is_weekday | ~pl.col("is_weekday"))
-        .group_by("holder")
+        .group_by("entity")
         .head(WINDOW)
     )
 
@@ -207,8 +213,8 @@ def _with_explanations(outside: pl.DataFrame, candidate: Candidate, level: float
     has_sold = pl.col("largest") > _GROWTH_OF_THE_LARGEST * pl.col("largest_before")
     return (
         outside.join(
-            candidate.last("weights_sum", "net_before"), "holder", "left", maintain_order="left"
+            candidate.last("weights_sum", "net_before"), "entity", "left", maintain_order="left"
         )
-        .join(candidate.last("largest", "largest_before"), "holder", "left", maintain_order="left")
+        .join(candidate.last("largest", "largest_before"), "entity", "left", maintain_order="left")
         .with_columns(is_explained=is_level & ((pl.col("rows") > pl.col("high")) | has_sold))
     )

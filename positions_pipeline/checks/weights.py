@@ -11,7 +11,7 @@ from positions_pipeline.model.tables import filled
 from positions_pipeline.transforms.listings import is_cash, is_instrument, may_be_balance
 from positions_pipeline.transforms.selection import IS_HOLDING, IS_OF_THE_DAY
 
-# The weights of a holder that nets to less than this share of its gross value are mostly rounding.
+# The weights of an entity that nets to less than this share of its gross value are mostly rounding.
 _SMALLEST_NET = 1e-3
 # A delivered weight is rounded, and may be struck at other prices than the value beside it.
 _WEIGHT_ROUNDING, _WEIGHT_DRIFT = 0.002, 0.1
@@ -26,23 +26,23 @@ def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: flo
     held = candidate.totals.filter(pl.col("held") > 0)
     values = held.filter("has_values", pl.col("net") > 0)
     leaps = _leaps(candidate, values, max_jump)
-    explained = [leap for leap in leaps if candidate.is_left_to_transactions(str(leap.holder))]
+    explained = [leap for leap in leaps if candidate.is_left_to_transactions(str(leap.entity))]
     findings = [
         *(
             candidate.finding(
-                holder,
-                f"{holder} nets to {net:,.2f}, so it has no weights.",
+                entity,
+                f"{entity} nets to {net:,.2f}, so it has no weights.",
                 value=net,
                 is_final=True,
             )
-            for holder, net in held.filter(pl.col("net") <= _SMALLEST_NET * pl.col("gross"))
-            .select("holder", "net")
+            for entity, net in held.filter(pl.col("net") <= _SMALLEST_NET * pl.col("gross"))
+            .select("entity", "net")
             .rows()
         ),
         *(leap for leap in leaps if leap not in explained),
         *_contradictory_signs(candidate),
     ]
-    remember = {"weights_sum": values.select("holder", "net")}
+    remember = {"weights_sum": values.select("entity", "net")}
     if not filled(candidate.rows, ["weight"]):
         return Verdict(
             "No weights are delivered, and no total value has leapt.",
@@ -58,20 +58,20 @@ def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: flo
     wanted = f"{limits[0]:.1%} to {limits[1]:.1%}" if may_lack else f"100% ± {tolerance:.1%}"
     off = [
         candidate.finding(
-            holder,
-            f"{holder}'s weights come to {total:,.2%}, not {wanted}.",
+            entity,
+            f"{entity}'s weights come to {total:,.2%}, not {wanted}.",
             value=total,
             limits=limits,
         )
-        for holder, total in sums.filter(is_off).select("holder", "delivered").rows()
+        for entity, total in sums.filter(is_off).select("entity", "delivered").rows()
     ]
-    for holder, apart in sums.filter(pl.col("apart") > 0).select("holder", "apart").rows():
-        said = f"{holder}'s market values are {apart:.1%} from its delivered weights."
+    for entity, apart in sums.filter(pl.col("apart") > 0).select("entity", "apart").rows():
+        said = f"{entity}'s market values are {apart:.1%} from its delivered weights."
         advice = (
             "If the values are in several currencies, map `currency` and check the rates under "
             "[fx]. Otherwise ask for a corrected file."
         )
-        findings.append(candidate.finding(holder, said, stake_bp=stake(apart), advice=advice))
+        findings.append(candidate.finding(entity, said, stake_bp=stake(apart), advice=advice))
     furthest = max(sums["delivered"], key=lambda total: abs(total - 1), default=1)
     return Verdict(
         f"Delivered weights come to {furthest:.2%}.",
@@ -84,7 +84,7 @@ def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: flo
 
 
 def _weight_sums(candidate: Candidate) -> pl.DataFrame:
-    """Each holder's weights before and after `keep`, and how far `apart` its values put them."""
+    """Each entity's weights before and after `keep`, and how far `apart` its values put them."""
     # A future's weight may be that of its exposure, and not of its value.
     is_compared = IS_HOLDING & pl.col("exposure").is_null()
     by_weight, by_value = (
@@ -96,13 +96,13 @@ def _weight_sums(candidate: Candidate) -> pl.DataFrame:
     return (
         candidate.rows.lazy()
         .filter(IS_OF_THE_DAY, pl.col("weight").is_not_null())
-        .group_by(candidate.holder)
+        .group_by(candidate.entity)
         .agg(
             delivered=pl.col("weight").sum(),
             kept=pl.col("weight").filter(IS_HOLDING).sum(),
             apart=pl.when(is_apart.any()).then(gap.sum() / 2).fill_nan(None),
         )
-        .sort("holder")
+        .sort("entity")
         .collect()
     )
 
@@ -110,7 +110,7 @@ def _weight_sums(candidate: Candidate) -> pl.DataFrame:
 def _leaps(candidate: Candidate, values: pl.DataFrame, max_jump: float) -> list[Finding]:
     jump, limits = pl.col("jump"), (1 / max(max_jump, 1), max_jump)
     leapt = (
-        values.join(candidate.last("weights_sum", "before"), "holder", maintain_order="left")
+        values.join(candidate.last("weights_sum", "before"), "entity", maintain_order="left")
         .with_columns(jump=pl.col("net") / pl.col("before"))
         .filter((jump > max_jump) | (jump * max_jump < 1))
     )
@@ -118,30 +118,30 @@ def _leaps(candidate: Candidate, values: pl.DataFrame, max_jump: float) -> list[
         # An account that holds nothing but cash on both days is being funded or paid out.
         rows = pl.max_horizontal("rows", "rows_before")
         leapt = leapt.join(
-            candidate.last("volume_band", "rows_before"), "holder", "left", maintain_order="left"
+            candidate.last("volume_band", "rows_before"), "entity", "left", maintain_order="left"
         )
         leapt = leapt.filter(
-            ~((rows <= ROWS_OF_A_CLOSING_ACCOUNT) & pl.col("holder").is_in(_all_in_cash(candidate)))
+            ~((rows <= ROWS_OF_A_CLOSING_ACCOUNT) & pl.col("entity").is_in(_all_in_cash(candidate)))
         )
     return [
         candidate.finding(
-            holder,
-            f"{holder}'s total value, {net:,.0f}, is {times:.3g} times the last one.",
+            entity,
+            f"{entity}'s total value, {net:,.0f}, is {times:.3g} times the last one.",
             value=times,
             limits=limits,
         )
-        for holder, net, times in leapt.select("holder", "net", "jump").rows()
+        for entity, net, times in leapt.select("entity", "net", "jump").rows()
     ]
 
 
 def _all_in_cash(candidate: Candidate) -> list[str]:
     rows = candidate.rows.filter(IS_HOLDING)
-    by_holder = (
+    by_entity = (
         rows.with_columns(is_cash=is_cash(rows))
-        .group_by(candidate.holder)
+        .group_by(candidate.entity)
         .agg(pl.col("is_cash").all())
     )
-    return by_holder.filter("is_cash")["holder"].to_list()
+    return by_entity.filter("is_cash")["entity"].to_list()
 
 
 def _contradictory_signs(candidate: Candidate) -> list[Finding]:
@@ -151,13 +151,13 @@ def _contradictory_signs(candidate: Candidate) -> list[Finding]:
     label = pl.coalesce("ticker", "name", "security_id", "isin", "cusip", "sedol")
     contrary = (
         rows.filter(~may_be_balance(rows), ~is_instrument(rows, "forward", "future"))
-        .select(candidate.holder, "row", "quantity", "market_value", "value", label=label)
-        .join(candidate.totals.select("holder", "net"), "holder", maintain_order="left")
+        .select(candidate.entity, "row", "quantity", "market_value", "value", label=label)
+        .join(candidate.totals.select("entity", "net"), "entity", maintain_order="left")
     )
     return [
         candidate.finding(
-            holder,
-            f"{name} in {holder}, row {row}, has a quantity of {quantity:,g} and a value of "
+            entity,
+            f"{name} in {entity}, row {row}, has a quantity of {quantity:,g} and a value of "
             f"{delivered:,.2f}: their signs differ.",
             security=name,
             # The other reading turns the holding round, which moves twice its weight.
@@ -165,5 +165,5 @@ def _contradictory_signs(candidate: Candidate) -> list[Finding]:
             advice="If shorts are given as positive values, map `long_short`. Otherwise ask for a "
             "corrected file.",
         )
-        for holder, row, quantity, delivered, value, name, net in contrary.rows()
+        for entity, row, quantity, delivered, value, name, net in contrary.rows()
     ]

@@ -11,6 +11,10 @@ from positions_pipeline.model.stages import Stage
 if TYPE_CHECKING:
     from positions_pipeline.pipeline import Pipeline
 
+USER_VARIABLE = "POSITIONS_USER"
+# The account of the deployment's containers, and a container's account that has no name.
+_NOT_PEOPLE = ("positions", "unknown")
+
 
 class _Date(click.ParamType[dt.date]):
     name = "date"
@@ -24,16 +28,6 @@ class _Date(click.ParamType[dt.date]):
             self.fail(f"{value!r} is not a date like 2024-03-08", param, ctx)
 
 
-def _asked_if_absent(context: click.Context, param: click.Parameter, value: str | None) -> str:
-    try:
-        value = click.prompt("Why, for the record", err=True) if value is None else value
-    except click.Abort:
-        raise click.MissingParameter(ctx=context, param=param) from None
-    if not any(letter.isalnum() for letter in value):
-        raise click.BadParameter("say why, in words; it goes on the record")
-    return value.strip()
-
-
 def _only_one(context: click.Context, param: click.Parameter, given: tuple[str, ...]) -> str | None:
     if len(set(given)) > 1:
         raise click.BadParameter("give one portfolio, and run the command once for each")
@@ -45,10 +39,9 @@ DATE = _Date()
 portfolio_option = partial(click.option, "--portfolio", multiple=True, callback=_only_one)
 STAGE = click.Choice([stage.value for stage in Stage])
 to_option = click.option("--to", "last", type=DATE, help="The last day of a range.")
-reason_option = click.option(
-    "--reason",
-    callback=_asked_if_absent,
-    help="Why, for the record. It is asked for if not given.",
+reason_option = click.option("--reason", help="Why, for the record. It is asked for if not given.")
+by_option = click.option(
+    "--by", envvar=USER_VARIABLE, metavar="NAME", help="Who decides, if not the account logged in."
 )
 as_of_option = click.option(
     "--as-of",
@@ -76,3 +69,23 @@ def open_pipeline() -> "Pipeline":
     pipeline.folder.require_known_format()
     pipeline.reconcile()
     return pipeline
+
+
+def who_and_why(by: str | None, reason: str | None) -> dict[str, str]:
+    """The person and the reason to record with a decision. It prompts for either if missing."""
+    from positions_pipeline.pipeline import current_user
+
+    by = by or current_user()
+    if by in _NOT_PEOPLE:
+        by = _asked("Your name, for the record", "--by")
+    reason = _asked("Why, for the record", "--reason") if reason is None else reason
+    if not any(letter.isalnum() for letter in reason):
+        raise click.BadParameter("say why, in words; it goes on the record", param_hint="--reason")
+    return {"by": by, "reason": reason.strip()}
+
+
+def _asked(question: str, option: str) -> str:
+    try:
+        return str(click.prompt(question, err=True))
+    except click.Abort:
+        raise click.UsageError(f"Missing option '{option}'.") from None

@@ -39,6 +39,7 @@ def demo(folder: Path) -> None:
         write_demo,
     )
     from positions_pipeline.monitor.board import write_board
+    from positions_pipeline.monitor.launches import Launch
     from positions_pipeline.monitor.observing import statuses
     from positions_pipeline.pipeline import Pipeline
     from positions_pipeline.reporting.files import write_report
@@ -61,7 +62,9 @@ def demo(folder: Path) -> None:
     with Pipeline(load_settings(config)) as pipeline:
         stages = stages_of(pipeline.settings)
         with progress(pipeline, len(days) * len(stages)):
-            crashes = materialize(pipeline, dict.fromkeys(days, stages)).faults
+            crashes = materialize(
+                pipeline, [Launch(day, stages) for day in days], as_backfill=True
+            ).faults
         found = {status.date: status for status in statuses(pipeline, days, now)}
         write_board(pipeline, board, dt.datetime.now(dt.UTC), DAYS)
         if surprises := [*crashes, *_surprises(found, planted)]:
@@ -71,7 +74,7 @@ def demo(folder: Path) -> None:
     for fault in planted:
         status = found[fault.day]
         click.secho(f"{fault.day}: {fault.story}, so the day is {status.state}", bold=True)
-        click.echo(indent(status.message or "", "  "))
+        click.echo(indent(status.message, "  "))
         if fault.holds_up:
             later = found[fault.holds_up]
             click.echo(f"  {later.date} opens on that close, so it is {later.state}.")
@@ -90,13 +93,13 @@ def _surprises(found: Mapping[dt.date, "Status"], planted: Sequence["Fault"]) ->
         if fault := faults.get(day):
             is_as_planned = (
                 not status.state.is_finished
-                and {entry.holder for entry in status.withheld} == set(fault.withheld)
+                and {entry.entity for entry in status.withheld} == set(fault.withheld)
                 and (day != fault.day or fault.named in str(status.message))
             )
         else:
             is_as_planned = status.state.is_finished and not status.warnings
         if not is_as_planned:
-            said = [status.message or "", *(warning.message for warning in status.warnings)]
+            said = [status.message, *(warning.message for warning in status.warnings)]
             yield f"{day} is {status.state}. {' '.join(said)}"
 
 
@@ -111,7 +114,7 @@ def _next_steps(folder: Path, days: list[dt.date], first_bad: dt.date) -> str:
         f"positions status {days[0]} --to {days[-1]}",
         'positions sql "select * from reconciliation order by abs(gap_bp) desc limit 5"',
         f"cp {here}/corrected/* {here}/feeds/",
-        f"positions run {first_bad} --to {days[-1]}",
+        f"positions rerun {first_bad} --to {days[-1]}",
         f"positions report --out {here}/report.html",
         f"positions attribution {days[1]} --to {days[-1]} --portfolio US_EQUITY",
         "positions ui",

@@ -18,7 +18,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 def doctor(send: bool) -> None:
     """Try the configuration, each source, the store, the history, the calendar and the alerts.
 
-    It says what to mend, and publishes nothing.
+    It says what to fix, and publishes nothing.
     """
     from positions_pipeline.config import load_settings
     from positions_pipeline.monitor.doctor import examine

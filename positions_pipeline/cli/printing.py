@@ -13,7 +13,8 @@ from positions_pipeline.model.wording import command
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from positions_pipeline.monitor.states import Caution, Status
+    from positions_pipeline.monitor.observed import Caution
+    from positions_pipeline.monitor.states import Status
 
 _ROWS_ON_SCREEN = 1000
 _COLOURS = {
@@ -27,12 +28,19 @@ _COLOURS = {
 }
 
 
-def print_status(status: "Status", *, brief: bool = False, whole: bool = False) -> None:
-    state = click.style(f"{status.state:9}", fg=_COLOURS.get(status.state, "red"))
-    first, *rest = ("" if brief else status.message or "").splitlines() or [""]
-    click.echo(f"{status.date}  {state}  {first}".rstrip())
-    for line in rest if whole else ():
-        click.echo(f"{'':23}{line}")
+def print_days(days: Sequence["Status"], *, with_warnings: bool = False) -> None:
+    """Prints each day's state and causes. Days that share a cause get their next steps once."""
+    from positions_pipeline.monitor.cases import cases_of
+    from positions_pipeline.monitor.next_steps import next_steps, with_steps
+
+    steps = {case.days[-1].date: next_steps(case.days) for case in cases_of(days)}
+    for status in days:
+        state = click.style(f"{status.state:9}", fg=_COLOURS.get(status.state, "red"))
+        said = with_steps(status.message, steps.get(status.date, ()))
+        click.echo(f"{status.date}  {state}  {said}".rstrip().replace("\n", "\n" + " " * 23))
+        if with_warnings:
+            others = [each for each in status.warnings if each.message not in said]
+            print_warnings(status.date, others, with_advice=len(days) == 1)
 
 
 def print_warnings(
@@ -52,12 +60,18 @@ def print_days_in_doubt(days: Sequence["Status"]) -> None:
 
 
 def status_as_json(status: "Status") -> dict[str, Any]:
-    """`withheld` and `warnings` appear only where they can say something."""
-    said = {key: getattr(status, key) for key in ("date", "state", "stage", "check", "message")}
+    """`next_steps`, `withheld` and `warnings` appear only for a day that can have some."""
+    from positions_pipeline.monitor.next_steps import next_steps, with_steps
+
+    said = {key: getattr(status, key) for key in ("date", "state", "stage", "check")}
+    steps = next_steps([status])
+    said["message"] = with_steps(status.message, steps) or None
+    if steps:
+        said["next_steps"] = [{"label": each.label, "commands": each.commands} for each in steps]
     if status.withheld or status.observed.day.settings.withholds:
         said["withheld"] = [
             {
-                "portfolio": each.holder,
+                "portfolio": each.entity,
                 "stage": each.stage,
                 "check": each.check,
                 "message": each.message,

@@ -18,6 +18,7 @@ from positions_pipeline.defs.names import Names
 from positions_pipeline.errors import Exit, Outcome
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.stages import Stage, upstream_of, with_upstream
+from positions_pipeline.monitor.next_steps import next_steps
 from positions_pipeline.monitor.observing import statuses
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings import Settings
@@ -130,9 +131,7 @@ class AuditedAsset:
             return
         yield from metadata.check_results(context, result.results, day.date)
         said = f"{result.message}\n{result.traceback}".strip()
-        if result.manifest:
-            said += "\n" + _state_in_words(pipeline, day)
-        raise dg.Failure(said, allow_retries=False)
+        raise dg.Failure(_with_state(said, pipeline, day), allow_retries=False)
 
     def _nothing_to_build(
         self, context: dg.AssetExecutionContext, pipeline: Pipeline, day: Day, why: str
@@ -145,11 +144,11 @@ class AuditedAsset:
         context.log.info(why)
         passed = metadata.nothing_to_check(context, why)
         if self.stage == Stage.ATTRIBUTION_INPUT:
-            if day.decisions.given_up(day.date):
+            if day.decisions.skip_of(day.date):
                 yield from passed
                 return
             if pipeline.published(Stage.JOINED, day.date).withheld:
-                raise dg.Failure(_state_in_words(pipeline, day), allow_retries=False)
+                raise dg.Failure(_with_state("", pipeline, day), allow_retries=False)
         facts: dict[str, Any] = {"dagster/row_count": 0, "note": why}
         yield dg.MaterializeResult(value=None, metadata=facts, check_results=passed)
 
@@ -170,18 +169,24 @@ def _require_finished(
     """A run is red if it refused anything, and a re-execution if it has not finished the day."""
     for tried in attempts.of_run(pipeline.database, context.run.run_id):
         if tried.task in with_upstream(stage) and attempts.exit_of(tried) != Exit.OK:
-            raise dg.Failure(tried.message, allow_retries=False)
+            raise dg.Failure(_with_state(tried.message, pipeline, day), allow_retries=False)
     if context.run.parent_run_id:
         (status,) = statuses(pipeline, [day.date], utc_now())
         if not status.state.is_finished:
-            raise dg.Failure(_state_in_words(pipeline, day), allow_retries=False)
+            raise dg.Failure(_with_state("", pipeline, day), allow_retries=False)
 
 
-def _state_in_words(pipeline: Pipeline, day: Day) -> str:
+def _with_state(said: str, pipeline: Pipeline, day: Day) -> str:
+    """Adds the day's state, its other causes and its next steps to a failure's message."""
     (status,) = statuses(pipeline, [day.date], utc_now())
-    first = min([day.date, *(entry.day for entry in status.withheld if entry.day)])
+    others = [line for line in status.message.splitlines() if line not in said]
+    first = min([day.date, *(cause.lies_on for cause in status.causes if cause.lies_on)])
     days = f"{first} and then {day}" if first != day.date else day
-    return (
-        f"{day} is {status.state}. {status.message or ''}\n"
-        f'Once the cause is fixed, launch "Materialize all" for {days}.'
-    )
+    lines = [
+        said,
+        " ".join([f"{day} is {status.state}.", *others[:1]]),
+        *others[1:],
+        *map(str, next_steps([status])),
+        f'In this UI, once the cause is fixed, launch "Materialize all" for {days}.',
+    ]
+    return "\n".join(filter(None, lines))

@@ -14,8 +14,8 @@ from positions_pipeline.monitor import outbox
 from positions_pipeline.monitor.backfills import quiet_backfills, summarise_backfill
 from positions_pipeline.monitor.expected import refresh_expected_runs
 from positions_pipeline.monitor.incidents import raise_incidents
+from positions_pipeline.monitor.infrastructure import HEARTBEAT
 from positions_pipeline.monitor.launches import Launched, in_the_daemons_hands, plan_launches
-from positions_pipeline.monitor.machinery import HEARTBEAT
 from positions_pipeline.monitor.outages import paging_on_failure
 from positions_pipeline.monitor.store_probe import store_problems
 from positions_pipeline.monitor.survey import survey
@@ -94,7 +94,7 @@ def _launch(
         request = dg.RunRequest(
             partition_key=str(launch.date),
             asset_selection=[*map(names.key, launch.stages)],
-            run_config=names.run_config(stored=not launch.feeds, feeds=launch.feeds),
+            run_config=names.run_config(launch.feeds),
             tags={runs.TRIGGER_TAG: Trigger.SENSOR.value},
         )
         requests.append(request)
@@ -118,8 +118,8 @@ def _flag_and_alert(
     raise_incidents(pipeline, problems, now, {str(day) for day in handled})
     for backfill in quiet_backfills(pipeline, now) - runs.backfills_in_flight(live):
         summarise_backfill(pipeline, backfill, now)
-    if unsent := outbox.send_pending(pipeline, now):
-        context.log.error(f"{unsent} alerts could not be sent. They are kept, and tried again.")
+    if (unsent := outbox.send_pending(pipeline, now)).to_some:
+        context.log.error(str(unsent))
 
     dates, flagged = flags_to_raise(days, in_flight, json.loads(context.cursor or "{}"), now)
     request = dg.RunRequest(

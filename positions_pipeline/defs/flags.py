@@ -9,6 +9,7 @@ from positions_pipeline.defs import runs
 from positions_pipeline.defs.names import Names
 from positions_pipeline.model.findings import ARRIVED, CheckResult, Finding, Severity
 from positions_pipeline.model.stages import kinds_behind, stages_of
+from positions_pipeline.monitor.next_steps import next_steps, with_steps
 from positions_pipeline.monitor.observing import statuses
 from positions_pipeline.monitor.states import State, Status
 from positions_pipeline.pipeline import Pipeline
@@ -18,7 +19,7 @@ from positions_pipeline.store.attempts import record_results
 from positions_pipeline.store.database import utc_now
 
 _DAYS_PER_RUN = 100
-_GIVEN_UP = -1  # in place of the number of an attempt
+_SKIPPED = -1  # in place of the number of an attempt
 
 
 class FlagConfig(dg.Config):
@@ -42,7 +43,7 @@ def flags_to_raise(
         is_late = observed.unbuilt and observed.day.calendar.is_due(status.date, now)
         wanted = max((row.id for row in observed.attempts.values()), default=0) if is_late else None
         if status.state == State.SKIPPED and not observed.day.expected_stages:
-            wanted = _GIVEN_UP
+            wanted = _SKIPPED
         mark = flagged.get(key)
         if wanted != mark and status.date not in in_flight and len(changes) < _DAYS_PER_RUN:
             mark = wanted
@@ -80,7 +81,7 @@ def _flag(context: dg.OpExecutionContext, pipeline: Pipeline, status: Status, na
         said = (
             f"Due, and not materialised: the day is {status.state}." if is_late else "Not expected."
         )
-        said = redact(f"{said} {status.message or ''}".strip())
+        said = redact(with_steps(f"{said} {status.message}", next_steps([status])))
         feeds = " and ".join(kinds_behind(stage, pipeline.settings))
         result = CheckResult(
             ARRIVED, Severity.BLOCK, feeds, said, [Finding(said, is_final=True)] * is_late

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from positions_pipeline.config import load_settings
 from positions_pipeline.defs import runs
 from positions_pipeline.defs.names import Names
 from positions_pipeline.defs.project import command_job
-from positions_pipeline.model.stages import Stage
+from positions_pipeline.monitor.launches import Launch
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store.dagster_home import dagster_home
 from positions_pipeline.store.database import utc_now
@@ -41,22 +41,16 @@ def open_instance(pipeline: Pipeline) -> Iterator[dg.DagsterInstance]:
         yield instance
 
 
-def materialize(
-    pipeline: Pipeline,
-    days: Mapping[dt.date, Sequence[Stage]],
-    *,
-    stored: bool = False,
-    feeds: Sequence[str] = (),
-) -> Ran:
-    """One Dagster run for each day, oldest first and past bad days."""
+def materialize(pipeline: Pipeline, launches: Iterable[Launch], *, as_backfill: bool) -> Ran:
+    """Starts one Dagster run for each day in turn, and goes on past a bad day."""
     names, ran, job = Names(), Ran(str(uuid.uuid4())), command_job(pipeline.settings)
-    config = {**names.run_config(stored=stored, feeds=feeds), **_QUIET}
     with open_instance(pipeline) as instance:
         runs.live_runs(instance, pipeline, names, utc_now())
-        for date, stages in days.items():
-            tags = {runs.PARTITION_TAG: str(date)}
-            tags |= {runs.RANGE_TAG: ran.range_id} if len(days) > 1 else {}
-            keys = [*map(names.key, stages)]
+        for launch in launches:
+            config = {**names.run_config(launch.feeds), **_QUIET}
+            tags = {runs.PARTITION_TAG: str(launch.date)}
+            tags |= {runs.RANGE_TAG: ran.range_id} if as_backfill else {}
+            keys = [*map(names.key, launch.stages)]
             if pipeline.settings.executor == "in_process":
                 result = job.execute_in_process(
                     config, instance, raise_on_error=False, asset_selection=keys, tags=tags

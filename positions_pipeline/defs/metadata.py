@@ -72,7 +72,7 @@ def materialization(
     if feeds := [(f.feed, f.outcome.value, f.row_count) for f in audited.attempt.feeds.values()]:
         facts["feeds"] = _as_table(pl.DataFrame(feeds, ["feed", "outcome", "rows"], orient="row"))
     if manifest.withheld:
-        facts["withheld"] = wording.listed(entry.holder for entry in manifest.withheld)
+        facts["withheld"] = wording.listed(entry.entity for entry in manifest.withheld)
     evaluated = {result.check for result in audited.results}
     others = [
         CheckResult(

@@ -36,7 +36,7 @@ class Names:
     def job(self) -> str:
         return self.of("positions")
 
-    def run_config(self, *, stored: bool = False, feeds: Sequence[str] = ()) -> dict[str, object]:
-        return {
-            "resources": {self.of("options"): {"config": {"stored": stored, "feeds": list(feeds)}}}
-        }
+    def run_config(self, feeds: Sequence[str] | None) -> dict[str, object]:
+        """For a run that asks these feeds and takes the others from the store. None asks all."""
+        options = {"stored": feeds is not None, "feeds": list(feeds or ())}
+        return {"resources": {self.of("options"): {"config": options}}}

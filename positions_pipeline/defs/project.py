@@ -56,7 +56,7 @@ def _assets(settings: Settings, names: Names) -> dg.Definitions:
             group_name=names.group,
         )
         for feed in settings.feeds
-        if not feed.has_holders
+        if not feed.has_entities
     ]
     pipeline = PipelineResource(file=str(settings.file or ""))
     resources = {

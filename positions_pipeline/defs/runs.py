@@ -14,9 +14,11 @@ from positions_pipeline.stages.fetching import Options
 from positions_pipeline.stages.fingerprints import digest
 from positions_pipeline.store import attempts
 from positions_pipeline.store.attempts import Run, Trigger
+from positions_pipeline.store.database import Row
 
 TRIGGER_TAG, RANGE_TAG, _OWN_TAG = "positions/trigger", "positions/range", "positions/pipeline"
 PARTITION_TAG, _BACKFILL_TAG = "dagster/partition", "dagster/backfill"
+_TIME_TO_END_A_STEP = dt.timedelta(seconds=45)
 _STATUS = dg.DagsterRunStatus
 _WAITING = [_STATUS.QUEUED, _STATUS.NOT_STARTED, _STATUS.STARTING]
 
@@ -78,11 +80,30 @@ def live_runs(
             outcomes = {row.outcome for row in tried}
             last_seen = max([record.update_timestamp, *(row.ended_at or now for row in tried)])
             was_killed = Outcome.INTERRUPTED in outcomes and None not in outcomes
+            was_killed = was_killed or _has_an_abandoned_step(instance, run, tried, names, now)
             if was_killed or now - last_seen > patience:
                 instance.report_run_failed(run, "The process that ran this has gone.")
                 continue
         live.append(record)
     return live
+
+
+def _has_an_abandoned_step(
+    instance: dg.DagsterInstance,
+    run: dg.DagsterRun,
+    tried: Sequence[Row],
+    names: Names,
+    now: dt.datetime,
+) -> bool:
+    """True if a stage published a while ago and its step never ended, so its process has gone."""
+    published = {
+        names.key(Stage(row.task)).to_python_identifier()
+        for row in tried
+        if row.status == attempts.SUCCESS and now - row.ended_at > _TIME_TO_END_A_STEP
+    }
+    ends = {dg.DagsterEventType.STEP_SUCCESS, dg.DagsterEventType.STEP_FAILURE}
+    events = instance.get_records_for_run(run.run_id, of_type=ends).records if published else []
+    return bool(published - {each.event_log_entry.step_key for each in events})
 
 
 def days_in_flight(

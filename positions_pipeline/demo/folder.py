@@ -35,7 +35,7 @@ class Fault:
 
 
 def write_demo(folder: Path, days: Sequence[dt.date]) -> list[Fault]:
-    """Each bad file's mended twin goes to `corrected/`."""
+    """Each bad file's fixed twin goes to `corrected/`."""
     empty, half, spin_off, typo, unbooked, late = (days[n] for n in (2, 6, 9, 11, 15, 17))
     ledger, after = keep_books(days, spin_off), dict(pairwise(days))
     whole = {

@@ -75,9 +75,9 @@ def rates(ledger: Ledger) -> str:
 
 def official_levels(ledger: Ledger) -> str:
     rows = (
-        [date, holder, f"{level:.6f}"]
-        for (date, holder), level in ledger.levels.items()
-        if holder != WITHOUT_OFFICIAL_RETURN
+        [date, entity, f"{level:.6f}"]
+        for (date, entity), level in ledger.levels.items()
+        if entity != WITHOUT_OFFICIAL_RETURN
     )
     return _as_csv("as_of,id,level", rows)
 

@@ -76,11 +76,11 @@ class Close:
     def in_dollars(self, number: int, amount: float) -> float:
         return amount * (self.dollars_per_euro if security(number).currency == "EUR" else 1)
 
-    def worth(self, holder: str) -> float:
-        """In the holder's reporting currency."""
-        held = self.shares[holder].items()
-        dollars = self.cash[holder] + sum(self.in_dollars(n, q * self.prices[n]) for n, q in held)
-        return dollars / (self.dollars_per_euro if REPORTING_CURRENCY.get(holder) == "EUR" else 1)
+    def worth(self, entity: str) -> float:
+        """In the entity's reporting currency."""
+        held = self.shares[entity].items()
+        dollars = self.cash[entity] + sum(self.in_dollars(n, q * self.prices[n]) for n, q in held)
+        return dollars / (self.dollars_per_euro if REPORTING_CURRENCY.get(entity) == "EUR" else 1)
 
 
 @dataclass(frozen=True)
@@ -101,12 +101,12 @@ def security(number: int) -> Security:
 def keep_books(days: Sequence[dt.date], spin_off_day: dt.date) -> Ledger:
     actions = _actions(days, spin_off_day)
     closes = [_first_close(days[0], actions)]
-    levels = {(days[0], holder): 100.0 for holder in closes[0].shares}
+    levels = {(days[0], entity): 100.0 for entity in closes[0].shares}
     for day in days[1:]:
         before, after = closes[-1], _next_close(closes[-1], day, actions)
-        for holder in after.shares:
-            growth = after.worth(holder) / before.worth(holder)
-            levels[day, holder] = levels[before.date, holder] * growth
+        for entity in after.shares:
+            growth = after.worth(entity) / before.worth(entity)
+            levels[day, entity] = levels[before.date, entity] * growth
         # An index reinvests its dividends, and so keeps no cash overnight.
         cash = {**after.cash, BENCHMARK: 0.0}
         closes.append(replace(after, cash=cash))
@@ -162,27 +162,27 @@ def _first_close(day: dt.date, actions: Sequence[Action]) -> Close:
 
 def _next_close(before: Close, day: dt.date, actions: Sequence[Action]) -> Close:
     shares, cash = (
-        {holder: Counter(held) for holder, held in before.shares.items()},
+        {entity: Counter(held) for entity, held in before.shares.items()},
         {**before.cash},
     )
     booked: list[Transaction] = []
     close = Close(day, _dollars_per_euro(day), _prices(day, actions), shares, cash, booked)
 
-    def book(holder: str, kind: str, dollars: float, *what: int) -> None:
-        booked.append(Transaction(holder, kind, round(dollars, 2), *what))
-        cash[holder] += booked[-1].dollars
+    def book(entity: str, kind: str, dollars: float, *what: int) -> None:
+        booked.append(Transaction(entity, kind, round(dollars, 2), *what))
+        cash[entity] += booked[-1].dollars
 
     random = np.random.default_rng([2, day.toordinal()])
-    for holder, held in shares.items():
+    for entity, held in shares.items():
         for action in (each for each in actions if each.ex_date == day and each.security in held):
             number = action.security
             held[number] *= action.split or 1
             if action.dividend:
                 paid = close.in_dollars(number, held[number] * action.dividend)
-                book(holder, "income", paid, number)
+                book(entity, "income", paid, number)
             if action.receives and action.ratio:
                 held[action.receives] = int(held[number] * action.ratio)
-        if holder == BENCHMARK:
+        if entity == BENCHMARK:
             continue
         # One new holding a day, paid for by selling part of the largest.
         members = [number for number in held if number in _MEMBERS]
@@ -196,6 +196,6 @@ def _next_close(before: Close, day: dt.date, actions: Sequence[Action]) -> Close
             paid = bought * close.prices[number] * (1 + random.uniform(-1, 1) * _TRADE_SLIPPAGE)
             held[number] += bought
             kind = "buy" if bought > 0 else "sell"
-            book(holder, kind, -close.in_dollars(number, paid), number, bought)
-        book(holder, "fee", -_DAILY_FEE * before.worth(holder))
+            book(entity, kind, -close.in_dollars(number, paid), number, bought)
+        book(entity, "fee", -_DAILY_FEE * before.worth(entity))
     return close

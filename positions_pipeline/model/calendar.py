@@ -2,6 +2,7 @@
 
 import datetime as dt
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import count, islice
@@ -12,6 +13,8 @@ from positions_pipeline.settings import Deadline, Settings
 from positions_pipeline.settings.feeds import Feed
 
 ONE_DAY = dt.timedelta(days=1)
+# Holidays that fall on weekends can take up to this many from an ordinary year.
+_FEWEST_LACKING = 7
 UPGRADE_COMMAND = "pip install --upgrade exchange-calendars"
 
 
@@ -40,6 +43,23 @@ class Calendar:
     def runs_out(self) -> bool:
         """Whether the pipeline is meant to go on for longer than the calendar does."""
         return self.known_until < self.settings.end
+
+    def lacks_holidays_of(self, year: int) -> bool:
+        """True if the library lists far fewer holidays for this year than for those before it.
+
+        Some exchanges announce their holidays year by year. For a later year the library has only
+        the fixed ones, and does not say so.
+        """
+        weekdays = {each for each, _ in Counter(d.weekday() for d in self.days).most_common(5)}
+
+        def holidays(year: int) -> int:
+            dates = (dt.date(year, 1, 1) + n * ONE_DAY for n in range(365))
+            return len({date for date in dates if date.weekday() in weekdays} - {*self.days})
+
+        if not self.days[0].year < year <= min(self.known_until.year, self.settings.end.year):
+            return False
+        usual = max(map(holidays, range(max(self.days[0].year, year - 3), year)))
+        return 2 * holidays(year) < usual and usual - holidays(year) >= _FEWEST_LACKING
 
     def require_known(self, day: dt.date) -> None:
         if day > self.known_until:

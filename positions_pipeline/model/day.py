@@ -42,7 +42,7 @@ class Day:
         if not self.settings.needs_opening:
             return None
         day = self.previous
-        while self.decisions.given_up(day):
+        while self.decisions.skip_of(day):
             day = self.calendar.shift(day, -1)
         return day if day >= self.settings.start else None
 
@@ -66,7 +66,7 @@ class Day:
 
     @property
     def expected_stages(self) -> list[Stage]:
-        if self.decisions.given_up(self.date):
+        if self.decisions.skip_of(self.date):
             return []
         stages = stages_of(self.settings)
         return [stage for stage in stages if self.has_period or not stage.declared.covers_a_period]
@@ -129,7 +129,9 @@ class Day:
     @cached_property
     def portfolios(self) -> set[str]:
         """Those that are named, open and not skipped. "*" stands for any others."""
-        listed = (holder for feed in self.settings.positions for holder in feed.owed or ())
+        listed = (
+            entity for feed in self.settings.positions for entity in feed.listed_entities or ()
+        )
         named = {*self.settings.portfolios, *listed} - self.skipped_portfolios
         return {portfolio for portfolio in named if self.benchmark_of(portfolio)}
 
@@ -160,29 +162,31 @@ class Day:
         tomorrow = Day(self.calendar.shift(self.date, 1), self.calendar, Decisions())
         return tomorrow.benchmarks - self.benchmarks
 
-    def holders(self, kind: Kind) -> set[str]:
+    def entities(self, kind: Kind) -> set[str]:
         return self.portfolios if KINDS[kind].owner == "portfolio" else self.benchmarks
 
-    def required_holders(self, feed: Feed) -> set[str]:
-        """The holders that this very feed must deliver."""
+    def required_entities(self, feed: Feed) -> set[str]:
+        """The entities that this very feed must deliver."""
         settings = self.settings
         is_only_open_feed = settings.open_feeds(feed.kind) == [feed]
-        unlisted = {h for h in self.holders(feed.kind) if not settings.owing(feed.kind, h)}
-        listed = self.holders(feed.kind).intersection(feed.owed or ()) - {EVERY_OTHER}
+        unlisted = {h for h in self.entities(feed.kind) if not settings.feeds_listing(feed.kind, h)}
+        listed = self.entities(feed.kind).intersection(feed.listed_entities or ()) - {EVERY_OTHER}
         return listed | unlisted if is_only_open_feed else listed
 
-    def optional_holders(self, feed: Feed) -> set[str]:
-        """The holders that are worth asking this feed for, and whose absence does not stop it."""
-        wanted = self.holders(feed.kind)
+    def optional_entities(self, feed: Feed) -> set[str]:
+        """The entities that are worth asking this feed for, and whose absence does not stop it."""
+        wanted = self.entities(feed.kind)
         if feed.kind == Kind.CONSTITUENTS:
             wanted = wanted | self.coming_benchmarks
         offered = {h for h in wanted if feed in self.settings.feeds_for(feed.kind, h)}
-        # When withholding, an absent holder is found by `all_present`, and the others go on.
-        return offered if self.settings.withholds else offered - self.required_holders(feed)
+        # When withholding, an absent entity is found by `all_present`, and the others go on.
+        return offered if self.settings.withholds else offered - self.required_entities(feed)
 
-    def named_holders(self, feed: Feed) -> set[str]:
+    def named_entities(self, feed: Feed) -> set[str]:
         """Every id of this feed's kind that the configuration names, on any day."""
         settings = self.settings
-        named = settings.portfolios if feed.holder == "portfolio" else settings.benchmarks
-        listed = (holder for each in settings.feeds_of(feed.kind) for holder in each.owed or ())
+        named = settings.portfolios if feed.entity == "portfolio" else settings.benchmarks
+        listed = (
+            entity for each in settings.feeds_of(feed.kind) for entity in each.listed_entities or ()
+        )
         return {*named, *listed} - {EVERY_OTHER}

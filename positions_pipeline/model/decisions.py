@@ -69,5 +69,5 @@ class Decisions:
         """Whether someone has chosen to keep the published day since this rerun was refused."""
         return any(d.kind == Ruling.DISMISS and d.decided_at > started_at for d in self.on(day))
 
-    def given_up(self, day: dt.date) -> Decision | None:
+    def skip_of(self, day: dt.date) -> Decision | None:
         return self.skips(day).get(None)

@@ -9,5 +9,5 @@ class Part:
 
     name: str
     content: bytes = field(repr=False)
-    holder: str | None = None
+    entity: str | None = None
     """The portfolio or benchmark that it was fetched for."""

@@ -4,11 +4,14 @@ import datetime as dt
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Annotated
+
+from pydantic import AliasChoices, Field
 
 from positions_pipeline.errors import Outcome
 from positions_pipeline.model.stages import Stage
 
-ARRIVED, LOCKED = "arrived", "locked"
+ARRIVED, LOCKED, RECONCILES = "arrived", "locked", "reconciles"
 BASIS_POINT = 1e-4
 UNKNOWN_MOVE = 0.05
 """In the stake of a doubt, a return that nothing shows counts as a move of this size."""
@@ -48,7 +51,7 @@ class Finding:
     """Names this finding on these very rows. An accept lists such keys."""
 
     @property
-    def holder(self) -> str | None:
+    def entity(self) -> str | None:
         return self.portfolio or self.benchmark
 
     @property
@@ -66,9 +69,9 @@ def stake(weight: float, move: float = UNKNOWN_MOVE) -> float:
     return abs(weight * move) / BASIS_POINT
 
 
-def about(column: str, holder: str | None, text: str, **details: object) -> Finding:
+def about(column: str, entity: str | None, text: str, **details: object) -> Finding:
     """A finding about the portfolio or the benchmark, according to the column that names it."""
-    return Finding(text, **{column.removesuffix("_id"): holder}, **details)  # type: ignore[arg-type]
+    return Finding(text, **{column.removesuffix("_id"): entity}, **details)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -99,9 +102,10 @@ class CheckResult:
 
 @dataclass(frozen=True)
 class Withheld:
-    """A holder that a version goes without, and why."""
+    """An entity that a version goes without, and why."""
 
-    holder: str
+    entity: Annotated[str, Field(validation_alias=AliasChoices("entity", "holder"))]
+    """Manifests before format 3 call this `holder`."""
     stage: Stage
     check: str | None
     message: str
@@ -120,8 +124,8 @@ class Profile:
 
     day: dt.date
     measures: Mapping[str, Mapping[str, float]]
-    """By the name of the measure, then by holder."""
+    """By the name of the measure, then by entity."""
     restarts: Mapping[str, list[str]]
-    """By check, the holders whose history begins anew on this day. "*" is all of them."""
+    """By check, the entities whose history begins anew on this day. "*" is all of them."""
     doubts: Sequence[Finding] = ()
     """The doubts that this stage leaves for the period to weigh."""

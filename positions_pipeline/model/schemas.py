@@ -50,7 +50,7 @@ _HOLDING = [
 ]
 _CURRENCIES = [
     Column("currency", TEXT, "The currency of the quoted price. GBX, ZAC and ILA are hundredths."),
-    Column("value_currency", TEXT, "The currency that the holder's values are converted to."),
+    Column("value_currency", TEXT, "The currency that the entity's values are converted to."),
     Column("return_currency", TEXT, "The currency of the feed's own return."),
 ]
 _INSTRUMENT = [
@@ -68,13 +68,13 @@ _WEIGHTS = [
 ]
 
 
-def _delivered(holder: str) -> list[Column]:
+def _delivered(entity: str) -> list[Column]:
     return [
         *_PLACE,
-        Column("requested_for", TEXT, f"The {holder} that the file was fetched for."),
+        Column("requested_for", TEXT, f"The {entity} that the file was fetched for."),
         _required("copy", COUNT, "How many earlier rows are the same in every column."),
         Column("as_of", DATE, "The date that the delivery gives."),
-        Column(f"{holder}_id", TEXT, f"The {holder}."),
+        Column(f"{entity}_id", TEXT, f"The {entity}."),
         *_HOLDING,
         *_CURRENCIES,
         *_INSTRUMENT,

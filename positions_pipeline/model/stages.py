@@ -89,5 +89,5 @@ def kinds_behind(stage: Stage, settings: Settings) -> list[Kind]:
     return [FETCHES[each] for each in with_upstream(stage) if each in fetches]
 
 
-def holder_column(stage: Stage) -> str:
+def entity_column(stage: Stage) -> str:
     return f"{KINDS[FETCHES[stage]].owner if stage in FETCHES else 'portfolio'}_id"

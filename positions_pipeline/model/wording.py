@@ -5,6 +5,7 @@ import hashlib
 import shlex
 from collections.abc import Iterable, Sequence
 
+from positions_pipeline.model.decisions import Decision
 from positions_pipeline.model.findings import CheckResult, Finding, Withheld
 from positions_pipeline.model.stages import Stage
 
@@ -14,6 +15,19 @@ FINDINGS_SHOWN, _NAMES_SHOWN, _FILES_SHOWN = 10, 30, 3
 def command(*words: object) -> str:
     """A `positions` command that can be pasted into a shell."""
     return shlex.join(["positions", *map(str, words)])
+
+
+def span_of(first: dt.date, last: dt.date) -> list[object]:
+    """The arguments that name these days in a command."""
+    return [first] if first == last else [first, "--to", last]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def skip_in_words(skip: Decision) -> str:
+    return f"Skipped by {skip.decided_by}: {skip.reason}"
 
 
 def listed(names: Iterable[object], most: int = _NAMES_SHOWN) -> str:
@@ -59,7 +73,7 @@ def next_step_of(result: CheckResult, day: dt.date) -> str:
 
 
 def cause(findings: Sequence[Finding]) -> str:
-    """One check's findings with their advice, as the reason for which a holder is withheld."""
+    """One check's findings with their advice, as the reason for which an entity is withheld."""
     return " ".join([sentences(findings), *_advice(findings)])
 
 
@@ -68,53 +82,45 @@ def refusal(
     day: dt.date,
     findings: Sequence[Finding],
     files: Sequence[str],
-    stands: bool,
-    has_rows: bool,
+    is_published: bool,
 ) -> str:
     """Why a table was not published. The findings are in order, the likeliest cause first."""
     first, *others = _by_check(findings).items()
     lines = [f"{stage} {day}: " + (f"refused by {first[0]}. " if first[0] else "")]
     lines[0] += sentences(first[1])
     lines += [f"Also{f' by {check}' if check else ''}. {sentences(own)}" for check, own in others]
-    lines.append("The published version is unchanged." if stands else "Nothing was published.")
+    lines.append(
+        "The published version is unchanged." if is_published else "Nothing was published."
+    )
     if feeds := listed(dict.fromkeys(finding.feed for finding in findings if finding.feed)):
         lines.append(
             f"  feed:    {feeds}" + (f", from {listed(files, _FILES_SHOWN)}" * bool(files))
         )
-    return "\n".join([*lines, *_next_steps(stage, day, findings, has_rows)])
+    return "\n".join([*lines, *_advice_lines(findings)])
 
 
-def withholding(
-    stage: Stage, day: dt.date, findings: Sequence[Finding], kept: Sequence[str]
-) -> str:
-    """Why a table was published without some holders' new rows."""
+def held_back(stage: Stage, day: dt.date, findings: Sequence[Finding], kept: Sequence[str]) -> str:
+    """Why a table was published without some entities' new rows."""
     lines = [
         f"{stage} {day}: published in part. "
         + " ".join(sentences(own) for own in _by_check(findings).values())
     ]
-    has_rows = any(finding.holder or not finding.is_final for finding in findings)
     if kept:
-        lines.append(f"The rows published earlier still stand for {listed(kept)}.")
-    return "\n".join([*lines, *_next_steps(stage, day, findings, has_rows)])
+        lines.append(f"The rows published earlier remain for {listed(kept)}.")
+    return "\n".join([*lines, *_advice_lines(findings)])
 
 
 def who_is_withheld(withheld: Sequence[Withheld]) -> list[str]:
-    """A line for each cause, naming all the holders that share it."""
+    """A line for each cause, naming all the entities that share it."""
     by_cause: dict[str, list[str]] = {}
     for entry in withheld:
-        by_cause.setdefault(entry.message, []).append(entry.holder)
-    return [f"{listed(holders)}: {message}" for message, holders in by_cause.items()]
+        by_cause.setdefault(entry.message, []).append(entry.entity)
+    return [f"{listed(entities)}: {message}" for message, entities in by_cause.items()]
 
 
-def _next_steps(
-    stage: Stage, day: dt.date, findings: Sequence[Finding], has_rows: bool
-) -> list[str]:
-    lines = []
-    if has_rows:
-        lines.append(f"  look:    {command('show', stage, day, '--quarantined')}")
+def _advice_lines(findings: Sequence[Finding]) -> list[str]:
     likeliest = next(iter(_by_check(findings).values()))
-    lines += [f"  next:    {advice}" for advice in _advice(likeliest)]
-    return lines + [f"  if real: {accept}" for accept in _accept_commands(findings, day)]
+    return [f"  next:    {advice}" for advice in _advice(likeliest)]
 
 
 def _by_check(findings: Sequence[Finding]) -> dict[str | None, list[Finding]]:

@@ -2,13 +2,14 @@
 
 import hashlib
 import re
+from functools import cache, partial
 from typing import Any
 
 from positions_pipeline.background import within
 from positions_pipeline.monitor.problems import Audience, Level, route_to
 from positions_pipeline.settings import Settings
 
-_SEND_SECONDS = 10
+_SEND_SECONDS = 15
 # Under the strictest common limit, PagerDuty's 1,024. A webhook's own limit cannot be known.
 _SHORT_BYTES = 1000
 _LONGEST_TITLE = 120
@@ -21,7 +22,11 @@ _PLAIN_ACTIONS = ("map", "trigger", "create", "new", "critical")
 def configured(settings: Settings) -> dict[str, list[str]]:
     """Each route's own Apprise URLs, the loudest routes first."""
     return {
-        route_to(audience, level): getattr(getattr(settings.alerts, audience), level)
+        route_to(audience, level): [
+            each
+            for url in getattr(getattr(settings.alerts, audience), level)
+            for each in _one_for_each_recipient(url)
+        ]
         for level in (Level.PAGE, Level.TICKET)
         for audience in Audience
     }
@@ -61,6 +66,8 @@ def send(url: str, title: str, body: str, key: str, *, is_all_clear: bool = Fals
     import apprise
 
     service = _service(url)
+    # Apprise would give up on a slow answer after 4 seconds, though the message has been taken.
+    service.socket_read_timeout = max(service.socket_read_timeout, _SEND_SECONDS + 1)
     service.overflow_mode = "truncate"  # in case escaping outgrows what is allowed for it
     if _keeps_incidents(service) and service.action in _PLAIN_ACTIONS:
         service.action = "map"
@@ -73,16 +80,30 @@ def send(url: str, title: str, body: str, key: str, *, is_all_clear: bool = Fals
     short = min(service.body_maxlen, _SHORT_BYTES)
     rooms = (max(service.body_maxlen // 2, short), short)
     texts = dict.fromkeys(_fit(body, room - len(title.encode()) - 4) for room in rooms)
-    notifier = apprise.Apprise(service)
-
-    def notify() -> bool:
+    notify = partial(
         # Declared as plain text, so that Apprise escapes it for a service that takes markup.
-        return any(notifier.notify(t, title, kind, apprise.NotifyFormat.TEXT) for t in texts)
-
+        apprise.Apprise(service).notify,
+        title=title,
+        notify_type=kind,
+        body_format=apprise.NotifyFormat.TEXT,
+    )
     try:
-        return within(_SEND_SECONDS, notify)
+        return any(within(_SEND_SECONDS, partial(notify, text)) for text in texts)
     except TimeoutError:
         return False
+
+
+@cache
+def _one_for_each_recipient(url: str) -> list[str]:
+    """Apprise reports an e-mail as failed if any recipient bounces, and a retry would go to all."""
+    if not re.match("mailtos?://", url, re.I) or len((service := _service(url)).targets) < 2:
+        return [url]
+    urls = []
+    for recipient in list(service.targets):
+        service.targets = [recipient]
+        urls.append(service.url(privacy=False))
+        service.cc, service.bcc = set(), set()  # the first message has gone to these
+    return urls
 
 
 def _service(url: str) -> Any:

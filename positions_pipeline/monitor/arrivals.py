@@ -10,7 +10,7 @@ from positions_pipeline.background import in_background
 from positions_pipeline.errors import Outcome
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.monitor.states import Observed, Tried
+from positions_pipeline.monitor.observed import Observed, Tried
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.sources.transport.fetcher import Fetcher
@@ -67,7 +67,7 @@ def read_remote_references(
     pipeline: Pipeline, dates: Collection[dt.date], now: dt.datetime
 ) -> None:
     """`status` compares published days with local reference files itself. This does the others."""
-    if all(feed.is_local for feed in pipeline.settings.feeds if not feed.has_holders):
+    if all(feed.is_local for feed in pipeline.settings.feeds if not feed.has_entities):
         return
     found = versions.current(pipeline.database, dates).values()
     reading = in_background(partial(changes.compared, pipeline, found, remote_at=now))

@@ -1,4 +1,4 @@
-"""Tries all that a run and an alert depend on, side by side, and says what to mend."""
+"""Tries all that a run and an alert depend on, side by side, and says what to fix."""
 
 import datetime as dt
 import socket
@@ -22,7 +22,7 @@ from positions_pipeline.errors import (
 from positions_pipeline.model.calendar import Calendar
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.decisions import Decisions
-from positions_pipeline.monitor import addresses, machinery
+from positions_pipeline.monitor import addresses, infrastructure
 from positions_pipeline.monitor.problems import Audience, Level, route_to
 from positions_pipeline.monitor.store_probe import store_fault
 from positions_pipeline.monitor.watchdog import LAST_ROUND, ping
@@ -97,7 +97,7 @@ def _configuration(settings: Settings) -> tuple[Health, str]:
 
 
 def _calendar(calendar: Calendar, now: dt.datetime) -> tuple[Health, str]:
-    for problem in machinery.of_calendar(calendar, now):
+    for problem in infrastructure.of_calendar(calendar, now):
         health = Health.FAILED if problem.level == Level.PAGE else Health.WARNING
         return health, f"{problem.title}. {problem.body}"
     return Health.OK, f"{calendar.settings.calendar} is known until {calendar.known_until}."

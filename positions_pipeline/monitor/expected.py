@@ -16,7 +16,7 @@ def refresh_expected_runs(pipeline: Pipeline, now: dt.datetime) -> None:
     """One row per stage and day whose scheduled time has come. It writes only after a change."""
     database, calendar, decisions = pipeline.database, pipeline.calendar, pipeline.decisions()
     days, settings = calendar.runnable(now), pipeline.settings
-    given_up = [day for day in decisions.days if decisions.given_up(day)]
+    skipped = [day for day in decisions.days if decisions.skip_of(day)]
     basis = repr(
         (
             settings.calendar,
@@ -27,7 +27,7 @@ def refresh_expected_runs(pipeline: Pipeline, now: dt.datetime) -> None:
             len(days),
             settings.due,
             settings.needs_opening,
-            given_up,
+            skipped,
             stages_of(settings),
         )
     )

@@ -9,8 +9,9 @@ from positions_pipeline.errors import FailureKind, Outcome
 from positions_pipeline.model.decisions import Ruling
 from positions_pipeline.model.stages import FETCHES, Stage, stages_of, upstream_of, with_downstream
 from positions_pipeline.monitor.arrivals import Arrivals, look_at_sources, read_remote_references
+from positions_pipeline.monitor.observed import Observed, Tried
 from positions_pipeline.monitor.observing import statuses, unsettled_days
-from positions_pipeline.monitor.states import Observed, State, Status, Tried
+from positions_pipeline.monitor.states import State, Status
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.stages.fingerprints import selection
@@ -34,9 +35,12 @@ class Launched(NamedTuple):
 @dataclass(frozen=True)
 class Launch:
     date: dt.date
-    stages: list[Stage]
-    feeds: list[str]
-    """The feeds to ask. The others are taken from the store."""
+    stages: Sequence[Stage]
+    feeds: Sequence[str] | None = None
+    """The feeds whose sources are asked, while the others are taken from the store.
+
+    None asks every source.
+    """
 
 
 class _Moment(NamedTuple):

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import sqlalchemy as sa
@@ -12,8 +12,10 @@ from positions_pipeline.errors import FailureKind, Outcome, UsageError
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Severity
 from positions_pipeline.model.stages import Stage, with_upstream
-from positions_pipeline.model.wording import command
-from positions_pipeline.monitor.states import Caution, Observed, State, Status, Tried, judge
+from positions_pipeline.model.wording import command, skip_in_words
+from positions_pipeline.monitor.causes import of_held_back
+from positions_pipeline.monitor.observed import Caution, Observed, Tried
+from positions_pipeline.monitor.states import FIRST_CLOSE, State, Status, status_of
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings.section import EVERY_OTHER
 from positions_pipeline.stages import changes, fingerprints
@@ -40,55 +42,52 @@ def statuses(
             _verified(pipeline, each, each.day.date in built[-_FILES_READ_WHOLE:])
             for each in observed
         ]
-    return [judge(each, now) for each in observed]
+    return [status_of(each, now) for each in observed]
 
 
 def of_portfolio(pipeline: Pipeline, status: Status, portfolio: str) -> Status:
     """The day as one portfolio has it."""
     require_portfolio(pipeline, portfolio)
     day, period = status.observed.day, status.observed.versions.get(Stage.ATTRIBUTION_INPUT)
-    own = [entry for entry in status.withheld if entry.holder == portfolio]
-    status = replace(status, withheld=own, warnings=warnings_of(pipeline, status, portfolio))
+    status = replace(
+        status,
+        causes=[
+            replace(cause, portfolios=())
+            for cause in status.causes
+            if portfolio in (cause.portfolios or [portfolio])
+        ],
+        withheld=[entry for entry in status.withheld if entry.entity == portfolio],
+        warnings=warnings_of(pipeline, status, portfolio),
+    )
     if not day.benchmark_of(portfolio):
-        return Status(status.observed, State.SKIPPED, message="It is not open on this day.")
+        return Status(status.observed, State.SKIPPED, note="It is not open on this day.")
     if skip := day.decisions.skips(day.date).get(portfolio):
-        return Status(
-            status.observed, State.SKIPPED, message=f"Given up by {skip.decided_by}: {skip.reason}"
-        )
-    if (
-        status.state == State.OUTDATED
-        and not status.observed.unbuilt
-        and status.observed.is_current_for(portfolio)
+        return Status(status.observed, State.SKIPPED, note=skip_in_words(skip))
+    is_built = not status.observed.unbuilt
+    is_untouched = is_built and status.observed.is_current_for(portfolio)
+    if status.state not in (State.PUBLISHED, State.PARTIAL) and not (
+        status.state == State.OUTDATED and is_untouched
     ):
-        status = replace(status, state=State.PARTIAL)
-    if status.state not in (State.PUBLISHED, State.PARTIAL):
         return status
-    if own:
-        return replace(
-            status,
-            state=State.WITHHELD,
-            stage=own[0].stage,
-            check=own[0].check,
-            message=own[0].message,
-        )
+    if status.withheld:
+        causes = of_held_back(status.observed, status.withheld)
+        return replace(status, state=State.WITHHELD, note="", causes=causes)
     if not period:
-        return Status(
-            status.observed, State.SKIPPED, message="The first close: it opens the first period."
-        )
+        return Status(status.observed, State.SKIPPED, note=FIRST_CLOSE)
     tables = pipeline.store.side_tables(period.manifest)
-    rerun = command("run", *day.span)
+    run = command("run", *day.span)
     for _, why in tables["left_out"].filter(portfolio_id=portfolio).rows():
         said = f"{portfolio} is left out: {why}."
         if _has_other_settings_since(status.observed):
-            said += f" The settings have changed since the day was fetched. Run: {rerun}"
-            return Status(status.observed, State.MISSING, message=said)
-        return Status(status.observed, State.SKIPPED, message=said)
+            said += f" The settings have changed since the day was fetched. Run: {run}"
+            return Status(status.observed, State.MISSING, note=said)
+        return Status(status.observed, State.SKIPPED, note=said)
     if tables["verdicts"].filter(portfolio_id=portfolio).is_empty():
-        said = f"The published day does not hold {portfolio}. If it should: {rerun}"
-        return Status(status.observed, State.MISSING, message=said)
-    if status.state == State.PARTIAL:
-        return replace(status, state=State.PUBLISHED, stage=None, check=None, message=None)
-    return status
+        said = f"The published day does not hold {portfolio}. If it should: {run}"
+        return Status(status.observed, State.MISSING, note=said)
+    if status.state == State.PUBLISHED:
+        return status
+    return replace(status, state=State.PUBLISHED, causes=(), note="")
 
 
 def warnings_of(pipeline: Pipeline, status: Status, *portfolios: str) -> list[Caution]:
@@ -130,7 +129,7 @@ def unsettled_days(pipeline: Pipeline, now: dt.datetime) -> list[dt.date]:
     for date in days & versions.days_in_doubt(database):
         doubtful |= {date, calendar.shift(date, 1)}
     later = facts.alias()
-    is_mended = sa.exists().where(
+    is_fixed = sa.exists().where(
         later.c.logical_period == facts.c.logical_period,
         later.c.task == facts.c.task,
         later.c.id > facts.c.id,
@@ -139,7 +138,7 @@ def unsettled_days(pipeline: Pipeline, now: dt.datetime) -> list[dt.date]:
     not_well = facts.c.status.in_([attempts.FAILED, attempts.RUNNING]) | (
         facts.c.outcome == Outcome.PARTIAL
     )
-    doubtful.update(database.column(sa.select(facts.c.logical_period).where(not_well, ~is_mended)))
+    doubtful.update(database.column(sa.select(facts.c.logical_period).where(not_well, ~is_fixed)))
     for decided in days.intersection(pipeline.decisions().days):
         doubtful |= {decided, calendar.shift(decided, 1)}
     return sorted(doubtful & days)
@@ -179,11 +178,19 @@ def _observe(pipeline: Pipeline, dates: Collection[dt.date]) -> list[Observed]:
     hashes = versions.current_hashes(database, {*dates, *rested_on, *openings})
     withdrawn = versions.withdrawn_days(database)
     warnings: dict[dt.date, list[Caution]] = defaultdict(list)
-    for row in attempts.failed_checks(database, {version.attempt_id for version in found}, dates):
-        if row.severity == Severity.WARN:
+    accepted: dict[dt.date, list[str]] = defaultdict(list)
+    for row in attempts.unclean_checks(database, {version.attempt_id for version in found}, dates):
+        if row.accepted:
+            accepted[row.logical_period].append(row.check_name)
+        elif row.severity == Severity.WARN:
             warnings[row.logical_period].append(
                 Caution(Stage(row.task), row.check_name, row.message, row.next_step, row.attempt_id)
             )
+    blocking: dict[int, list[Row]] = defaultdict(list)
+    stopped = [row.id for row in latest.values() if row.outcome != Outcome.PUBLISHED]
+    for row in attempts.standing_findings(database, stopped) if stopped else ():
+        if row.severity == Severity.BLOCK:
+            blocking[row.attempt_id].append(row)
 
     def built(date: dt.date, stages: Iterable[Stage]) -> dict[Stage, Version]:
         return {stage: current[date, stage] for stage in stages if (date, stage) in current}
@@ -193,12 +200,13 @@ def _observe(pipeline: Pipeline, dates: Collection[dt.date]) -> list[Observed]:
             day,
             built(day.date, Stage),
             {
-                stage: _tried(latest[day.date, stage])
+                stage: _tried(latest[day.date, stage], blocking)
                 for stage in Stage
                 if (day.date, stage) in latest
             },
             hashes,
             warnings[day.date],
+            accepted[day.date],
             day.date in withdrawn,
             opening=Observed(day.on(day.opening), built(day.opening, _OF_A_CLOSE), hashes=hashes)
             if day.opening
@@ -208,7 +216,7 @@ def _observe(pipeline: Pipeline, dates: Collection[dt.date]) -> list[Observed]:
     ]
 
 
-def _tried(row: Row) -> Tried:
+def _tried(row: Row, blocking: Mapping[int, Sequence[Row]]) -> Tried:
     return Tried(
         Stage(row.task),
         row.outcome and Outcome(row.outcome),
@@ -220,6 +228,7 @@ def _tried(row: Row) -> Tried:
         row.started_at,
         row.trigger,
         row.source_stamp,
+        blocking.get(row.id, ()),
     )
 
 

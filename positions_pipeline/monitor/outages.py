@@ -46,7 +46,7 @@ def paging_on_failure(settings: Settings, monitor: str) -> Iterator[None]:
     except Exception as error:
         title, cause = _diagnose(settings, error)
         said = f"The {monitor} cannot finish its round, so it raises no other alert. {cause}"
-        _page(settings, monitor, title, said)
+        page(settings, monitor, title, said)
         raise OutageError(f"{title}. {said}") from None
     _clear(settings, monitor)
 
@@ -62,7 +62,7 @@ def _diagnose(settings: Settings, error: Exception) -> tuple[str, str]:
     return "The monitoring has failed", said
 
 
-def _page(settings: Settings, monitor: str, title: str, said: str) -> None:
+def page(settings: Settings, monitor: str, title: str, said: str) -> None:
     now = utc_now()
     outage = _recall(settings, monitor) or _Outage(title, f"outage-{now:%Y%m%dT%H%M%S%f}")
 
@@ -115,5 +115,5 @@ def _note(settings: Settings, monitor: str, outage: _Outage) -> None:
 
 
 def _file(settings: Settings, monitor: str) -> Path:
-    pipeline = hashlib.sha256(f"{settings.file} {settings.store}".encode()).hexdigest()[:16]
+    pipeline = hashlib.sha256(str(settings.file or settings.store).encode()).hexdigest()[:16]
     return user_state_path("positions_pipeline") / f"outage-{monitor}-{pipeline}.json"

@@ -5,10 +5,12 @@ import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from positions_pipeline.background import in_background
+from positions_pipeline.model.wording import counted
 from positions_pipeline.monitor.addresses import (
     addresses,
     configured,
@@ -26,6 +28,8 @@ from positions_pipeline.store.schema import alerts, incidents, marks
 _ABOUT = "alert:"
 # No retry starts later in a round than this, so a backlog leaves time for what is new.
 _RETRIES_SECONDS, _ROUND_SECONDS = 8, 20
+# Once someone has an alert, an address that refuses it is tried less and less often, for a week.
+_PROMPT_TRIES, _MOST_TRIES = 3, 17
 
 
 def enqueue(
@@ -63,32 +67,60 @@ class _Letter:
     """For an all-clear: the alerts of which nothing is open any more."""
 
     @property
-    def owed(self) -> list[str]:
+    def unreached(self) -> list[str]:
         return [url for url in self.urls if fingerprint(url) not in self.reached]
 
+    @property
+    def has_reached_no_one(self) -> bool:
+        return bool(self.urls) and self.unreached == self.urls
 
-def send_pending(pipeline: Pipeline, now: dt.datetime) -> int:
-    """Try each alert that has not reached all its addresses, and count those that still fail."""
+    def is_due(self, now: dt.datetime) -> bool:
+        late_tries = self.row.tries - _PROMPT_TRIES
+        if self.has_reached_no_one or late_tries < 0:
+            return True
+        return bool(now - self.row.created_at >= dt.timedelta(minutes=2**late_tries))
+
+
+class Unsent(NamedTuple):
+    to_some: int = 0
+    """How many alerts have not reached every address of their route."""
+    to_all: int = 0
+    """How many of those have reached no address of their route."""
+
+    def __str__(self) -> str:
+        return (
+            f"{counted(self.to_some, 'alert')} could not be sent to every address, and will be "
+            "tried again. To find the address, run: positions doctor --send"
+        )
+
+
+def send_pending(pipeline: Pipeline, now: dt.datetime) -> Unsent:
+    """Sends each alert to the addresses that it has not reached yet."""
     database, settings = pipeline.database, pipeline.settings
     with database.locks.hold("sending"):
         rows = database.rows(alerts.select().where(alerts.c.sent_at.is_(None)).order_by("id"))
         letters = {r.id: _Letter(r, addresses(settings, r.route), set(r.reached)) for r in rows}
         _link_all_clears(database, letters)
-        owed = {url for letter in letters.values() for url in letter.owed}
-        for sender in [in_background(partial(_send_all, url, letters)) for url in owed]:
+        # An alert that is resting still takes part if its all-clear has come, which ends it.
+        closed = {row.id for letter in letters.values() for row in letter.closes}
+        letters = {n: letter for n, letter in letters.items() if letter.is_due(now) or n in closed}
+        urls = {url for letter in letters.values() for url in letter.unreached}
+        for sender in [in_background(partial(_send_all, url, letters)) for url in urls]:
             sender.result()
         # One failure may be a blip. After two, nobody must be left waiting for that route.
-        stranded = [x for x in letters.values() if x.row.tries and not x.reached and x.owed]
+        stranded = [x for x in letters.values() if x.row.tries and not x.reached and x.unreached]
         _forward([letter for letter in stranded if not letter.row.is_all_clear], settings)
         for alert_id, letter in letters.items():
+            is_worn_out = letter.row.tries >= _MOST_TRIES and not letter.has_reached_no_one
             progress = {
                 "tries": letter.row.tries + 1,
                 "reached": sorted(letter.reached),
-                "sent_at": None if letter.owed else now,
+                "sent_at": None if letter.unreached and not is_worn_out else now,
             }
             database.write(alerts.update().where(alerts.c.id == alert_id).values(progress))
         _forget_closed(database, letters.values())
-    return sum(bool(letter.owed) for letter in letters.values())
+    failing = [letter for letter in letters.values() if letter.unreached]
+    return Unsent(len(failing), sum(letter.has_reached_no_one for letter in failing))
 
 
 def _send_all(url: str, letters: dict[int, _Letter]) -> None:
@@ -96,7 +128,11 @@ def _send_all(url: str, letters: dict[int, _Letter]) -> None:
     started, address = time.monotonic(), fingerprint(url)
     for letter in letters.values():
         limit = _RETRIES_SECONDS if letter.row.tries else _ROUND_SECONDS
-        if url in letter.owed and time.monotonic() - started < limit and _send_one(url, letter):
+        if (
+            url in letter.unreached
+            and time.monotonic() - started < limit
+            and _send_one(url, letter)
+        ):
             letter.reached.add(address)
             # An alert that came after its all-clear would be a false alarm.
             for closed in letter.closes:
@@ -157,7 +193,7 @@ def _link_all_clears(database: Database, letters: dict[int, _Letter]) -> None:
 def _forget_closed(database: Database, letters: Collection[_Letter]) -> None:
     """Remove the marks that no all-clear will need again."""
     all_clears = [letter for letter in letters if letter.row.is_all_clear]
-    done = {row.id for x in all_clears if not x.owed for row in (x.row, *x.closes)}
-    done -= {row.id for x in all_clears if x.owed for row in x.closes}
+    done = {row.id for x in all_clears if not x.unreached for row in (x.row, *x.closes)}
+    done -= {row.id for x in all_clears if x.unreached for row in x.closes}
     if done:
         database.write(marks.delete().where(marks.c.name.in_([f"{_ABOUT}{n}" for n in done])))

@@ -1,17 +1,17 @@
 """Proves that a day could be published now, by writing to the store and reading it back."""
 
-import uuid
-
 from positions_pipeline.background import within
 from positions_pipeline.monitor.problems import Level, Problem
 from positions_pipeline.redaction import redact
 from positions_pipeline.store.folder import Folder
 
 _SECONDS = 15
+# Always the same key: in a versioned bucket, each deleted key would leave a marker behind.
+_PROBE, _CONTENT = "probe.txt", b"The monitors rewrite this file to see that the store works.\n"
 
 
 def store_problems(folder: Folder) -> list[Problem]:
-    """Every monitor must report these, or it would clear the incident that another has opened."""
+    """Every monitor must report these, or it would clear an incident that another has opened."""
     if not (fault := store_fault(folder)):
         return []
     body = f"{fault}\nNo day can be published.\nRun: positions doctor"
@@ -27,11 +27,7 @@ def store_fault(folder: Folder) -> str | None:
 
 
 def _write_and_read(folder: Folder) -> None:
-    name = f"probe-{uuid.uuid4().hex}"
     folder.require_known_format()
-    folder.write(name, name.encode())
-    try:
-        if folder.read(name) != name.encode():
-            raise OSError("what was written came back changed")
-    finally:
-        folder.remove(name)
+    folder.write(_PROBE, _CONTENT)
+    if folder.read(_PROBE) != _CONTENT:
+        raise OSError("what was written came back changed")

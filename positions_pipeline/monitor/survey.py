@@ -1,17 +1,21 @@
-"""What is wrong right now: with each unsettled day, and with the machinery that runs them."""
+"""What is wrong right now: with each unsettled day, and with the infrastructure that runs them."""
 
 import datetime as dt
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 
 from positions_pipeline.errors import FailureKind, Outcome
-from positions_pipeline.model.findings import LOCKED
+from positions_pipeline.model.findings import LOCKED, RECONCILES
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.model.wording import command
-from positions_pipeline.monitor import machinery
+from positions_pipeline.monitor import infrastructure
+from positions_pipeline.monitor.cases import cases_of
+from positions_pipeline.monitor.causes import Trouble
+from positions_pipeline.monitor.next_steps import Step, next_steps
+from positions_pipeline.monitor.observed import Tried
 from positions_pipeline.monitor.observing import days_with_other_files, statuses, unsettled_days
 from positions_pipeline.monitor.problems import Audience, Level, Problem
-from positions_pipeline.monitor.states import Observed, State, Status, Tried
+from positions_pipeline.monitor.states import State, Status
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.stages.changes import days_with_other_deliveries
 from positions_pipeline.store.attempts import Trigger
@@ -43,12 +47,19 @@ def survey(
         verify=True,
     )
     by_date = {status.date: status for status in days}
+    steps = {
+        date: own
+        for case in cases_of(days)
+        if (own := next_steps(case.days))
+        for date in case.dates
+    }
+    awaited = runnable[-_DAYS_STILL_AWAITED:]
     found = [
-        _of_day(status, by_date, status.date in runnable[-_DAYS_STILL_AWAITED:], now)
+        _of_day(status, by_date, steps.get(status.date, []), status.date in awaited)
         for status in days
-        if status.stage or not status.state.is_finished
+        if status.fault or not status.state.is_finished
     ]
-    return [*found, *machinery.problems(pipeline, now)], days
+    return [*found, *infrastructure.problems(pipeline, now)], days
 
 
 def _known_lost(pipeline: Pipeline) -> set[dt.date]:
@@ -57,44 +68,62 @@ def _known_lost(pipeline: Pipeline) -> set[dt.date]:
     return {dt.date.fromisoformat(key.removeprefix(LOST)) for key in keys}
 
 
-def _of_day(
-    status: Status, others: dict[dt.date, Status], is_awaited: bool, now: dt.datetime
-) -> Problem:
-    observed = status.observed
-    day, trouble = observed.day, observed.trouble
-    if observed.lost_file and status.state == State.FAILED:
-        return Problem(
-            f"{LOST}{day}", f"The published file of {day} is lost", str(status.message), Level.PAGE
-        )
-    is_due = day.calendar.is_due(day.date, now)
-    earlier = others.get(day.opening) if day.opening and _only_waits(status) else None
-    cause = trouble or (
-        earlier.observed.trouble if earlier and status.state == State.WAITING else None
-    )
+def incident_key(status: Status) -> str:
+    is_lost = status.fault and status.fault.kind == Trouble.LOST
+    return f"{LOST if is_lost else ''}{status.date}"
 
-    level = _level(status, is_due)
+
+def consequence_of(status: Status) -> str:
+    """What the day's trouble means for those who use the data."""
+    day = status.observed.day
+    due = f"{'which was ' if status.is_due else ''}due {day.calendar.due_in_words(day.date)}"
+    if status.observed.unbuilt or status.state == State.FAILED:
+        return f"Attribution has no input for {day}, {due}."
+    if status.state == State.PARTIAL:
+        return f"Attribution has no input for these portfolios on {day}, {due}."
+    if status.state.is_finished:
+        return "The version published earlier remains." if status.fault else "The day is published."
+    return "The version published earlier is still in place, and `export` refuses it."
+
+
+def _of_day(
+    status: Status, others: dict[dt.date, Status], steps: Sequence[Step], is_awaited: bool
+) -> Problem:
+    day, failures = status.observed.day, status.observed.failures
+    lines = [status.message, consequence_of(status)]
+    if day.settings.needs_opening and Stage.JOINED in status.observed.unbuilt:
+        lines[-1] += f" It also holds up {day.calendar.shift(day.date, 1)}."
+    body = "\n".join([*lines, *map(str, steps)])
+    if incident_key(status).startswith(LOST):
+        return Problem(
+            incident_key(status), f"The published file of {day} is lost", body, Level.PAGE
+        )
+    earlier = others.get(day.opening) if day.opening and _only_waits(status) else None
+    inherited = earlier.observed.failures if earlier else []
+    cause = next(iter(failures or (inherited if status.state == State.WAITING else [])), None)
+
+    level = _level(status)
     if level in (Level.PAGE, Level.TICKET) and _is_left_to_backfill(status, is_awaited):
         level = Level.BOARD
-    has_cause = trouble or status.withheld or status.check or (earlier and earlier.observed.trouble)
     return Problem(
-        str(day),
+        incident_key(status),
         _title(status),
-        _body(status, is_due),
+        body,
         level,
         Audience.DATA if _is_vendors(status, cause) else Audience.ENGINEERING,
-        is_provisional=not has_cause,
+        is_provisional=not (failures or status.withheld or status.check or inherited),
         behind=(str(earlier.date), day.calendar.due_at(day.date)) if earlier else None,
     )
 
 
 def _only_waits(status: Status) -> bool:
-    """Whether the day before is all that holds this one up."""
+    """True if the previous trading day is all that holds this one up."""
     observed = status.observed
     if status.state == State.OUTDATED and observed.stale:
-        return all(why.lies_in_the_opening for why in observed.stale.values())
+        return all(why.lies_in_the_opening for why, *_ in observed.stale.values())
     if status.state == State.PARTIAL:
         return all(entry.day for entry in status.withheld)
-    return not observed.trouble and not observed.is_published(observed.day.opening)
+    return not observed.failures and not observed.is_published(observed.day.opening)
 
 
 def _title(status: Status) -> str:
@@ -107,50 +136,29 @@ def _title(status: Status) -> str:
     return f"{status.date} is outdated"
 
 
-def _body(status: Status, is_due: bool) -> str:
-    day, unbuilt = status.observed.day, status.observed.unbuilt
-    due = f"{'which was ' if is_due else ''}due {day.calendar.due_in_words(day.date)}"
-    consequence = "The version published earlier still stands."
-    if unbuilt:
-        consequence = f"Attribution has no input for {day}, {due}."
-    elif status.state == State.PARTIAL:
-        consequence = f"Attribution has no input for these portfolios on {day}, {due}."
-    elif status.state == State.OUTDATED:
-        consequence = "The version published earlier is still in place, and `export` refuses it."
-    if day.settings.needs_opening and Stage.JOINED in unbuilt:
-        consequence += f" It also holds up {day.calendar.shift(day.date, 1)}."
-    cause = status.message or f"{status.stage} is still running."
-    run = "" if "positions run" in cause else f"\nRun: {command('run', day)}"
-    return f"{cause}\n{consequence}{run}"
-
-
-def _level(status: Status, is_due: bool) -> Level:
+def _level(status: Status) -> Level:
     if status.state == State.PARTIAL:
-        return Level.PAGE if is_due else Level.TICKET
+        return Level.PAGE if status.is_due else Level.TICKET
     if not status.observed.unbuilt:
+        if status.state == State.RUNNING:
+            return Level.NONE
         # A published return that misses the official one may be in someone's report already.
-        is_a_break = status.state == State.OUTDATED and status.check == "reconciles"
-        return (
-            Level.NONE
-            if status.state == State.RUNNING
-            else Level.PAGE
-            if is_a_break
-            else Level.TICKET
-        )
-    if is_due or status.state in (State.BLOCKED, State.FAILED):
+        is_a_break = status.state == State.OUTDATED and status.check == RECONCILES
+        return Level.PAGE if is_a_break else Level.TICKET
+    if status.is_due or status.state in (State.BLOCKED, State.FAILED):
         return Level.PAGE
     # Until the deadline, nobody here can do anything about a vendor that is late.
     return Level.BOARD if status.state == State.MISSING else Level.NONE
 
 
 def _is_left_to_backfill(status: Status, is_awaited: bool) -> bool:
-    observed: Observed = status.observed
+    observed = status.observed
     newest = max(observed.attempts.values(), key=lambda tried: tried.id, default=None)
     if not newest or newest.trigger != Trigger.BACKFILL or status.check == LOCKED:
         return False
     if observed.unbuilt or status.state == State.PARTIAL:
         return not is_awaited
-    return observed.trouble is not None and not observed.stale
+    return bool(observed.failures) and not observed.stale
 
 
 def _is_vendors(status: Status, failure: Tried | None) -> bool:

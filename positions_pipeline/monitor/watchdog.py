@@ -4,16 +4,18 @@ import datetime as dt
 from dataclasses import dataclass, replace
 
 from positions_pipeline.background import within
-from positions_pipeline.errors import Exit
+from positions_pipeline.config import alerts_alone, load_settings
+from positions_pipeline.errors import Exit, UsageError
 from positions_pipeline.monitor import outbox
 from positions_pipeline.monitor.backfills import quiet_backfills, summarise_backfill
 from positions_pipeline.monitor.expected import refresh_expected_runs
 from positions_pipeline.monitor.incidents import raise_incidents, suppressed
-from positions_pipeline.monitor.outages import OutageError, paging_on_failure
+from positions_pipeline.monitor.outages import OutageError, page, paging_on_failure
 from positions_pipeline.monitor.problems import Level, Problem
 from positions_pipeline.monitor.store_probe import store_problems
 from positions_pipeline.monitor.survey import survey
 from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.redaction import redact
 from positions_pipeline.settings import Settings
 from positions_pipeline.store import attempts
 from positions_pipeline.store.calendars import load_calendar
@@ -32,6 +34,8 @@ class Patrol:
     faults: list[str]
     """What kept the watchdog from doing its own job."""
     is_blind: bool = False
+    is_unheard: bool = False
+    """True if an alert has reached no address of its route."""
 
     @property
     def exit(self) -> Exit:
@@ -42,8 +46,19 @@ class Patrol:
         return Exit.FAILED if self.faults else Exit.OK
 
 
+def settings_to_watch() -> Settings:
+    """Loads the configuration. If it is broken, engineering is paged before the error is raised."""
+    try:
+        settings = load_settings()
+        load_calendar(settings)
+    except UsageError as error:
+        said = f"The watchdog watches nothing until this is fixed. {redact(str(error))}"
+        page(alerts_alone(), "watchdog", "The configuration cannot be loaded", said)
+        raise
+    return settings
+
+
 def patrol(settings: Settings, now: dt.datetime, ping_url: str | None = None) -> Patrol:
-    load_calendar(settings)  # so that a wrong name is an error of the configuration, not an outage
     try:
         with paging_on_failure(settings, "watchdog"):
             found = within(_ROUND_SECONDS, lambda: _look_and_alert(settings, now))
@@ -74,18 +89,17 @@ def _look_and_alert(settings: Settings, now: dt.datetime) -> Patrol:
             summarise_backfill(pipeline, backfill, now)
         unsent = outbox.send_pending(pipeline, now)
         problems = [problem for problem in problems if problem.level != Level.NONE]
-        fault = (
-            f"{unsent} alerts could not be sent. They are kept, and tried again. "
-            "Run: positions doctor --send"
+        faults = [str(unsent)] if unsent.to_some else []
+        return Patrol(
+            problems, suppressed(pipeline, problems, now), faults, is_unheard=unsent.to_all > 0
         )
-        return Patrol(problems, suppressed(pipeline, problems, now), [fault] if unsent else [])
 
 
 def _reason_not_to_ping(settings: Settings, found: Patrol) -> str | None:
     """A call tells the switch's owner that the data is safe and that the alarm works."""
     if settings.is_demo:
         return "only the demo is watched"
-    if found.faults:
+    if found.is_unheard:
         return "it is the one way left to reach a person"
     if any(problem.key.startswith("lost:") for problem in found.problems):
         return "a published file is lost"

@@ -86,7 +86,7 @@ def note_trust(served: Mapping[str, Trust], period: Period, as_of: dt.datetime |
         trust.rolled_forward += all(values[member]["flow"] is not None for member in members)
         benchmarks = {period.verdicts[member]["benchmark_id"] for member in members}
         whose = {None, *members, *(part for b in benchmarks for part in day.settings.parts_of(b))}
-        trust.accepts += [accept for holder, accept in accepted if holder in whose]
+        trust.accepts += [accept for entity, accept in accepted if entity in whose]
         trust.add_day(weighed(members, "rebuilt", "official"))
         if days_in_the_month:
             monthly = (

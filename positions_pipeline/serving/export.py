@@ -10,8 +10,8 @@ import polars as pl
 from positions_pipeline.errors import NotPublishedError, UsageError
 from positions_pipeline.model.tables import as_plain
 from positions_pipeline.model.wording import command
+from positions_pipeline.monitor.observed import Caution
 from positions_pipeline.monitor.observing import warnings_of
-from positions_pipeline.monitor.states import Caution
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.serving.periods import Coverage, periods_of
 from positions_pipeline.store import late_figures

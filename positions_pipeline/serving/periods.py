@@ -16,7 +16,7 @@ from positions_pipeline.errors import NotPublishedError, UsageError
 from positions_pipeline.model.calendar import ONE_DAY
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.model.wording import command, listed
+from positions_pipeline.model.wording import command, listed, span_of
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.serving.versions import Found, find_versions, read_version
 from positions_pipeline.settings.section import EVERY_OTHER
@@ -70,12 +70,11 @@ class Coverage:
                 None if self.first else f"{self.name} has no period from {days[0]} to {days[-1]}."
             )
         first, *others = dates = sorted(self.gaps)
-        span = (first, "--to", dates[-1]) if others else (first,)
         return "\n".join(
             [
                 f"{self.name} has a gap at {first}: {self.gaps[first].strip()}",
                 *([f"It also has one at {listed(others)}."] if others else []),
-                f"Once the cause is fixed, run: {command('run', *span)}",
+                f"Once the cause is fixed, run: {command('rerun', *span_of(first, dates[-1]))}",
             ]
         )
 

@@ -9,7 +9,7 @@ import polars as pl
 from positions_pipeline.errors import NotPublishedError, UsageError
 from positions_pipeline.model.calendar import ONE_DAY
 from positions_pipeline.model.schemas import SCHEMAS
-from positions_pipeline.model.stages import NEVER_QUIET, Stage, holder_column, stages_of
+from positions_pipeline.model.stages import NEVER_QUIET, Stage, entity_column, stages_of
 from positions_pipeline.model.tables import as_plain
 from positions_pipeline.monitor.observing import require_portfolio
 from positions_pipeline.pipeline import Pipeline
@@ -67,7 +67,7 @@ def _tables(
     """Each day that has rows. A skipped day is no gap if a period here spans it."""
     if portfolio:
         require_portfolio(pipeline, portfolio)
-        if holder_column(stage) != "portfolio_id":
+        if entity_column(stage) != "portfolio_id":
             raise UsageError(f"{stage} has no portfolios.")
     own, is_period = Coverage(portfolio or stage), stage == Stage.ATTRIBUTION_INPUT
     for found in find_versions(pipeline, stage, days, as_of):

@@ -79,17 +79,17 @@ def causes(pipeline: Pipeline, before: Manifest, after: Manifest) -> list[str]:
 
 
 def _withheld(manifest: Manifest) -> set[str]:
-    return {entry.holder for entry in manifest.withheld}
+    return {entry.entity for entry in manifest.withheld}
 
 
-def _last_with_rows_for(pipeline: Pipeline, holders: set[str], before: Manifest) -> list[Manifest]:
+def _last_with_rows_for(pipeline: Pipeline, entities: set[str], before: Manifest) -> list[Manifest]:
     """A portfolio that was withheld has changed since the last version that had it."""
-    if not holders:
+    if not entities:
         return []
     history = ever_published(pipeline.database, before.stage, before.day)
     for version in dropwhile(lambda each: each.manifest.version != before.version, history):
         for manifest in (version.manifest, pipeline.store.first_manifest(version.manifest)):
-            if not holders & _withheld(manifest):
+            if not entities & _withheld(manifest):
                 return [manifest]
     return []
 

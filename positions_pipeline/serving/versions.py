@@ -39,7 +39,7 @@ class Found:
     @cached_property
     def _withheld(self) -> dict[str, str]:
         return (
-            {entry.holder: entry.message for entry in self.manifest.withheld}
+            {entry.entity: entry.message for entry in self.manifest.withheld}
             if self.manifest
             else {}
         )
@@ -53,14 +53,14 @@ class Found:
             if not self.manifest or not (
                 state.is_finished or state == State.PARTIAL or is_untouched
             ):
-                return f"the day is {state}. {status.message or ''}"
+                return f"the day is {state}. {status.message}"
         return self.withheld(portfolio)
 
     def withheld(self, portfolio: str | None) -> str | None:
         names = list(self._withheld) if portfolio is None else [portfolio]
         if not names or names[0] not in self._withheld:
             return None
-        return f"{listed(names)} is withheld. {self._withheld[names[0]]}"
+        return f"{listed(names)} is held back. {self._withheld[names[0]]}"
 
 
 def find_versions(

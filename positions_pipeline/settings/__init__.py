@@ -116,24 +116,28 @@ class Settings(Section):
         stated = [self.currency, *(feed.currency for feed in feeds), *(fx.base for fx in self.fx)]
         return next(filter(None, stated), None)
 
-    def owing(self, kind: Kind, holder: str) -> list[Feed]:
-        """The feeds that list this holder. All of them must deliver it, and no other may."""
-        return self._owing.get((kind, holder), [])
+    def feeds_listing(self, kind: Kind, entity: str) -> list[Feed]:
+        """The feeds that list this entity. All of them must deliver it, and no other may."""
+        return self._listing_feeds.get((kind, entity), [])
 
     def open_feeds(self, kind: Kind) -> list[Feed]:
-        """The feeds of which any one may deliver a holder that no feed lists."""
-        return [f for f in self.feeds_of(kind) if f.owed is None or EVERY_OTHER in f.owed]
+        """The feeds of which any one may deliver an entity that no feed lists."""
+        return [
+            f
+            for f in self.feeds_of(kind)
+            if f.listed_entities is None or EVERY_OTHER in f.listed_entities
+        ]
 
-    def feeds_for(self, kind: Kind, holder: str) -> list[Feed]:
-        return self.owing(kind, holder) or self.open_feeds(kind)
+    def feeds_for(self, kind: Kind, entity: str) -> list[Feed]:
+        return self.feeds_listing(kind, entity) or self.open_feeds(kind)
 
     @cached_property
-    def _owing(self) -> dict[tuple[Kind, str], list[Feed]]:
-        owing: dict[tuple[Kind, str], list[Feed]] = {}
+    def _listing_feeds(self) -> dict[tuple[Kind, str], list[Feed]]:
+        listing: dict[tuple[Kind, str], list[Feed]] = {}
         for feed in self.feeds:
-            for holder in set(feed.owed or ()) - {EVERY_OTHER}:
-                owing.setdefault((feed.kind, holder), []).append(feed)
-        return owing
+            for entity in set(feed.listed_entities or ()) - {EVERY_OTHER}:
+                listing.setdefault((feed.kind, entity), []).append(feed)
+        return listing
 
     @model_validator(mode="after")
     def _dates_are_in_order(self) -> Self:
@@ -173,6 +177,14 @@ class Settings(Section):
         return self
 
     @model_validator(mode="after")
+    def _official_ids_are_known(self) -> Self:
+        known = [*self.portfolios, *self.benchmarks, *self.blends]
+        for feed in (each for each in self.official if each.id and EVERY_OTHER not in known):
+            if _letters(str(feed.id)) not in map(_letters, known):
+                raise ValueError(f"{feed.name}.id: {feed.id!r} is not one of {', '.join(known)}")
+        return self
+
+    @model_validator(mode="after")
     def _feeds_agree(self) -> Self:
         for name, count in Counter(feed.name.casefold() for feed in self.feeds).items():
             if count > 1:
@@ -191,30 +203,34 @@ class Settings(Section):
         return self
 
     @model_validator(mode="after")
-    def _every_holder_has_a_feed(self) -> Self:
-        for kind, holders in (
+    def _every_entity_has_a_feed(self) -> Self:
+        for kind, entities in (
             (Kind.POSITIONS, set(self.portfolios)),
             (Kind.CONSTITUENTS, self.benchmarks),
             (Kind.TRANSACTIONS, set(self.portfolios)),
         ):
-            for holder in sorted(holders):
-                feeds = self.feeds_for(kind, holder)
-                if not feeds and holder != EVERY_OTHER and kind != Kind.TRANSACTIONS:
-                    raise ValueError(f"no {kind} feed owes {holder}. List it under one of them")
+            for entity in sorted(entities):
+                feeds = self.feeds_for(kind, entity)
+                if not feeds and entity != EVERY_OTHER and kind != Kind.TRANSACTIONS:
+                    raise ValueError(f"no {kind} feed delivers {entity}. List it under one of them")
                 for feed in feeds:
-                    _require_usable_in_address(holder, feed)
+                    _require_usable_in_address(entity, feed)
             for feed in self.feeds_of(kind):
-                for holder in set(feed.owed or ()) - holders - {EVERY_OTHER}:
-                    if EVERY_OTHER not in holders:
-                        raise ValueError(f"{feed.name} owes {holder}, which [portfolios] lacks")
-                    _require_usable_in_address(holder, feed)
+                for entity in set(feed.listed_entities or ()) - entities - {EVERY_OTHER}:
+                    if EVERY_OTHER not in entities:
+                        raise ValueError(f"{feed.name} lists {entity}, which [portfolios] lacks")
+                    _require_usable_in_address(entity, feed)
         return self
 
 
-def _require_usable_in_address(holder: str, feed: Feed) -> None:
-    if feed.holder not in feed.placeholders:
+def _require_usable_in_address(entity: str, feed: Feed) -> None:
+    if feed.entity not in feed.placeholders:
         return
-    if holder == EVERY_OTHER and not feed.is_files:
-        raise ValueError(f'{feed.name}: "*" can fill {{{feed.holder}}} only in a file name')
-    if holder in (".", "..") or (feed.is_files and re.search(r"[/\\]|::", holder)):
-        raise ValueError(f"{feed.name}: {holder!r} cannot be part of an address")
+    if entity == EVERY_OTHER and not feed.is_files:
+        raise ValueError(f'{feed.name}: "*" can fill {{{feed.entity}}} only in a file name')
+    if entity in (".", "..") or (feed.is_files and re.search(r"[/\\]|::", entity)):
+        raise ValueError(f"{feed.name}: {entity!r} cannot be part of an address")
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))

@@ -91,23 +91,23 @@ class Feed(Section):
         return KINDS[self.kind]
 
     @property
-    def holder(self) -> str:
-        """A holder is a portfolio or a benchmark. This says which of them the feed delivers."""
+    def entity(self) -> str:
+        """An entity is a portfolio or a benchmark. This says which of them the feed delivers."""
         return self.declared.owner or "benchmark"
 
     @property
-    def holder_column(self) -> str:
-        return f"{self.holder}_id"
+    def entity_column(self) -> str:
+        return f"{self.entity}_id"
 
     @property
-    def has_holders(self) -> bool:
+    def has_entities(self) -> bool:
         """False for a reference feed."""
         return self.declared.owner is not None
 
     @property
-    def owed(self) -> list[str] | None:
-        """The holders that the feed must deliver, if it lists them."""
-        return self.portfolios if self.holder == "portfolio" else self.benchmarks
+    def listed_entities(self) -> list[str] | None:
+        """The entities that the feed must deliver, if it lists them."""
+        return self.portfolios if self.entity == "portfolio" else self.benchmarks
 
     @property
     def placeholders(self) -> set[str]:
@@ -155,7 +155,7 @@ class Feed(Section):
 
     @model_validator(mode="after")
     def _source_can_be_asked(self) -> Self:
-        known = {"date", self.holder} if self.has_holders else {"date"}
+        known = {"date", self.entity} if self.has_entities else {"date"}
         for name in sorted(self.placeholders - known):
             raise ValueError(f"{{{name}}} cannot be filled in; use {' or '.join(sorted(known))}")
         if not self.query and re.match(r"(postgres|sqlite|mysql|mssql|oracle)\S*://", self.source):

@@ -12,14 +12,14 @@ from positions_pipeline.settings.feeds import PLACEHOLDER, Feed
 class Request:
     feed: Feed
     date: dt.date
-    holder: str | None = None
+    entity: str | None = None
 
     def fill(self, template: str, escape: Callable[[str], str]) -> str:
         return PLACEHOLDER.sub(
             lambda found: (
                 format(self.date, found[2] or "%Y-%m-%d")
                 if found[1] == "date"
-                else escape(self.holder or "")
+                else escape(self.entity or "")
             ),
             template,
         )

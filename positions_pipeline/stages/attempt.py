@@ -9,6 +9,7 @@ from positions_pipeline.errors import NotDeliveredError, NotExpectedError
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.tables import Tables
+from positions_pipeline.model.wording import skip_in_words
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.stages import fingerprints
 from positions_pipeline.stages.auditing import audit_table
@@ -61,7 +62,7 @@ def _require_expected(stage: Stage, day: Day, run: Run) -> None:
     if day.date > day.calendar.today(utc_now()):
         raise NotDeliveredError("This day has not come yet.")
     # Only a person who asks for this very day takes it up again.
-    if (skip := day.decisions.given_up(day.date)) and run.trigger != Trigger.MANUAL:
-        raise NotExpectedError(f"Given up by {skip.decided_by}: {skip.reason}")
+    if (skip := day.decisions.skip_of(day.date)) and run.trigger != Trigger.MANUAL:
+        raise NotExpectedError(skip_in_words(skip))
     if stage.declared.covers_a_period and not day.has_period:
         raise NotExpectedError("This is the first close: it opens the first period.")

@@ -14,13 +14,13 @@ from positions_pipeline.model import wording
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import CheckResult, Finding, Profile
 from positions_pipeline.model.schemas import DATE, NUMBER, TEXT, as_stored
-from positions_pipeline.model.stages import Stage, holder_column, with_upstream
+from positions_pipeline.model.stages import Stage, entity_column, with_upstream
 from positions_pipeline.model.tables import Tables
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.settings.section import EVERY_OTHER
-from positions_pipeline.stages import fingerprints, withholding
+from positions_pipeline.stages import fingerprints, holding_back
 from positions_pipeline.stages.inputs import Inputs
 from positions_pipeline.stages.publishing import Audited, Ended
 from positions_pipeline.store import versions
@@ -48,19 +48,19 @@ def audit_table(
     """`files` is the state of each kind of reference file, from before they were read."""
     stage, withholds = attempt.stage, day.settings.withholds
     attempt.details["rows_read"] = inputs.rows_read
-    inherited = withholding.inherited(tables, stage, day, inputs.withheld)
-    tables = withholding.without(tables, stage, inherited)
+    inherited = holding_back.inherited(tables, stage, day, inputs.withheld)
+    tables = holding_back.without(tables, stage, inherited)
     absent = {*inherited, *inputs.withheld["benchmark_id"]}
     faults = [
         replace(finding, is_final=True)
         for finding in tables.findings
-        if finding.is_fault and finding.holder not in absent
+        if finding.is_fault and finding.entity not in absent
     ]
     past = versions.profiles(pipeline.database, stage, day.date)
     results: list[CheckResult] = []
     profile = Profile(day.date, {}, {})
     if withholds or not faults:
-        excused = {*inherited, *withholding.owners(faults, stage, day, tables)}
+        excused = {*inherited, *holding_back.owners(faults, stage, day, tables)}
         candidate = _candidate(pipeline, stage, day, tables, past, excused)
         results, profile = audit(candidate, _provenance(day, inputs))
     blocking = _in_order_of_cause(faults, results)
@@ -68,22 +68,22 @@ def audit_table(
     manifest = _manifest(attempt, day, tables, inputs, files, profile, results)
     _note_cause(attempt, blocking)
 
-    refused = withholding.refused(blocking, stage, day, tables, past) if withholds else None
+    refused = holding_back.refused(blocking, stage, day, tables, past) if withholds else None
     side_tables = dict(tables.side_tables)
     if used := inputs.references.rates_used():
         side_tables["rates"] = pl.DataFrame(used, _RATES, orient="row")
     tables = Tables(tables.rows, side_tables, notes=tables.notes)
-    passed = withholding.without(tables, stage, refused or {})
-    if blocking and (refused is None or withholding.leaves_no_one(passed, refused, stage, day)):
+    passed = holding_back.without(tables, stage, refused or {})
+    if blocking and (refused is None or holding_back.leaves_no_one(passed, refused, stage, day)):
         message = _refusal(pipeline, attempt, tables, manifest, inputs, blocking)
         attempt.end(blocking[0].outcome, message, results, unchecked)
         return Ended(blocking[0].outcome, message, results)
 
     if refused:
-        pipeline.store.quarantine(withholding.only(tables, stage, refused), manifest)
+        pipeline.store.quarantine(holding_back.only(tables, stage, refused), manifest)
     passed = replace(passed, rows=as_stored(passed.rows, stage))
     audited = Audited(attempt, day, passed, manifest, profile, results, unchecked, manifest.notice)
-    return withholding.go_without(pipeline, audited, inherited | (refused or {}), blocking)
+    return holding_back.go_without(pipeline, audited, inherited | (refused or {}), blocking)
 
 
 def _candidate(
@@ -118,11 +118,11 @@ def _candidate(
 def _provenance(day: Day, inputs: Inputs) -> Provenance:
     restarts: dict[str, set[str]] = {}
     for manifest in inputs.manifests:
-        for name, holders in manifest.restarts.items():
-            if holder_column(manifest.stage) == "benchmark_id" and EVERY_OTHER not in holders:
+        for name, entities in manifest.restarts.items():
+            if entity_column(manifest.stage) == "benchmark_id" and EVERY_OTHER not in entities:
                 # A benchmark's size shows in the rows of each portfolio measured against it.
-                holders = list(withholding.measured_against(holders, day.portfolios, day))
-            restarts.setdefault(name.partition(":")[0], set()).update(holders)
+                entities = list(holding_back.measured_against(entities, day.portfolios, day))
+            restarts.setdefault(name.partition(":")[0], set()).update(entities)
     deliveries = {f"{each.feed} {each.day}": each.digest for each in inputs.delivered()}
     doubts = [doubt for manifest in inputs.manifests for doubt in manifest.doubts]
     return Provenance(restarts, deliveries, doubts)
@@ -184,7 +184,7 @@ def _note_cause(attempt: Attempt, blocking: Sequence[Finding]) -> None:
     for finding in reversed(blocking):
         result = attempt.feeds.get(finding.feed or "")
         if result and result.row_count is not None:
-            is_partial = finding.holder and result.outcome != Outcome.BLOCKED
+            is_partial = finding.entity and result.outcome != Outcome.BLOCKED
             outcome = Outcome.PARTIAL if is_partial else Outcome.BLOCKED
             attempt.feeds[result.feed] = replace(result, outcome=outcome, message=finding.text)
 
@@ -199,12 +199,12 @@ def _refusal(
 ) -> str:
     """Puts the table in quarantine, and says why."""
     stage, receivers = attempt.stage, inputs.sources.fetch.receivers
-    if has_rows := any(finding.holder or not finding.is_fault for finding in blocking):
+    if any(finding.entity or not finding.is_fault for finding in blocking):
         pipeline.store.quarantine(tables, manifest)
     for name, feed in attempt.feeds.items():
         if feed.outcome == Outcome.PARTIAL:
             attempt.feeds[name] = replace(feed, outcome=Outcome.BLOCKED)
     feeds = {finding.feed for finding in blocking}
     files = [file for feed, each in receivers.items() if feed in feeds for file in each.files]
-    stands = versions.current_of(pipeline.database, stage, attempt.day) is not None
-    return redact(wording.refusal(stage, attempt.day, blocking, files, stands, has_rows))
+    is_published = versions.current_of(pipeline.database, stage, attempt.day) is not None
+    return redact(wording.refusal(stage, attempt.day, blocking, files, is_published))

@@ -77,7 +77,7 @@ def valued_under_other_settings(pipeline: Pipeline, date: dt.date) -> str | None
 def sweep(pipeline: Pipeline) -> None:
     """Compares every published day, however old, after a change in what all days share."""
     settings, started = pipeline.settings, time.monotonic()
-    shared = [f for f in settings.feeds if f.is_local and not (f.is_dated or f.has_holders)]
+    shared = [f for f in settings.feeds if f.is_local and not (f.is_dated or f.has_entities)]
     any_day = pipeline.day(pipeline.calendar.between()[0])
     state = fingerprints.digest(
         fingerprints.of_settings(settings), fingerprints.of_files(shared, any_day)
@@ -97,7 +97,7 @@ def sweep(pipeline: Pipeline) -> None:
 def days_with_other_deliveries(pipeline: Pipeline, dates: Collection[dt.date]) -> set[dt.date]:
     """The days whose local files are not, by size and time, the ones that were last read."""
     states, decisions = _States(pipeline, dates, None), pipeline.decisions()
-    feeds = [feed for feed in pipeline.settings.feeds if feed.has_holders and feed.is_dated]
+    feeds = [feed for feed in pipeline.settings.feeds if feed.has_entities and feed.is_dated]
     return {d for d in dates if states.of_deliveries(feeds, Day(d, pipeline.calendar, decisions))}
 
 

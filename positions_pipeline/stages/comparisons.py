@@ -23,15 +23,15 @@ from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.sources.transport.fetcher import Fetcher
 from positions_pipeline.stages import fingerprints
-from positions_pipeline.stages.fetching import read_delivery
+from positions_pipeline.stages.fetching import await_turn, read_delivery
 from positions_pipeline.stages.fingerprints import DELIVERIES, LAYOUT, SETTINGS
+from positions_pipeline.stages.holding_back import measured_against
 from positions_pipeline.stages.references import References, parse
-from positions_pipeline.stages.withholding import measured_against
 from positions_pipeline.store import earlier_formats, late_figures
 from positions_pipeline.store.deliveries import Deliveries, digest_of
 from positions_pipeline.store.manifests import Manifest
 from positions_pipeline.store.versions import Change, Version
-from positions_pipeline.transforms.deliveries import Delivery, as_one_table, fingerprints_by_holder
+from positions_pipeline.transforms.deliveries import Delivery, as_one_table, fingerprints_by_entity
 from positions_pipeline.transforms.reconciliation import with_reconciliation
 
 Read = TypeVar("Read")
@@ -89,8 +89,8 @@ class Comparer:
         """Keys that cannot read the stored file at all are meant for a newer layout."""
         with suppress(PipelineError, KeyError):
             parts = self._deliveries.load(feed.name, day.date, manifest.own_digests[feed.name])
-            then, now = self._holders(manifest, read_delivery(parts, feed, day), day)
-            return any(now[holder] not in (then[holder], None) for holder in then.keys() & now)
+            then, now = self._entities(manifest, read_delivery(parts, feed, day), day)
+            return any(now[entity] not in (then[entity], None) for entity in then.keys() & now)
         return False
 
     def _with_other_mandates(self, manifest: Manifest, day: Day) -> Iterator[str]:
@@ -114,17 +114,17 @@ class Comparer:
             said = f"The file of {feed.name} has been replaced since."
             changed: set[str] | None
             try:
-                changed = self._holders_delivered_anew(manifest, feed, day)
+                changed = self._entities_delivered_anew(manifest, feed, day)
             except NotDeliveredError:
                 continue
             except PipelineError:
                 changed = None if feed.is_dated else set()
             if changed is None or changed:
-                portfolios = sorted(changed) if changed and feed.holder == "portfolio" else None
+                portfolios = sorted(changed) if changed and feed.entity == "portfolio" else None
                 return Change(state, said, outdates=True, portfolios=portfolios)
         return Change(state)
 
-    def _holders_delivered_anew(self, manifest: Manifest, feed: Feed, day: Day) -> set[str]:
+    def _entities_delivered_anew(self, manifest: Manifest, feed: Feed, day: Day) -> set[str]:
         if feed.is_dated:
             parts = Fetcher(feed, day).fetch()
             if digest_of(parts) == manifest.own_digests.get(feed.name):
@@ -140,20 +140,20 @@ class Comparer:
             )
             if not (dates.min() and dates.min() <= day.file_date(feed) <= dates.max()):  # type: ignore[operator]
                 return set()
-        then, now = self._holders(manifest, delivery, day)
-        # Where each holder has a file of its own, one that is gone changes nothing.
-        holders = now.keys() if feed.holder in feed.placeholders else then.keys() | now.keys()
-        return {holder for holder in holders if then.get(holder, 0) != now.get(holder, 0)}
+        then, now = self._entities(manifest, delivery, day)
+        # Where each entity has a file of its own, one that is gone changes nothing.
+        entities = now.keys() if feed.entity in feed.placeholders else then.keys() | now.keys()
+        return {entity for entity in entities if then.get(entity, 0) != now.get(entity, 0)}
 
-    def _holders(
+    def _entities(
         self, manifest: Manifest, delivery: Delivery, day: Day
     ) -> tuple[dict[str, int | None], dict[str, int | None]]:
-        """A hash of each holder's rows: as published, and as this delivery gives them."""
+        """A hash of each entity's rows: as published, and as this delivery gives them."""
         feed, rates = delivery.feed, References(day, self._rows_now).rates(day.date)
         tables = as_one_table([delivery], day, rates)
-        then = fingerprints_by_holder(self._store.read(manifest).filter(feed=feed.name), feed)
-        now = fingerprints_by_holder(tables.rows, feed)
-        return then, now | {f.holder: None for f in tables.findings if f.is_fault and f.holder}
+        then = fingerprints_by_entity(self._store.read(manifest).filter(feed=feed.name), feed)
+        now = fingerprints_by_entity(tables.rows, feed)
+        return then, now | {f.entity: None for f in tables.findings if f.is_fault and f.entity}
 
     def _of_references(
         self, manifest: Manifest, day: Day, kind: Kind, before: Change, state: str
@@ -224,7 +224,7 @@ class Comparer:
     def _parts_now(self, feed: Feed, day: Day) -> list[Part]:
         """A file that has gone from its source is as it was last stored."""
         try:
-            return Fetcher(feed, day).fetch()
+            return Fetcher(feed, day, partial(await_turn, self._database, feed)).fetch()
         except NotDeliveredError as error:
             if isinstance(error, SourceDownError) or not (
                 feed.is_dated or feed.kind == Kind.OFFICIAL

@@ -13,7 +13,7 @@ from positions_pipeline.model.findings import BASIS_POINT
 from positions_pipeline.model.schemas import SCHEMAS
 from positions_pipeline.model.stages import Stage, stages_of
 from positions_pipeline.model.tables import Tables, conform
-from positions_pipeline.model.wording import command, listed, sentences
+from positions_pipeline.model.wording import listed, sentences
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
 from positions_pipeline.stages.attempt import MakeTable
@@ -28,7 +28,7 @@ _PERIOD = Stage.ATTRIBUTION_INPUT
 
 
 def unless_held(audited: Audited, pipeline: Pipeline, assets: Mapping[Stage, MakeTable]) -> Ended:
-    """Offers a locked day's table. If it is held, the message gives its effect and the ways on."""
+    """Offers a locked day's table. If it is held, the message gives its effect."""
     held, day = publish(pipeline, audited), audited.day
     if not held.is_held:
         return held
@@ -37,13 +37,7 @@ def unless_held(audited: Audited, pipeline: Pipeline, assets: Mapping[Stage, Mak
         effects = _effects(pipeline, days, assets)
     except PipelineError as error:
         effects = [f"Its effect cannot be worked out: {error}"]
-    rerun = command("run", day, *(["--to", days[-1]] if days[1:] else []), "--stored")
-    lines = [
-        f"{held.message} {' '.join(effects) or 'It would change no return.'}",
-        f"  to restate: {command('unlock', day)}, then {rerun}",
-        f"  to keep:    {command('dismiss', day)}",
-    ]
-    message = redact("\n".join(lines))
+    message = redact(f"{held.message} {' '.join(effects) or 'It would change no return.'}")
     pipeline.database.write(attempts.reworded(audited.attempt.id, message))
     return Ended(held.outcome, message, held.results)
 
@@ -51,7 +45,7 @@ def unless_held(audited: Audited, pipeline: Pipeline, assets: Mapping[Stage, Mak
 def _following(pipeline: Pipeline, day: Day) -> list[Day]:
     """The published period that opens on this day's close, if there is one."""
     for date in pipeline.calendar.between(day.date)[1:]:
-        if not day.decisions.given_up(date):
+        if not day.decisions.skip_of(date):
             is_published = versions.current_of(pipeline.database, _PERIOD, date)
             return [day.on(date)] if is_published and day.on(date).opening else []
     return []

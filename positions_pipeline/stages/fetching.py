@@ -29,7 +29,7 @@ from positions_pipeline.sources.reading.rows import read_part
 from positions_pipeline.sources.transport.fetcher import Fetcher
 from positions_pipeline.store import attempts, versions
 from positions_pipeline.store.attempts import FeedResult
-from positions_pipeline.store.database import Row, utc_now
+from positions_pipeline.store.database import Database, Row, utc_now
 from positions_pipeline.store.deliveries import Deliveries
 from positions_pipeline.transforms.deliveries import Delivery
 
@@ -60,6 +60,7 @@ class Receiver:
     def __init__(self, pipeline: Pipeline, feed: Feed, day: Day) -> None:
         self._pipeline, self._feed, self._day = pipeline, feed, day
         self._deliveries = Deliveries(pipeline.folder)
+        self._await_turn = partial(await_turn, pipeline.database, feed)
         self._fetcher = Fetcher(feed, day, self._await_turn)
         self._tries, self._asked_at = 0, utc_now()
         self._error: PipelineError | None = None
@@ -108,9 +109,9 @@ class Receiver:
         feed, day = self._feed, self._day
         try:
             parts = self._fetcher.fetch()
-            if not parts and feed.holder in feed.placeholders and day.required_holders(feed):
+            if not parts and feed.entity in feed.placeholders and day.required_entities(feed):
                 raise NotDeliveredError(
-                    f"{feed.name}: no {feed.holder} has been delivered at {feed.source}. "
+                    f"{feed.name}: no {feed.entity} has been delivered at {feed.source}. "
                     "Ask for them, or check `source`."
                 )
             return parts
@@ -125,17 +126,20 @@ class Receiver:
         backoff = self._feed.backoff_seconds * 2 ** (self._tries - 1) * random.uniform(1, 1.5)
         return float(min(max(backoff, asked_for or 0), self._feed.max_wait_seconds))
 
-    def _await_turn(self) -> None:
-        """Turns are handed out through the history, so the limit holds across runs and machines."""
-        if not self._feed.requests_per_minute:
-            return
-        database, name = self._pipeline.database, f"requests-{self._feed.name}"
-        with database.locks.hold(name):
-            last = database.mark(name)
-            gap = dt.timedelta(minutes=1 / self._feed.requests_per_minute)
-            turn = max(utc_now(), last.marked_at + gap) if last else utc_now()
-            database.set_mark(name, {}, turn)
-        sleep(max((turn - utc_now()).total_seconds(), 0))
+
+def await_turn(database: Database, feed: Feed) -> None:
+    """Waits until the feed's rate limit allows a request.
+
+    The turns are kept in the run history, so the limit holds across runs, sensors and machines.
+    """
+    if not feed.requests_per_minute:
+        return
+    name, gap = f"requests-{feed.name}", dt.timedelta(minutes=1 / feed.requests_per_minute)
+    with database.locks.hold(name):
+        last = database.mark(name)
+        turn = max(utc_now(), last.marked_at + gap) if last else utc_now()
+        database.set_mark(name, {}, turn)
+    sleep(max((turn - utc_now()).total_seconds(), 0))
 
 
 class Fetch:
@@ -221,4 +225,4 @@ def read_delivery(parts: list[Part], feed: Feed, day: Day) -> Delivery:
     for reading in readings:
         counts.update(reading.set_aside)
     rows = pl.concat([reading.rows for reading in readings])
-    return Delivery(feed, rows, counts, {part.holder for part in parts})
+    return Delivery(feed, rows, counts, {part.entity for part in parts})

@@ -12,7 +12,7 @@ from positions_pipeline.errors import NotDeliveredError, NotPublishedError, Wait
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Withheld
 from positions_pipeline.model.schemas import SCHEMAS
-from positions_pipeline.model.stages import Stage, holder_column
+from positions_pipeline.model.stages import Stage, entity_column
 from positions_pipeline.model.tables import Tables
 from positions_pipeline.model.wording import command
 from positions_pipeline.pipeline import Pipeline
@@ -112,14 +112,14 @@ class Inputs:
         day = self._day
         if not (stored := self._upstream[stage].get(day.date)):
             raise NotPublishedError(
-                f"{stage} is not published for {day}. Run: {command('run', day)}"
+                f"{stage} is not published for {day}. Run: {command('rerun', day)}"
             )
         if stored.manifest.selection != fingerprints.selection(stage, day):
             raise NotPublishedError(
                 f"The settings have changed since {stage} was built, and may bring in rows that no "
-                f"check has seen. Run: {command('run', day, '--stored')}"
+                f"check has seen. Run: {command('rerun', day)}"
             )
-        self.withheld[holder_column(stage)] |= {e.holder: e for e in stored.manifest.withheld}
+        self.withheld[entity_column(stage)] |= {e.entity: e for e in stored.manifest.withheld}
         return self._read(stored)
 
     def _opening(self) -> Tables | None:
@@ -127,26 +127,21 @@ class Inputs:
         day = self._day
         if day.opening is None:
             return None
-        needs = f"It needs the close of {day.opening}, which"
         if not (stored := self._upstream[Stage.JOINED].get(day.opening)):
-            raise WaitingError(
-                f"{needs} is not published. Run that day: {command('run', *day.span)}\n"
-                f"Or give it up: {command('skip', day.opening)}"
-            )
+            raise WaitingError(f"It needs the close of {day.opening}, which is not published.")
         earlier_formats.require_converted(stored.manifest, day)
         for date in (day.opening, day.date):
             if reason := changes.valued_under_other_settings(self._pipeline, date):
-                rerun = command("run", *day.span, "--stored")
-                raise WaitingError(f"The close of {date} is outdated. {reason} Run: {rerun}", date)
+                raise WaitingError(f"The close of {date} is outdated. {reason}", date)
         for entry in stored.manifest.withheld:
             is_needed = day.settings.is_closing(Kind.POSITIONS) or (
-                holder_column(entry.stage) == "benchmark_id"
+                entity_column(entry.stage) == "benchmark_id"
             )
-            is_open = day.benchmark_of(entry.holder) and entry.holder not in day.skipped_portfolios
+            is_open = day.benchmark_of(entry.entity) and entry.entity not in day.skipped_portfolios
             if is_needed and is_open:
-                said = f"Its period opens on {day.opening}, when it was withheld: {entry.message}"
+                said = f"Its period opens on {day.opening}, when it was held back: {entry.message}"
                 inherited = replace(entry, message=said, day=day.opening)
-                self.withheld["portfolio_id"].setdefault(entry.holder, inherited)
+                self.withheld["portfolio_id"].setdefault(entry.entity, inherited)
         return self._read(stored)
 
     def benchmarks_on(self, date: dt.date) -> Tables | None:
@@ -154,7 +149,7 @@ class Inputs:
         if not (version := versions.current_of(self._pipeline.database, Stage.JOINED, date)):
             return None
         for source in version.manifest.inputs:
-            if holder_column(source.stage) == "benchmark_id":
+            if entity_column(source.stage) == "benchmark_id":
                 self.versions[source.stage, source.day] = source
         no_rows = pl.DataFrame(None, SCHEMAS[Stage.JOINED])
         return Tables(no_rows, self._pipeline.store.side_tables(version.manifest))

@@ -29,7 +29,7 @@ from positions_pipeline.redaction import redact
 from positions_pipeline.store import earlier_formats, late_figures, versions
 from positions_pipeline.store.attempts import Attempt, ended
 from positions_pipeline.store.manifests import Manifest
-from positions_pipeline.store.versions import Version
+from positions_pipeline.store.versions import Change, Version
 
 _ABOUT_THE_FILE = {
     *("format_version", "version", "content_hash", "checksum", "size", "row_count"),
@@ -171,7 +171,7 @@ def _write(pipeline: Pipeline, audited: Audited, published: Manifest | None) -> 
 def _has_same_content(pipeline: Pipeline, published: Manifest, audited: Audited) -> bool | None:
     """None if the published files are damaged, so that there is no telling."""
     new, manifest = audited.tables, audited.manifest
-    gaps = [(each.opening, [e.holder for e in each.withheld]) for each in (published, manifest)]
+    gaps = [(each.opening, [e.entity for e in each.withheld]) for each in (published, manifest)]
     if published.row_count != len(new.rows) or gaps[0] != gaps[1]:
         return False
     names = [name for name in manifest.stage.declared.content if name in new.side_tables]
@@ -212,13 +212,17 @@ def _objection(
             said = f"{manifest.stage} {day}: the day is locked, so this correction is held."
             return Ended(Outcome.BLOCKED, said, audited.results, is_held=True)
         if incumbent.manifest.version == manifest.version:
-            # The same rows: not even the record of what they were made from is replaced.
+            # The rows are the same, so the manifest is kept, and the change is noted as harmless.
+            harmless = {name: Change(state) for name, state in manifest.compared_with.items()}
+            pipeline.database.write(
+                versions.note_changes(incumbent, incumbent.changes | harmless, None)
+            )
             return Ended(Outcome.PUBLISHED, None, audited.results, incumbent.manifest)
-    skip = day.decisions.given_up(day.date)
-    if skip and skip != audited.day.decisions.given_up(day.date):
-        return Ended(Outcome.SKIPPED, f"Given up by {skip.decided_by} while it ran: {skip.reason}")
+    skip = day.decisions.skip_of(day.date)
+    if skip and skip != audited.day.decisions.skip_of(day.date):
+        return Ended(Outcome.SKIPPED, f"Skipped by {skip.decided_by} while it ran: {skip.reason}")
     if manifest.stage.declared.covers_a_period and manifest.opening != day.opening:
-        said = f"Its period came to open on {day.opening} while it ran. Run: positions run {day}"
+        said = f"Its period came to open on {day.opening} while it ran. Run: positions rerun {day}"
         return Ended(Outcome.UNREADY, f"{manifest.stage} {day}: {said}")
 
     def rank(candidate: Manifest, attempt_id: int) -> tuple[bool, int]:
@@ -237,7 +241,7 @@ def _objection(
 def _clear_the_way(pipeline: Pipeline, audited: Audited) -> None:
     """No two periods may cover the same day."""
     stage, day = audited.attempt.stage, audited.day
-    if stage in (Stage.JOINED, Stage.ATTRIBUTION_INPUT) and pipeline.decisions().given_up(day.date):
+    if stage in (Stage.JOINED, Stage.ATTRIBUTION_INPUT) and pipeline.decisions().skip_of(day.date):
         pipeline.decide(Ruling.RESUME, day.date, "The day was delivered and run after all.")
     for version in versions.overlapping(pipeline.database, audited.manifest):
         other, path = version.manifest, pipeline.folder.published(stage, version.manifest.day)

@@ -234,11 +234,12 @@ def running(database: Database) -> Sequence[Row]:
     return database.rows(facts.select().where(facts.c.status == RUNNING))
 
 
-def failed_checks(
+def unclean_checks(
     database: Database, attempt_ids: Collection[int], days: Collection[dt.date]
 ) -> Sequence[Row]:
+    """These attempts' check results that failed, or that passed only by an accept."""
     failed = check_results.select().where(
-        check_results.c.logical_period.in_(days), ~check_results.c.passed
+        check_results.c.logical_period.in_(days), ~check_results.c.passed | check_results.c.accepted
     )
     return [
         row

@@ -30,11 +30,10 @@ class Database:
             self.engine = sa.create_engine(address, connect_args={"timeout": 60})
             self.locks = FileLocks(file.with_name(f"{file.name}.locks"))
         elif url.startswith("postgresql"):
-            # The keepalive frees the locks of a machine that vanished without closing them.
-            own = f"-c lock_timeout={WAIT_SECONDS}s -c tcp_keepalives_idle=60"
-            options = f"{own} {sa.make_url(url).query.get('options', '')}"
-            arguments = {"connect_timeout": 10, "options": options}
-            self.engine = sa.create_engine(url, pool_pre_ping=True, connect_args=arguments)
+            self.engine = sa.create_engine(
+                url, pool_pre_ping=True, connect_args={"connect_timeout": 10}
+            )
+            sa.event.listen(self.engine, "connect", _configure_session)
             self.locks = PostgresLocks(self.engine)
         else:
             raise UsageError("facts: write a sqlite:/// or a postgresql:// URL")
@@ -99,3 +98,19 @@ class Database:
                     connection.exec_driver_sql("begin immediate")
                 config.attributes["connection"] = connection
                 command.upgrade(config, "head")
+
+
+def _configure_session(connection: Any, _: object) -> None:
+    """Uses statements and not connection options, which PgBouncer refuses."""
+    wanted = {
+        "lock_timeout": f"{WAIT_SECONDS}s",
+        # This frees the locks of a machine that vanished without closing its connections.
+        "tcp_keepalives_idle": "60",
+        # The connection that holds an attempt's lock is idle for as long as the stage runs.
+        "idle_session_timeout": "0",
+    }
+    with connection, connection.cursor() as cursor:
+        for name, value in wanted.items():
+            # Selected from pg_settings, because an older server lacks some of these.
+            query = "select set_config(name, %s, false) from pg_settings where name = %s"
+            cursor.execute(query, (value, name))

@@ -16,7 +16,7 @@ from positions_pipeline.store.manifests import DELIVERIES
 class _Entry(BaseModel):
     name: str
     book: str | None
-    """The holder that the part was fetched for, under its name in format 1."""
+    """The entity that the part was fetched for, under its name in format 1."""
     stored_as: str
     blake3: str
 
@@ -35,7 +35,7 @@ class Deliveries:
         entries = [
             _Entry(
                 name=part.name,
-                book=part.holder,
+                book=part.entity,
                 stored_as=f"{number:04}{_extension(part.name)}",
                 blake3=_hash(part.content),
             )
@@ -53,7 +53,7 @@ class Deliveries:
         digests = [path.split("/")[-2] for path in found if path.endswith("/manifest.json")]
         if not digests:
             raise NotDeliveredError(
-                f"{feed}: no delivery is stored for {day}. Run: positions run {day}"
+                f"{feed}: no delivery is stored for {day}. Run: positions rerun {day}"
             )
         return max(digests, key=lambda digest: self._contents(feed, day, digest).asked_at)
 

@@ -13,9 +13,8 @@ import polars as pl
 from positions_pipeline.errors import WaitingError
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.schemas import NET_ASSETS, RECONCILIATION, SCHEMAS, TEXT, VERDICTS
-from positions_pipeline.model.stages import FETCHES, Stage, holder_column
+from positions_pipeline.model.stages import FETCHES, Stage, entity_column
 from positions_pipeline.model.tables import conform, filled
-from positions_pipeline.model.wording import command
 from positions_pipeline.settings.kinds import INSTRUMENT_AMOUNTS, Kind
 from positions_pipeline.store.folder import FORMAT_VERSION
 from positions_pipeline.store.manifests import VERSIONS, Delivered, Manifest, Slice
@@ -58,6 +57,8 @@ def upgraded_rows(rows: pl.DataFrame, manifest: Manifest, store: "ParquetStore")
 def upgraded_side_table(name: str, rows: pl.DataFrame) -> pl.DataFrame:
     if name == "reconciliation":
         return conform(rows, RECONCILIATION)
+    if name == "sample":
+        return rows.rename({"holder": "entity"}, strict=False)
     is_unquoted = name == "benchmarks" and "quote" not in rows
     return rows.with_columns(quote="price") if is_unquoted else rows
 
@@ -70,7 +71,7 @@ def lacking_side_tables(manifest: Manifest) -> list[str]:
 
 def derived_side_table(name: str, manifest: Manifest, store: "ParquetStore") -> pl.DataFrame:
     if name == "sample":
-        return price_sample(store.read(manifest), holder_column(manifest.stage))
+        return price_sample(store.read(manifest), entity_column(manifest.stage))
     if name == "totals":
         return _totals(manifest.day, store)
     if name == "net_assets":
@@ -125,7 +126,7 @@ def require_converted(opening: Manifest, day: Day) -> None:
     if opening.format_version == 1 and day.settings.fx:
         raise WaitingError(
             f"It needs the close of {opening.day}, which was built before currencies were "
-            f"converted. Run: {command('run', *day.span, '--stored')}",
+            "converted.",
             opening.day,
         )
 

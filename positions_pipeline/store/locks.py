@@ -8,7 +8,7 @@ from typing import Protocol
 
 import sqlalchemy as sa
 
-# Locks are held for a rename or a round of alerts. Far longer means a holder that is stuck.
+# Locks are held for a rename or a round of alerts. Far longer means an entity that is stuck.
 WAIT_SECONDS = 300
 
 

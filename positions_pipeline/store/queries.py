@@ -102,7 +102,7 @@ class _Files:
         return self._dataset(self._side_tables("verdicts"), VERDICTS)
 
     def reconciliation(self, connection: duckdb.DuckDBPyConnection) -> Any:
-        """A holder with no published rows shows the figures that it was refused on."""
+        """An entity with no published rows shows the figures that it was refused on."""
         by_day: dict[str, list[str]] = defaultdict(list)
         for path in self._store.folder.find(f"{VERSIONS}/{_PERIOD}"):
             by_day[path.split("/")[2]].append(path)

@@ -272,15 +272,15 @@ def _paired(
 
 
 def _unknown_returns(rows: pl.DataFrame, column: str, returns: Returns) -> Iterator[Finding]:
-    """For each holder, the first holding whose return lacks a rate or rests on a faulty action."""
+    """For each entity, the first holding whose return lacks a rate or rests on a faulty action."""
     label = returns.securities.select(pl.coalesce("ticker", "security_id")).to_series()
     if faults := returns.actions.faults:
         is_faulty = pl.col("security").is_in(list(faults)) & (pl.col("return_source") != "feed")
-        for holder, security in (
+        for entity, security in (
             rows.filter(is_faulty).unique(column).select(column, "security").rows()
         ):
             said = f"corporate_actions: for {label[security]}, {faults[security]}"
-            yield about(column, holder, said, security=label[security])
+            yield about(column, entity, said, security=label[security])
     for row in _with_nan(rows, column).to_dicts() if column == "portfolio_id" else ():
         name = label[row["security"]]
         why = _missing_rate(row, returns.rates)

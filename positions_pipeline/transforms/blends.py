@@ -17,7 +17,7 @@ def days_of_drift(blend: Blend, day: Day) -> list[Day]:
     """The days whose returns have moved the parts off target by the time that `day` opens."""
     dates = day.calendar.between(blend.first_day_of_cycle(day.date), day.previous)
     earlier = map(day.on, dates)
-    return [each for each in earlier if each.has_period and not day.decisions.given_up(each.date)]
+    return [each for each in earlier if each.has_period and not day.decisions.skip_of(each.date)]
 
 
 def target_weights(blend: Blend) -> pl.DataFrame:

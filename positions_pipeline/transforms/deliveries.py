@@ -32,7 +32,7 @@ class Delivery:
     rows: pl.DataFrame | PipelineError
     counts: Counter[str] = field(default_factory=Counter)
     """Of its files, and of the lines in them that are not records."""
-    holders: Collection[str | None] = ()
+    entities: Collection[str | None] = ()
     """Those for whom a file of their own has come."""
 
 
@@ -43,12 +43,12 @@ def as_one_table(deliveries: Sequence[Delivery], day: Day, rates: Rates) -> Tabl
     for delivery in deliveries:
         own = delivery.rows
         if isinstance(own, pl.DataFrame):
-            is_named = bool(filled(own, [delivery.feed.holder_column]))
+            is_named = bool(filled(own, [delivery.feed.entity_column]))
             try:
                 own, found = _prepared(own, delivery.feed, day, rates)
                 found += _without_a_file(delivery, day)
                 by_feed[delivery.feed.name] = conform(own, schema).with_columns(
-                    names_its_holder=is_named
+                    names_its_entity=is_named
                 )
             except DeliveryError as error:
                 own = error
@@ -58,25 +58,25 @@ def as_one_table(deliveries: Sequence[Delivery], day: Day, rates: Rates) -> Tabl
         counts.update(delivery.counts)
     rows = stack(list(by_feed.values()), schema)
     findings += selection.misdelivered(rows, kind, day)
-    column = deliveries[0].feed.holder_column
+    column = deliveries[0].feed.entity_column
     side_tables = {"sample": price_sample(rows, column)} if "market_value" in rows else {}
     return Tables(rows, side_tables, findings, dict(counts), by_feed)
 
 
-def fingerprints_by_holder(rows: pl.DataFrame, feed: Feed) -> dict[str, int | None]:
-    """A hash of each holder's holdings, whatever their order and their place in the file."""
+def fingerprints_by_entity(rows: pl.DataFrame, feed: Feed) -> dict[str, int | None]:
+    """A hash of each entity's holdings, whatever their order and their place in the file."""
     held = rows.filter(selection.IS_HOLDING).drop(_PLACE, strict=False)
     held = held.with_columns(
         pl.selectors.float().round_sig_figs(_DIGITS), pl.selectors.categorical().cast(pl.String)
     )
-    hashes = held.select(feed.holder_column, hash=held.hash_rows())
-    return dict(hashes.group_by(feed.holder_column).sum().rows())
+    hashes = held.select(feed.entity_column, hash=held.hash_rows())
+    return dict(hashes.group_by(feed.entity_column).sum().rows())
 
 
 def _prepared(
     rows: pl.DataFrame, feed: Feed, day: Day, rates: Rates
 ) -> tuple[pl.DataFrame, list[Finding]]:
-    rows = selection.with_holders(rows.with_columns(feed=pl.lit(feed.name, TEXT)), feed, day)
+    rows = selection.with_entities(rows.with_columns(feed=pl.lit(feed.name, TEXT)), feed, day)
     if feed.kind == Kind.TRANSACTIONS:
         return transactions.prepared(rows, feed, day)
     rows = selection.with_reasons(selection.with_copy_numbers(rows, feed), feed, day)
@@ -87,9 +87,9 @@ def _prepared(
 def _without_a_file(delivery: Delivery, day: Day) -> list[Finding]:
     """A quiet account has a file with no rows, so the rows cannot show whose file is late."""
     feed = delivery.feed
-    if feed.kind != Kind.TRANSACTIONS or feed.holder not in feed.placeholders:
+    if feed.kind != Kind.TRANSACTIONS or feed.entity not in feed.placeholders:
         return []
-    late = day.required_holders(feed) - {EVERY_OTHER, *delivery.holders}
+    late = day.required_entities(feed) - {EVERY_OTHER, *delivery.entities}
     said = "has no file of transactions. Ask for it, even if it has no rows."
     return [
         Finding(f"{feed.name}: {name} {said}", name, outcome=Outcome.MISSING)

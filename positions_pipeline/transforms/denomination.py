@@ -19,36 +19,36 @@ QUOTED_VALUE = pl.col("quantity") * pl.col("price") * pl.col("multiplier").fill_
 # Prices are rounded, and may be struck a moment apart from the values.
 _AGREES_WITHIN = 0.01
 Evidence = dict[str, bool | None]
-"""By currency, commonest first: whether one holder's values are in that currency, if it shows."""
+"""By currency, commonest first: whether one entity's values are in that currency, if it shows."""
 
 
 def with_currencies(
     rows: pl.DataFrame, feed: Feed, day: Day, values_in: str | None
 ) -> tuple[pl.DataFrame, list[Finding]]:
     """Adds the currency that each amount is `stated_in`, and the one that it is converted to."""
-    column = feed.holder_column
+    column = feed.entity_column
     evidence = _evidence(rows, feed) if filled(rows, ["currency"]) else {}
     is_local, base, target, undecided = {}, {}, {}, []
-    for holder in sorted(distinct_values(rows[column])):
-        agrees = evidence.get(holder, {})
+    for entity in sorted(distinct_values(rows[column])):
+        agrees = evidence.get(entity, {})
         told = values_in or _values_in(agrees, feed.currency)
-        undecided += [holder] if told is None else []
-        is_local[holder] = told == "local"
+        undecided += [entity] if told is None else []
+        is_local[entity] = told == "local"
         # Among converted values, those that still equal quantity x price show the base currency.
         shown = next((name for name, agree in agrees.items() if agree), None)
-        commonest = next(iter(agrees), None) if is_local[holder] else shown
-        wanted = day.currency_of(holder) if feed.kind == Kind.POSITIONS else feed.currency
-        target[holder] = wanted or day.settings.firm_currency or commonest
-        base[holder] = feed.currency or (None if is_local[holder] else shown) or target[holder]
+        commonest = next(iter(agrees), None) if is_local[entity] else shown
+        wanted = day.currency_of(entity) if feed.kind == Kind.POSITIONS else feed.currency
+        target[entity] = wanted or day.settings.firm_currency or commonest
+        base[entity] = feed.currency or (None if is_local[entity] else shown) or target[entity]
 
-    def stated_in(holder: str, currency: str | None, is_in_hundredths: bool | None) -> str | None:
-        if not (is_local.get(holder) and currency):
-            return base.get(holder)
+    def stated_in(entity: str, currency: str | None, is_in_hundredths: bool | None) -> str | None:
+        if not (is_local.get(entity) and currency):
+            return base.get(entity)
         return currency if is_in_hundredths else currencies.whole(currency)
 
-    def return_currency(holder: str, currency: str | None) -> str | None:
-        is_own = is_local.get(holder) and not feed.currency and filled(rows, ["market_value"])
-        return (currencies.whole(currency) if is_own else None) or base.get(holder)
+    def return_currency(entity: str, currency: str | None) -> str | None:
+        is_own = is_local.get(entity) and not feed.currency and filled(rows, ["market_value"])
+        return (currencies.whole(currency) if is_own else None) or base.get(entity)
 
     if evidence:
         rows = rows.with_columns(equals_quoted=_agrees(pl.col("market_value"), QUOTED_VALUE))
@@ -57,7 +57,7 @@ def with_currencies(
         value_currency=derive(rows, target.get, column, kind=TEXT),
         return_currency=derive(rows, return_currency, column, "currency", kind=TEXT),
     )
-    mixed = [holder for holder, own in evidence.items() if len(own) > 1 and is_local[holder]]
+    mixed = [entity for entity, own in evidence.items() if len(own) > 1 and is_local[entity]]
     return rows, [*_undecided(rows, feed, undecided), *_unlabelled(rows, feed, mixed)]
 
 
@@ -83,19 +83,19 @@ def contradicted_rates(rows: pl.DataFrame, feed: Feed, rates: Rates) -> Iterator
             )
 
 
-def _undecided(rows: pl.DataFrame, feed: Feed, holders: list[str]) -> Iterator[Finding]:
-    if not holders:
+def _undecided(rows: pl.DataFrame, feed: Feed, entities: list[str]) -> Iterator[Finding]:
+    if not entities:
         return
     is_foreign = derive(rows, currencies.whole, "currency", kind=TEXT).ne_missing(
         pl.col("stated_in")
     )
-    for holder, share in _shares(
-        rows, feed, holders, is_foreign & pl.col("currency").is_not_null()
+    for entity, share in _shares(
+        rows, feed, entities, is_foreign & pl.col("currency").is_not_null()
     ):
         yield about(
-            feed.holder_column,
-            holder,
-            f"{holder} holds several currencies, and the file does not show whether its values "
+            feed.entity_column,
+            entity,
+            f"{entity} holds several currencies, and the file does not show whether its values "
             "are converted.",
             check="weights_sum",
             stake_bp=stake(share),
@@ -103,17 +103,17 @@ def _undecided(rows: pl.DataFrame, feed: Feed, holders: list[str]) -> Iterator[F
         )
 
 
-def _unlabelled(rows: pl.DataFrame, feed: Feed, holders: list[str]) -> Iterator[Finding]:
+def _unlabelled(rows: pl.DataFrame, feed: Feed, entities: list[str]) -> Iterator[Finding]:
     """Among values in several currencies, one that names none could be in any."""
-    if not (holders and rows["currency"].has_nulls() and filled(rows, ["market_value"])):
+    if not (entities and rows["currency"].has_nulls() and filled(rows, ["market_value"])):
         return
-    for holder, share in _shares(
-        rows, feed, holders, pl.col("currency").is_null() & ~is_cash(rows)
+    for entity, share in _shares(
+        rows, feed, entities, pl.col("currency").is_null() & ~is_cash(rows)
     ):
         yield about(
-            feed.holder_column,
-            holder,
-            f"{holder} is valued in several currencies, and {share:.1%} of it names none.",
+            feed.entity_column,
+            entity,
+            f"{entity} is valued in several currencies, and {share:.1%} of it names none.",
             check="weights_sum",
             stake_bp=stake(share),
             advice="Ask for a file that gives each holding's currency.",
@@ -121,21 +121,21 @@ def _unlabelled(rows: pl.DataFrame, feed: Feed, holders: list[str]) -> Iterator[
 
 
 def _shares(
-    rows: pl.DataFrame, feed: Feed, holders: list[str], is_meant: pl.Expr
+    rows: pl.DataFrame, feed: Feed, entities: list[str], is_meant: pl.Expr
 ) -> list[tuple[str, float]]:
-    """The share of each holder that some rows make up: by value, or by count if that is more.
+    """The share of each entity that some rows make up: by value, or by count if that is more.
 
     Values in unknown currencies cannot be compared, so the count keeps the share from vanishing.
     """
     size, meant = pl.col("market_value").abs(), pl.col("is_meant")
     shares = (
         rows.with_columns(is_meant=is_meant)
-        .filter(IS_HOLDING, pl.col(feed.holder_column).is_in(holders))
-        .group_by(feed.holder_column)
+        .filter(IS_HOLDING, pl.col(feed.entity_column).is_in(entities))
+        .group_by(feed.entity_column)
         .agg(share=pl.max_horizontal((size * meant).sum() / size.sum(), meant.mean()))
         .filter(pl.col("share") > 0)
     )
-    return sorted((holder, share) for holder, share in shares.rows())
+    return sorted((entity, share) for entity, share in shares.rows())
 
 
 def _evidence(rows: pl.DataFrame, feed: Feed) -> dict[str, Evidence]:
@@ -147,29 +147,29 @@ def _evidence(rows: pl.DataFrame, feed: Feed) -> dict[str, Evidence]:
     if filled(rows, ["weight"]) and not filled(rows, ["price"]):
         # Values that give the delivered weights as they stand are in one currency.
         share, weight = (pl.col(n) / pl.col(n).sum() for n in ("market_value", "weight"))
-        gives_weights = ((share - weight).abs().sum() < _AGREES_WITHIN).over(feed.holder_column)
-        is_mixed = pl.col("currency").drop_nulls().n_unique().over(feed.holder_column) > 1
+        gives_weights = ((share - weight).abs().sum() < _AGREES_WITHIN).over(feed.entity_column)
+        is_mixed = pl.col("currency").drop_nulls().n_unique().over(feed.entity_column) > 1
         held = held.with_columns(is_local=pl.when(gives_weights, is_mixed).then(False))
     else:
         held = held.with_columns(is_local=pl.when(clean != 0).then(is_local))
     counted = (
         held.drop_nulls("currency")
-        .group_by(feed.holder_column, "currency")
+        .group_by(feed.entity_column, "currency")
         .agg(pl.len(), pl.col("is_local").mean() > 0.5)
         .sort("len", "currency", descending=[True, False])
     )
     has_values = bool(filled(rows, ["market_value"]))
     evidence: dict[str, Evidence] = {}
-    for holder, currency, _, agrees in counted.rows():
+    for entity, currency, _, agrees in counted.rows():
         # Weights need no converting, so a feed of weights alone leaves no doubt.
-        evidence.setdefault(holder, {})[currency] = agrees if has_values else True
+        evidence.setdefault(entity, {})[currency] = agrees if has_values else True
     return evidence
 
 
 def _values_in(agrees: Evidence, feed_currency: str | None) -> str | None:
     """Gives "local" or "base", as the file shows it, and None if it cannot tell."""
     telling = [agree for name, agree in agrees.items() if name != feed_currency]
-    # If the feed's currency is not stated, any one of the holder's currencies may be it.
+    # If the feed's currency is not stated, any one of the entity's currencies may be it.
     local = telling.count(True) - (0 if feed_currency else 1)
     if False in telling:
         return "base" if local <= telling.count(False) else None

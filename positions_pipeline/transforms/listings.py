@@ -91,7 +91,7 @@ def may_be_balance(rows: pl.DataFrame) -> pl.Expr:
     return is_cash(rows) | derive(rows, spelling.is_cash, "sector", kind=pl.Boolean())
 
 
-def with_variants(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
+def with_variants(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
     """Rows under one identifier are lots only if they agree in kind, currency and price.
 
     Where they do not, each sort gets a `variant`, which keeps them apart from here on.
@@ -117,11 +117,11 @@ def with_variants(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
         return rows
     rows = rows.with_row_index("position")
     suspects = rows.filter(identifier.is_in(doubtful.implode())).with_columns(identifier)
-    variants = _variants(suspects, holder_column)
+    variants = _variants(suspects, entity_column)
     return rows.join(variants, "position", "left", maintain_order="left").drop("position")
 
 
-def _variants(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
+def _variants(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
     is_balance = may_be_balance(rows) & _column(rows, "quantity").abs().eq_missing(1)
     from_value = pl.when(~is_balance).then(_unit_value(rows))
     doubt = pl.when(from_value.is_not_null()).then(_ROUNDING / _column(rows, "quantity").abs())
@@ -130,10 +130,10 @@ def _variants(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
     rows = rows.select(
         "position",
         "identifier",
-        holder=holder_column,
+        entity=entity_column,
         # Two companies may share a ticker across the feed. Stronger identifiers differ in price
-        # between holders for innocent reasons, so they are compared within one holder only.
-        scope=pl.when(~is_ticker_alone).then(holder_column),
+        # between entities for innocent reasons, so they are compared within one entity only.
+        scope=pl.when(~is_ticker_alone).then(entity_column),
         price=pl.coalesce(from_value, _column(rows, "price")),
         doubt=doubt.fill_null(0),
         **{
@@ -152,8 +152,8 @@ def _variants(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
         return pl.when(pl.col(name).drop_nulls().n_unique().over(group) > 1).then(name)
 
     variant = pl.concat_str(
-        where_several("asset_class", "identifier", "holder", "feed"),
-        where_several("currency", "identifier", "holder", "feed"),
+        where_several("asset_class", "identifier", "entity", "feed"),
+        where_several("currency", "identifier", "entity", "feed"),
         where_several("band", *priced_alike) + 1,
         separator=" ",
         ignore_nulls=True,

@@ -1,4 +1,4 @@
-"""Adds up the rows that are one security in one holder."""
+"""Adds up the rows that are one security in one entity."""
 
 import polars as pl
 
@@ -22,7 +22,7 @@ from positions_pipeline.transforms.weights import with_remainders
 
 _SUMMED = ("quantity", "value", "weight", "accrued", "exposure")
 _AVERAGED = ("price", "return")
-_OF_THE_HOLDER = ("sector", "currency", "value_currency", "return_currency", "multiplier")
+_OF_THE_ENTITY = ("sector", "currency", "value_currency", "return_currency", "multiplier")
 _ROUNDING_ERROR = 1e-12
 
 
@@ -33,7 +33,7 @@ def holdings_of(delivered: pl.DataFrame, feeds: list[Feed]) -> Tables:
     if "rate" in held:
         # `value` is converted already. These amounts stand beside it.
         held = held.with_columns(pl.col(filled(held, ("accrued", "exposure"))) * pl.col("rate"))
-    lots = with_variants(with_remainders(held, feeds), feeds[0].holder_column)
+    lots = with_variants(with_remainders(held, feeds), feeds[0].entity_column)
     return Tables(lots, {"rejected": rejected}, notes=notes)
 
 
@@ -57,8 +57,8 @@ def sum_holdings(rows: pl.DataFrame, day: Day) -> pl.DataFrame:
     ).rename({"value": "market_value"}, strict=False)
 
 
-def sum_lots(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
-    """One row per holder and `security`. Prices and returns are averaged by the lots' size."""
+def sum_lots(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
+    """One row per entity and `security`. Prices and returns are averaged by the lots' size."""
     size, averaged = pl.coalesce(filled(rows, ("value", "weight"))), filled(rows, _AVERAGED)
     # A sum would pass over a lot that lacks the amount. As NaN, that lot makes the sum unknown.
     sums = [pl.col(name).fill_null(float("nan")).sum() for name in filled(rows, _SUMMED)]
@@ -69,26 +69,26 @@ def sum_lots(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
             (pl.col(name) * size).sum().alias(f"{name}_times_size"),
             known_size.sum().alias(f"{name}_size"),
         ]
-    shared = filled(rows, _OF_THE_HOLDER)
+    shared = filled(rows, _OF_THE_ENTITY)
     summed = (
         rows.lazy()
-        .group_by(holder_column, "security")
+        .group_by(entity_column, "security")
         .agg(*sums, *(pl.col(name).max() for name in shared))
         .select(
-            holder_column,
+            entity_column,
             "security",
             *shared,
             pl.col(filled(rows, _SUMMED)).fill_nan(None),
             *map(_weighted_mean, averaged),
         )
     )
-    return summed.sort(place_in_order(rows, holder_column)).collect()
+    return summed.sort(place_in_order(rows, entity_column)).collect()
 
 
-def place_in_order(rows: pl.DataFrame, holder_column: str) -> pl.Expr:
-    """A number that sorts by these rows' holders and then by `security`. Text is slow to sort."""
-    holders = pl.Enum(sorted(distinct_values(rows[holder_column])))
-    rank = pl.col(holder_column).cast(holders).to_physical().cast(pl.UInt64)
+def place_in_order(rows: pl.DataFrame, entity_column: str) -> pl.Expr:
+    """A number that sorts by these rows' entities and then by `security`. Text is slow to sort."""
+    entities = pl.Enum(sorted(distinct_values(rows[entity_column])))
+    rank = pl.col(entity_column).cast(entities).to_physical().cast(pl.UInt64)
     return rank * 2**32 + pl.col("security")
 
 

@@ -16,7 +16,7 @@ from positions_pipeline.transforms.period import MonthSoFar
 from positions_pipeline.transforms.returns import ReferenceRows
 
 _SUSPECTS = 3
-# A return is extreme if it is this many typical deviations, or this far, from its holder's median.
+# A return is extreme if it is this many typical deviations, or this far, from its entity's median.
 _EXTREME_DEVIATIONS, _EXTREME_MOVE = 3, 0.05
 # A suspect that fits less than this share as well as the likeliest is left unnamed.
 _AS_LIKELY = 0.25

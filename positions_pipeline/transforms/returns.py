@@ -70,7 +70,7 @@ def returns_between(
     day: Day,
     transactions: Tables | None = None,
 ) -> Returns:
-    """The first that is known: the feed's own return, the holder's prices, anyone's prices."""
+    """The first that is known: the feed's own return, the entity's prices, anyone's prices."""
     prices = references.dated(Kind.PRICES, day.last_close, day.date)
     booked = transactions.rows.filter(IS_HOLDING) if transactions else None
     period = link(as_close(close), as_close(opening) if opening else None, prices, booked)
@@ -127,11 +127,11 @@ def in_reporting_currency(rows: pl.DataFrame, rates: tuple[Rates, Rates]) -> pl.
     return rows.with_columns(converted.alias("return"), currency_return=own - 1)
 
 
-def _with_close(opening: pl.DataFrame, today: pl.DataFrame, holder: str) -> pl.DataFrame:
+def _with_close(opening: pl.DataFrame, today: pl.DataFrame, entity: str) -> pl.DataFrame:
     """The opening rows, with today's prices beside their own, and today's return and sector."""
     closing = today.rename({name: f"closing_{name}" for name in ("weight", *_PRICING)})
     rows = opening.drop("return", "return_currency").join(
-        closing, [holder, "security"], "left", suffix="_today", maintain_order="left"
+        closing, [entity, "security"], "left", suffix="_today", maintain_order="left"
     )
     if "sector" in rows:
         rows = rows.with_columns(sector=pl.coalesce("sector_today", "sector"))

@@ -1,4 +1,4 @@
-"""A sample of each holder's prices, which the next day's delivery is compared with."""
+"""A sample of each entity's prices, which the next day's delivery is compared with."""
 
 from zlib import crc32
 
@@ -8,18 +8,18 @@ from positions_pipeline.model.schemas import NUMBER, TEXT
 from positions_pipeline.model.tables import derive, filled
 from positions_pipeline.settings.kinds import IDENTIFIERS
 
-# Ordinary holders are sampled whole. Ten thousand accounts keep about 64 rows each.
-_SAMPLED_ROWS, _FEWEST_PER_HOLDER = 200_000, 64
+# Ordinary entities are sampled whole. Ten thousand accounts keep about 64 rows each.
+_SAMPLED_ROWS, _FEWEST_PER_ENTITY = 200_000, 64
 _CASH_PRICES = [1.0, 100.0]
-SAMPLE = {"feed": TEXT, "holder": TEXT, "security": TEXT, "price": NUMBER, "return": NUMBER}
+SAMPLE = {"feed": TEXT, "entity": TEXT, "security": TEXT, "price": NUMBER, "return": NUMBER}
 
 
-def price_sample(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
-    """One row per feed, holder and security. Cash, whose price stands still, is left out."""
+def price_sample(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
+    """One row per feed, entity and security. Cash, whose price stands still, is left out."""
     names = filled(rows, (*IDENTIFIERS, "name"))
     if not names:
         return pl.DataFrame(None, SAMPLE)
-    rows = rows.with_columns(holder=holder_column, security=pl.coalesce(names))
+    rows = rows.with_columns(entity=entity_column, security=pl.coalesce(names))
     if len(rows) > _SAMPLED_ROWS:
         rows = rows.with_columns(is_chosen=_is_chosen(rows))
     value, quantity, own_return = pl.col("market_value"), pl.col("quantity"), pl.col("return")
@@ -32,7 +32,7 @@ def price_sample(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
     return (
         rows.lazy()
         .filter(pl.col("is_chosen") if "is_chosen" in rows else pl.lit(True))
-        .group_by("feed", "holder", "security")
+        .group_by("feed", "entity", "security")
         .agg(price.max().alias("price"), own_return.max())
         .filter(pl.col("price").is_not_null() | own_return.is_not_null())
         .filter(~pl.col("price").is_in(_CASH_PRICES).fill_null(False))
@@ -42,8 +42,8 @@ def price_sample(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
 
 def _is_chosen(rows: pl.DataFrame) -> pl.Expr:
     """Each security draws a fixed lot from its name, so that every day chooses the same ones."""
-    wanted = max(_FEWEST_PER_HOLDER, _SAMPLED_ROWS / rows["holder"].n_unique())
+    wanted = max(_FEWEST_PER_ENTITY, _SAMPLED_ROWS / rows["entity"].n_unique())
     lot = derive(
         rows, lambda name: crc32(str(name).encode()) / 2**32, "security", kind=pl.Float32()
     )
-    return lot * pl.len().over("holder") < wanted
+    return lot * pl.len().over("entity") < wanted

@@ -133,15 +133,15 @@ def _doubtful_matches(
     ]
 
 
-def _weighed(rows: pl.DataFrame, holder_column: str, securities: pl.DataFrame) -> pl.DataFrame:
-    schema = {holder_column: TEXT, "security": SECURITY, "sector": TEXT, **HOLDING}
+def _weighed(rows: pl.DataFrame, entity_column: str, securities: pl.DataFrame) -> pl.DataFrame:
+    schema = {entity_column: TEXT, "security": SECURITY, "sector": TEXT, **HOLDING}
     if rows.is_empty():
         return pl.DataFrame(None, schema)
     cash = securities.filter(may_be_balance(securities))["security"]
     if len(cash) and "quantity" in rows:
         is_balance = pl.col("security").is_in(cash.implode()) & (pl.col("quantity").abs() == 1)
         rows = rows.with_columns(is_cash_balance=is_balance.fill_null(False))
-    return conform(with_prices(with_weights(rows, holder_column)), schema)
+    return conform(with_prices(with_weights(rows, entity_column)), schema)
 
 
 def _sector_spellings(listings: list[Listing]) -> dict[str, str]:

@@ -19,27 +19,27 @@ _NAMES = (*IDENTIFIERS, "name")
 REASON = pl.Enum(Reason)
 IS_HOLDING = pl.col("reason").is_null()
 IS_OF_THE_DAY = IS_HOLDING | (pl.col("reason") > Reason.ANOTHER_DAY.value)
-"""The rows of a configured holder for this day, whether or not they are holdings."""
+"""The rows of a configured entity for this day, whether or not they are holdings."""
 
 
-def with_holders(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
-    """A row that names no holder is the one's that was asked for, or the only one's there is."""
-    named = day.named_holders(feed)
-    as_configured = {_comparable(holder): holder for holder in sorted(named)}
-    only = _only_holder(feed, day)
+def with_entities(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
+    """A row that names no entity is the one's that was asked for, or the only one's there is."""
+    named = day.named_entities(feed)
+    as_configured = {_comparable(entity): entity for entity in sorted(named)}
+    only = _only_entity(feed, day)
 
-    def holder(written: str | None, asked_for: str | None) -> str | None:
+    def entity(written: str | None, asked_for: str | None) -> str | None:
         if written is None or (asked_for and _comparable(written) == _comparable(asked_for)):
             return asked_for or only
         return written if written in named else as_configured.get(_comparable(written), written)
 
-    column = feed.holder_column
-    rows = rows.with_columns(derive(rows, holder, column, "requested_for", kind=TEXT).alias(column))
+    column = feed.entity_column
+    rows = rows.with_columns(derive(rows, entity, column, "requested_for", kind=TEXT).alias(column))
     _require_distinct(distinct_values(rows[column]), named, feed)
-    if len(rows) and not filled(rows, [column]) and day.holders(feed.kind):
+    if len(rows) and not filled(rows, [column]) and day.entities(feed.kind):
         raise DeliveryError(
             f"{feed.name}: {rows['file'][0]}: the column {column} is missing. "
-            f"Map it, or put {{{feed.holder}}} in `source`."
+            f"Map it, or put {{{feed.entity}}} in `source`."
         )
     return rows
 
@@ -49,12 +49,12 @@ def with_copy_numbers(rows: pl.DataFrame, feed: Feed) -> pl.DataFrame:
     if rows["fingerprint"].n_unique() == len(rows):
         copy = pl.lit(0, COUNT)
     else:
-        copy = pl.int_range(pl.len(), dtype=COUNT).over("fingerprint", feed.holder_column)
+        copy = pl.int_range(pl.len(), dtype=COUNT).over("fingerprint", feed.entity_column)
     return rows.with_columns(copy=copy).drop("fingerprint")
 
 
 def with_reasons(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
-    holder = pl.col(feed.holder_column)
+    entity = pl.col(feed.entity_column)
     sizes = filled(rows, ("quantity", "market_value", "weight", "exposure", "accrued"))
     amounts = filled(rows, (*AMOUNTS, "exposure", "fault"))
     # A blank row that names a security is a holding with no value, unless the delivered weights
@@ -64,9 +64,9 @@ def with_reasons(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
     # One wrong date throughout is left to `not_stale`, which names it.
     has_several_dates = rows["as_of"].min() != rows["as_of"].max()
     date = pl.col("as_of")
-    wanted = pl.when(date.is_in(day.dates_in(feed))).then(date).max().over(holder)
+    wanted = pl.when(date.is_in(day.dates_in(feed))).then(date).max().over(entity)
     is_of_another_day = (date != wanted.fill_null(day.file_date(feed))) & (
-        date.min().over(holder) != date.max().over(holder)
+        date.min().over(entity) != date.max().over(entity)
     )
     tests = {
         Reason.ANOTHER_DAY: is_of_another_day if has_several_dates else pl.lit(False),
@@ -81,16 +81,16 @@ def with_first_reason(
     rows: pl.DataFrame, feed: Feed, day: Day, tests: Mapping[Reason, pl.Expr]
 ) -> pl.DataFrame:
     """Adds why a row does not count: by whose it is, by `keep` and `drop`, or by these tests."""
-    holder, delivered = pl.col(feed.holder_column), distinct_values(rows[feed.holder_column])
-    if feed.holder == "portfolio":
+    entity, delivered = pl.col(feed.entity_column), distinct_values(rows[feed.entity_column])
+    if feed.entity == "portfolio":
         unknown = [portfolio for portfolio in delivered if not day.benchmark_of(portfolio)]
         skipped = sorted(day.skipped_portfolios)
     else:
         unknown, skipped = sorted(set(delivered) - day.benchmarks - day.coming_benchmarks), []
     tests = {
-        Reason.WRONG_FILE: pl.col("requested_for") != holder,
-        Reason.NOT_CONFIGURED: holder.is_in(unknown),
-        Reason.SKIPPED: holder.is_in(skipped),
+        Reason.WRONG_FILE: pl.col("requested_for") != entity,
+        Reason.NOT_CONFIGURED: entity.is_in(unknown),
+        Reason.SKIPPED: entity.is_in(skipped),
         Reason.EXCLUDED: pl.col("excluded"),
         **tests,
     }
@@ -101,41 +101,41 @@ def with_first_reason(
 
 
 def bad_rows(rows: pl.DataFrame, feed: Feed) -> list[Finding]:
-    """Each holder's first unreadable holding. A bad cell in a row that is dropped does no harm."""
-    column = feed.holder_column
+    """Each entity's first unreadable holding. A bad cell in a row that is dropped does no harm."""
+    column = feed.entity_column
     is_bad = IS_HOLDING & (pl.col("fault").is_not_null() | pl.col(column).is_null())
     bad = rows.lazy().filter(is_bad).unique(column, keep="first", maintain_order=True)
-    unowned = f"names no {feed.holder}. Ask for a corrected file."
+    unowned = f"names no {feed.entity}. Ask for a corrected file."
     return [
-        about(column, holder, f"{feed.name}: {fault or f'{file}, row {row}: it {unowned}'}")
-        for holder, file, row, fault in bad.select(column, "file", "row", "fault").collect().rows()
+        about(column, entity, f"{feed.name}: {fault or f'{file}, row {row}: it {unowned}'}")
+        for entity, file, row, fault in bad.select(column, "file", "row", "fault").collect().rows()
     ]
 
 
 def misdelivered(rows: pl.DataFrame, kind: Kind, day: Day) -> list[Finding]:
-    """Holders that came from a feed which does not owe them, and so might be counted twice."""
+    """Entities that came from a feed which does not owe them, and so might be counted twice."""
     feeds = day.settings.feeds_of(kind)
-    if len(feeds) == 1 and feeds[0].owed is None:
+    if len(feeds) == 1 and feeds[0].listed_entities is None:
         return []
-    column, key = feeds[0].holder_column, f"{feeds[0].holder}s"
+    column, key = feeds[0].entity_column, f"{feeds[0].entity}s"
     held = rows.lazy().filter(IS_HOLDING, pl.col(column).is_not_null()).group_by(column)
     lacks_a_value = pl.col("value").is_null().any() if "value" in rows else pl.lit(False)
-    by_holder = held.agg(pl.col("feed").unique(), lacks_a_value).collect()
+    by_entity = held.agg(pl.col("feed").unique(), lacks_a_value).collect()
     findings = []
-    for holder, delivering, unvalued in by_holder.sort(column).rows():
-        allowed = {feed.name for feed in day.settings.feeds_for(kind, holder)}
-        may_be_split = bool(day.settings.owing(kind, holder))
-        said = f"{holder} is delivered by {' and '.join(sorted(delivering))}"
+    for entity, delivering, unvalued in by_entity.sort(column).rows():
+        allowed = {feed.name for feed in day.settings.feeds_for(kind, entity)}
+        may_be_split = bool(day.settings.feeds_listing(kind, entity))
+        said = f"{entity} is delivered by {' and '.join(sorted(delivering))}"
         if not allowed.issuperset(delivering) or (len(delivering) > 1 and not may_be_split):
             said += (
-                f", and owed by {' and '.join(sorted(allowed)) if may_be_split else 'no one feed'}."
+                f", and expected from {' and '.join(sorted(allowed)) if may_be_split else 'no one feed'}."
                 f" If each has a part of it, list it under `{key}` for each;"
                 " else `drop` it from one."
             )
-            findings.append(about(column, holder, said, check="no_duplicates"))
+            findings.append(about(column, entity, said, check="no_duplicates"))
         elif len(delivering) > 1 and unvalued:
             said += ", and weights alone cannot be added up. Map `market_value` in each."
-            findings.append(about(column, holder, said))
+            findings.append(about(column, entity, said))
     return findings
 
 
@@ -157,21 +157,21 @@ def dropped_weight(held: pl.DataFrame, rejected: pl.DataFrame) -> dict[str, floa
     return notes
 
 
-def _comparable(holder: str) -> str:
-    return fold(holder).rstrip(".")
+def _comparable(entity: str) -> str:
+    return fold(entity).rstrip(".")
 
 
-def _only_holder(feed: Feed, day: Day) -> str | None:
-    possible = day.holders(feed.kind) | (
-        day.skipped_portfolios if feed.holder == "portfolio" else set()
+def _only_entity(feed: Feed, day: Day) -> str | None:
+    possible = day.entities(feed.kind) | (
+        day.skipped_portfolios if feed.entity == "portfolio" else set()
     )
-    own = [holder for holder in possible if feed in day.settings.feeds_for(feed.kind, holder)]
+    own = [entity for entity in possible if feed in day.settings.feeds_for(feed.kind, entity)]
     return own[0] if len(own) == 1 and own != [EVERY_OTHER] else None
 
 
-def _require_distinct(holders: list[str], named: set[str], feed: Feed) -> None:
-    spellings = Counter(map(fold, holders))
-    if twins := sorted(h for h in holders if spellings[fold(h)] > 1 and h not in named):
+def _require_distinct(entities: list[str], named: set[str], feed: Feed) -> None:
+    spellings = Counter(map(fold, entities))
+    if twins := sorted(h for h in entities if spellings[fold(h)] > 1 and h not in named):
         raise DeliveryError(
             f"{feed.name}: {twins[:4]} differ only in case or spacing. "
             "Name them under [portfolios]."

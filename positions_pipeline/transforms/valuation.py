@@ -30,7 +30,7 @@ _LABEL = pl.coalesce("security_id", "isin", "cusip", "sedol", "ticker", "name")
 def with_values(
     rows: pl.DataFrame, feed: Feed, day: Day, rates: Rates
 ) -> tuple[pl.DataFrame, list[Finding]]:
-    """Adds `value`, in the holder's currency, and says what stands in the way of that."""
+    """Adds `value`, in the entity's currency, and says what stands in the way of that."""
     by_class = {fold(name): multiplier for name, multiplier in feed.multipliers.items()}
     rows = rows.with_columns(currency=derive(rows, currencies.code, "currency", kind=TEXT))
     if feed.cash_classes or feed.accrual_classes:
@@ -71,11 +71,11 @@ def with_values(
     return rows, [*findings, *doubts, *_futures_without_exposure(rows, feed)]
 
 
-def _first_of_each_holder(
+def _first_of_each_entity(
     rows: pl.DataFrame, feed: Feed, is_wrong: pl.Expr, *details: str
 ) -> Iterator[tuple[str, str, dict[str, str]]]:
-    """The holder, the place and some details of its first holding that is wrong in this way."""
-    column = feed.holder_column
+    """The entity, the place and some details of its first holding that is wrong in this way."""
+    column = feed.entity_column
     wrong = rows.lazy().filter(IS_HOLDING, pl.col("fault").is_null(), is_wrong)
     first = wrong.unique(column, keep="first", maintain_order=True)
     for row in first.select(column, "file", "row", *details, label=_LABEL).collect().to_dicts():
@@ -85,10 +85,10 @@ def _first_of_each_holder(
 def _without_multiplier(rows: pl.DataFrame, feed: Feed) -> Iterator[Finding]:
     rows = rows.with_columns(needs=is_instrument(rows, "bond", "option"))
     lacks = pl.col("needs") & pl.col("multiplier").is_null()
-    for holder, place, row in _first_of_each_holder(rows, feed, lacks, "asset_class"):
+    for entity, place, row in _first_of_each_entity(rows, feed, lacks, "asset_class"):
         yield about(
-            feed.holder_column,
-            holder,
+            feed.entity_column,
+            entity,
             f"{place}: {row['label']} ({row['asset_class']}) has no value and no multiplier. Map "
             "`multiplier` or `market_value`, or set `multipliers` for its asset class.",
         )
@@ -96,38 +96,38 @@ def _without_multiplier(rows: pl.DataFrame, feed: Feed) -> Iterator[Finding]:
 
 def _without_rate(rows: pl.DataFrame, feed: Feed, rates: Rates) -> Iterator[Finding]:
     lacks = pl.col("rate").is_nan() & pl.col("market_value").is_not_null()
-    for holder, place, row in _first_of_each_holder(
+    for entity, place, row in _first_of_each_entity(
         rows, feed, lacks, "stated_in", "value_currency"
     ):
         why = rates.explain(row["stated_in"], row["value_currency"])
         said = f"{place}: {row['label']} is valued in {row['stated_in']}: {why}"
         outcome = rates.outcome(row["stated_in"], row["value_currency"])
-        yield about(feed.holder_column, holder, said, outcome=outcome, waits_for=rates.date)
+        yield about(feed.entity_column, entity, said, outcome=outcome, waits_for=rates.date)
 
 
 def _in_unknown_currency(rows: pl.DataFrame, feed: Feed) -> Iterator[Finding]:
     codes = distinct_values(rows["currency"])
     unknown = [name for name in codes if not re.fullmatch("[A-Z]{3}", name)]
     wrong = pl.col("currency").is_in(unknown)
-    for holder, place, row in (
-        _first_of_each_holder(rows, feed, wrong, "currency") if unknown else ()
+    for entity, place, row in (
+        _first_of_each_entity(rows, feed, wrong, "currency") if unknown else ()
     ):
         said = f"{place}: {row['currency']!r} is not a currency code. Ask for a corrected file."
-        yield about(feed.holder_column, holder, said)
+        yield about(feed.entity_column, entity, said)
 
 
 def _without_value(rows: pl.DataFrame, feed: Feed) -> Iterator[Finding]:
-    """A holder's weights come from its values or, if it has none, its delivered weights."""
+    """An entity's weights come from its values or, if it has none, its delivered weights."""
     if not rows["value"].has_nulls():
         return
-    has_values = (IS_HOLDING & pl.col("value").is_not_null()).any().over(feed.holder_column)
+    has_values = (IS_HOLDING & pl.col("value").is_not_null()).any().over(feed.entity_column)
     by_weight = ~has_values & pl.lit(bool(filled(rows, ["weight"])))
     rows = rows.with_columns(wanted=pl.when(by_weight).then(pl.lit("weight")))
     lacks = pl.when(pl.col("wanted").is_null()).then("value").otherwise("weight").is_null()
-    for holder, place, row in _first_of_each_holder(rows, feed, lacks, "wanted"):
+    for entity, place, row in _first_of_each_entity(rows, feed, lacks, "wanted"):
         yield about(
-            feed.holder_column,
-            holder,
+            feed.entity_column,
+            entity,
             f"{place}, column {row['wanted'] or 'market_value'}: a holding has no value. Ask for a "
             "corrected file, or exclude such rows with `drop`.",
         )
@@ -138,11 +138,11 @@ def _futures_without_exposure(rows: pl.DataFrame, feed: Feed) -> Iterator[Findin
         return
     rows = rows.with_columns(is_future=is_instrument(rows, "future"))
     lacks = pl.col("is_future") & pl.col("exposure").is_null()
-    for holder, _, row in _first_of_each_holder(rows, feed, lacks):
+    for entity, _, row in _first_of_each_entity(rows, feed, lacks):
         yield about(
-            feed.holder_column,
-            holder,
-            f"{row['label']} in {holder} is a future with no exposure.",
+            feed.entity_column,
+            entity,
+            f"{row['label']} in {entity} is a future with no exposure.",
             security=row["label"],
             check="weights_sum",
             stake_bp=stake(_WEIGHT_OF_AN_UNSIZED_FUTURE),

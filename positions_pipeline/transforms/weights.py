@@ -29,7 +29,7 @@ _ROUNDING = 0.5
 
 def with_remainders(rows: pl.DataFrame, feeds: list[Feed]) -> pl.DataFrame:
     """Under `remainder`, weights that come to less than 100% leave a row of cash."""
-    column = feeds[0].holder_column
+    column = feeds[0].entity_column
     names = {feed.name: feed.remainder for feed in feeds if feed.remainder}
     if not names or "weight" not in rows:
         return rows
@@ -48,7 +48,7 @@ def with_remainders(rows: pl.DataFrame, feeds: list[Feed]) -> pl.DataFrame:
     return _with_cash(rows, remainders)
 
 
-def with_offsets(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
+def with_offsets(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
     """A future counts at its exposure. A row of cash in its currency keeps the total as it was."""
     if len(filled(rows, ("exposure", "value"))) < 2:
         return rows
@@ -56,7 +56,7 @@ def with_offsets(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
     futures = rows.filter(offset.abs() > _ROUNDING)
     offsets = (
         futures.with_columns(currency=derive(futures, currencies.whole, "currency", kind=TEXT))
-        .group_by(holder_column, "currency", *filled(rows, ["value_currency"]))
+        .group_by(entity_column, "currency", *filled(rows, ["value_currency"]))
         .agg(value=offset.sum())
         .with_columns(
             name=pl.concat_str(
@@ -68,14 +68,14 @@ def with_offsets(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
     return _with_cash(rows.with_columns(value=value), offsets)
 
 
-def with_weights(rows: pl.DataFrame, holder_column: str) -> pl.DataFrame:
-    """Each holding's share of its holder's value, or else of its weights. Shorts are negative."""
+def with_weights(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
+    """Each holding's share of its entity's value, or else of its weights. Shorts are negative."""
     size = pl.coalesce(filled(rows, ("value", "weight")))
-    return rows.lazy().with_columns(weight=size / size.sum().over(holder_column)).collect()
+    return rows.lazy().with_columns(weight=size / size.sum().over(entity_column)).collect()
 
 
 def with_prices(rows: pl.DataFrame) -> pl.DataFrame:
-    """`price` is value / quantity, which is in the holder's currency, and else the `quote`."""
+    """`price` is value / quantity, which is in the entity's currency, and else the `quote`."""
     known = conform(rows, dict.fromkeys(("value", "quantity", "price", "multiplier"), NUMBER))
     rows = rows.with_columns(known.rename({"price": "quote"}))
     value, quantity, quote = pl.col("value"), pl.col("quantity"), pl.col("quote")

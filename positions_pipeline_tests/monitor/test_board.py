@@ -270,7 +270,7 @@ def test_in_a_browser_it_is_offline_fits_a_phone_and_works_by_keyboard(troubled)
         page.keyboard.press("Control+a")
         assert page.evaluate("String(getSelection())").strip() == board.steps(days.MISSING)[0][0]
         page.keyboard.press("Tab")
-        assert page.evaluate("document.activeElement.innerText") == "If it cannot be mended"
+        assert page.evaluate("document.activeElement.innerText") == "If it cannot be fixed"
         page.keyboard.press("Enter")
         assert page.get_by_text(f"positions skip {days.MISSING}").first.is_visible()
 

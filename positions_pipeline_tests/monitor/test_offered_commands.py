@@ -66,7 +66,7 @@ def test_every_offered_command_runs_as_pasted(troubled, troubled_board, fresh):
 
 
 @pytest.mark.parametrize(
-    ("day", "step", "is_mended"),
+    ("day", "step", "is_fixed"),
     [
         (days.WAITING, 0, False),
         (days.LOST, 0, False),
@@ -77,9 +77,9 @@ def test_every_offered_command_runs_as_pasted(troubled, troubled_board, fresh):
         (days.AFTER_PARTIAL, -1, False),
     ],
 )
-def test_a_cases_commands_get_its_day_published(troubled_board, fresh, day, step, is_mended):
+def test_a_cases_commands_get_its_day_published(troubled_board, fresh, day, step, is_fixed):
     project = fresh()
-    if is_mended:
+    if is_fixed:
         firm.send(project, "north", days.PARTIAL)
         project.deliver(days.MISSING, constituents=book(30, day=1))
     for command in troubled_board.steps(day)[step]:

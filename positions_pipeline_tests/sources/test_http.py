@@ -71,7 +71,7 @@ def test_retry_after_is_honoured_up_to_the_cap(project, vendor, monkeypatch, ask
     assert pauses == [waited]
 
 
-def test_a_server_that_never_answers_is_given_up(project, vendor):
+def test_a_server_that_never_answers_is_skipped(project, vendor):
     project.configure(positions={"timeout_seconds": 0.2})
     vendor.answer = lambda request: time.sleep(1) or GOOD
     assert "timed out after 0.2 s" in fetch(project, expect=3)

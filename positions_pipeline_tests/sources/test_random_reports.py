@@ -240,7 +240,7 @@ def test_a_report_that_is_cut_at_any_byte_is_refused_or_has_no_wrong_row(seed):
         rows = report.read(cut)
     except DeliveryError:
         return
-    if len({row[0] for row in rows}) == 1:  # one table's title does not name its holder
+    if len({row[0] for row in rows}) == 1:  # one table's title does not name its entity
         rows = [(expected[0][0], *row[1:]) for row in rows]
     if report.is_plain_table_up_to(len(rows)) and not cut.endswith((b"\n", b"\r")):
         rows = rows[:-1]

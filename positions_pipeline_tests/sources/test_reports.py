@@ -367,7 +367,7 @@ def test_headings_of_asset_classes_are_not_accounts():
     assert "portfolio_id" not in read(f"Equities / {TABLE} / Bonds / {HEADER} / C,Gamma,1,5")
 
 
-def test_the_title_of_a_lone_table_names_its_holder_only_if_the_feed_owes_that_one():
+def test_the_title_of_a_lone_table_names_its_entity_only_if_the_feed_owes_that_one():
     assert "portfolio_id" not in read(f"Account: 12345 / {TABLE}")
     rows = read(f"Account: 12345 / {TABLE}", portfolios=["12345", "OTHER"])
     assert set(rows["portfolio_id"]) == {"12345"}
@@ -409,8 +409,8 @@ def test_the_manuals_example_is_read_as_it_says():
     page = (Path(__file__).parents[2] / "docs/reading.md").read_text(encoding="utf-8")
     report, message = re.findall(r"```text\n(.*?)\n```", page, re.S)
     assert reading(report).rows["portfolio_id"].to_list() == ["GROWTH"] * 3 + ["VALUE"]
-    ((holder, fault),) = faults(report).items()
-    assert (holder, fault[: len(message)]) == ("VALUE", message)
+    ((entity, fault),) = faults(report).items()
+    assert (entity, fault[: len(message)]) == ("VALUE", message)
 
 
 def test_a_long_table_has_the_rules_of_a_short_one():

@@ -6,7 +6,7 @@ import tomllib
 import pytest
 from click.testing import CliRunner
 
-from positions_pipeline.cli.inspecting import inspect
+from positions_pipeline.cli.inspect import inspect
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline_tests.sources.reader import read, reading
 

@@ -258,12 +258,12 @@ def test_a_dropped_tls_handshake_is_tried_again(project):
 
 
 def test_headers_that_drip_are_held_to_the_timeout(project, server):
-    given_up = threading.Event()
+    gave_up = threading.Event()
 
     def drip(request):
         request.wfile.write(b"HTTP/1.1 200 OK\r\nX-Slow: ")
         for _ in range(600):
-            if given_up.wait(0.05):
+            if gave_up.wait(0.05):
                 break
             request.wfile.write(b"a")
         return None, b"\r\n\r\n" + CSV
@@ -271,7 +271,7 @@ def test_headers_that_drip_are_held_to_the_timeout(project, server):
     server.answer = drip
     with pytest.raises(SourceDownError, match=r"timed out after 0\.3 s"):
         fetched(project, timeout_seconds=0.3)
-    given_up.set()
+    gave_up.set()
 
 
 def test_a_compression_that_cannot_be_read_is_named(project, server):

@@ -49,11 +49,11 @@ class Firm:
             self.halve,
             self.garble,
             self.lose,
-            self.mend,
+            self.fix,
             self.accept,
             self.skip,
         ]
-        self.random.choice([*actions, self.mend, self.rerun, self.rerun])(day, feed, account)
+        self.random.choice([*actions, self.fix, self.rerun, self.rerun])(day, feed, account)
         if self.random.random() < 0.7:
             run(self.project, day, self.random.choice([None, THU]))
 
@@ -77,7 +77,7 @@ class Firm:
     def lose(self, day, feed, account):
         (self.project.folder / f"{feed}-{day}.csv").unlink(missing_ok=True)
 
-    def mend(self, day, feed, account):
+    def fix(self, day, feed, account):
         self.files[feed, day].clear()
         send(self.project, feed, day)
 
@@ -155,11 +155,11 @@ def test_after_every_step_what_is_called_published_is_right(project, seed):
         said = project("sql", query, "--as-of", moment, "--format", "json").stdout
         assert sorted(row["portfolio_weight"] for row in json.loads(said)) == sorted(weights)
 
-    # With every file mended and every skip undone, it all ends as a clean run would.
+    # With every file fixed and every skip undone, it all ends as a clean run would.
     send_all(project, *DAYS)
     for day in DAYS:
         for flags in ((), *(("--portfolio", account) for account in ACCOUNTS)):
-            project("skip", day, "--undo", "--reason", "mended", *flags, expect=None)
+            project("skip", day, "--undo", "--reason", "fixed", *flags, expect=None)
     assert run(project, MON, THU) == ""
     assert_true(firm)
     assert (

@@ -67,7 +67,7 @@ def test_a_query_may_look_at_the_days_earlier_stages(firm):
     ],
 )
 def test_a_check_that_cannot_run_fails_the_day(firm, keys):
-    assert "Mend [checks.broken]" in run(
+    assert "Fix [checks.broken]" in run(
         firm.configure(checks={"broken": {"on": "filtered", **keys}}), MON
     )
     assert firm.status(MON)["state"] == "failed"

@@ -160,7 +160,7 @@ def test_a_service_that_goes_away_in_mid_run_fails_it_loudly(production, server,
     server.answer = lambda request: getattr(production, line).cut() or (200, lines(held(21)))
     assert "correct-horse" not in production("run", MON, expect=1).output
     production("status", MON, expect=1)
-    getattr(production, line).mend()
+    getattr(production, line).fix()
     assert names_published(production) == 20
     assert_whole(production)
     assert production.status(MON)["stage"]

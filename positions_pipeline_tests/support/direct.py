@@ -7,6 +7,7 @@ from positions_pipeline.defs.assets import ASSETS
 from positions_pipeline.defs.instance import Ran
 from positions_pipeline.errors import Exit
 from positions_pipeline.model.stages import FETCHES, stages_of, upstream_of
+from positions_pipeline.monitor.launches import Launch
 from positions_pipeline.stages.attempt import attempt
 from positions_pipeline.stages.corrections import unless_held
 from positions_pipeline.stages.fetching import Options
@@ -26,9 +27,9 @@ def build(pipeline, stage, date, run=None, **options):
     return attempt(MAKE_TABLE[stage], pipeline, day, upstream, run, Options(**options))
 
 
-def _steps(pipeline, date, stages, run, stored=False, feeds=()):
-    stopped = set()
-    stored = stored or not FETCHES.keys() & set(stages)
+def _steps(pipeline, launch, run):
+    date, stages, stopped = launch.date, launch.stages, set()
+    stored, feeds = launch.feeds is not None or not FETCHES.keys() & set(stages), launch.feeds or ()
     for stage in stages:
         if stopped & set(stage.declared.upstream):
             stopped.add(stage)
@@ -40,24 +41,25 @@ def _steps(pipeline, date, stages, run, stored=False, feeds=()):
             stopped |= set() if ended.outcome.has_published else {stage}
 
 
-def materialize(pipeline, days, said=None, **options):
+def materialize(pipeline, launches, *, as_backfill, said=None):
     ran = Ran(str(uuid.uuid4()))
-    for date, stages in days.items():
+    for launch in launches:
         run = Run(str(uuid.uuid4()), Trigger.MANUAL)
-        if len(days) > 1:
+        if as_backfill:
             run = Run(run.run_id, Trigger.BACKFILL, backfill_id=ran.range_id)
         ran.run_ids.append(run.run_id)
-        ([] if said is None else said).extend(_steps(pipeline, date, stages, run, **options))
+        ([] if said is None else said).extend(_steps(pipeline, launch, run))
     return ran
 
 
-def run(project, first, last=None, stages=None, **options):
+def run(project, first, last=None, stages=None, stored=False, feeds=()):
     """The messages of what went wrong, joined. A bug raises."""
     said = []
     with project.open() as pipeline:
         ends = (dt.date.fromisoformat(str(day)) for day in (first, last or first))
-        stages = stages or stages_of(pipeline.settings)
-        materialize(pipeline, dict.fromkeys(pipeline.trading_days(*ends), stages), said, **options)
+        stages, asked = stages or stages_of(pipeline.settings), feeds if stored or feeds else None
+        launches = [Launch(day, stages, asked) for day in pipeline.trading_days(*ends)]
+        materialize(pipeline, launches, as_backfill=len(launches) > 1, said=said)
     assert not any(ended.traceback for ended in said), [ended.traceback for ended in said]
     return "\n".join(ended.message for ended in said)
 

@@ -138,7 +138,7 @@ class Line(_InThread, socketserver.ThreadingTCPServer):
         self._is_cut = True
         _hang_up(*self._open)
 
-    def mend(self):
+    def fix(self):
         self._is_cut = False
 
     def finish_request(self, client, _):

@@ -4,6 +4,7 @@ import io
 import math
 import re
 import warnings
+from collections import defaultdict
 from typing import Any
 from xml.etree import ElementTree
 
@@ -31,7 +32,7 @@ _MARKERS: dict[Mark, dict[str, Any]] = {
 # In points, which the page shows at about one pixel each, on a phone too.
 _WIDTH, _HEIGHT, _FONT_SIZE = 330, 180, 11
 _LEFT, _RIGHT, _BOTTOM, _TOP = 60, 18, 24, 8
-_DATES_NAMED, _LONGEST_LABEL = 4, 20
+_DATES_NAMED, _LONGEST_LABEL = 5, 28
 _STYLE: Any = {
     "svg.fonttype": "none",
     "text.parse_math": False,  # a portfolio's name may hold dollar signs
@@ -93,7 +94,7 @@ def _draw_values(axes: Axes, plot: Plot) -> None:
         if own and mark != Mark.ABSENT:
             axes.plot(days, values, ls="", clip_on=False, **style)
     for point in (point for point in plot.points if point.label):
-        name = "".join(filter(str.isprintable, str(point.label)))
+        name = _printable(str(point.label))
         on_left = place[point.date] > len(place) / 2
         axes.annotate(
             name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 1]}…",
@@ -109,6 +110,8 @@ def _draw_axes(axes: Axes, plot: Plot) -> None:
     last = len(plot.dates) - 1
     named = range(last, -1, -math.ceil(len(plot.dates) / _DATES_NAMED))
     axes.set_xticks(named, [f"{plot.dates[n].day} {plot.dates[n]:%b}" for n in named])
+    weeks = [n for n in range(1, last + 1) if plot.dates[n].weekday() < plot.dates[n - 1].weekday()]
+    axes.set_xticks(weeks, minor=True)
     axes.set_xlim(-0.5, last + 0.5)
     axes.margins(y=0.1)
     is_count = all(float(point.value).is_integer() for point in plot.points)
@@ -159,9 +162,34 @@ def _for_the_page(svg: bytes, plot: Plot) -> Markup:
             element.set("style", re.sub(r"#\w{6}", lambda c: variables.get(c[0], c[0]), style))
     for parent in list(root.iter()):
         parent[:] = [child for child in parent if child.tag not in ("metadata", "style")]
+    _add_tooltips(root, plot)
     root.attrib = {
         "viewBox": root.attrib["viewBox"],
         "role": "img",
         "aria-label": f"{plot.title}, in {plot.unit}, by trading day",
     }
     return Markup(ElementTree.tostring(root, "unicode"))
+
+
+def _add_tooltips(root: ElementTree.Element, plot: Plot) -> None:
+    """Lays a strip over each day, which names the date and its values under the pointer."""
+    width, said = (_WIDTH - _LEFT - _RIGHT) / len(plot.dates), defaultdict(list)
+    for point in plot.points:
+        value = (
+            "none" if point.mark == Mark.ABSENT else f"{round(point.value, 2):z,.10g} {plot.unit}"
+        )
+        said[point.date].append(_printable(point.said or value))
+    for number, date in enumerate(plot.dates):
+        box = {
+            "x": _LEFT + number * width,
+            "y": _TOP,
+            "width": width,
+            "height": _HEIGHT - _BOTTOM - _TOP,
+        }
+        strip = ElementTree.SubElement(root, "rect", {k: f"{v:.1f}" for k, v in box.items()})
+        strip.set("class", "day")
+        ElementTree.SubElement(strip, "title").text = "\n".join([f"{date:%a} {date}", *said[date]])
+
+
+def _printable(text: str) -> str:
+    return "".join(filter(str.isprintable, text))

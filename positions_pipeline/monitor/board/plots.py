@@ -3,21 +3,22 @@
 import datetime as dt
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from statistics import median
 
 import sqlalchemy as sa
 
 from positions_pipeline.errors import Outcome
-from positions_pipeline.model.findings import Severity
+from positions_pipeline.model.findings import RECONCILES, Severity
 from positions_pipeline.model.stages import FETCHES, Stage
-from positions_pipeline.monitor.board.days import RECONCILES, BoardDay, Standing
-from positions_pipeline.monitor.board.prose import counted
-from positions_pipeline.monitor.board.returns import Gap, limits_bp, reconciliation_of
+from positions_pipeline.model.wording import counted
+from positions_pipeline.monitor.board.returns import Gap, gaps_of, limits_bp
+from positions_pipeline.monitor.states import Status
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store import attempts, schema, versions
 from positions_pipeline.store.database import Row
+from positions_pipeline.store.manifests import Manifest
 
 _SIZE_CHECKS = ("not_empty", "volume_band")
 _ROWS_OF = {
@@ -25,10 +26,12 @@ _ROWS_OF = {
     Stage.JOINED: "Holdings joined to benchmarks",
     Stage.ATTRIBUTION_INPUT: "Attribution input",
 }
-# With more holders than this, a day shows the range of their gaps and not each one.
+# With more entities than this, a day shows the range of their gaps and not each one.
 _MOST_DOTS = 12
 # One backfilled day would flatten all the others, so the axis of hours ends here.
 _LATEST_HOUR = 12
+# One huge gap would flatten the band, so the axis ends at this many times the limit.
+_WIDEST_IN_LIMITS = 6
 
 
 class Mark(Enum):
@@ -47,6 +50,8 @@ class Point:
     value: float = 0
     mark: Mark = Mark.USUAL
     label: str | None = None
+    said: str | None = None
+    """What the tooltip of its day says of the point, if that is more than its value."""
 
 
 @dataclass(frozen=True)
@@ -68,24 +73,23 @@ class Plot:
         return any(point.mark != Mark.ABSENT for point in self.points)
 
 
-def gaps(pipeline: Pipeline, days: Sequence[BoardDay]) -> list[Plot]:
+def gaps(pipeline: Pipeline, days: Sequence[Status]) -> list[Plot]:
     if not (limits := limits_bp(pipeline.settings)):
         return []
     found: dict[dt.date, dict[tuple[str, str], Gap]] = defaultdict(dict)
     for day in days:
-        version = day.status.observed.versions.get(Stage.ATTRIBUTION_INPUT)
-        for gap in reconciliation_of(pipeline, version) if version else ():
-            if gap.gap_bp is not None:
-                found[day.date][gap.kind, gap.id] = gap
-    # A holder that was refused is not in the published table. Its finding has the gap.
+        version = day.observed.versions.get(Stage.ATTRIBUTION_INPUT)
+        for gap in gaps_of(pipeline, version) if version else ():
+            found[day.date][gap.kind, gap.id] = gap
+    # An entity that was refused is not in the published table. Its finding has the gap.
     accepted = set()
     for row in _findings(pipeline, days, [RECONCILES]):
         kind, date = "portfolio" if row.portfolio_id else "benchmark", row.logical_period
-        holder = row.portfolio_id or row.benchmark_id
+        entity = row.portfolio_id or row.benchmark_id
         if row.measured is not None:
-            found[date].setdefault((kind, holder), Gap(holder, kind, row.measured, True))
+            found[date].setdefault((kind, entity), Gap(entity, kind, row.measured, True))
         if row.accepted:
-            accepted.add((date, holder))
+            accepted.add((date, entity))
     plots = [
         _gap_plot(
             kind,
@@ -102,10 +106,10 @@ def _gap_plot(
     kind: str, limit: float, by_day: dict[dt.date, list[Gap]], accepted: set[tuple[dt.date, str]]
 ) -> Plot:
     every = [(date, gap) for date, own in by_day.items() for gap in own]
-    widest = max(every, key=lambda each: abs(each[1].gap_bp or 0), default=None)
+    widest = max(every, key=lambda each: abs(each[1].gap_bp), default=None)
     points, ranges = [], {}
     for date, own in by_day.items():
-        own = sorted(own, key=lambda gap: gap.gap_bp or 0)
+        own = sorted(own, key=lambda gap: gap.gap_bp)
         if len(own) > _MOST_DOTS:
             within, beyond = [g for g in own if not g.is_break], [g for g in own if g.is_break]
             own = [
@@ -115,11 +119,16 @@ def _gap_plot(
                 *beyond[_MOST_DOTS:][-_MOST_DOTS:],
             ]
             if within:
-                ranges[date] = (within[0].gap_bp or 0, within[-1].gap_bp or 0)
+                ranges[date] = (within[0].gap_bp, within[-1].gap_bp)
         for gap in own:
             mark = Mark.ACCEPTED if (date, gap.id) in accepted else Mark.BAD
-            label = gap.id if gap.is_break and (date, gap) == widest else None
-            points.append(Point(date, gap.gap_bp or 0, mark if gap.is_break else Mark.USUAL, label))
+            edge = _WIDEST_IN_LIMITS * limit
+            point = Point(
+                date, max(min(gap.gap_bp, edge), -edge), mark if gap.is_break else Mark.USUAL
+            )
+            said = f"{gap.id} {gap.gap_bp:+z,.1f} bp"
+            is_named = gap.is_break and (date, gap) == widest
+            points.append(replace(point, label=said if is_named else None, said=said))
     summary = "No official figure to compare with yet."
     if widest:
         (date, gap), breaks = widest, sum(gap.is_break for _, gap in every)
@@ -132,7 +141,7 @@ def _gap_plot(
     return Plot(title, summary, "basis points", list(by_day), points, band, ranges)
 
 
-def arrivals(pipeline: Pipeline, days: Sequence[BoardDay]) -> Plot:
+def arrivals(pipeline: Pipeline, days: Sequence[Status]) -> Plot:
     """When each day was first published for every portfolio. A later restatement does not count."""
     dates, stored = [day.date for day in days], schema.versions.c
     of_days = (stored.task == Stage.ATTRIBUTION_INPUT) & stored.logical_period.in_(dates)
@@ -148,7 +157,7 @@ def arrivals(pipeline: Pipeline, days: Sequence[BoardDay]) -> Plot:
     points = []
     for date, late in hours.items():
         if late > _LATEST_HOUR and not in_days:
-            points.append(Point(date, _LATEST_HOUR, Mark.OFF_SCALE))
+            points.append(Point(date, _LATEST_HOUR, Mark.OFF_SCALE, said=f"{late:,.0f} hours late"))
         else:
             mark = Mark.BAD if late > 0 else Mark.USUAL
             points.append(Point(date, late / 24 if in_days else late, mark))
@@ -163,7 +172,7 @@ def arrivals(pipeline: Pipeline, days: Sequence[BoardDay]) -> Plot:
     return Plot("When each day was published whole", summary, unit, dates, points, zero_is="due")
 
 
-def rows(pipeline: Pipeline, days: Sequence[BoardDay]) -> list[Plot]:
+def rows(pipeline: Pipeline, days: Sequence[Status]) -> list[Plot]:
     """A plot for each feed and for each later stage."""
     dates, latest, checks = [day.date for day in days], _latest_ids(days), schema.check_results.c
     sized = schema.check_results.select().where(
@@ -187,8 +196,10 @@ def rows(pipeline: Pipeline, days: Sequence[BoardDay]) -> list[Plot]:
             plots.append(_row_plot(f"Delivered by {feed}", dates, own, found, absent=absent))
     for stage, title in _ROWS_OF.items():
         own, found = ([row for row in among if row.task == stage] for among in (results, findings))
-        partial = [day.date for day in days if day.cell(stage).standing == Standing.PARTIAL]
-        plots.append(_row_plot(title, dates, own, found, partial=partial))
+        built = [
+            day.observed.versions[stage].manifest for day in days if stage in day.observed.versions
+        ]
+        plots.append(_row_plot(title, dates, own, found, published=built))
     return plots
 
 
@@ -199,16 +210,18 @@ def _row_plot(
     findings: Sequence[Row],
     *,
     absent: Sequence[dt.date] = (),
-    partial: Sequence[dt.date] = (),
+    published: Sequence[Manifest] = (),
 ) -> Plot:
-    """The point is always the total. It is marked as bad if any one holder's count is."""
+    """The point is always the total. It is marked as bad if any one entity's count is."""
     totals, band = {}, {}
     for row in sorted(results, key=lambda row: _SIZE_CHECKS.index(row.check_name)):
         if row.measured is not None:
             totals[row.logical_period] = row.measured
         if row.check_name == "volume_band" and row.upper_limit is not None:
             band[row.logical_period] = (row.lower_limit, row.upper_limit)
-    marks = dict.fromkeys(partial, Mark.PARTIAL)
+    # A check counts the rows before any portfolio is held back, and the table of days after.
+    totals |= {manifest.day: manifest.row_count for manifest in published}
+    marks = {manifest.day: Mark.PARTIAL for manifest in published if manifest.withheld}
     marks |= {row.logical_period: Mark.ACCEPTED for row in results if row.accepted}
     marks |= {row.logical_period: Mark.BAD for row in results if not row.passed}
     points = [Point(date, total, marks.get(date, Mark.USUAL)) for date, total in totals.items()]
@@ -224,7 +237,7 @@ def _row_plot(
     return Plot(title, " ".join(said), "rows", dates, points, band)
 
 
-def effort(pipeline: Pipeline, days: Sequence[BoardDay]) -> list[Plot]:
+def effort(pipeline: Pipeline, days: Sequence[Status]) -> list[Plot]:
     dates, facts = [day.date for day in days], schema.facts
     query = facts.select().where(facts.c.logical_period.in_(dates)).order_by(facts.c.id)
     tried = pipeline.database.rows(query)
@@ -234,7 +247,7 @@ def effort(pipeline: Pipeline, days: Sequence[BoardDay]) -> list[Plot]:
         seconds[date] += (row.ended_at - row.started_at).total_seconds()
     usual = f"Usually {median(seconds.values()):,.1f} s." if seconds else "Nothing has run yet."
     points = [Point(date, value) for date, value in seconds.items()]
-    plots = [Plot("Time in the five stages", usual, "seconds", dates, points, as_bars=True)]
+    plots = [Plot("Time in all stages", usual, "seconds", dates, points, as_bars=True)]
     for kind, title, unit in (
         ("retry", "Retries of a source", "retries"),
         ("rerun", "Stages run again", "reruns"),
@@ -246,11 +259,11 @@ def effort(pipeline: Pipeline, days: Sequence[BoardDay]) -> list[Plot]:
     return plots
 
 
-def _latest_ids(days: Sequence[BoardDay]) -> set[int]:
-    return {tried.id for day in days for tried in day.status.observed.attempts.values()}
+def _latest_ids(days: Sequence[Status]) -> set[int]:
+    return {tried.id for day in days for tried in day.observed.attempts.values()}
 
 
-def _findings(pipeline: Pipeline, days: Sequence[BoardDay], checks: Sequence[str]) -> Sequence[Row]:
+def _findings(pipeline: Pipeline, days: Sequence[Status], checks: Sequence[str]) -> Sequence[Row]:
     columns = schema.findings.c
     wanted = sa.and_(columns.attempt_id.in_(_latest_ids(days)), columns.check_name.in_(checks))
     return pipeline.database.rows(schema.findings.select().where(wanted).order_by(columns.id))

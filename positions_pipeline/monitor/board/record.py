@@ -10,11 +10,11 @@ import sqlalchemy as sa
 
 from positions_pipeline.errors import DamagedFileError
 from positions_pipeline.model.decisions import Ruling
+from positions_pipeline.model.findings import RECONCILES
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.wording import command
-from positions_pipeline.monitor.board.days import RECONCILES, BoardDay
-from positions_pipeline.monitor.board.prose import explanation
 from positions_pipeline.monitor.problems import Problem
+from positions_pipeline.monitor.states import Status
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store import schema
 
@@ -61,7 +61,7 @@ class Unmatched:
 
 
 def decisions(pipeline: Pipeline) -> list[Decided]:
-    """Every accept, skip and suppression, the newest first."""
+    """Every decision that a person has put on record, the newest first."""
     database, decided, findings = pipeline.database, pipeline.decisions(), schema.findings.c
     accepted_days = sa.select(schema.decisions.c.logical_period)
     shown = sa.select(findings.logical_period, findings.key, findings.message).where(
@@ -76,6 +76,9 @@ def decisions(pipeline: Pipeline) -> list[Decided]:
                 Ruling.ACCEPT: f"Accepted {each.check_name} for {whose}",
                 Ruling.SKIP: f"Skipped {whose}",
                 Ruling.RESUME: f"Took back the skip of {whose}",
+                Ruling.DISMISS: f"Kept the published version of {whose}",
+                Ruling.LOCK: f"Locked every day through {date}",
+                Ruling.UNLOCK: f"Unlocked the days from {date}",
             }[each.kind]
             covered = [texts[date, key] for key in each.covers or () if (date, key) in texts]
             found.append(Decided(what, each.reason, each.decided_by, each.decided_at, covered))
@@ -85,13 +88,13 @@ def decisions(pipeline: Pipeline) -> list[Decided]:
     return sorted(found, key=lambda each: each.at, reverse=True)
 
 
-def warnings(days: Sequence[BoardDay]) -> list[Warned]:
+def warnings(days: Sequence[Status]) -> list[Warned]:
     """The newest first, with the days that share a warning together."""
     dates: dict[tuple[str | None, str], dict[dt.date, None]] = {}
     for day in reversed(days):
-        for each in day.status.warnings or day.status.observed.warnings:
+        for each in day.warnings or day.observed.warnings:
             # Once a day is built, `warnings` has the later word on its reconciliation.
-            is_settled = each.check == RECONCILES and each not in day.status.warnings
+            is_settled = each.check == RECONCILES and each not in day.warnings
             if not is_settled:
                 text = f"{each.message} {each.next_step}".strip()
                 dates.setdefault((each.check, text), {})[day.date] = None
@@ -105,22 +108,20 @@ def incidents(pipeline: Pipeline, problems: Sequence[Problem]) -> list[Incident]
     opened = {row.key: row.opened_at for row in recorded if not row.cleared_at}
     return [
         *(
-            Incident(p.key, p.title, explanation(p.body), p.audience, p.level, opened.get(p.key))
+            Incident(p.key, p.title, p.body, p.audience, p.level, opened.get(p.key))
             for p in reversed(problems)
         ),
         *(
-            Incident(
-                r.key, r.title, explanation(r.body), r.audience, r.level, r.opened_at, r.cleared_at
-            )
+            Incident(r.key, r.title, r.body, r.audience, r.level, r.opened_at, r.cleared_at)
             for r in recorded
             if r.cleared_at
         ),
     ]
 
 
-def largest_unmatched(pipeline: Pipeline, days: Sequence[BoardDay]) -> Unmatched | None:
+def largest_unmatched(pipeline: Pipeline, days: Sequence[Status]) -> Unmatched | None:
     """On the latest day that was joined, the holdings that are not in their benchmark."""
-    built = (day.status.observed.versions.get(Stage.JOINED) for day in reversed(days))
+    built = (day.observed.versions.get(Stage.JOINED) for day in reversed(days))
     version = next(filter(None, built), None)
     if version is None:
         return None

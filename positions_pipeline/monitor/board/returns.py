@@ -1,18 +1,13 @@
-"""A published day's gaps to the official returns, as they stand with any figures that came late."""
+"""The gaps between a published day's returns and the official ones, for the board's plots."""
 
 from dataclasses import dataclass
 from typing import cast
 
-from positions_pipeline.checks.official import (
-    HOLDINGS_ALONE_BP,
-    WITH_TRANSACTIONS_BP,
-    lacking_a_figure,
-    limit_of,
-)
+from positions_pipeline.checks.official import HOLDINGS_ALONE_BP, WITH_TRANSACTIONS_BP, limit_of
 from positions_pipeline.checks.registry import checks_on
 from positions_pipeline.errors import DamagedFileError
+from positions_pipeline.model.findings import RECONCILES
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.monitor.board.days import RECONCILES
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings import Settings
 from positions_pipeline.store import late_figures
@@ -23,13 +18,12 @@ from positions_pipeline.store.versions import Version
 class Gap:
     id: str
     kind: str
-    gap_bp: float | None
+    gap_bp: float
     is_break: bool
-    is_awaited: bool = False
 
 
 def limits_bp(settings: Settings) -> dict[str, float]:
-    """By kind of holder. Empty if there are no official returns."""
+    """The limit for portfolios and for benchmarks. Empty if there are no official returns."""
     usual = WITH_TRANSACTIONS_BP if settings.transactions else HOLDINGS_ALONE_BP
     return {
         kind: cast(float, check.limits[f"{kind}_bp"] or usual)
@@ -39,24 +33,15 @@ def limits_bp(settings: Settings) -> dict[str, float]:
     }
 
 
-def reconciliation_of(pipeline: Pipeline, version: Version) -> list[Gap]:
-    manifest, side_tables = version.manifest, pipeline.store.side_tables(version.manifest)
-    checks = [
-        each for each in checks_on(manifest.stage, pipeline.settings) if each.name == RECONCILES
-    ]
+def gaps_of(pipeline: Pipeline, version: Version) -> list[Gap]:
+    """The day's gaps, with any official figures that came after it was published."""
+    manifest = version.manifest
+    (check,) = [c for c in checks_on(manifest.stage, pipeline.settings) if c.name == RECONCILES]
     try:
-        table = late_figures.reconciliation(pipeline.store, manifest) if checks else None
-        if table is None:
+        if (table := late_figures.reconciliation(pipeline.store, manifest)) is None:
             return []
-        limit = limit_of(side_tables, checks[0].limits)
-    except (
-        DamagedFileError,
-        FileNotFoundError,
-    ):  # the board is needed most when the store is unwell
-        return []
-    figures = table.drop_nulls("official").select("id", is_monthly=False)
-    lacking = set(lacking_a_figure(table, figures, side_tables).select("id", "kind").rows())
-    return [
-        Gap(holder, kind, gap, abs(gap or 0) > most, (holder, kind) in lacking)
-        for holder, kind, gap, most in table.select("id", "kind", "gap_bp", limit=limit).rows()
-    ]
+        limit = limit_of(pipeline.store.side_tables(manifest), check.limits)
+    except (DamagedFileError, FileNotFoundError):
+        return []  # the board is needed most when the store is damaged
+    rows = table.drop_nulls("gap_bp").select("id", "kind", "gap_bp", limit=limit).rows()
+    return [Gap(name, kind, gap, abs(gap) > most) for name, kind, gap, most in rows]

@@ -66,7 +66,7 @@ def check(report: Report) -> None:
             count = min(found, default=0) if is_of_section else len(records)
             problem = f"it counts {stated[0]:,} records and there are {count:,}: {_ADVICE}"
             report.refuse(
-                line, problem, report.holder_near(line.index, -1) if is_of_section else None
+                line, problem, report.entity_near(line.index, -1) if is_of_section else None
             )
 
 

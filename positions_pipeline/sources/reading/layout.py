@@ -76,12 +76,12 @@ def _require_readable_amounts(cells: Cells) -> None:
 
 
 def _refuse_broken(report: Report, line: Line) -> None:
-    """It is one holder's fault if it stands among that holder's rows, and is not two in one."""
+    """It is one entity's fault if it stands among that entity's rows, and is not two in one."""
     is_one_row = len(line.cells) < 2 * len(report.cells.grid.header) - 1
     is_inside = line.index < report.last_record
-    holder = report.holder_in(line) or report.title_holder(line.index)
-    beside = {report.holder_near(line.index, step) for step in (-1, 1)}
-    owner = holder if is_one_row and is_inside and holder in beside else None
+    entity = report.entity_in(line) or report.title_entity(line.index)
+    beside = {report.entity_near(line.index, step) for step in (-1, 1)}
+    owner = entity if is_one_row and is_inside and entity in beside else None
     report.refuse(line, report.cells.about_ragged(line.index), owner)
 
 

@@ -66,7 +66,7 @@ class Line:
 
     @cached_property
     def words(self) -> list[str]:
-        """The cells that say what the line is: not its numbers, date, holder or currency."""
+        """The cells that say what the line is: not its numbers, date, entity or currency."""
         others = [self.named.get(n) for n in ("as_of", "portfolio_id", "benchmark_id", "currency")]
         return [
             cell

@@ -10,7 +10,7 @@ from positions_pipeline.sources.reading.lines import NAMING, Line, Role
 from positions_pipeline.sources.reading.numbers import looks_like_number
 from positions_pipeline.sources.reading.report import Report, without_digits
 from positions_pipeline.sources.reading.sections import page_numbers
-from positions_pipeline.sources.reading.vocabulary import ASSET_CLASS, HOLDER_TITLE, REMARK
+from positions_pipeline.sources.reading.vocabulary import ASSET_CLASS, ENTITY_TITLE, REMARK
 
 # No record has this many words in a column of codes.
 _SENTENCE_WORDS = 4
@@ -105,7 +105,7 @@ def _is_broken_record(report: Report, line: Line) -> bool:
     if _is_title(report, line) or _SPLIT_DATE.search(",".join(line.cells[:2])):
         return False
     is_dated = any(dates.is_date(line.named.get(name, "")) for name in DATE_COLUMNS)
-    starts_as_record = line.has_code or is_dated or report.holder_in(line) is not None
+    starts_as_record = line.has_code or is_dated or report.entity_in(line) is not None
     if len(line.filled) < 2:
         is_number = looks_like_number(line.text) and not line.text.startswith("- ")
         is_heading = report.is_beside_gap(line.index, -1) or ASSET_CLASS.fullmatch(line.text)
@@ -118,7 +118,7 @@ def _is_broken_record(report: Report, line: Line) -> bool:
 def _is_title(report: Report, line: Line) -> bool:
     """Whether it is a label and a value, such as "Account", "123"."""
     label = line.filled[0] if line.filled else ":"
-    is_account = not line.has_code and HOLDER_TITLE.fullmatch(line.text)
+    is_account = not line.has_code and ENTITY_TITLE.fullmatch(line.text)
     return label.endswith(":") or without_digits(label) in report.title_labels or bool(is_account)
 
 

@@ -43,7 +43,7 @@ _DATE_LABEL = re.compile(
 _NOT_THE_DAY = re.compile("inception|launch|auflage|generated|export|print", re.I)
 # Anything longer in that column is a legal footer.
 _LONGEST_BOOK_ID = 40
-# A holder's weights come to about 1 or about 100.
+# An entity's weights come to about 1 or about 100.
 _MOST_AS_FRACTIONS = 10
 
 
@@ -154,23 +154,23 @@ class _Draft(Proposal):
         )
         if position is not None and not is_spare:
             self.found.setdefault(_kind_of_identifier(_values(grid, position)), position)
-        if self.found.pop("holder", None) is None or feed.holder_column in self.found:
+        if self.found.pop("entity", None) is None or feed.entity_column in self.found:
             return
         names = {
             n: [name for name in _values(grid, n) if len(name) < _LONGEST_BOOK_ID]
-            for n in _fitting(grid.header, _WORDS["every"]["holder"])
+            for n in _fitting(grid.header, _WORDS["every"]["entity"])
         }
-        (position, holders), *others = names.items()
-        if any(len(other) != len(holders) for _, other in others):
+        (position, entities), *others = names.items()
+        if any(len(other) != len(entities) for _, other in others):
             choices = " or ".join(f"{quoted(grid.header[n])} ({len(names[n])})" for n in names)
-            self.unread[feed.holder_column] = GAP
-            self.doubts.append(f"Which column is the {feed.holder}: {choices}?")
-        elif 1 < len(holders) <= len(grid) / (2 if has_holdings(feed) else 1):
-            self.found[feed.holder_column] = position
-        elif len(holders) == 1:
-            mapping = f'{feed.holder_column} = "{grid.header[position].strip()}"'
+            self.unread[feed.entity_column] = GAP
+            self.doubts.append(f"Which column is the {feed.entity}: {choices}?")
+        elif 1 < len(entities) <= len(grid) / (2 if has_holdings(feed) else 1):
+            self.found[feed.entity_column] = position
+        elif len(entities) == 1:
+            mapping = f'{feed.entity_column} = "{grid.header[position].strip()}"'
             self.doubts.append(
-                f"The file calls its {feed.holder} {holders[0]!r}. "
+                f"The file calls its {feed.entity} {entities[0]!r}. "
                 f"If you do too, add {mapping}: a wrong file is then refused."
             )
 
@@ -262,8 +262,8 @@ class _Draft(Proposal):
         if unvalued := int((rows["market_value"].is_null() & rows["weight"].is_null()).sum()):
             said = f"{unvalued} rows have no value or weight. If they are no holdings, `drop` them."
             self.doubts.append(said)
-        holders_and_days = rows.n_unique([self.feed.holder_column, "as_of"])
-        if float(rows["weight"].sum()) / holders_and_days > _MOST_AS_FRACTIONS:
+        entities_and_days = rows.n_unique([self.feed.entity_column, "as_of"])
+        if float(rows["weight"].sum()) / entities_and_days > _MOST_AS_FRACTIONS:
             self.keys["weight_unit"] = "percent"
 
 

@@ -27,9 +27,9 @@ class Report:
     """In order, the lines that are looked at one by one. Every other row is a record or blank."""
     has_codes: bool
     """Whether the holdings usually have an identifier."""
-    title_holders: pl.Series | None = None
-    """Each row's holder, where titles name them."""
-    holder_faults: dict[str, str] = field(default_factory=dict)
+    title_entities: pl.Series | None = None
+    """Each row's entity, where titles name them."""
+    entity_faults: dict[str, str] = field(default_factory=dict)
     _skips: dict[tuple[int, int], int] = field(default_factory=dict)
     """Spares `record_near` a second walk over the same gap. No line turns back into a record."""
 
@@ -76,38 +76,40 @@ class Report:
         return indices[-1] if len(indices) else -1
 
     @property
-    def holders(self) -> pl.Series | None:
-        return self.texts.get(self.cells.feed.holder_column, self.title_holders)
+    def entities(self) -> pl.Series | None:
+        return self.texts.get(self.cells.feed.entity_column, self.title_entities)
 
     @cached_property
-    def known_holders(self) -> set[str]:
+    def known_entities(self) -> set[str]:
         """Those with a row that is a holding beyond doubt."""
-        if self.holders is None:
+        if self.entities is None:
             return set()
         sure = [line.index for line in self.lines if line.amounts and not line.gaps]
         sure = [n for n in sure if not (self.by_index[n].is_ragged or self.by_index[n].says_total)]
-        return set(self.holders.filter(self.is_plain.clone().scatter(sure, True)).unique()) - {None}
+        return set(self.entities.filter(self.is_plain.clone().scatter(sure, True)).unique()) - {
+            None
+        }
 
-    def set_title_holders(self, holders: pl.Series) -> None:
-        self.title_holders = holders
-        vars(self).pop("known_holders", None)
+    def set_title_entities(self, entities: pl.Series) -> None:
+        self.title_entities = entities
+        vars(self).pop("known_entities", None)
 
-    def holder_in(self, line: Line) -> str | None:
-        """The holder that the line's own cell names."""
-        written = tidy(line.named.get(self.cells.feed.holder_column, ""))
-        return written if written and written in self.known_holders else None
+    def entity_in(self, line: Line) -> str | None:
+        """The entity that the line's own cell names."""
+        written = tidy(line.named.get(self.cells.feed.entity_column, ""))
+        return written if written and written in self.known_entities else None
 
-    def title_holder(self, index: int) -> str | None:
-        return None if self.title_holders is None else self.title_holders[index]
+    def title_entity(self, index: int) -> str | None:
+        return None if self.title_entities is None else self.title_entities[index]
 
-    def holder_near(self, index: int, step: int) -> str | None:
+    def entity_near(self, index: int, step: int) -> str | None:
         record = self.record_near(index, step)
-        return None if self.holders is None or record is None else self.holders[record]
+        return None if self.entities is None or record is None else self.entities[record]
 
-    def holders_with_bad_cells(self, column: str) -> set[str | None]:
+    def entities_with_bad_cells(self, column: str) -> set[str | None]:
         is_bad = self.cells.parsed[column].is_unreadable & self.record_mask()
         indices = [*is_bad.arg_true(), *(line.index for line in self.with_role(Role.BROKEN))]
-        return {None if self.holders is None else self.holders[index] for index in indices}
+        return {None if self.entities is None else self.entities[index] for index in indices}
 
     def is_named_in(self, key: Literal["keep", "drop"], line: Line) -> bool:
         """Whether the user has settled the line. `keep` does so only by its name or identifier."""
@@ -131,11 +133,11 @@ class Report:
         values = [redact(label), EVERY_OTHER] if key == "keep" else [redact(label)]
         return f"{key} = {{ {column} = {json.dumps(values, ensure_ascii=False)} }}"
 
-    def refuse(self, line: Line, problem: str, holder: str | None) -> None:
-        """Hold the fault against one holder of several. If there is none such, raise it."""
-        if holder not in self.known_holders or len(self.known_holders) < 2 or holder is None:
+    def refuse(self, line: Line, problem: str, entity: str | None) -> None:
+        """Hold the fault against one entity of several. If there is none such, raise it."""
+        if entity not in self.known_entities or len(self.known_entities) < 2 or entity is None:
             raise self.cells.refuse_row(line.index, problem)
-        self.holder_faults.setdefault(holder, f"{self.cells.place(line.index)}: {problem}")
+        self.entity_faults.setdefault(entity, f"{self.cells.place(line.index)}: {problem}")
 
     @cached_property
     def title_labels(self) -> set[str]:

@@ -1,6 +1,6 @@
 """Turns one delivered file or page into typed rows in our column names.
 
-It knows nothing of the day or of the configured holders, and a bad cell does not raise: the
+It knows nothing of the day or of the configured entities, and a bad cell does not raise: the
 row carries a `fault`, and the caller decides how much to refuse.
 """
 
@@ -79,8 +79,8 @@ def _in_our_columns(
     cells: Cells, typed: dict[str, pl.Series], layout: Layout, is_record: pl.Series, zone: dt.tzinfo
 ) -> pl.DataFrame:
     feed, report = cells.feed, layout.report
-    if report.title_holders is not None:
-        typed[feed.holder_column] = report.title_holders
+    if report.title_entities is not None:
+        typed[feed.entity_column] = report.title_entities
     excluded, fingerprint = _excluded(cells), _fingerprints(cells, typed)
     if "long_short" in typed:
         typed |= sides.signed(cells, typed)
@@ -92,17 +92,17 @@ def _in_our_columns(
         cells.flag(typed["type"].is_null(), "type", "is no type. Ask for one, or `drop` the row.")
     found = {**typed, **read_dates(cells, typed, is_record, layout.sections, zone)}
     fault = cells.first_faults()
-    if report.holder_faults:
-        holders = typed[feed.holder_column]
-        of_holder = holders.replace_strict(
-            report.holder_faults, default=None, return_dtype=pl.String
+    if report.entity_faults:
+        entities = typed[feed.entity_column]
+        of_entity = entities.replace_strict(
+            report.entity_faults, default=None, return_dtype=pl.String
         )
-        fault = pl.coalesce(fault, of_holder)
+        fault = pl.coalesce(fault, of_entity)
     names = [name for name in cells.feed.declared.columns if name != "long_short"]
     return cells.grid.row_numbers.to_frame("row").select(
         file=pl.lit(cells.part.name, pl.Categorical),
         row="row",
-        requested_for=pl.lit(cells.part.holder, pl.Categorical),
+        requested_for=pl.lit(cells.part.entity, pl.Categorical),
         **{name: found[name] if name in found else pl.lit(None, _dtype(name)) for name in names},
         excluded=excluded,
         fault=fault,

@@ -1,4 +1,4 @@
-"""Tells why a header comes again: a new page, another holder, or a file appended to itself."""
+"""Tells why a header comes again: a new page, another entity, or a file appended to itself."""
 
 import re
 from collections.abc import Sequence
@@ -11,17 +11,17 @@ from positions_pipeline.model.spelling import fold, tidy
 from positions_pipeline.sources.reading import dates
 from positions_pipeline.sources.reading.lines import NAMING, Line, Role
 from positions_pipeline.sources.reading.report import Report, without_digits
-from positions_pipeline.sources.reading.vocabulary import ASSET_CLASS, HOLDER_TITLE, PAGE_OF
+from positions_pipeline.sources.reading.vocabulary import ASSET_CLASS, ENTITY_TITLE, PAGE_OF
 
 _PAGE = re.compile(r"(?:[^\W\d]{1,8}\.?:? ?|[-–—(\[] ?)?(\d{1,4})(?: ?[-–—)\]页頁]| ?ページ)?")
-_HOLDER_CODE = re.compile(r"[A-Z0-9][A-Z0-9._-]+")
+_ENTITY_CODE = re.compile(r"[A-Z0-9][A-Z0-9._-]+")
 _ENDING_LINES = 20
 _LONGEST_TITLE_WORDS = 8
 
 
 @dataclass(frozen=True)
 class Section:
-    """The rows from one header, or from one title that names a holder, to the next."""
+    """The rows from one header, or from one title that names an entity, to the next."""
 
     start: int
     titles: list[list[str]]
@@ -30,7 +30,7 @@ class Section:
 
 
 def find(report: Report) -> list[Section]:
-    """The sections. If their titles name holders, the report is told whose each row is."""
+    """The sections. If their titles name entities, the report is told whose each row is."""
     sections = [Section(0, report.cells.grid.titles)]
     notes: list[Line] = []
     for line in report.lines:
@@ -41,11 +41,11 @@ def find(report: Report) -> list[Section]:
             notes = []
         elif line.role == Role.NOTE:
             notes.append(line)
-            if _labelled_holder([line.cells]) and not _precedes_header(report, line):
+            if _labelled_entity([line.cells]) and not _precedes_header(report, line):
                 sections.append(Section(line.index, [line.cells]))
     feed = report.cells.feed
-    if feed.has_holders and feed.holder_column not in report.texts:
-        _name_holders(report, sections)
+    if feed.has_entities and feed.entity_column not in report.texts:
+        _name_entities(report, sections)
     return sections
 
 
@@ -58,7 +58,7 @@ def spread(values: pl.Series, sections: Sequence[Section], length: int) -> pl.Se
 def page_numbers(cells: Sequence[str]) -> list[int]:
     """The numbers that may be a page's: "Page 2", "- 2 -", "2 of 5"."""
     text = " ".join(cells)
-    if HOLDER_TITLE.fullmatch(text):
+    if ENTITY_TITLE.fullmatch(text):
         return []
     found = [PAGE_OF.search(text), *map(_PAGE.fullmatch, [text, *cells[-1:]])]
     return [int(number[1]) for number in found if number]
@@ -69,7 +69,7 @@ def require_no_repeat(report: Report, sections: Sequence[Section]) -> None:
     if len(sections) == 1:
         return
     names = [report.texts[name] for name in (*NAMING, "as_of", "ex_date") if name in report.texts]
-    names += [] if report.holders is None else [report.holders]
+    names += [] if report.entities is None else [report.entities]
     labels = report.cells.feed.as_of_label
     first_rows = set()
     ends = [*(section.start for section in sections[1:]), len(report.cells.grid)]
@@ -94,8 +94,8 @@ def require_no_repeat(report: Report, sections: Sequence[Section]) -> None:
 
 def _is_introduced(report: Report, section: Section) -> bool:
     """Whether something says that this is a new page or part, and not a second delivery."""
-    holders = [report.holder_near(section.start, step) for step in (-1, 1)]
-    if holders[0] != holders[1] and section.titles:
+    entities = [report.entity_near(section.start, step) for step in (-1, 1)]
+    if entities[0] != entities[1] and section.titles:
         return True
     titles = [title for title in map(_filled, section.titles) if title]
     if report.cells.grid.has_page_breaks or any(map(page_numbers, titles)):
@@ -127,56 +127,59 @@ def _precedes_header(report: Report, line: Line) -> bool:
     return any(other and other.role == Role.HEADER for other in between)
 
 
-def _name_holders(report: Report, sections: list[Section]) -> None:
-    names = [_labelled_holder(section.titles) for section in sections]
+def _name_entities(report: Report, sections: list[Section]) -> None:
+    names = [_labelled_entity(section.titles) for section in sections]
     if len(set(filter(None, names))) < 2 and not (any(names[1:]) and not names[0]):
-        names = _unlabelled_holders(sections) or names
-    expected = [*(report.cells.feed.owed or []), *filter(None, [report.cells.part.holder])]
-    current, holders = None, []
+        names = _unlabelled_entities(sections) or names
+    expected = [
+        *(report.cells.feed.listed_entities or []),
+        *filter(None, [report.cells.part.entity]),
+    ]
+    current, entities = None, []
     for name in names:
         # "GROWTH (continued)" goes on with GROWTH.
         if name and not (current and re.fullmatch(rf"{re.escape(current)} ?\(\D*\)", name)):
             current = next(
                 (h for h in expected if fold(h) in map(fold, [name, *name.split()])), name
             )
-        holders.append(current)
+        entities.append(current)
     ends = [*(section.start for section in sections[1:]), len(report.cells.grid)]
     filled = [
-        holder
-        for holder, section, end in zip(holders, sections, ends, strict=True)
+        entity
+        for entity, section, end in zip(entities, sections, ends, strict=True)
         if (first := report.record_near(section.start - 1, 1)) is not None and first < end
     ]
     if None in filled and any(filled):
-        start = next(s.start for s, holder in zip(sections, holders, strict=True) if holder)
+        start = next(s.start for s, entity in zip(sections, entities, strict=True) if entity)
         problem = (
             "it starts another account's table, and no title names the account above it. "
             "Ask for a title on each table, or for an account column."
         )
         raise report.cells.refuse_row(start, problem)
-    # One table's title may use any name for its holder, so it counts only if that name is known.
-    if len(set(filter(None, holders))) > 1 or set(filled) & set(expected):
-        values = pl.Series(holders, dtype=pl.Categorical)
-        report.set_title_holders(spread(values, sections, len(report.cells.grid)))
+    # One table's title may use any name for its entity, so it counts only if that name is known.
+    if len(set(filter(None, entities))) > 1 or set(filled) & set(expected):
+        values = pl.Series(entities, dtype=pl.Categorical)
+        report.set_title_entities(spread(values, sections, len(report.cells.grid)))
 
 
-def _labelled_holder(titles: list[list[str]]) -> str | None:
+def _labelled_entity(titles: list[list[str]]) -> str | None:
     """The name after a word such as "Account:"."""
     for title in map(_filled, reversed(titles)):
         text = f"{title[0].rstrip(':')}: {title[1]}" if len(title) > 1 else _text(title)
         for spelling in (*title[:1], text):
-            if found := HOLDER_TITLE.fullmatch(spelling):
+            if found := ENTITY_TITLE.fullmatch(spelling):
                 return tidy(found[1])
     return None
 
 
-def _unlabelled_holders(sections: list[Section]) -> list[str | None]:
+def _unlabelled_entities(sections: list[Section]) -> list[str | None]:
     """The title that differs from table to table, in any language. Empty if there is none."""
     top, *later = (
-        [tuple(title) for title in map(_filled, section.titles) if _may_name_holder(title)]
+        [tuple(title) for title in map(_filled, section.titles) if _may_name_entity(title)]
         for section in sections
     )
     new = [[title for title in block if title not in top] for block in later]
-    # What stands above the first holder's table and above another's is the report's own title.
+    # What stands above the first entity's table and above another's is the report's own title.
     common = {title for block, own in zip(later, new, strict=True) if own for title in block}
     first = [title for title in top if title not in common][-1:]
     if not first or not any(new):
@@ -190,11 +193,11 @@ def _unlabelled_holders(sections: list[Section]) -> list[str | None]:
     # "Tili GROWTH" and "Tili VALUE": the same word, then a code.
     words = {name.rpartition(" ")[0] for name in names if name}
     codes = [name.rpartition(" ")[2] for name in names]
-    are_codes = len(words) == 1 and all(_HOLDER_CODE.fullmatch(code) for code in codes if code)
+    are_codes = len(words) == 1 and all(_ENTITY_CODE.fullmatch(code) for code in codes if code)
     return [tidy(name) for name in (codes if are_codes else names)]
 
 
-def _may_name_holder(title: list[str]) -> bool:
+def _may_name_entity(title: list[str]) -> bool:
     text = _text(title)
     is_remark = len(text.split()) > _LONGEST_TITLE_WORDS or text.endswith((".", "。"))
     is_page = any(page < 100 for page in page_numbers(title))

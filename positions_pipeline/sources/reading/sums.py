@@ -48,7 +48,7 @@ class Sums:
         self.columns = [column for column, _ in self._ways]
         zeros = (0.0,) * len(self.columns)
         self.nothing = self._held = Run(-1, -1, 0, zeros, zeros)
-        self._held_by_holder: dict[str | None, Run] = {}
+        self._held_by_entity: dict[str | None, Run] = {}
         places, plain = [*report.by_index, len(report.cells.grid) - 1], report.is_plain
         counts = plain.cum_sum().gather(places)
         running = [(v.fill_null(0) * plain).cum_sum().gather(places) for _, v in self._ways]
@@ -63,9 +63,9 @@ class Sums:
     def hold(self, line: Line, is_doubtful: bool) -> None:
         own = self._own[line.index]
         run = Run(-1, -1, 1, own, self.nothing.sums if is_doubtful else own)
-        holder = None if self._report.holders is None else self._report.holders[line.index]
+        entity = None if self._report.entities is None else self._report.entities[line.index]
         self._held = self._held.plus(run)
-        self._held_by_holder[holder] = run.plus(self._held_by_holder.get(holder, self.nothing))
+        self._held_by_entity[entity] = run.plus(self._held_by_entity.get(entity, self.nothing))
 
     def above(self, line: Line) -> Run:
         return self._plain[line.index].plus(self._held)
@@ -74,9 +74,9 @@ class Sums:
     def whole(self) -> Run:
         return self._all_plain.plus(self._held)
 
-    def of_holder(self, holder: str) -> Run:
-        plain = self._plain_by_holder.get(holder, self.nothing)
-        return plain.plus(self._held_by_holder.get(holder, self.nothing))
+    def of_entity(self, entity: str) -> Run:
+        plain = self._plain_by_entity.get(entity, self.nothing)
+        return plain.plus(self._held_by_entity.get(entity, self.nothing))
 
     def of(self, run: Run, column: str) -> list[float]:
         """The run's sums of one column in each way of adding it, as written first."""
@@ -101,13 +101,13 @@ class Sums:
         return min(rounding, widest) + float_error
 
     @cached_property
-    def _plain_by_holder(self) -> dict[str, Run]:
-        if self._report.holders is None:
+    def _plain_by_entity(self) -> dict[str, Run]:
+        if self._report.entities is None:
             return {}
         table = pl.DataFrame({str(n): values for n, (_, values) in enumerate(self._ways)})
-        rows = table.with_columns(holder=self._report.holders).filter(self._report.is_plain)
-        found = rows.group_by("holder").agg(pl.len(), pl.all().sum()).rows()
-        return {holder: Run(-1, -1, count, (*sums,), (*sums,)) for holder, count, *sums in found}
+        rows = table.with_columns(entity=self._report.entities).filter(self._report.is_plain)
+        found = rows.group_by("entity").agg(pl.len(), pl.all().sum()).rows()
+        return {entity: Run(-1, -1, count, (*sums,), (*sums,)) for entity, count, *sums in found}
 
     @cached_property
     def _last_places(self) -> dict[str, float]:

@@ -62,7 +62,7 @@ def _read(cells: Cells, name: str) -> pl.Series:
 
 
 def require_no_stray_quote(cells: Cells, is_record: pl.Series) -> None:
-    """The rows that it swallowed may be any holder's, so the whole file is refused."""
+    """The rows that it swallowed may be any entity's, so the whole file is refused."""
     for name, is_swallowed in cells.swallowed.items():
         for index in (is_swallowed & is_record).arg_true():
             problem = "holds whole rows: a quote is astray. Ask for a corrected file."

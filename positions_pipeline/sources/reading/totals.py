@@ -93,7 +93,7 @@ class _Totals:
                 self._bare = []
         for line, section in unmatched:
             # A summary may stand above its rows, or far below them.
-            accounts = map(sums.of_holder, filter(None, [self._owner(line), *line.filled]))
+            accounts = map(sums.of_entity, filter(None, [self._owner(line), *line.filled]))
             if not self._matching(line, (r for r in chain([sums.whole], accounts) if r.rows)):
                 self._refuse_total(line, section)
         for line in [*uncounted, *self._bare]:
@@ -190,22 +190,22 @@ class _Totals:
 
     def _refuse_total(self, line: Line, section: Run) -> None:
         """Refuse the account whose total it is, or else the file."""
-        report, sums, holder = self._report, self._sums, self._owner(line)
+        report, sums, entity = self._report, self._sums, self._owner(line)
         column, stated = self._figures[line.index][0]
         everything, found = sums.of(sums.whole, column)[0], sums.of(section, column)[0]
         whole = everything + self._shortfall
-        may_be_of_all = line.index > report.last_record and not report.holder_in(line)
+        may_be_of_all = line.index > report.last_record and not report.entity_in(line)
         if not section.rows or (may_be_of_all and abs(stated - whole) < abs(stated - found)):
-            holder, found = None, everything
+            entity, found = None, everything
         is_explained = abs(stated - whole) <= sums.tolerance(column, stated, sums.whole.rows)
         is_count = line.is_ragged and stated in (section.rows, sums.whole.rows)
-        if is_explained or is_count or holder in report.holder_faults:
+        if is_explained or is_count or entity in report.entity_faults:
             return
         if report.is_named_in("drop", line):
             return
         self._shortfall += stated - found
-        spoiled = report.holders_with_bad_cells(column)
-        if spoiled and (holder is None or not spoiled.isdisjoint([holder, None])):
+        spoiled = report.entities_with_bad_cells(column)
+        if spoiled and (entity is None or not spoiled.isdisjoint([entity, None])):
             return  # one of its rows is refused already, and has no amount to add
         style = ".2%" if column == "weight" else ",.2f"
         problem = (
@@ -215,9 +215,9 @@ class _Totals:
         )
         if line.total_label and not TOTAL.fullmatch(line.total_label):
             problem += f" If it is a holding, set `{report.rule('keep', line)}`."
-        report.refuse(line, problem, holder)
+        report.refuse(line, problem, entity)
 
     def _owner(self, line: Line) -> str | None:
         report = self._report
-        named = report.holder_in(line) or report.title_holder(line.index)
-        return named or report.holder_near(line.index, -1)
+        named = report.entity_in(line) or report.title_entity(line.index)
+        return named or report.entity_near(line.index, -1)

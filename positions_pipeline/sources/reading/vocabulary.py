@@ -69,18 +69,18 @@ REMARK = re.compile(
     r"(?:generated|exported|printed|created|page|end)\b|eof$|[©*#]|[\w ]+:(?: |$)|\W+$", re.I
 )
 
-_HOLDER = (
+_ENTITY = (
     r"account|acct|portfolio|konto|depot|compte|portefeuille|cuenta|cartera|conto|rekening|mandate?"
 )
 _NUMBER = r"(?: ?(?:no|nr|number|nummer|id|code|name)\b\.?)?"
-# The group is the holder's name.
-HOLDER_TITLE = re.compile(
-    rf"(?:(?:{_HOLDER}|fund|fonds|benchmark|index){_NUMBER} ?[:#]"
-    rf"|(?:.* for )?(?:{_HOLDER}){_NUMBER} (?=\S*(?-i:[A-Z]{{2}}|\d)))"
+# The group is the entity's name.
+ENTITY_TITLE = re.compile(
+    rf"(?:(?:{_ENTITY}|fund|fonds|benchmark|index){_NUMBER} ?[:#]"
+    rf"|(?:.* for )?(?:{_ENTITY}){_NUMBER} (?=\S*(?-i:[A-Z]{{2}}|\d)))"
     r"\s*(.+?)(?:,? as (?:of|at) .*)?",
     re.I,
 )
-# A heading that starts so names a part of one holder, and not another holder.
+# A heading that starts so names a part of one entity, and not another entity.
 ASSET_CLASS = re.compile(
     r"\W*(?:equit(?:y|ies)|(?:common |preferred )?stocks?|shares|(?:\w+ )?bonds|fixed income|cash"
     r"|money market|options|futures|derivatives|(?:mutual )?funds|etfs|other|aktien|anleihen"

@@ -19,13 +19,13 @@ from positions_pipeline.sources.request import refusal
 _DEEPEST_PACKING = 4
 
 
-def without_credentials(part: Part, feed: Feed, holders: Collection[str]) -> Part:
+def without_credentials(part: Part, feed: Feed, entities: Collection[str]) -> Part:
     """A link to the next page, an error or a login page may repeat what was sent.
 
     A packed reply is packed again only if something in it was masked.
     """
     basic = b64encode(":".join(get_auth_from_url(feed.source)).encode()).decode()
-    secrets = echoable_secrets(" ".join([feed.source, basic, *feed.headers.values()]), holders)
+    secrets = echoable_secrets(" ".join([feed.source, basic, *feed.headers.values()]), entities)
 
     def as_text(content: bytes) -> bytes:
         # An error page is seldom in the feed's own encoding, and the others spell ASCII alike.

@@ -31,10 +31,10 @@ class Fetcher:
 
     def fetch(self) -> list[Part]:
         for request, optional in self._requests():
-            if (request.date, request.holder) in self._fetched:
+            if (request.date, request.entity) in self._fetched:
                 continue
             try:
-                self._fetched[request.date, request.holder] = self._ask(request)
+                self._fetched[request.date, request.entity] = self._ask(request)
             except NotDeliveredError as error:
                 if not optional or isinstance(error, SourceDownError):
                     raise
@@ -61,7 +61,7 @@ class Fetcher:
         return hashlib.sha256(repr(found).encode()).hexdigest()[:16]
 
     def _named(self) -> set[str]:
-        return self._day.named_holders(self._feed) | self._day.skipped_portfolios
+        return self._day.named_entities(self._feed) | self._day.skipped_portfolios
 
     def _requests(self) -> list[tuple[Request, bool]]:
         """Each request, and whether the day can do without its answer."""
@@ -73,14 +73,14 @@ class Fetcher:
 
     def _for(self, date: dt.date) -> list[tuple[Request, bool]]:
         feed = self._feed
-        if feed.holder not in feed.placeholders:
+        if feed.entity not in feed.placeholders:
             return [(Request(feed, date), False)]
-        required, optional = self._day.required_holders(feed), self._day.optional_holders(feed)
+        required, optional = self._day.required_entities(feed), self._day.optional_entities(feed)
         if len(required) > 1 and EVERY_OTHER in required:
             optional |= {EVERY_OTHER}
         return [
-            (Request(feed, date, holder), holder in optional)
-            for holder in sorted(required | optional)
+            (Request(feed, date, entity), entity in optional)
+            for entity in sorted(required | optional)
         ]
 
     def _ask(self, request: Request) -> list[Part]:

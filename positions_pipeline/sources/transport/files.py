@@ -22,7 +22,7 @@ from positions_pipeline.redaction import redact
 from positions_pipeline.settings.section import EVERY_OTHER
 from positions_pipeline.sources.request import Request, refusal, require_within
 
-_ANY_HOLDER = "ANYHOLDERPLACEHOLDER"
+_ANY_ENTITY = "ANYHOLDERPLACEHOLDER"
 _CHANGE_MARKS = (
     "size",
     "mtime",
@@ -38,15 +38,15 @@ _CHANGE_MARKS = (
 @dataclass(frozen=True)
 class Match:
     path: str
-    holder: str | None
+    entity: str | None
     size: int | None
     stamp: tuple[str, ...]
 
 
-def read(request: Request, named_holders: set[str]) -> list[Part]:
+def read(request: Request, named_entities: set[str]) -> list[Part]:
     feed, parts = request.feed, []
     with _opened(request) as (filesystem, pattern):
-        matches = _match(request, named_holders, filesystem, pattern)
+        matches = _match(request, named_entities, filesystem, pattern)
         require_within(feed, "max_bytes", sum(m.size or 0 for m in matches), matches[0].path)
         for match in matches:
             content = filesystem.cat_file(match.path)
@@ -55,39 +55,41 @@ def read(request: Request, named_holders: set[str]) -> list[Part]:
                     f"{feed.name}: {match.path} was cut short, or is still being written: "
                     f"it was listed with {match.size:,} bytes, and {len(content):,} came."
                 )
-            parts.append(Part(match.path, content, match.holder))
+            parts.append(Part(match.path, content, match.entity))
     return parts
 
 
-def locate(request: Request, named_holders: set[str]) -> list[Match]:
-    """The one file for the request; for "*", one for each holder that is not named."""
+def locate(request: Request, named_entities: set[str]) -> list[Match]:
+    """The one file for the request; for "*", one for each entity that is not named."""
     with _opened(request) as (filesystem, pattern):
-        return _match(request, named_holders, filesystem, pattern)
+        return _match(request, named_entities, filesystem, pattern)
 
 
-def _match(request: Request, named_holders: set[str], filesystem: Any, pattern: str) -> list[Match]:
-    wanted = pattern.replace(_ANY_HOLDER, "*")
+def _match(
+    request: Request, named_entities: set[str], filesystem: Any, pattern: str
+) -> list[Match]:
+    wanted = pattern.replace(_ANY_ENTITY, "*")
     found = _list(filesystem, wanted)
-    by_holder: dict[str | None, Match] = {}
+    by_entity: dict[str | None, Match] = {}
     for path, info in sorted(found.items()):
-        holder = _holder_in(path, pattern) if request.holder == EVERY_OTHER else request.holder
+        entity = _entity_in(path, pattern) if request.entity == EVERY_OTHER else request.entity
         if info["type"] == "directory":
             continue
-        if request.holder == EVERY_OTHER and (holder is None or holder in named_holders):
+        if request.entity == EVERY_OTHER and (entity is None or entity in named_entities):
             continue
-        if holder in by_holder:
+        if entity in by_entity:
             problem = (
-                f"matches both {by_holder[holder].path} and {path}. Remove one, or narrow `source`."
+                f"matches both {by_entity[entity].path} and {path}. Remove one, or narrow `source`."
             )
             raise refusal(request.feed, wanted, problem)
         stamp = (path, *(str(info.get(mark)) for mark in _CHANGE_MARKS))
         size = info["size"] if info["type"] == "file" else None  # a link's size is its own
-        by_holder[holder] = Match(path, holder, size, stamp)
-    if not by_holder:
+        by_entity[entity] = Match(path, entity, size, stamp)
+    if not by_entity:
         raise NotDeliveredError(
             f"{request.feed.name}: there is no file at {wanted}. Ask for it, or check `source`."
         )
-    return list(by_holder.values())
+    return list(by_entity.values())
 
 
 def _list(filesystem: Any, wanted: str) -> dict[str, dict[str, Any]]:
@@ -102,19 +104,19 @@ def _list(filesystem: Any, wanted: str) -> dict[str, dict[str, Any]]:
     return {}
 
 
-def _holder_in(path: str, pattern: str) -> str | None:
-    expression = glob_translate(pattern).replace(_ANY_HOLDER, "(?P<holder>[^/]+)", 1)
-    found = re.match(expression.replace(_ANY_HOLDER, "(?P=holder)"), path)
-    return found["holder"] if found else None
+def _entity_in(path: str, pattern: str) -> str | None:
+    expression = glob_translate(pattern).replace(_ANY_ENTITY, "(?P<entity>[^/]+)", 1)
+    found = re.match(expression.replace(_ANY_ENTITY, "(?P=entity)"), path)
+    return found["entity"] if found else None
 
 
 @contextmanager
 def _opened(request: Request) -> Iterator[tuple[Any, str]]:
     feed = request.feed
     url = request.fill(
-        feed.source, lambda holder: _ANY_HOLDER if holder == EVERY_OTHER else glob.escape(holder)
+        feed.source, lambda entity: _ANY_ENTITY if entity == EVERY_OTHER else glob.escape(entity)
     )
-    shown = redact(url.replace(_ANY_HOLDER, "*"))
+    shown = redact(url.replace(_ANY_ENTITY, "*"))
     try:
         if url.startswith(("sftp://", "ssh://")):
             from positions_pipeline.sources.transport import sftp

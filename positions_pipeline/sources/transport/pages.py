@@ -201,7 +201,7 @@ class Page:
             return records.find(self.document, self.part, self._feed)
         except DeliveryError:
             # The reader refuses this once it is stored. It must be whole even so, since it may be
-            # read again after `records` is mended.
+            # read again after `records` is fixed.
             lists = _lists(self.document, ())
             return max(lists, key=lambda found: len(found[1]), default=("", None))
 

@@ -23,19 +23,19 @@ _RANGE = re.compile(r"(\w+)?[ =]?(\d+)-(\d+)/(\d+|\*)")
 
 
 def download(
-    request: Request, throttle: Callable[[], None], holders: Collection[str]
+    request: Request, throttle: Callable[[], None], entities: Collection[str]
 ) -> list[Part]:
     """The pages, with any credential that they repeat masked."""
     feed, walk = request.feed, _Walk(request)
     with Client(feed, walk.source, throttle) as client:
         walk.read_all(client)
-    return [without_credentials(part, feed, holders) for part in walk.parts]
+    return [without_credentials(part, feed, entities) for part in walk.parts]
 
 
 class _Walk:
     def __init__(self, request: Request) -> None:
-        self._feed, self._holder = request.feed, request.holder
-        self.source = request.fill(self._feed.source, lambda holder: quote(holder, safe=""))
+        self._feed, self._entity = request.feed, request.entity
+        self.source = request.fill(self._feed.source, lambda entity: quote(entity, safe=""))
         self.parts: list[Part] = []
         self._is_numbered = bool(self._feed.page_parameter and not self._feed.next_page)
         self._counts_rows = bool(_OFFSET.fullmatch(self._feed.page_parameter or ""))
@@ -71,7 +71,7 @@ class _Walk:
             if self._is_numbered and not last.sign_of_more:
                 return None
             raise absent from None
-        page = Page(reply, Part(name, reply.content, self._holder), feed)
+        page = Page(reply, Part(name, reply.content, self._entity), feed)
         if not last:
             return page
         is_blank = not reply.content.strip()

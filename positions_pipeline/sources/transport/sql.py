@@ -58,7 +58,7 @@ def run_query(request: Request, zone: dt.tzinfo) -> Part:
     columns = [pa.chunked_array([b[n] for b in batches], pa.string()) for n in range(len(names))]
     content = io.BytesIO()
     pq.write_table(pa.table(columns, names), content)
-    return Part(name, content.getvalue(), request.holder)
+    return Part(name, content.getvalue(), request.entity)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from positions_pipeline.model import wording
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding, Profile, Withheld
 from positions_pipeline.model.schemas import VERDICTS
-from positions_pipeline.model.stages import FETCHES, NEVER_QUIET, Stage, holder_column
+from positions_pipeline.model.stages import FETCHES, NEVER_QUIET, Stage, entity_column
 from positions_pipeline.model.tables import Tables, distinct_values, stack
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
@@ -29,37 +29,37 @@ def inherited(
     """The portfolios that the inputs lack, and those whose benchmark they lack."""
     if not any(lacking.values()):
         return {}
-    withheld, present = dict(lacking["portfolio_id"]), _holders(tables, stage)
+    withheld, present = dict(lacking["portfolio_id"]), _entities(tables, stage)
     # A feed of transactions does not know the accounts under "*" that it should have had.
     if (unnamed := withheld.get(EVERY_OTHER)) and unnamed.stage not in NEVER_QUIET:
         del withheld[EVERY_OTHER]
         for portfolio in present:
             feeds = day.settings.feeds_for(FETCHES[unnamed.stage], portfolio)
             if any(feed.name == unnamed.feed for feed in feeds):
-                withheld.setdefault(portfolio, replace(unnamed, holder=portfolio))
+                withheld.setdefault(portfolio, replace(unnamed, entity=portfolio))
     for benchmark, entry in lacking["benchmark_id"].items():
         for portfolio in measured_against([benchmark], present, day):
-            withheld.setdefault(portfolio, replace(entry, holder=portfolio))
+            withheld.setdefault(portfolio, replace(entry, entity=portfolio))
     if withheld and present <= withheld.keys():
         waits_for = next((entry.day for entry in withheld.values() if entry.day), day.date)
         causes = " ".join(wording.who_is_withheld(list(withheld.values()))[:3])
-        raise WaitingError(f"Every portfolio is withheld. {causes}", waits_for)
+        raise WaitingError(f"Every portfolio is held back. {causes}", waits_for)
     return withheld
 
 
 def owners(findings: Sequence[Finding], stage: Stage, day: Day, tables: Tables) -> set[str]:
-    """The holders that these findings name, and the portfolios of the benchmarks among them."""
-    named = {finding.holder for finding in findings if finding.holder}
+    """The entities that these findings name, and the portfolios of the benchmarks among them."""
+    named = {finding.entity for finding in findings if finding.entity}
     benchmarks = {finding.benchmark for finding in findings if finding.benchmark}
-    if benchmarks and holder_column(stage) == "portfolio_id":
-        return named | measured_against(benchmarks, _holders(tables, stage), day)
+    if benchmarks and entity_column(stage) == "portfolio_id":
+        return named | measured_against(benchmarks, _entities(tables, stage), day)
     return named
 
 
 def refused(
     findings: Sequence[Finding], stage: Stage, day: Day, tables: Tables, past: Sequence[Profile]
 ) -> dict[str, Withheld] | None:
-    """Each holder that these findings stop, with its first cause. None if some belong to no one."""
+    """Each entity that these findings stop, with its first cause. None if some belong to no one."""
     causes: dict[tuple[str | None, ...], list[Finding]] = {}
     for each in findings:
         causes.setdefault((each.portfolio, each.benchmark, each.feed, each.check), []).append(each)
@@ -67,10 +67,10 @@ def refused(
     withheld: dict[str, Withheld] = {}
     for cause in causes.values():
         first = cause[0]
-        if first.benchmark and holder_column(stage) == "portfolio_id":
-            stopped = measured_against([first.benchmark], _holders(tables, stage), day)
-        elif first.holder:
-            stopped = {first.holder}
+        if first.benchmark and entity_column(stage) == "portfolio_id":
+            stopped = measured_against([first.benchmark], _entities(tables, stage), day)
+        elif first.entity:
+            stopped = {first.entity}
         elif first.feed:
             stopped = _relying_on(feeds[first.feed], stage, day, tables, past)
         else:
@@ -80,7 +80,7 @@ def refused(
             "", stage, first.check, message, first.feed, first.outcome, bool(code), code=code
         )
         withheld |= {
-            name: replace(entry, holder=name) for name in sorted(stopped - withheld.keys())
+            name: replace(entry, entity=name) for name in sorted(stopped - withheld.keys())
         }
     return withheld
 
@@ -98,12 +98,12 @@ def leaves_no_one(passed: Tables, refused: Collection[str], stage: Stage, day: D
     return passed.rows.is_empty() and (stage in NEVER_QUIET or day.portfolios <= {*refused})
 
 
-def without(tables: Tables, stage: Stage, holders: Collection[str]) -> Tables:
-    return _by_holder(tables, stage, holders, keep=False) if holders else tables
+def without(tables: Tables, stage: Stage, entities: Collection[str]) -> Tables:
+    return _by_entity(tables, stage, entities, keep=False) if entities else tables
 
 
-def only(tables: Tables, stage: Stage, holders: Collection[str]) -> Tables:
-    return _by_holder(tables, stage, holders, keep=True)
+def only(tables: Tables, stage: Stage, entities: Collection[str]) -> Tables:
+    return _by_entity(tables, stage, entities, keep=True)
 
 
 def go_without(
@@ -125,12 +125,12 @@ def go_without(
     audited.profile = replace(audited.profile, measures=passed)
     kept = _keep_earlier_deliveries(pipeline, audited, withheld) if stage in FETCHES else []
     if blocking:
-        audited.message = redact(wording.withholding(stage, day.date, blocking, kept))
+        audited.message = redact(wording.held_back(stage, day.date, blocking, kept))
     elif is_final_table:
         audited.message = f"{stage} {day}: published without {wording.listed(sorted(withheld))}."
     audited.manifest = audited.manifest.model_copy(
         update={
-            "withheld": [withheld[holder] for holder in sorted(withheld.keys() - {*kept})],
+            "withheld": [withheld[entity] for entity in sorted(withheld.keys() - {*kept})],
             "outcome": Outcome.PARTIAL if blocking or is_final_table else Outcome.PUBLISHED,
         }
     )
@@ -138,9 +138,9 @@ def go_without(
 
 
 def _keep_earlier_deliveries(
-    pipeline: Pipeline, audited: Audited, holders: Collection[str]
+    pipeline: Pipeline, audited: Audited, entities: Collection[str]
 ) -> list[str]:
-    """A refused resend replaces nothing: those of these holders that were published stay so."""
+    """A refused resend replaces nothing: those of these entities that were published stay so."""
     stage, store, kept = audited.attempt.stage, pipeline.store, []
     version = versions.current_of(pipeline.database, stage, audited.day.date)
     # Rows that were valued under other settings are no longer right.
@@ -150,9 +150,9 @@ def _keep_earlier_deliveries(
         return []
     published = version.manifest
     with suppress(DamagedFileError):
-        earlier = only(store.load(published).read(), stage, holders)
+        earlier = only(store.load(published).read(), stage, entities)
         kept = (
-            sorted(_holders(earlier, stage)) if earlier_formats.can_be_built_on(published) else []
+            sorted(_entities(earlier, stage)) if earlier_formats.can_be_built_on(published) else []
         )
     if not kept:
         return []
@@ -194,38 +194,38 @@ def _verdicts(tables: Tables, withheld: Mapping[str, Withheld], day: Day) -> pl.
 def _relying_on(
     feed: Feed, stage: Stage, day: Day, tables: Tables, past: Sequence[Profile]
 ) -> set[str]:
-    """The holders that a fault in this feed affects.
+    """The entities that a fault in this feed affects.
 
     Those are the ones that it delivered or should deliver, and any that no other feed supplies.
     """
     own = tables.workings.get(feed.name, tables.rows.clear())
-    delivered = distinct_values(own.filter(pl.col("reason").is_null())[feed.holder_column])
+    delivered = distinct_values(own.filter(pl.col("reason").is_null())[feed.entity_column])
     name = "volume_band" if feed.name == feed.kind else f"volume_band:{feed.name}"
     usual = {
-        holder
-        for holder in next((each.measures[name] for each in past if each.measures.get(name)), ())
-        if holder in day.benchmarks
-        or (day.benchmark_of(holder) and holder not in day.skipped_portfolios)
+        entity
+        for entity in next((each.measures[name] for each in past if each.measures.get(name)), ())
+        if entity in day.benchmarks
+        or (day.benchmark_of(entity) and entity not in day.skipped_portfolios)
     }
-    possible = (day.optional_holders(feed) | usual) - _holders(tables, stage)
-    relying = {*delivered, *day.required_holders(feed), *possible} - {EVERY_OTHER}
+    possible = (day.optional_entities(feed) | usual) - _entities(tables, stage)
+    relying = {*delivered, *day.required_entities(feed), *possible} - {EVERY_OTHER}
     if stage not in NEVER_QUIET:
-        return relying | day.optional_holders(feed) | day.required_holders(feed)
+        return relying | day.optional_entities(feed) | day.required_entities(feed)
     # On a first day under "*", nothing says which accounts the feed would have had.
     return relying or possible
 
 
-def _holders(tables: Tables, stage: Stage) -> set[str]:
-    return set(distinct_values(tables.rows[holder_column(stage)]))
+def _entities(tables: Tables, stage: Stage) -> set[str]:
+    return set(distinct_values(tables.rows[entity_column(stage)]))
 
 
-def _by_holder(tables: Tables, stage: Stage, holders: Collection[str], *, keep: bool) -> Tables:
+def _by_entity(tables: Tables, stage: Stage, entities: Collection[str], *, keep: bool) -> Tables:
     def chosen(name: str, rows: pl.DataFrame) -> pl.DataFrame:
-        column = {"sample": "holder", "reconciliation": "id"}.get(name, holder_column(stage))
+        column = {"sample": "entity", "reconciliation": "id"}.get(name, entity_column(stage))
         if column not in rows:
             return rows
-        # A row that names no holder goes with the fault that it caused.
-        is_theirs = pl.col(column).is_in(list(holders)).fill_null(name == "rows")
+        # A row that names no entity goes with the fault that it caused.
+        is_theirs = pl.col(column).is_in(list(entities)).fill_null(name == "rows")
         is_theirs &= pl.col("kind") == "portfolio" if name == "reconciliation" else True
         return rows.filter(is_theirs if keep else ~is_theirs)
 

@@ -4,7 +4,13 @@ import datetime as dt
 
 import click
 
-from positions_pipeline.cli.arguments import DATE, open_pipeline, reason_option
+from positions_pipeline.cli.arguments import (
+    DATE,
+    by_option,
+    open_pipeline,
+    reason_option,
+    who_and_why,
+)
 from positions_pipeline.errors import NotPublishedError, UsageError
 from positions_pipeline.model.calendar import ONE_DAY
 from positions_pipeline.model.decisions import Ruling
@@ -14,12 +20,14 @@ from positions_pipeline.model.wording import command, listed
 @click.command()
 @click.argument("date", type=DATE)
 @reason_option
-def lock(date: dt.date, reason: str) -> None:
+@by_option
+def lock(date: dt.date, reason: str | None, by: str | None) -> None:
     """Freeze every day through DATE, official figures included. All of them must be finished."""
     from positions_pipeline.monitor.observing import statuses
 
     pipeline, now = open_pipeline(), dt.datetime.now(dt.UTC)
     pipeline.trading_days(pipeline.settings.start, date)
+    record = who_and_why(by, reason)
     # No table can be published while this is held, so the days stay as they are found.
     with pipeline.publishing():
         first = max(
@@ -32,18 +40,19 @@ def lock(date: dt.date, reason: str) -> None:
             said = listed(f"{status.date} is {status.state}" for status in open_days)
             look = command("status", open_days[0].date, "--to", open_days[-1].date)
             raise NotPublishedError(f"Nothing is locked: {said}. See what each needs: {look}")
-        pipeline.decide(Ruling.LOCK, date, reason)
+        pipeline.decide(Ruling.LOCK, date, **record)
     click.echo(f"Every day through {pipeline.decisions().locked_through} is locked.")
 
 
 @click.command()
 @click.argument("date", type=DATE)
 @reason_option
-def unlock(date: dt.date, reason: str) -> None:
+@by_option
+def unlock(date: dt.date, reason: str | None, by: str | None) -> None:
     """Open DATE and every later day to corrections again."""
-    pipeline = open_pipeline()
+    pipeline, record = open_pipeline(), who_and_why(by, reason)
     with pipeline.publishing():
         if date > (last := pipeline.decisions().locked_through):
             raise UsageError(f"{date} is not locked.")
-        pipeline.decide(Ruling.UNLOCK, date, reason)
+        pipeline.decide(Ruling.UNLOCK, date, **record)
     click.echo(f"The days from {date} to {last} are open. Lock them again: {command('lock', last)}")

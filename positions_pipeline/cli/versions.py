@@ -41,7 +41,7 @@ def versions(date: dt.date, stage: str, style: str) -> None:
             "is_current": version.is_current,
             "is_kept": pipeline.store.locate(version.manifest) is not None,
             "rows": version.manifest.row_count,
-            "withheld": listed(entry.holder for entry in version.manifest.withheld),
+            "withheld": listed(entry.entity for entry in version.manifest.withheld),
             "cause": "; ".join(causes(pipeline, found[n - 1].manifest, version.manifest))
             if n
             else "",

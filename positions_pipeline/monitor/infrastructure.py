@@ -68,7 +68,7 @@ def _hung(pipeline: Pipeline, now: dt.datetime) -> Iterator[Problem]:
             f"{row.task} {row.logical_period} is hung",
             f"It has been running since {_in_utc(row.started_at)}, in run {row.run_id}. "
             "The day is not finished until it ends.\n"
-            f"Stop that run, then run: positions run {row.logical_period}",
+            f"Stop that run, then run: positions rerun {row.logical_period}",
             Level.TICKET,
         )
 
@@ -110,6 +110,14 @@ def _gone(pipeline: Pipeline, now: dt.datetime) -> Iterator[Problem]:
 
 def of_calendar(calendar: Calendar, now: dt.datetime) -> Iterator[Problem]:
     name, end, today = calendar.settings.calendar, calendar.known_until, calendar.today(now)
+    if calendar.lacks_holidays_of(year := (today + _CALENDAR_NOTICE).year):
+        yield Problem(
+            "calendar:holidays",
+            f"The calendar {name} lacks most holidays of {year}",
+            "Each holiday that it lacks will be reported as a missing day. Upgrade the library and "
+            f"restart, or list the exchange's holidays under `holidays`.\nRun: {UPGRADE_COMMAND}",
+            Level.TICKET,
+        )
     if not calendar.runs_out or end - today > _CALENDAR_NOTICE:
         return
     has_ended = today > end

@@ -1,0 +1,108 @@
+"""`positions accept`."""
+
+import datetime as dt
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from positions_pipeline.cli.arguments import (
+    DATE,
+    by_option,
+    open_pipeline,
+    portfolio_option,
+    reason_option,
+    who_and_why,
+)
+from positions_pipeline.errors import UsageError
+from positions_pipeline.model.decisions import Ruling
+from positions_pipeline.model.findings import Severity
+from positions_pipeline.model.wording import FINDINGS_SHOWN, code_of, command, listed
+from positions_pipeline.settings.section import EVERY_OTHER
+
+if TYPE_CHECKING:
+    from positions_pipeline.store.database import Row
+
+
+@click.command()
+@click.argument("date", type=DATE)
+@click.argument("check")
+@reason_option
+@by_option
+@portfolio_option(help="Accept it for this portfolio or benchmark alone.")
+@click.option("--code", help="From the message: accept only the findings that it showed.")
+def accept(
+    date: dt.date,
+    check: str,
+    reason: str | None,
+    by: str | None,
+    portfolio: str | None,
+    code: str | None,
+) -> None:
+    """Accept the findings that CHECK has shown for a trading day, so that a rerun publishes it.
+
+    The accept covers exactly the rows that were checked. If they change, it no longer applies.
+    """
+    from positions_pipeline.store import attempts
+
+    pipeline = open_pipeline()
+    pipeline.trading_days(date)
+    settings = pipeline.settings
+    if portfolio and not {*settings.portfolios, *settings.benchmarks, *settings.blends} & {
+        portfolio,
+        EVERY_OTHER,
+    }:
+        raise UsageError(f"{portfolio!r} is not one of {', '.join(settings.portfolios)}.")
+    latest = [row.id for row in attempts.latest_attempts(pipeline.database, [date]).values()]
+    results = attempts.unclean_checks(pipeline.database, latest, [date])
+    failed = {row.check_name for row in results if not row.passed}
+    standing = attempts.standing_findings(pipeline.database, latest)
+    shown = [row for row in standing if row.check_name == check]
+    rerun = command("rerun", date)
+    if not shown and check in failed:
+        raise UsageError(
+            f"{check}'s findings on {date} are not on record. Have them made again: {rerun}"
+        )
+    if not shown:
+        others = ", ".join(sorted(failed)) or "none"
+        raise UsageError(
+            f"{check} has not failed on {date}, so there is nothing to accept. Failed: {others}."
+        )
+    own = [
+        row for row in shown if not portfolio or portfolio in (row.portfolio_id, row.benchmark_id)
+    ]
+    if not own:
+        others = listed(
+            {row.portfolio_id or row.benchmark_id or "the total": None for row in shown}
+        )
+        raise UsageError(f"{check} has not failed for {portfolio}, but for {others}.")
+    covered = [row for row in (_with_code(own, code, date) if code else own) if row.key]
+    if not covered:
+        raise UsageError(
+            f"No right table can be made from this, so it cannot be accepted. {own[0].message}"
+        )
+    click.echo(f"This accepts {check} on {date}, for these findings on these rows:")
+    for row in covered:
+        click.echo(f"  {row.message}")
+    record, covers = who_and_why(by, reason), [row.key for row in covered]
+    pipeline.decide(
+        Ruling.ACCEPT, date, **record, check_name=check, portfolio_id=portfolio, covers=covers
+    )
+    click.echo(f"Accepted. Now run: {rerun}")
+
+
+def _with_code(findings: Sequence["Row"], code: str, date: dt.date) -> Sequence["Row"]:
+    """A message shows the first findings of a check: all of them, or one feed's or one entity's."""
+    groups: dict[object, list[Row]] = defaultdict(list)
+    for row in (row for row in findings if row.severity == Severity.BLOCK):
+        for group in (None, row.feed, (row.feed, row.portfolio_id, row.benchmark_id)):
+            if not groups[group] or groups[group][-1] is not row:
+                groups[group].append(row)
+    for rows in groups.values():
+        if code_of(row.key for row in rows[:FINDINGS_SHOWN] if row.key) == code:
+            return rows[:FINDINGS_SHOWN]
+    raise UsageError(
+        f"The findings have changed since the message with the code {code}, so nothing is "
+        f"accepted. See them as they are now: {command('status', date)}"
+    )

@@ -1,0 +1,41 @@
+"""`positions dismiss`."""
+
+import datetime as dt
+from typing import TYPE_CHECKING
+
+import click
+
+from positions_pipeline.cli.arguments import (
+    DATE,
+    by_option,
+    open_pipeline,
+    reason_option,
+    who_and_why,
+)
+from positions_pipeline.errors import UsageError
+from positions_pipeline.model.decisions import Ruling
+from positions_pipeline.model.findings import LOCKED
+from positions_pipeline.model.wording import command
+
+if TYPE_CHECKING:
+    pass
+
+
+@click.command()
+@click.argument("date", type=DATE)
+@reason_option
+@by_option
+def dismiss(date: dt.date, reason: str | None, by: str | None) -> None:
+    """Keep a published day as it is, and close the matter of a resend that was refused or held."""
+    from positions_pipeline.monitor.observing import statuses
+
+    pipeline = open_pipeline()
+    (status,) = statuses(pipeline, pipeline.trading_days(date), dt.datetime.now(dt.UTC))
+    if not (status.state.is_finished and status.stage):
+        raise UsageError(
+            f"{date} is {status.state}, with no refused rerun that could be dismissed."
+        )
+    if status.check == LOCKED and not status.observed.failures:
+        raise UsageError(f"{status.message} First size the correction: {command('rerun', date)}")
+    pipeline.decide(Ruling.DISMISS, date, **who_and_why(by, reason), check_name=status.check)
+    click.echo(f"{date} stays as it was published.")

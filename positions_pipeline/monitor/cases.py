@@ -1,0 +1,44 @@
+"""Groups the trading days that need attention by their cause, so that each cause is told once."""
+
+import datetime as dt
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+
+from positions_pipeline.monitor.states import Status
+
+
+@dataclass
+class Case:
+    """One cause, with the trading days in a row that it affects."""
+
+    days: list[Status]
+    held_up: list[Status] = field(default_factory=list)
+    """The later days that have nothing wrong but that they depend on one of `days`."""
+
+    @property
+    def dates(self) -> list[dt.date]:
+        return [status.date for status in (*self.days, *self.held_up)]
+
+
+def cases_of(days: Iterable[Status]) -> list[Case]:
+    """Oldest first. Every day that has a cause is in exactly one case."""
+    cases: list[Case] = []
+    case_on: dict[dt.date | None, Case] = {}
+    for status in sorted((each for each in days if each.causes), key=lambda each: each.date):
+        before = case_on.get(status.observed.day.previous)
+        if all(cause.lies_on in case_on for cause in status.causes):
+            case = case_on[status.causes[0].lies_on]
+            case.held_up.append(status)
+        elif before and not before.held_up and _identity(before.days[-1]) == _identity(status):
+            case = before
+            case.days.append(status)
+        else:
+            cases.append(case := Case([status]))
+        case_on[status.date] = case
+    return cases
+
+
+def _identity(status: Status) -> Hashable:
+    """A day's own causes decide. Those that it inherits from an earlier day do not."""
+    own = [cause for cause in status.causes if not cause.lies_on] or status.causes
+    return status.state, frozenset(cause.identity for cause in own)
