@@ -1,4 +1,4 @@
-"""The address that a source is asked at, and how its answer is refused."""
+"""The request for one day's delivery from a feed, and the errors that refuse a delivery."""
 
 import datetime as dt
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Takes a delivery out of its gzip or zip."""
+"""Unpacks a delivered gzip or zip file."""
 
 import gzip
 import io
@@ -17,7 +17,7 @@ from positions_pipeline.sources.request import refusal, require_within
 
 # The first bytes of each format that is not text.
 GZIP, ZIP, OLD_EXCEL, PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
-# These documents are zips too. Each is known by a member.
+# These unsupported formats are zip files too. Each is recognised by a file that it contains.
 _UNSUPPORTED = {
     "xl/workbook.bin": "a binary workbook (xlsb)",
     "content.xml": "an OpenDocument file (ods)",
@@ -35,7 +35,7 @@ BROKEN = (
 
 
 def unpack(part: Part, feed: Feed) -> Part:
-    """The file inside, if there is one. An xlsx workbook stays the zip that it is."""
+    """Returns the file inside a gzip or zip. Any other file, xlsx included, is left as it is."""
     content = part.content
     try:
         if content.startswith(GZIP):
@@ -79,7 +79,7 @@ def _only_file(content: bytes, feed: Feed, name: str) -> bytes:
         names = ", ".join(file.filename for file in files[:5])
         raise refusal(feed, name, f"the zip holds {len(files)} files ({names}). Send one alone.")
     with archive.open(files[0]) as file:
-        inside = file.read(files[0].file_size + 1)  # whatever it really holds, no more than stated
+        inside = file.read(files[0].file_size + 1)  # the stated size limits what is unpacked
     if inside.startswith(ZIP):
         open_zip(inside, feed, name)
     return inside

@@ -1,4 +1,7 @@
-"""CSV and its kin. Polars reads the regular blocks of a large file, and `csv` everything else."""
+"""Reads delimited text, such as CSV.
+
+Polars parses the well-formed blocks of a large file, and Python's `csv` parses everything else.
+"""
 
 import csv
 import io
@@ -30,20 +33,21 @@ from positions_pipeline.sources.reading.numbers import decimal_marks
 from positions_pipeline.sources.request import refusal
 
 _SEPARATORS = ",;\t|"
-# Less than `csv` takes in one cell, so that the head of any file can be read.
+# Below the `csv` module's limit for one cell, so that the start of any file can be parsed.
 _HEAD_BYTES = (1 << 17) - 1
 _LARGE_BYTES = limits.MIB
 # A large file is read in blocks, so that one irregular line slows only its own block.
 _BLOCK_BYTES = 4 * limits.MIB
 _BLOCKS_AT_ONCE = 2
-# Up to this many columns, a block of blank lines fits in memory as cells.
+# With up to this many columns, even a block of blank lines fits in memory once it is padded.
 _NARROW = 8
 _BATCH_CELLS = 500_000
-# Each cell that a short row lacks takes time and memory, though it takes no room in the file.
+# Short rows are padded with empty cells, which cost time and memory even if the file is small.
 _MOST_PADDING = 50_000_000
-# A line added after the last. If it does not come back as a row, an open quote swallowed it.
+# A marker line added after each block. If it is not parsed as a row, a quote was left open.
 _END = "\x03end"
-# The empty column of a file whose rows end in a separator, and whose header does not.
+# The name of the extra, empty column that appears when rows end in a separator but the header does
+# not.
 _PAST_THE_END = "past the end"
 _OPEN_QUOTE = "a quote is never closed: the file is cut off or broken. Ask for it again."
 
@@ -58,7 +62,7 @@ def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
     found = {s: best_header(rows, finder) for s, (rows, _) in tops.items()}
     separator = max(found, key=lambda s: (found[s][0], max(map(len, tops[s][0]), default=0)))
     (top, line_numbers), (score, index) = tops[separator], found[separator]
-    if not score:  # the fullest row is the one to show as the headers found
+    if not score:  # no header matched, so the error message will quote the fullest row
         return from_rows(max(top, key=lambda row: sum(map(bool, row)), default=[]), [], 1)
 
     header, header_line = top[index], line_numbers[index]
@@ -85,7 +89,7 @@ def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
 
 
 def _top(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
-    """The first rows, and the number of the line on which each ends."""
+    """Parses the first rows of a file. Returns the rows, and the line on which each ends."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows = [(row, reader.line_num) for row in islice(reader, HEADER_SEARCH_ROWS)]
     return [row for row, _ in rows], [number for _, number in rows]
@@ -94,7 +98,11 @@ def _top(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
 def _compact_types(
     wanted: Mapping[str, int], first_rows: list[list[str]], feed: Feed, size: int
 ) -> Schema:
-    """In a large file, text is kept as categories, and plain numbers are never kept as text."""
+    """Returns column types that save memory in a large file, or nothing for a small file.
+
+    Text columns become categorical. Amount columns become floats if `first_rows` holds only plain
+    numbers in them.
+    """
     if size <= _LARGE_BYTES:
         return {}
     types: Schema = {str(n): pl.Categorical for c, n in wanted.items() if c not in NUMBER_COLUMNS}
@@ -108,7 +116,7 @@ def _compact_types(
 
 @dataclass
 class _Body:
-    """Reads the rows under the header."""
+    """Parses the rows below the header of a delimited file."""
 
     part: Part
     feed: Feed
@@ -136,7 +144,7 @@ class _Body:
         if len(self.part.content) <= _LARGE_BYTES:
             yield from ((block, None) for block in blocks)
             return
-        # One block is cut out while Polars parses another.
+        # The next block is sliced from the file while Polars parses the earlier blocks.
         with ThreadPoolExecutor(_BLOCKS_AT_ONCE) as pool:
             pending: deque[tuple[bytes, Future[pl.DataFrame | None]]] = deque()
             for block in blocks:
@@ -147,7 +155,7 @@ class _Body:
             yield from ((block, parsed.result()) for block, parsed in pending)
 
     def _blocks(self, start: int) -> Iterator[bytes]:
-        """Runs of whole lines that do not end inside quotes."""
+        """Splits the file into blocks of whole lines, never inside a quoted cell."""
         content = self.part.content
         line_end = b"\n" if b"\n" in content[:_HEAD_BYTES] else b"\r"
         while start < len(content):
@@ -161,12 +169,16 @@ class _Body:
             start = end
 
     def _regular(self, block: bytes) -> pl.DataFrame | None:
-        """The block, if each of its rows is as wide as the header and plainly quoted."""
+        """Parses a block of lines with Polars.
+
+        Returns None if the block needs the slower parser: for example, if a row is not as wide as
+        the header or has unusual quoting.
+        """
         has_quotes, width = b'"' in block, len(self.schema)
         # Polars would take a block that starts with "x^" for a zlib stream.
         if block.startswith(b"x^") or (has_quotes and f'{self.separator} "'.encode() in block):
             return None
-        # Polars makes categories faster from text than while it parses.
+        # Casting text to categorical afterwards is faster than parsing it as categorical.
         parsed = {n: pl.String if t == pl.Categorical else t for n, t in self.schema.items()}
         first_line = block[:_HEAD_BYTES].partition(b"\n")[0].decode(errors="replace")
         first_row = next(csv.reader(first_line.splitlines()[:1], delimiter=self.separator), [])
@@ -234,7 +246,10 @@ class _Body:
 
 
 def _past_open_quote(content: bytes, start: int, end: int, line_end: bytes) -> int:
-    """Where the block ends once its last quote is closed. A stray one, as in 5" pipe, never is."""
+    """Returns the block's end, moved forward if it would otherwise fall inside a quoted cell.
+
+    A quote that is never closed, such as the inch mark in `5" pipe`, leaves `end` unchanged.
+    """
     quotes, further = content.count(b'"', start, end), end
     while quotes % 2 and (closing := content.find(b'"', further, end + _HEAD_BYTES)) >= 0:
         after = content.find(line_end, closing, closing + _HEAD_BYTES) + 1 or len(content)

@@ -1,4 +1,4 @@
-"""Tells a delivery's format from its first bytes, and hands it to that format's reader."""
+"""Detects a file's format from its first bytes, and passes the file to that format's reader."""
 
 import re
 from dataclasses import replace
@@ -56,7 +56,7 @@ def read_grid(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
 
 
 def section_names(part: Part, feed: Feed) -> list[str]:
-    """Empty unless the delivery is a statement of several tables."""
+    """Returns the names of the tables in a broker's statement, or [] for any other file."""
     part = unpack(part, feed)
     if not _is_text(part):
         return []
@@ -80,5 +80,5 @@ def _require_supported(part: Part, feed: Feed) -> None:
 
 def _as_utf8(part: Part, feed: Feed) -> bytes:
     if feed.encoding == "utf-8" and part.content.isascii():
-        return part.content  # spares a large file two copies
+        return part.content  # avoids copying a large file twice
     return decoded(part, feed).encode()

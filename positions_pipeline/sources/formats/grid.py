@@ -1,4 +1,4 @@
-"""A table as every format hands it over: cells under a header, not yet understood."""
+"""The `Grid` that every format's reader returns: a header and cells, not yet interpreted."""
 
 import datetime as dt
 import math
@@ -16,34 +16,35 @@ from positions_pipeline.sources.request import refusal
 
 # Titles and fund facts take a dozen rows at most; this leaves room for far worse.
 HEADER_SEARCH_ROWS = 200
-# A title seldom names this many columns, and a table of fund facts is shorter than this.
+# The search for the header stops 40 rows after a row that matches 4 wanted columns. A title seldom
+# matches that many, and a table of fund facts above the real header is shorter than 40 rows.
 _SURE_SCORE, _ROWS_PAST_SURE_HEADER = 4, 40
 DAMAGED = "It is damaged or cut off; ask for it again."
 EXCEL_DAY_ZERO = dt.date(1899, 12, 30)
-# What a workbook's cell holds, if it is a formula that was never calculated.
+# The placeholder for a workbook cell whose formula was never calculated.
 NO_SAVED_RESULT = "=?"
 
 
 class HeaderFinder(Protocol):
     def match(self, cells: Sequence[str]) -> dict[str, int]:
-        """Our column to its position among these cells."""
+        """Maps each pipeline column that this header row contains to its position in the row."""
 
 
 @dataclass(frozen=True)
 class Grid:
     header: list[str]
     cells: pl.DataFrame
-    """A column for each header: text, or Float64 where the format has read the numbers."""
+    """One column for each header cell: text, or Float64 if the reader has parsed the numbers."""
     row_numbers: pl.Series
     """Each row's number as the user's editor or spreadsheet shows it."""
     titles: list[list[str]] = field(default_factory=list)
     ragged: Mapping[int, list[str]] = field(default_factory=dict)
-    """By index, the rows with more or fewer cells than the header."""
+    """The rows that have more or fewer cells than the header, keyed by row index."""
     has_margins: bool = True
-    """Whether titles and footers can occur. JSON, Parquet and SQL hold nothing but records."""
+    """True if the format can have title and footer lines. JSON, Parquet and SQL cannot."""
     ends_in_mid_line: bool = False
     has_page_breaks: bool = False
-    """Whether form feeds divide it into pages."""
+    """True if form-feed characters divide the file into pages."""
     records: str | None = None
     day_zero: dt.date = EXCEL_DAY_ZERO
     """The day that a spreadsheet's dates count from. Some workbooks count from 1904."""
@@ -72,7 +73,7 @@ def numbered(first: int, count: int) -> pl.Series:
 
 
 def text_frame(rows: Sequence[Sequence[str]], width: int) -> pl.DataFrame:
-    """Every row must have `width` cells."""
+    """Builds a frame of text columns from rows, each of which must have `width` cells."""
     columns = zip(*rows, strict=True) if rows else [()] * width
     return pl.DataFrame([pl.Series(str(n), cells, pl.String) for n, cells in enumerate(columns)])
 
@@ -85,7 +86,11 @@ def from_rows(
 
 
 def cell_text(value: Any) -> str:
-    """A typed cell as text. A fraction gets an exponent, which no decimal comma can confuse."""
+    """Converts a cell's value to text.
+
+    A fraction gets an exponent (1.5 becomes "1.5e0"), so that it is parsed correctly even if the
+    feed uses a decimal comma.
+    """
     if value is None or isinstance(value, str):
         return value or ""
     if isinstance(value, float | Decimal):
@@ -101,12 +106,18 @@ def cell_text(value: Any) -> str:
 
 
 def quoted(cell: str) -> str:
-    """A cell as a message shows it. Secrets are masked first, since half of one is not found."""
+    """Returns a cell's text for an error message: secrets masked, shortened and in quotes.
+
+    Masking comes first, because a secret that was cut in half would not be recognised.
+    """
     return repr(redact(cell.strip())[:60])
 
 
 def best_header(rows: Sequence[Sequence[str]], finder: HeaderFinder) -> tuple[int, int]:
-    """The score and index of the first row that names the most wanted columns."""
+    """Finds the header: the first row that matches the most wanted columns.
+
+    Returns the number of columns matched, and the row's index.
+    """
     best = (0, 0)
     for index, row in enumerate(rows):
         if (score := len(finder.match(row))) > best[0]:

@@ -1,11 +1,11 @@
-"""Refuses, by name, a file that would take too long or exhaust the memory."""
+"""Size limits that refuse a file which would take too long to read or exhaust the memory."""
 
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.sources.request import refusal
 
 MIB = 1 << 20
-# Lines that are not plain records are looked at one by one, at some 10,000 a second.
+# Lines that are not plain records are examined one by one, at about 10,000 a second.
 MOST_ODD_LINES = 100_000
 MOST_BLANK_LINES = 2_000_000
 MOST_COLUMNS = 2_000
@@ -29,7 +29,10 @@ def require_columns(feed: Feed, file: str, count: int) -> None:
 
 
 def require_share(feed: Feed, file: str, size: int, kind: str) -> None:
-    """A format that is read cell by cell may take only a share of `max_unpacked_bytes`."""
+    """Refuses the file if `size` is more than 1/64 of the feed's `max_unpacked_bytes`.
+
+    This lower limit is for formats that are slow to read, such as JSON and workbooks.
+    """
     if size * _SHARE > feed.max_unpacked_bytes:
         problem = (
             f"this is past `max_unpacked_bytes` = {feed.max_unpacked_bytes:,}, of which {kind} may "

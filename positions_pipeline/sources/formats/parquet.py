@@ -1,4 +1,7 @@
-"""Parquet, in which SQL results arrive too. Identifiers keep every digit, and times their zone."""
+"""Reads Parquet files, including stored SQL results.
+
+Numeric identifiers keep every digit, and timestamps keep their time zone.
+"""
 
 import polars as pl
 import pyarrow as pa
@@ -25,7 +28,7 @@ def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
 
 
 def uncompressed(part: Part, feed: Feed) -> bytes:
-    """The same table, written so that its text can be searched."""
+    """Returns the Parquet file without compression, so that it can be searched for secrets."""
     _facts(part, feed)
     plain = pa.BufferOutputStream()
     pq.write_table(pq.read_table(pa.BufferReader(part.content)), plain, compression="none")
@@ -33,7 +36,7 @@ def uncompressed(part: Part, feed: Feed) -> bytes:
 
 
 def _facts(part: Part, feed: Feed) -> pq.FileMetaData:
-    """The file's description of itself, if that is within the limits."""
+    """Returns the Parquet file's metadata. Refuses a file that exceeds the size limits."""
     facts = pq.read_metadata(pa.BufferReader(part.content))
     require_columns(feed, part.name, facts.num_columns)
     encoded = sum(facts.row_group(n).total_byte_size for n in range(facts.num_row_groups))
@@ -71,7 +74,8 @@ def _cells(column: pa.Array, ours: str | None, feed: Feed) -> pl.Series:
     if types.is_float64(kind) or (types.is_integer(kind) and ours in NUMBER_COLUMNS):
         return pl.Series(column).cast(pl.Float64).fill_nan(None)
     if types.is_floating(kind) or types.is_decimal(kind):
-        # By way of its digits, so that a 32-bit 0.1 stays 0.1 and an identifier stays whole.
+        # Converted through text, so that a 32-bit 0.1 stays 0.1 and an identifier keeps every
+        # digit.
         digits = pl.Series(column.cast(pa.string()))
         if ours in NUMBER_COLUMNS or types.is_floating(kind):
             return digits.cast(pl.Float64).fill_nan(None)

@@ -1,4 +1,4 @@
-"""JSON: finds the list of records, and lays it out as a table."""
+"""Reads JSON: finds the list of records in a document, and lays it out as a table."""
 
 import json
 import re
@@ -20,7 +20,7 @@ Records = list[dict[str, Any]]
 
 
 def is_json(content: bytes) -> bool:
-    """Without its zero bytes, the start of UTF-16 reads as that of any other encoding."""
+    """True if the content starts like JSON. Zero bytes are ignored, so UTF-16 is detected too."""
     return bool(_START.match(content[:_HEAD_BYTES].replace(b"\0", b"")))
 
 
@@ -37,7 +37,7 @@ def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
         cells = [[row.get(key) for key in header] for row in rows]
         return from_rows(header, cells, 1, titles=titles, has_margins=False, records=path)
     except (RecursionError, UnicodeError):
-        problem = "it is nested too deeply, or has half a character. Ask for a corrected file."
+        problem = "it is nested too deeply, or has invalid Unicode. Ask for a corrected file."
         raise refusal(feed, part.name, problem) from None
 
 
@@ -58,7 +58,11 @@ def parse(part: Part, feed: Feed) -> Any:
 def find(
     document: Any, part: Part, feed: Feed, finder: HeaderFinder | None = None
 ) -> tuple[str, Records]:
-    """The path and the records: those at `records`, else the only list of objects there is."""
+    """Returns the document's list of records, and its dotted path, such as "data.rows".
+
+    The feed's `records` setting gives the path. If that is not set, the document must contain only
+    one list of objects.
+    """
     if feed.records is not None and _is_records(found := follow(document, feed.records)):
         return feed.records, found
     lists = dict(_lists(document, (), finder))
@@ -104,7 +108,8 @@ def _lists(
         for key, inner in value.items():
             yield from _lists(inner, (*path, key), finder)
     elif _is_records(value):
-        # A short list may be an envelope: if it has one item, or the lists inside it fit better.
+        # A short list may only be a wrapper around the records. It counts as a wrapper if it has
+        # one item, or if a list inside it matches more of the wanted columns.
         items = enumerate(value if len(value) <= _MOST_ENVELOPES else [])
         inside = [f for n, item in items for f in _lists(item, (*path, str(n)), finder) if f[1]]
         fits_better = any(_score(found, finder) > _score(value, finder) for _, found in inside)

@@ -17,7 +17,7 @@ from positions_pipeline.sources.formats.grid import EXCEL_DAY_ZERO, NO_SAVED_RES
 from positions_pipeline.sources.reading.numbers import is_currency_sign
 
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell\s+ref=["\']([A-Z]+\d+:[A-Z]+\d+)')
-# The groups are the cell's attributes, its column, its row and its saved result.
+# Matches a formula cell. The groups are its attributes, column, row and saved result.
 _FORMULA = re.compile(
     rb'<(?:\w+:)?c\b([^>]*\br="([A-Z]+)(\d+)"[^>]*)(?<!/)>\s*<(?:\w+:)?f\b'
     rb"(?:[^>]*/>|[^>]*>[^<]*</(?:\w+:)?f>)\s*(?:<(?:\w+:)?v>([^<]*))?"
@@ -29,11 +29,11 @@ _LITERAL = re.compile(r'"[^"]*"|\\.|\[[^\]]*\]')
 class Row(NamedTuple):
     cells: dict[int, str]
     width: int
-    """How many cells were passed to find these, empty ones too."""
+    """The number of cells in the row, including the empty cells."""
 
 
 class Merge(NamedTuple):
-    """Positions from 0, both ends included."""
+    """A range of merged cells. Positions count from 0, and `last_row` is included."""
 
     column: int
     first_row: int
@@ -55,7 +55,8 @@ def of_xlsx(content: bytes) -> list[Sheet]:
     book = openpyxl.load_workbook(
         io.BytesIO(content), read_only=True, data_only=True, keep_links=False
     )
-    # A program that calculates nothing may save each result as 0, and ask Excel to calculate.
+    # A program that cannot calculate formulas may save each result as 0, and set a flag that tells
+    # Excel to recalculate on opening.
     archive = zipfile.ZipFile(io.BytesIO(content))
     about = b"".join(archive.read(n) for n in archive.namelist() if n.endswith("workbook.xml"))
     unsaved = (b"", b"0") if re.search(rb'fullCalcOnLoad="(1|true)', about) else (b"",)
@@ -85,9 +86,9 @@ def of_xls(content: bytes) -> list[Sheet]:
 
 
 def shown(value: Any, number_format: str) -> str:
-    """A cell's text, with the percent sign, currency sign or leading zeros that its format adds.
+    """Returns a cell's text with any percent sign, currency sign or leading zeros in its format.
 
-    A number keeps the digits that its format hides.
+    A number is never rounded, even if its format shows fewer digits.
     """
     if isinstance(value, bool) or not isinstance(value, int | float):
         return cell_text(value)
@@ -101,13 +102,16 @@ def shown(value: Any, number_format: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _meaning(number_format: str) -> tuple[int, str, str | None]:
-    """What a format multiplies by, what it appends, and its pattern if it is one like 000-000."""
+    """Parses an Excel number format into a scale, a suffix and a zero-padding pattern.
+
+    For example, "0.0%" gives (100, "%", None), and "000-000" gives (1, "", "000-000").
+    """
     # "_%" leaves a space as wide as a percent sign, and "*-" fills the cell with dashes.
     positive = re.sub(r"[_*].", "", number_format.partition(";")[0])
     if "%" in positive:
         return 100 if "%" in _LITERAL.sub("", positive) else 1, "%", None
     picture = re.sub(r'["\\]', "", positive)
-    # A sign stands alone, or with a locale as in [$€-407].
+    # A currency sign appears alone, or with a locale as in [$€-407].
     sign = re.sub(r"\[\$([^-\]]*)[^\]]*\]|\[[^\]]*\]|[#0?.,() -]", r"\1", picture)
     if is_currency_sign(sign):
         return 1, f" {sign}", None
@@ -124,13 +128,17 @@ def _xlsx_rows(sheet: Any, unsaved: tuple[bytes, ...]) -> Iterator[Row]:
 
 
 def _uncalculated(sheet: Any, unsaved: tuple[bytes, ...]) -> dict[int, dict[int, str]]:
-    """By row and column, the formulas with no result, which openpyxl gives as empty cells."""
+    """Finds the formula cells that have no saved result, which openpyxl reports as empty.
+
+    Returns a placeholder for each of these cells, keyed by row and then by column.
+    """
     from openpyxl.utils import column_index_from_string
 
     with sheet._get_source() as source:
         formulas = _FORMULA.findall(source.read())
     found: dict[int, dict[int, str]] = {}
-    # A result of text may be empty. One real number shows that the zeros are real too.
+    # A formula that returns text may really be empty. If any other formula has a non-zero result,
+    # the workbook was calculated, so its zeros are real too.
     formulas = [formula for formula in formulas if b't="str"' not in formula[0]]
     is_calculated = any(result not in unsaved for *_, result in formulas)
     for _, letters, row, result in formulas:
@@ -143,7 +151,7 @@ def _uncalculated(sheet: Any, unsaved: tuple[bytes, ...]) -> dict[int, dict[int,
 def _xlsx_merges(sheet: Any) -> list[Merge]:
     from openpyxl.utils import range_boundaries
 
-    # openpyxl tells merged cells only after building each cell in them, which can take gigabytes.
+    # openpyxl lists merged ranges only after building every cell, which can take gigabytes.
     with sheet._get_source() as source:
         ranges = [range_boundaries(found.decode()) for found in _MERGED.findall(source.read())]
     return [Merge(column - 1, first - 1, last - 1) for column, first, _, last in ranges]

@@ -1,8 +1,8 @@
-"""A broker's statement: one CSV file that holds several tables, of which `section` names one.
+"""Reads a broker's statement: a CSV file of several tables. The `section` setting picks one.
 
 - In an activity statement each line starts with its section, then with Header, Data or Total.
 - In a Flex file a section runs from BOS to EOS, or each line starts with HEADER or DATA.
-- In any other file a section stands under a title of its own, after a blank line.
+- In any other file a section starts with a title of its own, after a blank line.
 """
 
 import csv
@@ -25,12 +25,14 @@ from positions_pipeline.sources.formats.grid import Grid, HeaderFinder, quoted, 
 from positions_pipeline.sources.request import refusal
 
 _HEAD_BYTES = 1 << 14
-# How a file of each layout starts, once its quotes are out and its separator is a comma.
+# Matches the start of an activity statement or a Flex file, after quotes are removed and the
+# separator is replaced by a comma.
 _TAGGED = re.compile(
     r"\ABOS,[A-Z]{4}\b|^BOF,.*^BOS,|^HEADER,[A-Z]{4},.*^DATA,|^[^,\n]+,Header,.*^[^,\n]+,Data,",
     re.M | re.S,
 )
-# A statement may list the same holdings or trades at several levels. The first that it has is read.
+# A statement may list the same holdings or trades at several levels of detail. Only one level is
+# read: the first in this list that the statement has.
 _LEVELS = ("order", "execution", "trade", "detail", "summary", "lot")
 _OTHER_LEVELS = ("closedlot", "symbolsummary", "assetsummary", "washsale")
 _OF_A_CURRENCY_TRADE = {"Symbol", "Quantity", "Currency", "Proceeds"}
@@ -45,10 +47,10 @@ class _Section:
     name: str
     title: str = ""
     header: list[str] = field(default_factory=list)
-    """The latest. A section has another for each class of asset."""
+    """The most recent header row. A section may have a new header for each asset class."""
     headings: dict[str, None] = field(default_factory=dict)
     rows: dict[int, Row] = field(default_factory=dict)
-    """By line number."""
+    """The data rows, keyed by line number."""
     totals: dict[int, Row] = field(default_factory=dict)
     problems: list[tuple[int, str]] = field(default_factory=list)
 
@@ -82,7 +84,7 @@ def _separator(content: bytes) -> str | None:
 
 
 def section_names(part: Part, feed: Feed) -> list[str]:
-    """Empty if the file is one table."""
+    """Returns the names of the file's tables, or [] if the file is a single table."""
     if is_tagged(part.content):
         return [section.name for section in _tagged_sections(part, feed)]
     titles = _titles(part)
@@ -104,20 +106,24 @@ def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
         raise refusal(feed, f"{part.name}, row {number}", problem)
     rows = _at_one_level(section.rows)
     if feed.kind == Kind.TRANSACTIONS:
-        table = [(n, each) for n, row in rows.items() for each in _booked(row, section, feed)]
+        table = [(n, each) for n, row in rows.items() for each in _transactions(row, section, feed)]
     else:
         table = sorted((rows | _checkable_totals(rows, section.totals)).items())
     header = list(section.headings | {name: None for _, row in table for name in row})
     cells = text_frame([[row.get(name, "") for name in header] for _, row in table], len(header))
     facts = (row for s in sections if fold(s.name) in _FACTS for row in s.rows.values())
-    # Of a period such as "May 1 - May 9", the last day is the statement's date.
+    # For a period such as "May 1 - May 9", the last day is the statement's date.
     titles = [[cell.rpartition(" - ")[2] for cell in [*row.values()][2:]] for row in facts]
     numbers = pl.Series([number for number, _ in table], dtype=pl.Int32)
     return Grid(header if table else [], cells, numbers, titles, has_margins=False)
 
 
 def _absent(part: Part, feed: Feed, names: list[str]) -> Grid:
-    """A broker leaves out the section of trades on a day that has none."""
+    """Handles a statement without the wanted section: returns an empty table, or refuses it.
+
+    The table is empty for a transactions feed, because brokers omit the section on a day without
+    trades, and for a feed that sets `may_be_empty`.
+    """
     if feed.section and names and (feed.kind == Kind.TRANSACTIONS or feed.may_be_empty):
         return Grid([], pl.DataFrame(), pl.Series(dtype=pl.Int32))
     start = f"it has no section {feed.section!r}" if feed.section else "it is a statement"
@@ -173,7 +179,11 @@ def _at_one_level(rows: dict[int, Row]) -> dict[int, Row]:
 
 
 def _checkable_totals(rows: dict[int, Row], totals: dict[int, Row]) -> dict[int, Row]:
-    """The first total under each run of rows in one currency. Any other total is converted."""
+    """Returns the total rows that can be checked against the data rows above them.
+
+    Only the first total below rows in a single currency can be checked. The other totals have been
+    converted to another currency.
+    """
     checkable = {}
     for is_total, run in groupby(sorted(rows | totals), key=totals.__contains__):
         numbers = list(run)
@@ -184,15 +194,20 @@ def _checkable_totals(rows: dict[int, Row], totals: dict[int, Row]) -> dict[int,
     return checkable
 
 
-def _booked(row: Row, section: _Section, feed: Feed) -> Iterator[Row]:
-    """The row's transactions. An activity statement has no `Type`, and no `Amount` after costs."""
+def _transactions(row: Row, section: _Section, feed: Feed) -> Iterator[Row]:
+    """Yields the transactions in one row of a broker's statement.
+
+    An activity statement has no `Type` column and no `Amount` net of costs, so both are derived
+    here. A currency trade yields one transaction for each currency, and one for its fee.
+    """
     if not feed.signed or "Header" not in section.headings or "Type" in section.headings:
         yield row
     elif section.name != "Trades":
         security = re.match(r"(\S[^(]*?) ?\([A-Z]{2}\w{10}\)", row.get("Description", ""))
         yield {"Symbol": security[1] if security else ""} | row | {"Type": section.name}
     elif row.get("Asset Category") == "Forex" and row.keys() >= _OF_A_CURRENCY_TRADE:
-        # EUR.USD: the quantity is in euros, the proceeds in dollars, and the fee in the base.
+        # For EUR.USD, the quantity is in euros, the proceeds in dollars, and the fee in the
+        # account's base currency.
         legs = [("exchange", row["Symbol"][:3], row["Quantity"])]
         legs += [("exchange", row["Currency"], row["Proceeds"])]
         legs += [("fee", name[-3:], row[name]) for name in row if name.startswith("Comm in ")]
@@ -203,13 +218,16 @@ def _booked(row: Row, section: _Section, feed: Feed) -> Iterator[Row]:
             )
     else:
         kind = "sell" if row.get("Quantity", "").startswith("-") else "buy"
-        # A future has a notional value, and no cash moves but its costs.
+        # A future has a notional value instead of proceeds, so only its costs move cash.
         has_cash = row.keys() & {"Proceeds", "Notional Value"}
         yield ({"Amount": _after_costs(row)} if has_cash else {}) | row | {"Type": kind}
 
 
 def _after_costs(row: Row) -> str:
-    """A cell that is no number is handed on, to be refused in its row."""
+    """Returns a trade's proceeds net of commission, as text.
+
+    If either cell is not a number, returns their text unparsed, so that the row is refused later.
+    """
     cells = [row.get(name) or "0" for name in ("Proceeds", "Comm/Fee")]
     if not all(re.fullmatch(r"-?(\d+|\d{1,3}(,\d{3})+)(\.\d+)?", cell) for cell in cells):
         return " + ".join(cells)
@@ -217,7 +235,7 @@ def _after_costs(row: Row) -> str:
 
 
 def _titles(part: Part) -> list[_Title]:
-    """Each title that follows a blank line and heads a table."""
+    """Returns the titles of the file's tables: single cells between a blank line and a header."""
     lines = [
         [cell for cell in re.split(r'\s*[,;\t|"]\s*', line.decode().strip()) if cell]
         for line in part.content.splitlines()

@@ -25,18 +25,19 @@ from positions_pipeline.sources.formats.grid import (
 from positions_pipeline.sources.formats.limits import require_columns, require_share
 from positions_pipeline.sources.request import refusal
 
-# An amount that is merged over three rows is there once, and not three times.
+# A merged cell is copied to each row that it spans, except in these columns: an amount merged over
+# three rows must be counted once.
 _NOT_REPEATED = ("quantity", "market_value", "weight", "accrued", "exposure")
 _LONGEST_GAP = 1000
 
 
 def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
     try:
-        with warnings.catch_warnings(action="ignore"):  # about styles and charts
+        with warnings.catch_warnings(action="ignore"):  # warnings about styles and charts
             return _Workbook(part, feed, finder).grid()
     except (DeliveryError, MemoryError, ImportError):
         raise
-    except Exception as error:  # the libraries raise whatever a damaged file leads to
+    except Exception as error:  # a damaged file can make the libraries raise any exception
         problem = (
             f"it is not a readable workbook ({redact(str(error))[:120]}). It is damaged, cut off "
             "or locked by a password; ask for it again."
@@ -50,7 +51,9 @@ class _Workbook:
     feed: Feed
     finder: HeaderFinder
     spent: int = 0
-    """The cells and characters passed so far. A few bytes of a workbook can stand for many."""
+    """The number of cells and characters read so far. It is limited, because a few bytes of a
+    workbook can expand into very many cells.
+    """
 
     def grid(self) -> Grid:
         sheet, header_row = self._table()
@@ -78,7 +81,7 @@ class _Workbook:
         )
 
     def _table(self) -> tuple[sheets.Sheet, int]:
-        """The sheet whose header names the most wanted columns, and that header's row."""
+        """Returns the sheet whose header matches the most wanted columns, and the header's row."""
         found = []
         for sheet in self._candidates():
             top = dict(self._filled(sheet, HEADER_SEARCH_ROWS))
@@ -91,7 +94,7 @@ class _Workbook:
         return sheet, header_row
 
     def _candidates(self) -> list[sheets.Sheet]:
-        """The sheet that `sheet` names, or else every sheet that is not hidden."""
+        """Returns the sheet named by the feed's `sheet` setting, or else every visible sheet."""
         content, wanted = self.part.content, self.feed.sheet
         if content.startswith(ZIP):
             members = zipfile.ZipFile(io.BytesIO(content)).infolist()
@@ -116,7 +119,7 @@ class _Workbook:
         for number, (cells, width) in enumerate(sheet.rows()):
             if number == limit:
                 return
-            # An empty row takes as long to pass as a few dozen empty cells.
+            # An empty row takes as long to read as a few dozen empty cells.
             self._spend(30 + width + sum(map(len, cells.values())))
             if cells:
                 yield number, cells
@@ -130,7 +133,10 @@ class _Workbook:
 
 
 def _with_short_gaps(filled: list[int], header_row: int) -> list[int]:
-    """The filled rows, and the blank rows between them; but of a long gap, only the start."""
+    """Returns the numbers of the filled rows and of the blank rows between them.
+
+    At most 1,000 consecutive blank rows are kept.
+    """
     kept: list[int] = []
     for before, number in zip([header_row, *filled], filled, strict=False):
         kept += [*range(before + 1, min(number, before + 1 + _LONGEST_GAP)), number]

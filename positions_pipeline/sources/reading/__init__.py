@@ -1,1 +1,1 @@
-"""Turns a grid of cells into typed rows under our column names."""
+"""Turns a grid of cells into typed rows with the pipeline's column names."""

@@ -1,4 +1,4 @@
-"""Reads a part's numeric columns, with their units."""
+"""Parses and checks a file's numeric columns, converting percents to fractions."""
 
 import polars as pl
 
@@ -20,7 +20,11 @@ _PERCENT_OF_PAR = 0.01
 
 
 def parse_amounts(cells: Cells) -> dict[str, pl.Series]:
-    """Parse every numeric column. Those returned are the ones that mark a line as a record."""
+    """Parses every numeric column into `cells.parsed`.
+
+    Returns the columns in which a value suggests that a line is a record. That leaves out an
+    unmapped unit, multiplier, accrued or exposure column, which may hold labels.
+    """
     written = {name: _written(cells, name) for name in cells.columns if name in NUMBER_COLUMNS}
     for name, mark in _decimal_marks(cells, written).items():
         cells.parsed[name] = _in_fractions(cells, name, numbers.parse(written[name], mark))
@@ -28,7 +32,7 @@ def parse_amounts(cells: Cells) -> dict[str, pl.Series]:
 
 
 def checked_amounts(cells: Cells, is_record: pl.Series) -> dict[str, pl.Series]:
-    """The numeric columns, with each bad cell flagged and made null."""
+    """Returns the numeric columns, with each bad cell recorded as a fault and set to null."""
     amounts = {
         name: _checked(cells, name)
         for name in cells.parsed
@@ -56,7 +60,11 @@ def _written(cells: Cells, name: str) -> pl.Series:
 
 
 def _decimal_marks(cells: Cells, written: dict[str, pl.Series]) -> dict[str, str]:
-    """Each column's own cells decide; where they cannot, the other columns do."""
+    """Returns the decimal mark ("." or ",") of each numeric column.
+
+    Unless the feed sets `decimal`, the mark is inferred from the column's own cells, or else from
+    the other columns.
+    """
     if cells.feed.decimal:
         return dict.fromkeys(written, cells.feed.decimal)
     found = {name: numbers.decimal_marks(column) for name, column in written.items()}
@@ -82,10 +90,10 @@ def _in_fractions(cells: Cells, name: str, parsed: numbers.Parsed) -> numbers.Pa
 
 
 def _is_label(cells: Cells, name: str, is_record: pl.Series) -> bool:
-    """Whether it holds words or percents, and no amount. A word among amounts is a fault."""
+    """True if the column `name` holds only words, percents, zeros or blanks, and no amounts."""
     values, is_unreadable, is_percent = (each.filter(is_record) for each in cells.parsed[name][:3])
     has_amounts = (values.filter(~is_percent) != 0).any()
-    # A spreadsheet's error or a formula with no result stands for an amount, as "per 100" does.
+    # A spreadsheet error, an uncalculated formula or "per 100" is a bad amount, not a label.
     lost = "100|^[=#][^N]" if name == "unit" else "^[=#][^N]"
     if is_unreadable.any() and cells.column(name).cast(pl.String).str.contains(lost).any():
         return False

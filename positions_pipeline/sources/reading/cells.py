@@ -1,4 +1,4 @@
-"""One part's cells under our column names, and the faults found in them so far."""
+"""A delivered file's cells, looked up by pipeline column name, and the faults found in them."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from positions_pipeline.sources.formats.grid import Grid, cell_text, quoted
 from positions_pipeline.sources.reading.numbers import Parsed
 from positions_pipeline.sources.request import refusal
 
-# A wrong `decimal` can spoil millions of cells. Past this many, they share one sentence.
+# A wrong `decimal` setting can spoil millions of cells. After this many, all share one message.
 _MOST_CELLS_QUOTED = 10_000
 NOT_CALCULATED = "is a formula with no saved result. Open the workbook, and save it again."
 
@@ -21,7 +21,7 @@ NOT_CALCULATED = "is a formula with no saved result. Open the workbook, and save
 class Fault(NamedTuple):
     indices: pl.Series
     column: str | None
-    """None if `problem` is a whole sentence about the rows, and not about one cell."""
+    """The column of the faulty cells, or None if `problem` is a complete message about the rows."""
     problem: str
 
 
@@ -31,20 +31,23 @@ class Cells:
     feed: Feed
     grid: Grid
     columns: dict[str, int]
-    """Our column to its position in the grid."""
+    """Maps each pipeline column name to its position in the grid."""
     faults: list[Fault] = field(default_factory=list)
     distinct: dict[str, list[str]] = field(default_factory=dict)
-    """The values of each text column that has been read."""
+    """The distinct values of each text column that has been read."""
     swallowed: dict[str, pl.Series] = field(default_factory=dict)
-    """By text column, the cells that seem to hold several rows."""
+    """For each text column, a mask of the cells into which a stray quote merged several rows."""
     parsed: dict[str, Parsed] = field(default_factory=dict)
-    """Each numeric column that has been read."""
+    """The numeric columns that have been parsed so far, by name."""
 
     def column(self, name: str) -> pl.Series:
         return self.grid.column(self.columns[name])
 
     def position(self, key: str) -> int:
-        """Where a key of `keep` or `drop` points: to one of our columns, or else to a header."""
+        """Returns the position of the column that a key in the `keep` or `drop` setting names.
+
+        The key is a pipeline column name, or else one of the file's own headers.
+        """
         if key in self.columns:
             return self.columns[key]
         return [fold(cell) for cell in self.grid.header].index(fold(key))
@@ -57,12 +60,12 @@ class Cells:
         self.faults.append(Fault(pl.Series([index], dtype=pl.UInt32), None, sentence))
 
     def flag(self, is_bad: pl.Series, column: str | None, problem: str) -> None:
-        """Note a fault in some rows. The caller of the reader decides what it refuses."""
+        """Records a fault in the rows where `is_bad` is true, without raising an error."""
         if is_bad.any():
             self.faults.append(Fault(is_bad.arg_true(), column, problem))
 
     def first_faults(self) -> pl.Series | pl.Expr:
-        """For each row of the grid, the sentence about its first fault."""
+        """Returns the message for each row's first fault, or null for a row that has no fault."""
         if not self.faults:
             return pl.lit(None, pl.String)
         sentences: list[str] = []

@@ -1,4 +1,4 @@
-"""Checks the number of records that a title or a trailer states."""
+"""Checks a file's number of records against any count stated in its title or trailer line."""
 
 import re
 from bisect import bisect_left
@@ -28,7 +28,10 @@ def is_count(report: Report, line: Line) -> bool:
 
 
 def states_sum(line: Line) -> bool:
-    """A trailer may give a sum too. Its other whole numbers may be a date or a file's number."""
+    """True if a trailer line states a sum of amounts as well as a record count.
+
+    An extra whole number is not enough, because it may be a date or a file number.
+    """
     numbers = list(filter(looks_like_number, line.filled))
     has_cents = any(re.search(r"[.,]\d\d\D*$", number) for number in numbers)
     return has_cents or ("market_value" in line.amounts and len(numbers) > 1)
@@ -46,12 +49,12 @@ def check(report: Report) -> None:
         return
     records, last = report.record_mask().arg_true(), report.last_record
     for line in report.with_role(Role.BROKEN):
-        # In any language: a last line of a label and a number, which is the number of records.
+        # Recognise a trailer in any language: a final label followed by the number of records.
         is_trailer = line.index > last and len(line.filled) == 2 and not line.has_code
         if is_trailer and _whole_numbers(line.text) == [len(records)]:
             line.role = Role.COUNT
     if report.with_role(Role.BROKEN):
-        return  # it is refused, and may or may not have been a record
+        return  # a broken row is refused anyway, and makes the true count unknown
     for title in titles:
         _check_title(report, title, len(records))
     breaks = [0, *(line.index for line in report.lines if line.role != Role.RECORD)]
@@ -79,8 +82,11 @@ def _title_texts(report: Report) -> list[str]:
 
 
 def _check_title(report: Report, title: str, count: int) -> None:
-    """A fund's own count often leaves out its cash, so only too few rows are a fault."""
-    # A reply's count may be of all its pages, so it is checked when they are fetched.
+    """Refuses the file if it has fewer records than its title states.
+
+    Extra records are accepted, because a fund's own count often leaves out its cash.
+    """
+    # An HTTP reply's count may cover all of its pages, so it is checked during the download.
     is_page = report.cells.feed.is_http and not report.cells.grid.has_margins
     if (stated := _whole_numbers(title)[0]) > count and not is_page:
         problem = f"it says that it has {stated:,} records and there are {count:,}: {_ADVICE}"

@@ -1,6 +1,6 @@
-"""Finds each row's currency: in a column of codes or names, or in the signs of its amounts.
+"""Finds each row's currency, from a column of codes or names, or from signs such as "€".
 
-A code keeps its case, since "GBp" is pence.
+A code keeps its case, since "GBp" means pence.
 """
 
 import re
@@ -26,7 +26,7 @@ _SHARED_SIGNS = {
     "¥": ["JPY", "CNY", "CNH"],
     "kr": ["SEK", "NOK", "DKK", "ISK"],
 }
-# Two currencies are seldom closer than this, and rounded prices and weights seldom further apart.
+# Two currencies are seldom this close to parity, and rounding seldom moves a price or weight more.
 _SAME_CURRENCY_WITHIN = 0.005
 _WEIGHT_ROUNDING = 0.00005
 
@@ -52,13 +52,13 @@ def read_currencies(
 
 
 def _candidates(cells: Cells, is_record: pl.Series) -> dict[int, pl.Series]:
-    """By position, the unmapped columns that are headed as currencies and hold some."""
+    """Returns the unmapped columns that look like currency columns, keyed by position."""
     found = {}
     for position, heading in enumerate(cells.grid.header):
         if position not in cells.columns.values() and CURRENCY_HEADER.search(heading):
             column = tidied(cells.grid.column(position))
             values = distinct(column.filter(is_record))
-            # Under "Ccy Rate" stand numbers, and under "Currency Hedged" yes and no.
+            # A "Ccy Rate" column holds numbers, and a "Currency Hedged" column holds yes and no.
             words = [v for v in values if not re.search(r"\d", v) and fold(v) not in (*YES, *NO)]
             if len(words) > len(values) / 2:
                 found[position] = column
@@ -74,7 +74,8 @@ def _unmapped_column(
         if cells.feed.values_in == "local" or not is_only_a_label(column, typed, is_record)
     }
     if (named := typed.get("currency")) is not None:
-        # Our own header decides, unless it has one code for all rows and another column varies.
+        # A column already matched as `currency` is used, unless it has one code for all rows and
+        # another currency column varies.
         found = {n: each for n, each in found.items() if each.filter(is_record).n_unique() > 1}
         is_rivalled = found and len(distinct(named.filter(is_record))) == 1
         found = {cells.columns["currency"]: named, **(found if is_rivalled else {})}
@@ -94,9 +95,10 @@ def _unmapped_column(
 def is_only_a_label(
     column: pl.Series, typed: Mapping[str, pl.Series], is_record: pl.Series
 ) -> bool:
-    """Whether the weights show that all values and prices are in one currency all the same.
+    """True if the currency `column` varies, but the values and prices are all in one currency.
 
-    Some vendors name each security's own currency, and give its price in the fund's.
+    Some vendors list each security's own currency, but give its price in the fund's currency. The
+    evidence is that the values, unconverted, agree with the weights and with quantity times price.
     """
     if not {"market_value", "weight"} <= typed.keys():
         return False
@@ -126,7 +128,8 @@ def _as_codes(cells: Cells, column: pl.Series, is_record: pl.Series) -> pl.Serie
     if unknown and feed.kind != Kind.FX:
         is_said = "currency" in feed.columns or feed.values_in == "local"
         has_codes = any(value == code for value, code in zip(values, codes, strict=True))
-        # One word for all rows leaves nothing to convert, and nor do values that are converted.
+        # Nothing needs converting if all rows have the same word, or if the values are already in
+        # the base currency.
         if not has_codes and (feed.values_in == "base" or (len(values) == 1 and not is_said)):
             return None
         advice = 'Ask for ISO codes, or set `values_in = "base"` if the values are converted.'
@@ -136,7 +139,11 @@ def _as_codes(cells: Cells, column: pl.Series, is_record: pl.Series) -> pl.Serie
 
 
 def _with_signs(cells: Cells, column: pl.Series | None, is_record: pl.Series) -> pl.Series | None:
-    """Amounts with different signs are in different currencies, and must never be added up."""
+    """Returns the currency column, checked against the amounts' currency signs, such as "€".
+
+    If there is no currency column, derives one from the signs where possible. Rows with a
+    conflicting or ambiguous sign are flagged, so that different currencies are never summed.
+    """
     feed = cells.feed
     for name in ("price", "market_value", "amount"):
         signs = cells.parsed[name].signs if name in cells.parsed else None
@@ -146,7 +153,7 @@ def _with_signs(cells: Cells, column: pl.Series | None, is_record: pl.Series) ->
         codes = {sign: code_of(sign) or _as_feeds_own(sign, feed.currency) for sign in written}
         is_mixed = len({code or sign for sign, code in codes.items()}) > 1
         has_unsigned = (signs.is_null() & (cells.parsed[name].values != 0) & is_record).any()
-        # Accountants put a dollar sign on a few rows, and it holds for every row.
+        # Accountants put a dollar sign on only a few rows, but it applies to every row.
         is_dollars = written == ["$"] and (not feed.currency or bool(codes["$"]))
         is_of_all = not is_mixed and (is_dollars or not has_unsigned)
         if is_mixed and name == "market_value" and feed.values_in == "base":
@@ -170,5 +177,5 @@ def _with_signs(cells: Cells, column: pl.Series | None, is_record: pl.Series) ->
 
 
 def _as_feeds_own(sign: str, currency: str | None) -> str | None:
-    """In a feed of US dollars, "$" is a US dollar."""
+    """Returns the feed's `currency` if `sign` can mean it, as "$" can mean USD; otherwise None."""
     return currency if currency in _SHARED_SIGNS.get(sign.lower(), []) else None

@@ -48,9 +48,10 @@ def _date_column(
         set(cells.distinct[name] if is_record.all() else distinct(column.filter(is_record)))
     )
     parsed = _parse(cells, written, f"column {name}", clock)
-    if name == "from":  # no row starts to hold in 2095, so 01/01/95 is in 1995
+    if name == "from":  # a start date of 01/01/95 means 1995, not 2095
         parsed = [day - _CENTURY if day and 2069 <= day.year < 2100 else day for day in parsed]
-    # One undated row, often cash, belongs to a file of one day; among several days it is lost.
+    # A holding without a date, often cash, is accepted if the file covers a single day. In a file
+    # of several days, its day is unknown, so it is a fault.
     is_one_day = has_holdings(cells.feed) and len(set(filter(None, parsed))) <= 1
     if is_one_day and len(parsed) == 1 and parsed[0]:
         return pl.lit(parsed[0])

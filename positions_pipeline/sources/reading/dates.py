@@ -1,4 +1,4 @@
-"""Dates in any spelling that can mean only one day."""
+"""Parses dates in many formats, and never guesses whether the day or the month comes first."""
 
 import datetime as dt
 import re
@@ -30,7 +30,7 @@ _TIME_STAMP = re.compile(rf"(?P<date>.+?){_TIME_AND_ZONE}(?:\[.*\])?")
 
 
 class Clock(NamedTuple):
-    """What it takes to turn a time stamp, or a spreadsheet's count of days, into a date."""
+    """The settings needed to convert a timestamp or a spreadsheet's serial number to a date."""
 
     zone: dt.tzinfo = dt.UTC
     day_zero: dt.date = EXCEL_DAY_ZERO
@@ -72,7 +72,11 @@ class AmbiguousDateError(ValueError):
 def parse_all(
     cells: Sequence[str | None], day_first: bool | None, clock: Clock = _USUAL_CLOCK
 ) -> list[dt.date | None]:
-    """Each cell's date, or None. One cell such as 13/04 settles the order for the others."""
+    """Returns each cell's date, or None for a cell that is not a date.
+
+    If `day_first` is None, a cell such as 13/04/2024 decides the order for all cells. Raises
+    AmbiguousDateError if the order matters and the cells do not decide it.
+    """
     both = [_readings(cell, clock) if cell else (None, None) for cell in cells]
     if day_first is None:
         proven = {bool(b) for a, b in both if bool(a) != bool(b)}
@@ -88,12 +92,12 @@ def is_date(cell: str) -> bool:
 
 
 def has_date(text: str) -> bool:
-    """Whether a line of several words has a date among them."""
+    """True if a date appears within the first few words of the text."""
     return bool(re.search(r"\d", text)) and _first_date(f"on {text}") is not None
 
 
 def after_label(titles: Iterable[Sequence[str]], labels: Sequence[str]) -> str | None:
-    """The date text that follows one of the labels, in its own cell or the next."""
+    """Returns the text of the date that follows a label, such as "As of", in a title line."""
     for label in labels:
         pattern = re.compile(
             r"\s*".join(map(re.escape, label.split())) + r"[\s:,]*(.*)", re.I | re.S
@@ -106,7 +110,7 @@ def after_label(titles: Iterable[Sequence[str]], labels: Sequence[str]) -> str |
 
 
 def _first_date(text: str) -> str | None:
-    """A time or a weekday may stand before it."""
+    """Returns the first date in the text's first ten words, with any time and zone after it."""
     words = text.split()[:10]
     spans = sorted(combinations(range(len(words) + 1), 2), key=lambda span: (span[1], -span[0]))
     phrases = (" ".join(words[start:end]).strip(",;()") for start, end in spans)
@@ -122,7 +126,7 @@ def _first_date(text: str) -> str | None:
 
 @lru_cache(maxsize=1 << 14)
 def _readings(cell: str, clock: Clock = _USUAL_CLOCK) -> tuple[dt.date | None, dt.date | None]:
-    """The date if the month comes first, and if the day does."""
+    """Returns the cell's date read month first, and read day first. Each is None if invalid."""
     cell = unicodedata.normalize("NFKC", cell).strip()
     if len(cell) > _LONGEST_DATE:
         return None, None
@@ -155,7 +159,7 @@ def _stamped(day: dt.date, stamp: re.Match[str], clock: Clock) -> dt.date | None
         written = re.sub(r"^(\d\d)(\d\d)", r"\1:\2:", stamp["time"]) + (stamp["half"] or "")
         zone = _offset(stamp["hours"] or str(_ZONE_NAMES[stamp["name"]]), stamp["minutes"])
         return _day_of(dt.datetime.combine(day, parser.parse(written).time(), zone), clock.zone)
-    except OverflowError:  # the last day that there is
+    except OverflowError:  # 31 December 9999 cannot be moved to a later zone
         return day
     except (ValueError, KeyError):
         return None
@@ -167,7 +171,10 @@ def _offset(hours: str | None, minutes: str | None) -> dt.timezone:
 
 
 def _day_of(moment: dt.datetime, zone: dt.tzinfo) -> dt.date:
-    """Programs write a bare date as its midnight. Any other moment has the calendar's date."""
+    """Returns the date of a timestamp in the time zone `zone`.
+
+    A timestamp at midnight keeps its own date, because programs write plain dates that way.
+    """
     return (moment if moment.time() == dt.time() else moment.astimezone(zone)).date()
 
 

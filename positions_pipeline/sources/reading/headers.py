@@ -1,4 +1,4 @@
-"""Which of a file's headers are which of our columns."""
+"""Matches a file's headers to the pipeline's column names."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from positions_pipeline.sources.request import refusal
 
 _HEADERS_SHOWN = 30
 _LONGEST_HEADER = 200
-# Headers that need no mapping, beside our own names.
+# Headers that are recognised without a mapping, in addition to the pipeline's own column names.
 _USUAL_HEADERS = {
     Kind.FX: {"as_of": ["date"], "unit": ["units", "nominal", "einheit", "einheiten", "unité"]},
     Kind.PRICES: {"as_of": ["date"]},
@@ -28,12 +28,15 @@ def has_holdings(feed: Feed) -> bool:
 
 
 def is_incidental(feed: Feed, column: str) -> bool:
-    """Whether an unmapped header of this name may well mean something else, such as a label."""
+    """True if the feed does not map `column`, and a header of that name may mean something else.
+
+    For example, a file's "Exposure" column may hold labels rather than amounts.
+    """
     return column in ("unit", *INSTRUMENT_AMOUNTS) and column not in feed.columns
 
 
 def currency_headers(cells: Sequence[str]) -> dict[int, str]:
-    """The columns of a table that has one for each currency."""
+    """Returns the header cells that look like currency codes, such as "USD", keyed by position."""
     codes = {n: cell.strip() for n, cell in enumerate(cells)}
     return {n: code.upper() for n, code in codes.items() if re.fullmatch("[A-Z]{3}|[a-z]{3}", code)}
 
@@ -45,7 +48,10 @@ class Headers:
         self._any = {name for names in self._wanted.values() for name in names}
 
     def match(self, cells: Sequence[str]) -> dict[str, int]:
-        """Our column to its position. Of several listed headers, the first that is there wins."""
+        """Maps each pipeline column that this header row contains to its position in the row.
+
+        If the feed lists several headers for a column, the first that the row contains is used.
+        """
         folded = [fold(cell) if len(cell) < _LONGEST_HEADER else "" for cell in cells]
         found = {} if self._any.isdisjoint(folded) else self._positions(folded)
         is_wide = self._feed.kind == Kind.FX and not found.keys() & {"currency", "rate"}
@@ -101,7 +107,7 @@ class Headers:
         return None
 
     def needs(self, found: dict[str, int]) -> list[Sequence[str]]:
-        """For each need, the columns of which any one meets it."""
+        """Returns groups of column names. The file must have at least one column of each group."""
         feed, security = self._feed, (*IDENTIFIERS, "name")
         date = [] if feed.is_dated or feed.as_of_label else [("as_of",)]
         match feed.kind:

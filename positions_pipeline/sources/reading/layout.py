@@ -1,7 +1,7 @@
-"""Accounts for every line under the header: a record, a note, the header again, a total or a count.
+"""Classifies each line below the header as a record, note, repeated header, total or count.
 
-`notes` gives each line a role by its shape and its words, and `totals` then checks the arithmetic.
-A line that has no role is refused.
+The `notes` module classifies each line by its shape and its words, and `totals` then checks the
+arithmetic. A line that fits no class is refused.
 """
 
 from collections import Counter
@@ -69,14 +69,22 @@ def account_for_lines(
 
 
 def _require_readable_amounts(cells: Cells) -> None:
-    """A wrong `decimal` leaves every row without an amount, and is the better thing to report."""
+    """Refuses a file with very many unreadable numbers, and suggests the `decimal` setting.
+
+    A wrong `decimal` leaves every row without an amount, which would otherwise be reported as too
+    many lines that are not records.
+    """
     for name, parsed in cells.parsed.items():
         if parsed.is_unreadable.sum() > MOST_ODD_LINES:
             raise cells.refuse_cell(parsed.is_unreadable.arg_true()[0], name, NOT_A_NUMBER)
 
 
 def _refuse_broken(report: Report, line: Line) -> None:
-    """It is one entity's fault if it stands among that entity's rows, and is not two in one."""
+    """Reports a row that has the wrong number of cells.
+
+    Only its portfolio or benchmark is refused if the row clearly belongs to it, and is not two rows
+    run together. Otherwise, the whole file is refused.
+    """
     is_one_row = len(line.cells) < 2 * len(report.cells.grid.header) - 1
     is_inside = line.index < report.last_record
     entity = report.entity_in(line) or report.title_entity(line.index)

@@ -1,4 +1,4 @@
-"""Picks out the few lines that are not plainly records, so that each can be looked at in turn."""
+"""Picks out a table's unusual lines, such as titles and totals, to be examined one by one."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -33,7 +33,7 @@ class Role(Enum):
     """A title, a heading, a remark or a page number."""
     HEADER = auto()
     LOT = auto()
-    """A part of the holding above it, with its date of purchase in place of an identifier."""
+    """A tax lot of the holding above it, with its purchase date in place of an identifier."""
     TOTAL = auto()
     COUNT = auto()
     BROKEN = auto()
@@ -45,12 +45,12 @@ class Line:
     cells: list[str]
     is_ragged: bool
     named: dict[str, str]
-    """The filled cells, by our column."""
+    """The line's non-empty cells, keyed by pipeline column name."""
     amounts: dict[str, float]
     has_code: bool
-    """Whether an identifier column holds what looks like an identifier."""
+    """True if one of the line's identifier cells looks like an identifier, not like words."""
     gaps: int
-    """How many of a code, a name and a quantity it lacks, where most rows have them."""
+    """How many of the table's usual fields (identifier, name, quantity) this line lacks."""
     role: Role = Role.RECORD
     states_count: bool = False
 
@@ -66,7 +66,7 @@ class Line:
 
     @cached_property
     def words(self) -> list[str]:
-        """The cells that say what the line is: not its numbers, date, entity or currency."""
+        """The line's text cells, other than its date, portfolio, benchmark and currency."""
         others = [self.named.get(n) for n in ("as_of", "portfolio_id", "benchmark_id", "currency")]
         return [
             cell
@@ -81,33 +81,42 @@ class Line:
 
     @property
     def is_security(self) -> bool:
-        """Whether it has what no total has: a price, or an identifier and a quantity."""
+        """True if the line is clearly a security, and so not a total.
+
+        It must be named, and have either a price, or an identifier and a quantity.
+        """
         is_counted = self.has_code and "quantity" in self.amounts and not self.gaps
         return bool(self.named.keys() & NAMING) and ("price" in self.amounts or is_counted)
 
     @property
     def is_bare(self) -> bool:
-        """Whether it lacks what holdings have. A label in capitals can pass for a code."""
+        """True if the line has too few of a holding's usual fields to be clearly a holding.
+
+        An identifier alone may not be enough, because a label in capitals can look like one.
+        """
         is_named = bool(self.named.keys() & NAMING)
         has_one_trait = self.has_code or (is_named and "quantity" in self.amounts)
         return self.is_ragged or not is_named or self.gaps > has_one_trait
 
     @property
     def is_described(self) -> bool:
-        """Whether it has a name and, as no remark does, an asset class, a sector or an exposure."""
+        """True if the line has a name or identifier, and an asset class, sector or exposure.
+
+        A remark never has these details.
+        """
         details = {self.named.get(name) for name in ("asset_class", "sector", "exposure")}
         names = {self.named.get(name) for name in NAMING}
         return bool(names - {None}) and bool(details - names - {None})
 
     @property
     def is_lone_name(self) -> bool:
-        """Whether it holds one label, beside at most the date and account of the rows around."""
+        """True if the line holds a single label, apart from any date, portfolio or benchmark."""
         around = {self.named.get(n) for n in ("as_of", "portfolio_id", "benchmark_id")}
         return bool(self.words) and len(set(self.filled) - around) == 1
 
     @cached_property
     def is_cash(self) -> bool:
-        """Cash, receivables and their like are holdings that have no identifier."""
+        """True if the line names cash, a receivable or a similar holding with no identifier."""
         return is_cash(*self.words) or any(map(BALANCE.search, self.words))
 
     @cached_property
@@ -116,7 +125,7 @@ class Line:
 
     @cached_property
     def says_total(self) -> bool:
-        """Whether it has a word for "total", and names nothing else."""
+        """True if the line is labelled as a total, and is not a security such as "Total SA"."""
         if self.total_label is None or self.is_ragged:
             return self.total_label is not None
         names = [self.named[name] for name in NAMING if self.named.get(name) in self.words]
@@ -128,12 +137,12 @@ class Line:
 
     @property
     def is_memo(self) -> bool:
-        """Whether it states a fact about the holdings, such as their gain."""
+        """True if the line states a fact about the holdings, such as their unrealised gain."""
         return not self.has_code and any(map(MEMO.fullmatch, self.words))
 
 
 class Shapes:
-    """What most rows of one table look like, and which rows differ."""
+    """Works out which fields a table's rows usually have, and finds the rows that differ."""
 
     def __init__(
         self, cells: Cells, texts: Mapping[str, pl.Series], amounts: Mapping[str, pl.Series]
@@ -154,7 +163,11 @@ class Shapes:
         self._usual = {name: has for name, has in traits.items() if has.sum() >= max(least, 1)}
 
     def without_amounts(self) -> pl.Series:
-        """In a table that has no amounts, the rows without an identifier take their place."""
+        """Returns a mask of the rows that have no amount.
+
+        If the table has no amount columns, marks the rows that lack an identifier or repeat the
+        header instead.
+        """
         return ~self._has_amount if self._amounts else ~self._has_code | self._repeats_header()
 
     @property
@@ -162,24 +175,25 @@ class Shapes:
         return "code" in self._usual
 
     def labelled(self) -> pl.Series:
-        """The rows with no identifier that are named like a total or a memo."""
+        """Returns a mask of the rows with no identifier and a label like "Total" or "Net gain"."""
         found = [self._is_named(name, _is_total_or_memo) for name in self._labels]
         return self._any(found) & ~self._has_code
 
     def lots(self) -> pl.Series:
-        """The rows whose only identifier or name is a date."""
+        """Returns a mask of the tax lots: rows with an amount, and a date in place of a name."""
         is_dated = {name: self._is_named(name, _is_date) for name in self._labels}
         is_otherwise_named = [self._texts[n].is_not_null() & ~is_dated[n] for n in self._labels]
         return self._any([*is_dated.values()]) & ~self._any(is_otherwise_named) & self._has_amount
 
     def like_totals(self) -> pl.Series:
-        """The rows with an amount that lack something which holdings have."""
+        """Returns a mask of possible totals: rows with an amount that lack a usual field."""
         is_named = self._any([self._texts[name].is_not_null() for name in self._labels])
         is_thin = ~reduce(and_, self._usual.values(), self._has_code)
         if "price" in self._amounts:
             is_thin &= self._amounts["price"].is_null() | (~self._has_code & self.has_codes)
         if is_thin.sum() > _MOST_THIN_ROWS:
-            # So many are holdings, unless they lack even a quantity, a class and a word for cash.
+            # This many rows cannot all be totals. Suspect only the rows that have no identifier,
+            # quantity, price, asset class, sector or word for cash.
             details = [self._texts[n] for n in ("asset_class", "sector") if n in self._texts]
             details += [self._amounts[n] for n in ("quantity", "price") if n in self._amounts]
             is_thin &= ~reduce(and_, self._usual.values(), is_named) & ~self._has_code
@@ -188,7 +202,10 @@ class Shapes:
         return (is_thin | ~is_named) & self._has_amount
 
     def last_rows(self) -> pl.Series:
-        """A total that is shaped like a holding stands last, or before a line with no amount."""
+        """Returns a mask of the last row in each group of consecutive rows that have amounts.
+
+        A total that looks just like a holding can only be found in that position.
+        """
         return self._has_amount & ~self._has_amount.shift(-1, fill_value=False)
 
     def lines(self, indices: list[int]) -> list[Line]:
@@ -233,7 +250,7 @@ class Shapes:
 
 
 def blank_rows(cells: Cells, among: pl.Series) -> pl.Series:
-    """The indices of the rows, of those marked, that hold nothing."""
+    """Returns the indices of the blank rows, looking only at the rows marked in `among`."""
     grid, indices = cells.grid, among.arg_true()
     if indices.is_empty():
         return indices
@@ -243,7 +260,7 @@ def blank_rows(cells: Cells, among: pl.Series) -> pl.Series:
 
 
 def _labels(name: str, values: list[str]) -> list[str]:
-    """The values of a naming column that are words, and not identifiers."""
+    """Returns the values of a name or identifier column that are words rather than identifiers."""
     if name == "name":
         return values
     words = [value for value in values if not _is_code(value)]
@@ -264,7 +281,10 @@ def _is_total_or_memo(value: str) -> bool:
 
 @lru_cache(maxsize=1 << 16)
 def _is_code(value: str) -> bool:
-    """SUM and SOMA are words for a total, and tickers too."""
+    """True if the value looks like a security identifier, rather than a date or a label.
+
+    Short words for "total", such as SUM and SOMA, count as identifiers: they are tickers too.
+    """
     return (
         bool(_CODE.fullmatch(value))
         and not _is_date(value)

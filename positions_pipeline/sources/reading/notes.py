@@ -1,4 +1,4 @@
-"""Tells records from titles, headings, remarks, page numbers and labelled totals."""
+"""Distinguishes records from titles, headings, remarks, page numbers and labelled totals."""
 
 import re
 
@@ -16,7 +16,8 @@ from positions_pipeline.sources.reading.vocabulary import ASSET_CLASS, ENTITY_TI
 _SENTENCE_WORDS = 4
 _LONGEST_NAME = 200
 _CODE_COLUMNS = (*IDENTIFIERS, *DATE_COLUMNS, "portfolio_id", "benchmark_id", "currency", "type")
-# A name has few words in lower case, and before a full stop it has "Inc" or the like.
+# Matches a sentence but not a security's name. A name has few lower-case words, and ends in a full
+# stop only after an abbreviation such as "Inc".
 _SENTENCE = re.compile(r".+ .+ [^\W\dA-Z]{4,}[.!]$|(?>.*? [^\W\dA-Z]{2,}\b){4}|(\S+\s+){14}", re.S)
 # "March 8, 2024" in a remark, which its comma has split into two cells.
 _SPLIT_DATE = re.compile(r"\w+ \w+ [^\W\d]{3,}\.? \d\d?,(19|20)\d\d\b")
@@ -47,7 +48,10 @@ def give_roles(report: Report) -> None:
 
 
 def _find_headers(report: Report) -> None:
-    """Under a header in another order, the cells would be read as the wrong columns."""
+    """Marks the lines that repeat the header, and refuses a file with a second, different header.
+
+    The rows below a different header would be read into the wrong columns.
+    """
     cells, headers = report.cells, Headers(report.cells.feed)
     for line in report.lines:
         if not line.amounts and len(line.filled) >= min(2, len(cells.columns)):
@@ -64,7 +68,7 @@ def _find_headers(report: Report) -> None:
 
 
 def _is_top_or_foot_of_page(line: Line, pages: int, titles: set[str]) -> bool:
-    """A title again, or a page's number, in whichever column it stands."""
+    """True if the line is a repeated title or a page number, in any column."""
     if line.amounts and not line.is_bare and len(line.filled) > 1:
         return False
     if without_digits(" ".join(line.cells)) in titles:
@@ -90,7 +94,7 @@ def _is_labelled_total(report: Report, line: Line) -> bool:
 
 
 def _may_be_record(report: Report, line: Line) -> bool:
-    """Whether a line without amounts may be a record that has lost them."""
+    """True if a line without amounts may be a record whose amounts are missing."""
     if _is_remark(line) or _is_title(report, line):
         return False
     if not has_holdings(report.cells.feed):
@@ -101,7 +105,10 @@ def _may_be_record(report: Report, line: Line) -> bool:
 
 
 def _is_broken_record(report: Report, line: Line) -> bool:
-    """A remark may be split at its commas too, but has no number in a cell of its own."""
+    """True if a line with the wrong number of cells is a damaged record rather than a remark.
+
+    A remark may be split at its commas too, but it seldom has a number in a cell of its own.
+    """
     if _is_title(report, line) or _SPLIT_DATE.search(",".join(line.cells[:2])):
         return False
     is_dated = any(dates.is_date(line.named.get(name, "")) for name in DATE_COLUMNS)
@@ -116,7 +123,7 @@ def _is_broken_record(report: Report, line: Line) -> bool:
 
 
 def _is_title(report: Report, line: Line) -> bool:
-    """Whether it is a label and a value, such as "Account", "123"."""
+    """True if the line is a title made of a label and a value, such as "Account", "123"."""
     label = line.filled[0] if line.filled else ":"
     is_account = not line.has_code and ENTITY_TITLE.fullmatch(line.text)
     return label.endswith(":") or without_digits(label) in report.title_labels or bool(is_account)
@@ -133,9 +140,10 @@ def _is_remark(line: Line) -> bool:
 
 
 def _find_headings(report: Report) -> None:
-    """A lone name is a heading, a footer, or a holding that has lost its amounts.
+    """Marks as notes the lines without amounts that are headings or footers.
 
-    It is taken for a holding unless its place shows otherwise, so that no holding is lost.
+    A line that holds only a name may also be a holding whose amounts are missing. It remains a
+    record unless its position shows otherwise, so that no holding is lost.
     """
     has_totals, has_headings = bool(report.with_role(Role.TOTAL)), False
     lone_names = sum(not n.amounts and n.is_lone_name for n in report.with_role(Role.RECORD))
@@ -148,12 +156,14 @@ def _find_headings(report: Report) -> None:
             continue
         is_group = bool(ASSET_CLASS.fullmatch(line.words[0]))
         is_no_security = is_group or (report.has_codes and not line.has_code)
-        # A total would show a lost amount, and a word in a column of codes names no security.
+        # A total would reveal a missing amount, and a word in an identifier column is not a
+        # security.
         is_stray = is_no_security and not line.is_cash and (has_totals or "name" not in line.named)
         if is_below:
             is_note = is_set_apart or is_stray
         elif is_set_apart:
-            # A table that has headings has several, unless the one names an asset class.
+            # A single heading is believed only if it names an asset class or is outside the name
+            # column.
             is_heading = is_no_security and (lone_names > 1 or is_group or "name" not in line.named)
             is_heading &= has_headings or not _is_cash_row(report, line)
             is_note = has_totals or is_heading
@@ -164,7 +174,7 @@ def _find_headings(report: Report) -> None:
 
 
 def _is_set_apart(report: Report, line: Line) -> bool:
-    """Whether the row above is no record, or may yet prove to be a total."""
+    """True if the row above this line is not a record, or may turn out to be a total."""
     above = report.by_index.get(line.index - 1)
     if above and above.amounts and above.gaps and not (above.has_code or above.is_cash):
         return True
@@ -172,6 +182,9 @@ def _is_set_apart(report: Report, line: Line) -> bool:
 
 
 def _is_cash_row(report: Report, line: Line) -> bool:
-    """A heading "Cash" has cash under it, and not securities."""
+    """True if a line named like "Cash" is a holding rather than a heading.
+
+    It counts as a holding if the next record is not cash, since a heading would have cash below.
+    """
     below = report.record_near(line.index, 1)
     return line.is_cash and below is not None and not is_cash(*report.cells.grid.row(below))

@@ -1,4 +1,4 @@
-"""Numbers as people write them, a whole column at a time."""
+"""Parses columns of formatted numbers, such as "1,234.50", "(12)", "5%" and "€ 1.234,50"."""
 
 import re
 from functools import cache
@@ -9,12 +9,12 @@ import polars as pl
 _CODES = "USD|EUR|GBP|GBX|CHF|JPY|CAD|AUD|NZD|SEK|NOK|DKK|HKD|SGD|CNY|INR|KRW|BRL|ZAR|MXN|PLN|KR"
 _CURRENCY = rf"(?:[A-Z]{{0,3}}[$€£¥₹₩]|{_CODES})"
 _ABSENT = rf"(?i)^(?:{_CURRENCY} *)?(?:|\.|-+|–|—|#?n/?a|n\.a\.|null|none|nil|nan|\\N)$"
-_DRESSED = (
+_FORMATTED = (
     rf"(?i)^(?P<before>[(+\-− ]*(?:{_CURRENCY}[(+\-− ]*)?)"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,'’ ]*[0-9])?\.?(?:e[+-]?[0-9]+)?)"
     rf"(?P<after>[ )%\-]*(?:{_CURRENCY}[ )]*)?)$"
 )
-# Whatever the locale, this is a program's way to write a number.
+# Scientific notation is written by programs, so it uses a decimal point in every locale.
 _SCIENTIFIC = r"^-?[0-9]*\.?[0-9]+[eE][+-]?[0-9]+$"
 _TAIL = r"([eE][+-]?[0-9]+)?$"
 _WELL_FORMED = {
@@ -23,7 +23,8 @@ _WELL_FORMED = {
     ",": r"^([0-9]*|[1-9][0-9]{0,2}([.'’ ][0-9]{3})+)(,[0-9]*)?" + _TAIL,
 }
 _EITHER_WAY = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,eE]*( ?[A-Za-z]{3})?$"
-# For the point, in turn: 0.125, 1.5, 1234.567, 1,234.567 and 1,234,567.
+# Patterns that prove which decimal mark a cell uses. For ".", they match, in order: 0.125, 1.5,
+# 1234.567, 1,234.567 and 1,234,567.
 _PROOF = "|".join(
     [
         r"(^|[^0-9.,])0?{0}[0-9]",
@@ -44,7 +45,7 @@ _SLICE = 250_000
 
 class Parsed(NamedTuple):
     values: pl.Series
-    """Null where a cell is absent or unreadable."""
+    """The parsed numbers, with null for an empty or unreadable cell."""
     is_unreadable: pl.Series
     is_percent: pl.Series
     signs: pl.Series | None = None
@@ -60,12 +61,12 @@ def is_absent(cell: str) -> bool:
 
 
 def looks_like_number(cell: str) -> bool:
-    return bool(re.match(_DRESSED, " ".join(cell.split())))
+    return bool(re.match(_FORMATTED, " ".join(cell.split())))
 
 
 def readings(cell: str) -> list[float]:
-    """What one cell may stand for, under either decimal mark."""
-    found = re.match(_DRESSED, " ".join(cell.split()))
+    """Returns the numbers that a cell could mean: "1,234" gives [1234.0, 1.234]."""
+    found = re.match(_FORMATTED, " ".join(cell.split()))
     if not found:
         return []
     sign, digits = (
@@ -81,7 +82,7 @@ def readings(cell: str) -> list[float]:
 
 
 def decimal_marks(column: pl.Series) -> list[str]:
-    """The decimal marks that the column's own cells prove, the commoner first."""
+    """Returns the decimal marks ("." or ",") that the column clearly uses, most frequent first."""
     if column.dtype != pl.String:
         return []
     cell = pl.col("cell")
@@ -97,7 +98,7 @@ def decimal_marks(column: pl.Series) -> list[str]:
 
 
 def first_ambiguous(column: pl.Series) -> int | None:
-    """The first cell that, like 1.234, is another number under the other decimal mark."""
+    """Returns the index of the first ambiguous cell, like "1.234" (1234 or 1.234), if any."""
     if column.dtype != pl.String or not _has_marks(column):
         return None
     found = column.str.contains(_EITHER_WAY).arg_true()
@@ -109,27 +110,27 @@ def parse(column: pl.Series, decimal: str) -> Parsed:
     is_unreadable, is_percent = (pl.repeat(False, len(column), eager=True) for _ in range(2))
     if values.null_count() == column.null_count():
         return Parsed(values, is_unreadable, is_percent)
-    # Only the cells that are neither plain nor empty go the long way.
+    # Only the cells that are neither plain numbers nor empty need the slower parser.
     is_filled = column != "" if column.dtype == pl.String else column.is_not_null()
     rest = (values.is_null() & is_filled).arg_true()
     if rest.is_empty():
         return Parsed(values, is_unreadable, is_percent)
     slices = column.gather(rest).cast(pl.String).to_frame("cell").iter_slices(_SLICE)
-    dressed = pl.concat([_dressed_values(cells.lazy(), decimal) for cells in slices])
+    formatted = pl.concat([_formatted_values(cells.lazy(), decimal) for cells in slices])
     signs = None
-    if dressed["sign"].count():
+    if formatted["sign"].count():
         places = pl.repeat(None, len(column), dtype=pl.UInt32, eager=True)
-        signs = dressed["sign"].gather(places.scatter(rest, pl.int_range(len(rest), eager=True)))
+        signs = formatted["sign"].gather(places.scatter(rest, pl.int_range(len(rest), eager=True)))
     return Parsed(
-        values.clone().scatter(rest, dressed["value"]),
-        is_unreadable.scatter(rest, dressed["is_unreadable"]),
-        is_percent.scatter(rest, dressed["is_percent"]),
+        values.clone().scatter(rest, formatted["value"]),
+        is_unreadable.scatter(rest, formatted["is_unreadable"]),
+        is_percent.scatter(rest, formatted["is_percent"]),
         signs,
     )
 
 
 def _plain_values(column: pl.Series, decimal: str) -> pl.Series:
-    """The cells that are digits, with perhaps a minus and marks. Others are null."""
+    """Parses the cells that hold plain numbers, such as "-1,234.5". Other cells become null."""
     values = column
     if column.dtype == pl.String:
         grouping = "," if decimal == "." else "."
@@ -145,7 +146,7 @@ def _plain_values(column: pl.Series, decimal: str) -> pl.Series:
     )
 
 
-def _dressed_values(cells: pl.LazyFrame, decimal: str) -> pl.DataFrame:
+def _formatted_values(cells: pl.LazyFrame, decimal: str) -> pl.DataFrame:
     for step in _parsing_steps(decimal):
         cells = cells.with_columns(**step)
     return cells.select("value", "is_unreadable", "is_percent", "sign").collect()
@@ -168,7 +169,7 @@ def _parsing_steps(decimal: str) -> list[dict[str, pl.Expr]]:
     size = plain.cast(pl.Float64, strict=False)
     return [
         {"cell": cell.str.normalize("NFKC").str.strip_chars(' \t\r\n"\x00')},
-        {"pieces": cell.str.extract_groups(_DRESSED)},
+        {"pieces": cell.str.extract_groups(_FORMATTED)},
         {"value": pl.when(is_readable).then(pl.when(signs > 0).then(-size).otherwise(size))},
         {"value": pl.when(value.is_finite()).then(value)},
         {
@@ -180,7 +181,7 @@ def _parsing_steps(decimal: str) -> list[dict[str, pl.Expr]]:
 
 
 def split_ratio(cell: str) -> float | None:
-    """New shares for each old one, from "2:1", "3/2" or "1-for-10"."""
+    """Returns the number of new shares per old share, from text like "2:1", "3/2" or "1-for-10"."""
     found = re.fullmatch(r"(\d+(?:\.\d+)?) *(?::|/|-?for-?) *(\d+(?:\.\d+)?)", cell.strip(), re.I)
     return float(found[1]) / float(found[2]) if found and float(found[2]) else None
 

@@ -1,4 +1,4 @@
-"""Works out a feed block for an unknown file, then proves it by reading the file with it."""
+"""Proposes a feed's settings for an unfamiliar file, and tests them by reading the file."""
 
 import re
 import tomllib
@@ -36,14 +36,14 @@ _WORDS: dict[str, dict[str, list[str]]] = tomllib.loads(
     files(__package__).joinpath("headings.toml").read_text(encoding="utf-8")
 )
 GAP = "?"
-"""Stands for what only the user can say. A block that still has one is refused when it is used."""
+"""The placeholder for a setting that the user must fill in before the feed can be used."""
 _DATE_LABEL = re.compile(
     r"(?:\w+ ){0,2}(?:as[ _]?(?:of|at)(?:_?date)?|per|period|stand|datum|date)\b", re.I
 )
 _NOT_THE_DAY = re.compile("inception|launch|auflage|generated|export|print", re.I)
-# Anything longer in that column is a legal footer.
-_LONGEST_BOOK_ID = 40
-# An entity's weights come to about 1 or about 100.
+# Longer text in the portfolio or benchmark column is a legal footer, not an id.
+_LONGEST_ENTITY_ID = 40
+# A portfolio's or benchmark's weights sum to about 1 as fractions, or about 100 as percents.
 _MOST_AS_FRACTIONS = 10
 
 
@@ -52,13 +52,13 @@ class Proposal:
     feed: Feed
     grid: Grid
     found: dict[str, int]
-    """Our column to its position."""
+    """Maps each pipeline column name to its position in the file's header."""
     keys: dict[str, Any] = field(default_factory=dict)
     unread: dict[str, str | list[str]] = field(default_factory=dict)
-    """The columns that are a gap, or are mapped to nothing."""
+    """The columns not read from the file: "?" if the user must name the header, [] if ignored."""
     doubts: list[str] = field(default_factory=list)
     reading: Reading | None = None
-    """None if the file cannot be read until the gaps are filled."""
+    """The file as read with the proposed settings, or None if required columns were not found."""
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -67,11 +67,14 @@ class Proposal:
 
 
 def propose(part: Part, feed: Feed) -> Proposal:
-    """`feed` holds what the user has said already, such as the encoding."""
+    """Proposes the settings for reading this file.
+
+    `feed` holds the settings that the user has already given, such as the encoding.
+    """
     keys: dict[str, Any] = {"section": feed.section} if feed.section else {}
     grid = read_grid(part, feed, _Guesser(feed))
     if feed.kind == Kind.TRANSACTIONS and feed.section and not grid.has_margins:
-        keys["signed"] = True  # as an activity statement and a Flex file are
+        keys["signed"] = True  # activity statements and Flex files have signed amounts
         grid = read_grid(part, feed.model_copy(update=keys), _Guesser(feed))
     draft = _Draft(feed, grid, _Guesser(feed).match(grid.header), keys)
     if grid.records:
@@ -100,7 +103,10 @@ def propose(part: Part, feed: Feed) -> Proposal:
 
 
 def propose_each_section(part: Part, feeds: Sequence[Feed]) -> list[Proposal]:
-    """For each section of a statement that has rows, and a usual name for one of these feeds."""
+    """Returns a proposal for each section of a broker's statement that suits one of `feeds`.
+
+    A section suits a feed if it has rows and a usual name for that kind of data, such as "Trades".
+    """
     names = [feeds[0].section] if feeds[0].section else section_names(part, feeds[0])
     proposals = []
     for feed, name in product(feeds, names):
@@ -135,7 +141,7 @@ class _Draft(Proposal):
         )
 
     def mark_gaps(self) -> bool:
-        """Whether the file cannot be read without the user's help."""
+        """Marks each required column that was not found with "?". Returns True if there are any."""
         needs = Headers(self.feed).needs(self.found)
         gaps = ["name" if "name" in c else c[0] for c in needs if self.found.keys().isdisjoint(c)]
         for name in gaps:
@@ -157,7 +163,7 @@ class _Draft(Proposal):
         if self.found.pop("entity", None) is None or feed.entity_column in self.found:
             return
         names = {
-            n: [name for name in _values(grid, n) if len(name) < _LONGEST_BOOK_ID]
+            n: [name for name in _values(grid, n) if len(name) < _LONGEST_ENTITY_ID]
             for n in _fitting(grid.header, _WORDS["every"]["entity"])
         }
         (position, entities), *others = names.items()
@@ -181,7 +187,10 @@ class _Draft(Proposal):
             self.doubts.append("Check that `long_short` is the side of the position.")
 
     def settle_contents(self) -> None:
-        """Headers such as "Exposure" are also used for words, so the cells must fit as well."""
+        """Discards a guessed column if its values do not fit, such as words under "Exposure".
+
+        Also asks the user to check any `exposure` or `accrued` column that remains.
+        """
         guessed = self.found.keys() - self.feed.columns.keys()
         for name in guessed & {"currency", "weight", "return", *INSTRUMENT_AMOUNTS}:
             values = [value for value in _values(self.grid, self.found[name]) if tidy(value)]
@@ -215,7 +224,7 @@ class _Draft(Proposal):
         elif label := _date_label(self.grid.titles):
             self.keys["as_of_label"] = label
             written = [dates.after_label(self.grid.titles, [label])]
-        # Settled now even if this date is plain, since the same vendor's 03/04 would not be.
+        # Set `day_first` even if this date is unambiguous, since the vendor's 03/04 would not be.
         numeric = [cell for cell in written if cell and re.match(r"\d\d?[-/.]\d\d?[-/.]", cell)]
         if not numeric:
             return
@@ -232,7 +241,10 @@ class _Draft(Proposal):
             self.doubts.append("Check `return_unit`, and `timing` if these are opening weights.")
 
     def settle_currency(self, rows: pl.DataFrame) -> None:
-        """Some vendors name each security's currency, and give its price in the fund's."""
+        """Ignores the guessed currency column if the prices are not in that currency.
+
+        Some vendors list each security's own currency, but give its price in the fund's currency.
+        """
         if "currency" not in self.found:
             return
         typed = {column.name: column for column in rows if column.count()}
@@ -278,7 +290,7 @@ def _plain(header: str) -> str:
 
 
 def _fitting(cells: Sequence[str], patterns: Sequence[str]) -> Iterator[int]:
-    """The positions of the headers that fit, the best first."""
+    """Yields the positions of the header cells that match the patterns, best match first."""
     spellings = [*cells, *(re.sub(r"\([^%]*\)", "", cell[:80]) for cell in cells)]
     for pattern, (n, spelling) in product(patterns, enumerate(map(_plain, spellings))):
         if re.fullmatch(pattern, spelling):

@@ -1,4 +1,4 @@
-"""What is particular to files of exchange rates: a column for each currency, and rates per 100."""
+"""Handles two layouts of exchange rate files: a column per currency, and rates per 100 units."""
 
 import re
 from dataclasses import replace
@@ -16,7 +16,10 @@ _ONE = re.compile(r"[01]([.,]00?)?")
 
 
 def has_column_per_currency(cells: Cells) -> bool:
-    """`Headers` points both `currency` and `rate` at the first such column."""
+    """True if a file of exchange rates has one column per currency, such as Date, USD, JPY.
+
+    For such a file, `Headers` maps both `currency` and `rate` to the first currency's column.
+    """
     return "rate" in cells.columns and cells.columns["rate"] == cells.columns["currency"]
 
 
@@ -46,7 +49,10 @@ def one_rate_to_a_row(cells: Cells) -> Cells:
 
 
 def require_no_unmapped_unit(cells: Cells) -> None:
-    """A rate for 100 yen that is taken for one yen's is wrong a hundredfold."""
+    """Refuses an exchange rate file that seems to have a unit column which is not mapped.
+
+    Otherwise, a rate for 100 yen would be read as the rate for one yen.
+    """
     if "unit" in cells.columns or "unit" in cells.feed.columns:
         return
     for position, heading in enumerate(cells.grid.header):

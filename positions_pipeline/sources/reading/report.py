@@ -1,4 +1,7 @@
-"""A table while its lines are being accounted for: the roles so far, and whose rows are whose."""
+"""The working state while a table's lines are classified as records, totals, notes and so on.
+
+It also tracks which portfolio or benchmark each row belongs to.
+"""
 
 import json
 from collections.abc import Mapping
@@ -24,14 +27,16 @@ class Report:
     blank: pl.Series
     """The indices of the blank rows."""
     lines: list[Line]
-    """In order, the lines that are looked at one by one. Every other row is a record or blank."""
+    """The unusual lines, to be examined one by one. Every other row is a record or blank."""
     has_codes: bool
-    """Whether the holdings usually have an identifier."""
+    """True if identifiers are usual in this table: at least a tenth of the holdings have one."""
     title_entities: pl.Series | None = None
-    """Each row's entity, where titles name them."""
+    """Each row's portfolio or benchmark, if the file names them in titles rather than a column."""
     entity_faults: dict[str, str] = field(default_factory=dict)
     _skips: dict[tuple[int, int], int] = field(default_factory=dict)
-    """Spares `record_near` a second walk over the same gap. No line turns back into a record."""
+    """A cache that lets `record_near` jump over rows already known not to be records. It stays
+    valid because a line that is ruled out as a record never becomes a record again.
+    """
 
     def with_role(self, *roles: Role) -> list[Line]:
         return [line for line in self.lines if line.role in roles]
@@ -42,7 +47,7 @@ class Report:
 
     @cached_property
     def is_plain(self) -> pl.Series:
-        """The rows that are neither blank nor among `lines`."""
+        """A mask of the ordinary records: the rows that are neither blank nor unusual `lines`."""
         everything = pl.repeat(True, len(self.cells.grid), eager=True)
         return everything.scatter(self.blank, False).scatter(list(self.by_index), False)
 
@@ -51,7 +56,7 @@ class Report:
         return self.is_plain.clone().scatter(records, True)
 
     def record_near(self, index: int, step: int) -> int | None:
-        """The nearest record before (-1) or after (1) this row."""
+        """Returns the index of the nearest record above (`step` -1) or below (1) this row."""
         passed, other = [], index + step
         while self._is_gap(other) and 0 <= other < len(self.cells.grid):
             passed.append((other, step))
@@ -60,7 +65,10 @@ class Report:
         return other if 0 <= other < len(self.cells.grid) else None
 
     def is_beside_gap(self, index: int, step: int) -> bool:
-        """Whether the row before (-1) or after (1) this one is anything but a record."""
+        """True if there is a row just above (`step` -1) or below (1) that is not a record.
+
+        Also true at the top or bottom of the table.
+        """
         return self.record_near(index, step) != index + step
 
     @property
@@ -81,7 +89,7 @@ class Report:
 
     @cached_property
     def known_entities(self) -> set[str]:
-        """Those with a row that is a holding beyond doubt."""
+        """The portfolios or benchmarks that have at least one row that is certainly a holding."""
         if self.entities is None:
             return set()
         sure = [line.index for line in self.lines if line.amounts and not line.gaps]
@@ -95,7 +103,7 @@ class Report:
         vars(self).pop("known_entities", None)
 
     def entity_in(self, line: Line) -> str | None:
-        """The entity that the line's own cell names."""
+        """Returns the portfolio or benchmark in the line's own id column, if it is a known one."""
         written = tidy(line.named.get(self.cells.feed.entity_column, ""))
         return written if written and written in self.known_entities else None
 
@@ -112,7 +120,10 @@ class Report:
         return {None if self.entities is None else self.entities[index] for index in indices}
 
     def is_named_in(self, key: Literal["keep", "drop"], line: Line) -> bool:
-        """Whether the user has settled the line. `keep` does so only by its name or identifier."""
+        """True if the feed's `keep` or `drop` setting (chosen by `key`) matches this line.
+
+        `keep` counts only if it matches the line's name or identifier, or if its list has "*" too.
+        """
         for column, values in getattr(self.cells.feed, key).items():
             position = self.cells.position(column)
             cell = line.cells[position] if position < len(line.cells) else ""
@@ -122,7 +133,7 @@ class Report:
         return False
 
     def rule(self, key: Literal["keep", "drop"], line: Line) -> str:
-        """The setting that would keep or drop the line, ready to be pasted."""
+        """Returns the TOML setting that would keep or drop this line, for the user to paste."""
         label, header = (
             (line.total_label or next(iter(line.words), line.filled[0])),
             self.cells.grid.header,
@@ -134,14 +145,17 @@ class Report:
         return f"{key} = {{ {column} = {json.dumps(values, ensure_ascii=False)} }}"
 
     def refuse(self, line: Line, problem: str, entity: str | None) -> None:
-        """Hold the fault against one entity of several. If there is none such, raise it."""
+        """Records a fault against one portfolio or benchmark, so that the others can proceed.
+
+        Refuses the whole file instead if `entity` is unknown, or is the only one in the file.
+        """
         if entity not in self.known_entities or len(self.known_entities) < 2 or entity is None:
             raise self.cells.refuse_row(line.index, problem)
         self.entity_faults.setdefault(entity, f"{self.cells.place(line.index)}: {problem}")
 
     @cached_property
     def title_labels(self) -> set[str]:
-        """The labels of the titles that are a label and a value, such as "Account", "123"."""
+        """The labels of the title lines that have a label and a value, as in "Account", "123"."""
         titles = [[cell for cell in title if cell.strip()] for title in self.cells.grid.titles]
         return {without_digits(title[0]) for title in titles if len(title) > 1} - {""}
 
@@ -155,5 +169,5 @@ class Report:
 
 
 def without_digits(text: str) -> str:
-    """What a line has in common with its like on other pages."""
+    """Returns the text normalised and without digits, so that "Page 1" equals "Page 2"."""
     return "".join(character for character in fold(text) if not character.isdigit())

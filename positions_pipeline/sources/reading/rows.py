@@ -1,7 +1,7 @@
-"""Turns one delivered file or page into typed rows in our column names.
+"""Turns one delivered file or page into typed rows with the pipeline's column names.
 
-It knows nothing of the day or of the configured entities, and a bad cell does not raise: the
-row carries a `fault`, and the caller decides how much to refuse.
+This module does not know the day being processed, or the configured portfolios and benchmarks. A
+bad cell does not raise an error: its row gets a `fault`, and the caller decides how much to refuse.
 """
 
 import datetime as dt
@@ -32,14 +32,18 @@ from positions_pipeline.sources.reading.layout import Layout, account_for_lines
 @dataclass(frozen=True)
 class Reading:
     rows: pl.DataFrame
-    """One row per record: `file`, `row`, `requested_for`, the columns of the feed's kind but
-    `long_short`, then `excluded`, `fault` and `fingerprint`."""
+    """One row per record. The columns are `file`, `row`, `requested_for`, the standard columns for
+    this kind of feed (except `long_short`), `excluded`, `fault` and `fingerprint`.
+    """
     set_aside: Counter[str] = field(default_factory=Counter)
-    """How many lines of each sort were not records."""
+    """The number of lines that were not records, by type, such as "total_rows"."""
 
 
 def read_part(part: Part, feed: Feed, zone: dt.tzinfo = dt.UTC) -> Reading:
-    """`zone` is that of the feed's calendar, which decides the date of a time stamp."""
+    """Reads one delivered file or page into typed rows.
+
+    `zone` is the time zone of the feed's calendar, used to convert timestamps to dates.
+    """
     try:
         return _read(part, feed, zone)
     except MemoryError:
@@ -119,7 +123,7 @@ def _dtype(name: str) -> type[pl.DataType]:
 
 
 def _excluded(cells: Cells) -> pl.Expr:
-    """Whether `keep` or `drop` takes the row out. A key is one of our columns, or a header."""
+    """Returns a mask of the rows that the feed's `keep` or `drop` setting excludes."""
     if not len(cells.grid):
         return pl.lit(False)
 
@@ -133,7 +137,7 @@ def _excluded(cells: Cells) -> pl.Expr:
 
 
 def _fingerprints(cells: Cells, typed: Mapping[str, pl.Series]) -> pl.Series:
-    """A hash of all of each row's cells, whatever the order of the file's columns."""
+    """Returns a hash of each row's cells that does not depend on the order of the columns."""
     grid, used = cells.grid, {cells.columns.get(name) for name in typed}
     columns = list(typed.items())
     for position, heading in enumerate(grid.header):

@@ -1,4 +1,7 @@
-"""Tells why a header comes again: a new page, another entity, or a file appended to itself."""
+"""Splits a table into sections, and works out why a header row is repeated.
+
+The cause may be a new page, another portfolio or benchmark, or a file appended to itself.
+"""
 
 import re
 from collections.abc import Sequence
@@ -21,16 +24,20 @@ _LONGEST_TITLE_WORDS = 8
 
 @dataclass(frozen=True)
 class Section:
-    """The rows from one header, or from one title that names an entity, to the next."""
+    """A part of a table that starts at a header, or at a title naming a portfolio or benchmark."""
 
     start: int
     titles: list[list[str]]
     header: Line | None = None
-    """The repeated header that opens it."""
+    """The repeated header line that starts the section, if there is one."""
 
 
 def find(report: Report) -> list[Section]:
-    """The sections. If their titles name entities, the report is told whose each row is."""
+    """Returns the table's sections.
+
+    If their titles name portfolios or benchmarks, also records on `report` which rows belong to
+    each.
+    """
     sections = [Section(0, report.cells.grid.titles)]
     notes: list[Line] = []
     for line in report.lines:
@@ -50,13 +57,13 @@ def find(report: Report) -> list[Section]:
 
 
 def spread(values: pl.Series, sections: Sequence[Section], length: int) -> pl.Series:
-    """A value for each row, from a value for each section."""
+    """Expands one value per section into one value per row."""
     starts = pl.Series([section.start for section in sections])
     return values.gather(starts.search_sorted(pl.int_range(length, eager=True), side="right") - 1)
 
 
 def page_numbers(cells: Sequence[str]) -> list[int]:
-    """The numbers that may be a page's: "Page 2", "- 2 -", "2 of 5"."""
+    """Returns the possible page numbers in a line, such as 2 for "Page 2", "- 2 -" or "2 of 5"."""
     text = " ".join(cells)
     if ENTITY_TITLE.fullmatch(text):
         return []
@@ -65,7 +72,11 @@ def page_numbers(cells: Sequence[str]) -> list[int]:
 
 
 def require_no_repeat(report: Report, sections: Sequence[Section]) -> None:
-    """A header may come again after a title, a page number or a total, above other rows."""
+    """Refuses a file that seems to have had a second copy or another table appended to it.
+
+    A repeated header is accepted if it follows a sign of a new page or part, such as a title or a
+    page number, and the rows below it do not repeat an earlier section.
+    """
     if len(sections) == 1:
         return
     names = [report.texts[name] for name in (*NAMING, "as_of", "ex_date") if name in report.texts]
@@ -93,7 +104,7 @@ def require_no_repeat(report: Report, sections: Sequence[Section]) -> None:
 
 
 def _is_introduced(report: Report, section: Section) -> bool:
-    """Whether something says that this is a new page or part, and not a second delivery."""
+    """True if a title, page number or page break explains the section's repeated header."""
     entities = [report.entity_near(section.start, step) for step in (-1, 1)]
     if entities[0] != entities[1] and section.titles:
         return True
@@ -106,7 +117,7 @@ def _is_introduced(report: Report, section: Section) -> bool:
         line.text for line in report.lines[-_ENDING_LINES:] if line.index > report.last_record
     }
     new = own - top - ending
-    # A title takes the place of the first table's, or a footer comes again with another number.
+    # A new title replaces the first table's title, or a footer recurs with a different number.
     is_numbered = not set(map(without_digits, new)).isdisjoint(map(without_digits, ending))
     return bool(new and (top - own or is_numbered)) or any(map(ASSET_CLASS.fullmatch, new))
 
@@ -137,7 +148,7 @@ def _name_entities(report: Report, sections: list[Section]) -> None:
     ]
     current, entities = None, []
     for name in names:
-        # "GROWTH (continued)" goes on with GROWTH.
+        # "GROWTH (continued)" still means GROWTH.
         if name and not (current and re.fullmatch(rf"{re.escape(current)} ?\(\D*\)", name)):
             current = next(
                 (h for h in expected if fold(h) in map(fold, [name, *name.split()])), name
@@ -156,14 +167,15 @@ def _name_entities(report: Report, sections: list[Section]) -> None:
             "Ask for a title on each table, or for an account column."
         )
         raise report.cells.refuse_row(start, problem)
-    # One table's title may use any name for its entity, so it counts only if that name is known.
+    # A lone title may use any name for its portfolio or benchmark, so it counts only if the feed
+    # expects that name.
     if len(set(filter(None, entities))) > 1 or set(filled) & set(expected):
         values = pl.Series(entities, dtype=pl.Categorical)
         report.set_title_entities(spread(values, sections, len(report.cells.grid)))
 
 
 def _labelled_entity(titles: list[list[str]]) -> str | None:
-    """The name after a word such as "Account:"."""
+    """Returns the portfolio or benchmark named in a title such as "Account: GROWTH", if any."""
     for title in map(_filled, reversed(titles)):
         text = f"{title[0].rstrip(':')}: {title[1]}" if len(title) > 1 else _text(title)
         for spelling in (*title[:1], text):
@@ -173,13 +185,17 @@ def _labelled_entity(titles: list[list[str]]) -> str | None:
 
 
 def _unlabelled_entities(sections: list[Section]) -> list[str | None]:
-    """The title that differs from table to table, in any language. Empty if there is none."""
+    """Returns each section's portfolio or benchmark, from the title that varies between sections.
+
+    This needs no label such as "Account:", so it works in any language. Returns [] if no title
+    varies.
+    """
     top, *later = (
         [tuple(title) for title in map(_filled, section.titles) if _may_name_entity(title)]
         for section in sections
     )
     new = [[title for title in block if title not in top] for block in later]
-    # What stands above the first entity's table and above another's is the report's own title.
+    # A title that appears above several different accounts' tables is the report's own title.
     common = {title for block, own in zip(later, new, strict=True) if own for title in block}
     first = [title for title in top if title not in common][-1:]
     if not first or not any(new):

@@ -1,4 +1,4 @@
-"""Columns that say long or short, for files whose amounts are all positive."""
+"""Handles files that mark shorts in a long/short column instead of with negative amounts."""
 
 from collections.abc import Mapping
 
@@ -19,7 +19,7 @@ def is_short(side: pl.Series) -> pl.Series:
 
 
 def signed(cells: Cells, typed: Mapping[str, pl.Series]) -> dict[str, pl.Series]:
-    """The amounts, made negative in the rows that are marked short."""
+    """Returns the amount columns, made negative in the rows that are marked short."""
     side = typed["long_short"]
     is_unknown = side.is_not_null() & ~is_among(side, [*LONG, *SHORT])
     cells.flag(is_unknown, "long_short", "is neither long nor short. Ask for a corrected file.")
@@ -30,7 +30,7 @@ def signed(cells: Cells, typed: Mapping[str, pl.Series]) -> dict[str, pl.Series]
 def require_no_unmapped_side(
     cells: Cells, typed: Mapping[str, pl.Series], is_record: pl.Series
 ) -> None:
-    """Refuse a row that an unmapped column marks short, if its amount does not."""
+    """Refuses the file if an unmapped column marks a row as short but its amount is positive."""
     size = next((typed[n] for n in ("market_value", "weight", "quantity") if n in typed), None)
     if size is None or "long_short" in cells.feed.columns:
         return
@@ -49,7 +49,7 @@ def require_no_unmapped_side(
 
 
 def side_columns(grid: Grid, taken: set[int]) -> list[int]:
-    """The positions of the columns that seem to say long or short, by header or by content."""
+    """Returns the positions of likely long/short columns, judged by their headers and values."""
     found = []
     for position, heading in enumerate(grid.header):
         column = grid.column(position)

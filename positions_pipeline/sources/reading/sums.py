@@ -1,4 +1,7 @@
-"""Running sums of a table's holdings, from which the sum of any run of rows is one subtraction."""
+"""Cumulative sums of a table's holdings, used to check the total lines in a file.
+
+The sum of any range of rows then takes one subtraction.
+"""
 
 from functools import cached_property
 from operator import add, sub
@@ -10,8 +13,8 @@ from positions_pipeline.sources.reading.lines import Line
 from positions_pipeline.sources.reading.report import Report
 from positions_pipeline.sources.reading.sides import is_short
 
-# The columns that a total adds, the most telling first, each with the coarsest rounding that is
-# believed: whole units, and whole percents.
+# The columns that a total line may sum, the most informative first. Each has the coarsest rounding
+# that is accepted: whole units, or whole percents.
 SUMMED = {"market_value": 1.0, "weight": 0.01, "quantity": 1.0}
 # However coarse the rounding, a total that is further off than this is wrong.
 _MOST_RELATIVE_ERROR = 0.015
@@ -19,14 +22,14 @@ _SAMPLE = 500
 
 
 class Run(NamedTuple):
-    """The holdings between two lines, by their count and sums."""
+    """The row count and column sums of the holdings between two lines of a table."""
 
     start: int
     end: int
     rows: int
     sums: tuple[float, ...]
     sure_sums: tuple[float, ...]
-    """The sums without the lines that may not be holdings."""
+    """The sums without the doubtful lines, which may turn out not to be holdings."""
 
     def plus(self, other: "Run") -> "Run":
         sums, sure = map(add, self.sums, other.sums), map(add, self.sure_sums, other.sure_sums)
@@ -41,7 +44,11 @@ class Run(NamedTuple):
 
 
 class Sums:
-    """Polars adds the plain rows at once. The other lines are added as each proves a holding."""
+    """The cumulative sums of a table's holdings.
+
+    Ordinary rows are summed up front. An unusual line is added, by `hold`, once it is known to be a
+    holding.
+    """
 
     def __init__(self, report: Report) -> None:
         self._report, self._ways = report, _ways_to_add(report)
@@ -79,7 +86,10 @@ class Sums:
         return plain.plus(self._held_by_entity.get(entity, self.nothing))
 
     def of(self, run: Run, column: str) -> list[float]:
-        """The run's sums of one column in each way of adding it, as written first."""
+        """Returns each possible total of `column` over the rows in `run`.
+
+        The plain sum comes first, then any variants: net of shorts, or including accrued income.
+        """
         return [total for name, total in zip(self.columns, run.sums, strict=True) if name == column]
 
     def adds_up(self, run: Run, column: str, stated: float) -> bool:
@@ -87,12 +97,15 @@ class Sums:
         return any(abs(total - stated) <= tolerance for total in self.of(run, column))
 
     def has_whole_weights(self) -> bool:
-        """Whether the weights come to 100% if every line that may be a holding is one."""
+        """True if the weights sum to 100% when every possible holding is included."""
         weights = self._report.amounts["weight"].filter(self._report.record_mask())
         return abs(float(weights.sum()) - 1) <= self.tolerance("weight", 1, len(weights))
 
     def tolerance(self, column: str, stated: float, rows: int) -> float:
-        """How far rounding can take a total from its rows: half the last place of each."""
+        """Returns how far a stated total may differ from the sum of its rows through rounding.
+
+        Each row, and the total itself, may be off by half of its last decimal place.
+        """
         own = min(_last_place(stated), 1e-4 if column == "weight" else 1)
         rounding = (rows * self._last_places[column] + own) / 2
         # A total near zero, of longs and shorts, is still allowed a few cents.
@@ -111,7 +124,7 @@ class Sums:
 
     @cached_property
     def _last_places(self) -> dict[str, float]:
-        """The last decimal place that each column's holdings are written to."""
+        """The precision of each summed column, such as 0.01 for values written in cents."""
         is_record, found = self._report.record_mask().head(_SAMPLE), {}
         for column in set(self.columns):
             values = self._report.amounts[column].head(_SAMPLE).filter(is_record).drop_nulls()
@@ -120,7 +133,10 @@ class Sums:
 
 
 def _ways_to_add(report: Report) -> list[tuple[str, pl.Series]]:
-    """A total may be net of the rows marked short, and a value's may include accrued income."""
+    """Returns a (column name, values) pair for each way in which a file may compute a total.
+
+    A total may be a plain sum, be net of the rows marked short, or include accrued income.
+    """
     ways = [(name, report.amounts[name]) for name in SUMMED if name in report.amounts]
     if "long_short" in report.texts:
         short = is_short(report.texts["long_short"])
@@ -132,6 +148,9 @@ def _ways_to_add(report: Report) -> list[tuple[str, pl.Series]]:
 
 
 def _last_place(value: float) -> float:
-    """0.01 for 12.34. Digits past the twelfth are a float's noise."""
+    """Returns the place value of the last non-zero digit, such as 0.01 for 12.34.
+
+    Digits after the twelfth are ignored as floating-point noise.
+    """
     digits, _, exponent = f"{value:.11e}".partition("e")
     return 10.0 ** (int(exponent) - len(digits.partition(".")[2].rstrip("0"))) if value else 1

@@ -1,4 +1,4 @@
-"""Reads a part's columns of text. Each distinct value is looked at only once."""
+"""Reads and tidies a file's text columns. For speed, each distinct value is handled once."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ from positions_pipeline.sources.formats.grid import NO_SAVED_RESULT, cell_text
 from positions_pipeline.sources.reading.cells import NOT_CALCULATED, Cells
 from positions_pipeline.sources.reading.vocabulary import NO, YES
 
-# Up to this length, Python is done before Polars has started.
+# Up to this many rows, plain Python is faster than Polars.
 _SHORT_COLUMN = 2_000
 
 
@@ -32,7 +32,10 @@ def distinct(column: pl.Series) -> list[str]:
 
 
 def is_among(column: pl.Series, values: Iterable[str]) -> pl.Series:
-    """Compared without regard to case or spacing. "" and "-" stand for an absent cell."""
+    """Returns a mask of the cells that equal one of `values`, ignoring case and spacing.
+
+    An empty cell matches if `values` contains "" or "-".
+    """
     wanted = {fold(value) for value in values}
     found = column.is_in([value for value in distinct(column) if fold(value) in wanted])
     return found.fill_null(bool(wanted & {"", "-"}))
@@ -62,7 +65,10 @@ def _read(cells: Cells, name: str) -> pl.Series:
 
 
 def require_no_stray_quote(cells: Cells, is_record: pl.Series) -> None:
-    """The rows that it swallowed may be any entity's, so the whole file is refused."""
+    """Refuses the whole file if a stray quote has merged several rows into one cell.
+
+    The merged rows could belong to any portfolio or benchmark, so none can be trusted.
+    """
     for name, is_swallowed in cells.swallowed.items():
         for index in (is_swallowed & is_record).arg_true():
             problem = "holds whole rows: a quote is astray. Ask for a corrected file."

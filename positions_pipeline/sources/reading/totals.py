@@ -1,10 +1,11 @@
 """Decides whether a line with an amount is a total or a holding, and checks each total.
 
-A line is compared with the rows above it, back to a heading, to another total or to the top.
+A line's amount is compared with the sum of the rows above it, back to a heading, another total or
+the top of the table.
 
-- A line that is labelled as a total must equal such rows, or its account's, or the whole table's.
-- A line with no identifier that equals such rows is a total too.
-- Any other bare line is refused, unless something shows that it is a holding.
+- A line that is labelled as a total must equal that sum, its account's sum or the table's sum.
+- A line with no identifier that equals that sum is a total too.
+- Any other unidentified line is refused, unless something shows that it is a holding.
 """
 
 import math
@@ -20,11 +21,12 @@ from positions_pipeline.sources.reading.report import Report
 from positions_pipeline.sources.reading.sums import SUMMED, Run, Sums
 from positions_pipeline.sources.reading.vocabulary import TOTAL
 
-# A total may span this many headings and subtotals. Past that, it is of an account or of all.
+# A total may span up to this many headings and subtotals. A total that spans more must cover a
+# whole account or the whole table.
 _MOST_SECTIONS = 100
 
 Figure = tuple[str, float]
-"""A column, and the sum that a line states for it."""
+"""A column's name, and the total that a line states for that column."""
 
 
 def check(report: Report) -> None:
@@ -34,7 +36,10 @@ def check(report: Report) -> None:
 
 
 def set_lots_aside(report: Report, is_lot: pl.Series) -> None:
-    """The lots under a holding repeat it, so they must add up to it."""
+    """Marks the tax lots listed under each holding as lots, so that they are not counted twice.
+
+    Refuses the file if the lots do not add up to their holding.
+    """
     column = next((name for name in ("quantity", *SUMMED) if name in report.amounts), "price")
     amounts = report.amounts[column].fill_null(0)
     lots = (line for line in report.lines if is_lot[line.index])
@@ -50,7 +55,7 @@ def set_lots_aside(report: Report, is_lot: pl.Series) -> None:
 
 
 def _figures(report: Report, line: Line) -> list[Figure]:
-    """What the line would state if it were a total."""
+    """Returns the (column, amount) pairs to check if this line is a total; [] if it cannot be."""
     summed = [name for name in SUMMED if name in report.amounts]
     is_loose = line.is_ragged or line.states_count
     if is_loose and (line.role == Role.TOTAL or (line.role == Role.BROKEN and not line.has_code)):
@@ -66,9 +71,11 @@ def _figures(report: Report, line: Line) -> list[Figure]:
 class _Totals:
     def __init__(self, report: Report, figures: dict[int, list[Figure]]) -> None:
         self._report, self._figures, self._sums = report, figures, Sums(report)
-        # The bare lines since the last total. They are holdings if the next total counts them.
+        # The unidentified lines since the last total. They are holdings if the next total includes
+        # them.
         self._bare: list[Line] = []
-        # What the refused accounts' rows lack, which the total of all accounts lacks too.
+        # The amount missing from the refused accounts' rows. The grand total will be off by the
+        # same amount.
         self._shortfall = 0.0
         self._are_weights_whole = "weight" in report.amounts and self._sums.has_whole_weights()
 
@@ -92,7 +99,7 @@ class _Totals:
                 uncounted += self._bare
                 self._bare = []
         for line, section in unmatched:
-            # A summary may stand above its rows, or far below them.
+            # A summary may appear above its rows, or far below them.
             accounts = map(sums.of_entity, filter(None, [self._owner(line), *line.filled]))
             if not self._matching(line, (r for r in chain([sums.whole], accounts) if r.rows)):
                 self._refuse_total(line, section)
@@ -101,7 +108,10 @@ class _Totals:
         self._flag_below_the_end()
 
     def _flag_below_the_end(self) -> None:
-        """Below the last total, only cash and what has an identifier are plainly holdings."""
+        """Flags doubtful lines below the table's final total.
+
+        In that position, only cash and lines with an identifier are accepted as holdings.
+        """
         report = self._report
         totals = [line for line in report.with_role(Role.TOTAL) if line.index in self._figures]
         if not totals or not TOTAL.fullmatch(totals[-1].total_label or ""):
@@ -113,10 +123,14 @@ class _Totals:
             return
         for line in below:
             if line.words and not (is_cash(*line.words) or report.is_named_in("keep", line)):
-                self._flag(line, "stands below the total of the rows")
+                self._flag(line, "is below the total of the rows")
 
     def _matching(self, line: Line, runs: Iterable[Run]) -> Run | None:
-        """The first run that the line adds up. A labelled total vouches for its bare lines."""
+        """Returns the first range of rows in `runs` whose sum equals the line's amount.
+
+        If a labelled total matches only with the unidentified lines in that range included, those
+        lines are accepted as holdings.
+        """
         for run in runs:
             for figure in self._figures[line.index]:
                 if self._sums.adds_up(run.without_doubtful(), *figure):
@@ -139,7 +153,7 @@ class _Totals:
             (
                 run
                 for run in runs
-                if self._is_no_chance(line, run, has_cents)
+                if self._is_no_coincidence(line, run, has_cents)
                 and (quantity is None or self._sums.adds_up(run, "quantity", quantity))
             ),
         )
@@ -157,7 +171,10 @@ class _Totals:
                 self._bare.append(line)
 
     def _outweighs(self, line: Line, section: Run, has_cents: bool) -> bool:
-        """Whether a line with a name and a quantity may be a total whose rows are missing."""
+        """True if a line that looks partly like a holding may be a total whose rows are missing.
+
+        Such a line has no identifier, ends its section, and exceeds the sum of that section.
+        """
         below = self._report.by_index.get(line.index + 1)
         is_last = self._report.is_beside_gap(line.index, 1) or (below and not below.has_code)
         is_large = all(
@@ -167,8 +184,12 @@ class _Totals:
         has_section = section.start >= 0 or section.rows > (0 if has_cents else 1)
         return bool(line.gaps and not line.has_code and is_last and is_large and has_section)
 
-    def _is_no_chance(self, line: Line, run: Run, has_cents: bool) -> bool:
-        """Cash of 100 may follow holdings of 60 and 40, and a lot may equal the lots above it."""
+    def _is_no_coincidence(self, line: Line, run: Run, has_cents: bool) -> bool:
+        """True if a match between the line's amount and the sum of `run` would be no coincidence.
+
+        Coincidences do occur: cash of 100 may follow holdings of 60 and 40, and a tax lot may equal
+        the lots above it.
+        """
         above = self._report.by_index.get(line.index - 1)
         is_alike = above and above.role == Role.RECORD and above.gaps >= line.gaps
         if above and is_alike and (run.rows == 1 or above.words == line.words):
@@ -189,7 +210,10 @@ class _Totals:
         report.cells.flag_row(line.index, problem)
 
     def _refuse_total(self, line: Line, section: Run) -> None:
-        """Refuse the account whose total it is, or else the file."""
+        """Reports a total that does not match its rows, by refusing its account or the file.
+
+        Does nothing if another fault explains the difference, or if `drop` names the line.
+        """
         report, sums, entity = self._report, self._sums, self._owner(line)
         column, stated = self._figures[line.index][0]
         everything, found = sums.of(sums.whole, column)[0], sums.of(section, column)[0]

@@ -1,4 +1,4 @@
-"""Signs that a file was cut off: in mid-line, before its last page, or before its last total."""
+"""Refuses a file that was cut off: in mid-line, before its last page, or before its last total."""
 
 import re
 
@@ -27,7 +27,10 @@ def require_whole(report: Report) -> None:
 
 
 def _require_whole_line(report: Report, index: int) -> None:
-    """Many plain tables end without a line break, so that alone shows nothing."""
+    """Refuses a file that lacks a final line break, if its last row also looks cut off.
+
+    The missing line break alone proves nothing, because many complete files lack one.
+    """
     cells, line = report.cells, report.by_index.get(index)
     if index == report.last_record:
         is_report = bool(report.with_role(Role.TOTAL, Role.HEADER, Role.NOTE))
@@ -47,7 +50,10 @@ def _lacks_code(report: Report, line: Line) -> bool:
 
 
 def _may_start_a_row(report: Report, line: Line) -> bool:
-    """A row that is cut off in a long name has a few words too, but no full stop."""
+    """True if a short last line may be the start of a cut-off record, rather than a footer.
+
+    A record that is cut off inside a long name has several words too, but no full stop.
+    """
     words = line.text.split()
     is_sentence = len(words) >= _LONG_SENTENCE_WORDS or re.search(r" .*\.$|。$", line.text)
     starts_with_code = any(n == 0 and c != "name" for c, n in report.cells.columns.items())
@@ -57,7 +63,7 @@ def _may_start_a_row(report: Report, line: Line) -> bool:
 
 
 def _has_lost_digits(report: Report) -> bool:
-    """Whether the last cell has fewer decimals than a column that always writes them all."""
+    """True if the file's last cell has fewer decimals than the fixed number in its column."""
     cells = report.cells
     column = cells.grid.cells.to_series(-1).tail(_SAMPLE)
     is_amount = cells.grid.cells.width - 1 in (cells.columns[name] for name in report.amounts)
@@ -65,7 +71,8 @@ def _has_lost_digits(report: Report) -> bool:
         return False
     *others, last = (re.sub(r"^.*[.,](\d+)\D*$|^.*$", r"\1", cell or "") for cell in column)
     places = {len(decimals) for decimals in others}
-    # Three digits may be thousands, and only a final 0 shows that none is ever left out.
+    # Three digits after a mark may be thousands. Only a trailing 0 in some cell proves that the
+    # column has a fixed number of decimals.
     is_fixed = len(places) == 1 and places != {3} and any(d.endswith("0") for d in others)
     return is_fixed and len(others) > 2 and len(last) < max(places)
 
@@ -81,7 +88,7 @@ def _require_every_page(report: Report) -> None:
             numbered.setdefault((word, int(found[2])), set()).add(int(found[1]))
     headers = 1 + len(report.with_role(Role.HEADER))
     for (word, pages), seen in numbered.items():
-        # "3/8" may be a date or a fraction, unless it has a page's word or is one of a series.
+        # "3/8" may be a date or a fraction, unless it follows a word like "Page" or is in a series.
         is_of_pages = len(seen) > 1 or (1 in seen and headers > 1) or word in PAGE_WORDS
         # If only the breaks are numbered, the first or the last page has no number.
         if is_of_pages and len(seen) < pages - (headers >= pages):
@@ -90,7 +97,7 @@ def _require_every_page(report: Report) -> None:
 
 
 def _require_last_total(report: Report) -> None:
-    """If the sections above end in totals, so must a last section of securities."""
+    """Refuses a file whose last section of securities lacks a total, if earlier ones have one."""
     totals, last = report.with_role(Role.TOTAL), report.last_record
     if not totals or totals[-1].index > last or report.record_near(totals[-1].index, -1) is None:
         return

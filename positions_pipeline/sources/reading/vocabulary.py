@@ -11,18 +11,19 @@ _TOTAL = (
 _OF_EVERYTHING = (
     r"account|fund|portfolio|holdings|investments|général|general|net assets|(?:market )?value"
 )
-# The whole label, such as "Sub Total" or "Account total:".
+# Matches a label that means only "total", such as "Sub Total" or "Account total:".
 TOTAL = re.compile(
     rf"\W*(?:(?:{_OF_EVERYTHING}|net) )?(?:{_TOTAL})(?: (?:{_OF_EVERYTHING}))?\W*", re.I
 )
 _COMPANY = r"s\.?a|se|ag|plc|inc|ltd|corp|n\.?v|co|llc|fund|etf"
-# A label with such a word, as "Total equities" is. "Total SA" is a company.
+# Matches a label that contains a word for "total", like "Total equities", but not a company name
+# like "Total SA".
 MENTIONS_TOTAL = re.compile(
     rf"\W*(?:{_TOTAL})\b(?! return|.*\b(?:{_COMPANY})\W*$(?<!total fund)).*|.*[ (](?:{_TOTAL})\W*"
     r"|.*[合小总総總][計计]|net assets?( value)?",
     re.I | re.S,
 )
-# The whole label of a line that states a fact about the holdings, and is not one of them.
+# Matches the label of a line that is a fact about the holdings, such as "Unrealised gain".
 MEMO = re.compile(
     r"\W*(?:total |net )*(?:"
     r"(?:(?:un)?reali[sz]ed )?"
@@ -36,7 +37,7 @@ MEMO = re.compile(
     r")(?: ?\(.*\))?\W*",
     re.I,
 )
-# Beside cash, what a fund holds without an identifier.
+# Words for the holdings, other than cash, that have no identifier.
 BALANCE = re.compile(
     r"receivable|payable|accru|deposit|margin|collateral|pending|unsettled|overdraft|\bfees?\b"
     r"|(?:other|current) (?:net )?assets|liabilit|money market|\brepo\b|treps|swap|futures?\b"
@@ -52,19 +53,19 @@ _RECORDS = (
 _HOW_MANY = (
     r"(?:total )?(?:number|no\.?|num|n|#)(?: ?of)?|total|anzahl(?: der)?|nombre de|número de|aantal"
 )
-# A count's label, once its digits and punctuation are taken out.
+# Matches the label of a record count, after its digits and punctuation are removed.
 COUNT = re.compile(
     rf"(?:{_HOW_MANY})? ?(?:{_RECORDS}) ?(?:count|selected|affected|returned|exported)?"
     r"|(?:total ?)?count|anzahl|trailer(?: .*)?|trlr?|eof|end of file",
     re.I,
 )
-# In a file that starts each line with its type, the trailer's.
+# The codes that mark the trailer line, in files that start each line with a record type.
 TRAILER_TYPES = ("T", "TR", "TRL", "TRLR", "Z", "9", "99")
 PAGE_OF = re.compile(
     r"(?<![\d/.-])(\d{1,4}) ?(?:/|of|von|de|di|sur|van|av|af|z|из) ?(\d{1,4})(?![\d/.-])", re.I
 )
 PAGE_WORDS = ("page", "page:", "p.", "seite", "pagina", "página", "blad", "sida", "side", "sivu")
-# How a footer starts.
+# Matches the start of a footer.
 REMARK = re.compile(
     r"(?:generated|exported|printed|created|page|end)\b|eof$|[©*#]|[\w ]+:(?: |$)|\W+$", re.I
 )
@@ -73,14 +74,14 @@ _ENTITY = (
     r"account|acct|portfolio|konto|depot|compte|portefeuille|cuenta|cartera|conto|rekening|mandate?"
 )
 _NUMBER = r"(?: ?(?:no|nr|number|nummer|id|code|name)\b\.?)?"
-# The group is the entity's name.
+# Matches a title such as "Account: GROWTH", and captures the portfolio's or benchmark's name.
 ENTITY_TITLE = re.compile(
     rf"(?:(?:{_ENTITY}|fund|fonds|benchmark|index){_NUMBER} ?[:#]"
     rf"|(?:.* for )?(?:{_ENTITY}){_NUMBER} (?=\S*(?-i:[A-Z]{{2}}|\d)))"
     r"\s*(.+?)(?:,? as (?:of|at) .*)?",
     re.I,
 )
-# A heading that starts so names a part of one entity, and not another entity.
+# Matches an asset class heading, which starts a part of a portfolio rather than a new portfolio.
 ASSET_CLASS = re.compile(
     r"\W*(?:equit(?:y|ies)|(?:common |preferred )?stocks?|shares|(?:\w+ )?bonds|fixed income|cash"
     r"|money market|options|futures|derivatives|(?:mutual )?funds|etfs|other|aktien|anleihen"
@@ -96,12 +97,12 @@ TERM_HEADER = re.compile(r"term|period|duration|maturity|gain", re.I)
 
 YES, NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0", "")
 
-# The currency of a fee or of a risk is not that of the row's price.
+# Matches a currency column's header, unless it is for a fee, a risk or the like, and not the price.
 CURRENCY_HEADER = re.compile(
     r"^(?!.*(?:comm|fee|cost|tax|risk|exposure|hedge|dividend|income))"
     r".*(?:currenc|ccy|crncy|curncy|w(?:ä|ae)hrung|devise|divisa|moneda|moeda|valuut|通貨|币种|幣別"
     r"|^fx$|(?<![a-z])(?:curr?|whg|valuta|denomination)(?![a-z]))",
     re.I,
 )
-# Beside a rate, these may say how many of the currency it is for.
+# In an exchange rate file, matches a column that may give the number of units each rate is for.
 UNIT_HEADER = re.compile(r"unit|nominal|einheit|amount|quantity|multipl|factor|scale|^per$", re.I)

@@ -1,4 +1,4 @@
-"""The body of an HTTP reply: its compression, its text, and whether it looks whole."""
+"""Decompresses and decodes the body of an HTTP reply, and judges whether it is complete."""
 
 import json
 import zlib
@@ -11,12 +11,15 @@ from positions_pipeline.sources.request import require_within
 
 ACCEPTED_ENCODINGS = "gzip, deflate"
 _READABLE, _UNREADABLE = ("gzip", "x-gzip", "deflate"), ("br", "zstd", "compress")
-# Each of these has a checksum or an index at its end, by which its reader knows it whole.
+# These formats have a checksum or an index, so their readers detect a truncated file.
 _PACKED = (archives.GZIP, archives.ZIP, archives.OLD_EXCEL, archives.PARQUET)
 
 
 def codings(header: str) -> list[str]:
-    """The compressions in Content-Encoding, where some servers put "none" or "utf-8"."""
+    """Returns the compression methods listed in a Content-Encoding header.
+
+    Other values that some servers send, such as "none" or "utf-8", are ignored.
+    """
     names = (name.strip() for name in header.lower().split(","))
     return [name for name in names if name in (*_READABLE, *_UNREADABLE)]
 
@@ -40,12 +43,15 @@ def decompress(content: bytes, applied: list[str], feed: Feed, name: str) -> byt
 
 
 def as_text(content: bytes, feed: Feed) -> str:
-    """For looking at only: the reader refuses what is not in the feed's encoding."""
+    """Decodes a reply for inspection, replacing any invalid bytes.
+
+    The encoding is checked strictly later, when the stored reply is read as a table.
+    """
     return content.decode(feed.encoding, "replace").removeprefix("\ufeff")
 
 
 def as_json(content: bytes, feed: Feed) -> Any:
-    """None if it is not whole JSON."""
+    """Returns the parsed JSON, or None if the content is not complete, valid JSON."""
     try:
         return json.loads(as_text(content, feed)) if records.is_json(content) else None
     except (ValueError, RecursionError):
@@ -71,7 +77,7 @@ def _ends_in_line_break(content: bytes) -> bool:
 
 
 def _inflated(content: bytes, feed: Feed, name: str) -> bytes:
-    """Servers send deflate both with its zlib header and without."""
+    """Decompresses deflate data, which servers send either with or without a zlib header."""
     has_header = int.from_bytes(content[:2]) % 31 == 0
     stream = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
     inflated = stream.decompress(content, feed.max_unpacked_bytes + 1)

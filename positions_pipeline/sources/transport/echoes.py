@@ -1,4 +1,4 @@
-"""Takes out of an HTTP reply any credential that it repeats, before the reply is stored."""
+"""Masks any credential that an HTTP reply echoes back, before the reply is stored."""
 
 import gzip
 import io
@@ -20,15 +20,17 @@ _DEEPEST_PACKING = 4
 
 
 def without_credentials(part: Part, feed: Feed, entities: Collection[str]) -> Part:
-    """A link to the next page, an error or a login page may repeat what was sent.
+    """Returns the HTTP reply with the feed's credentials masked.
 
-    A packed reply is packed again only if something in it was masked.
+    A next-page link, an error or a login page may echo the credentials that were sent. A compressed
+    reply is compressed again only if something in it was masked.
     """
     basic = b64encode(":".join(get_auth_from_url(feed.source)).encode()).decode()
     secrets = echoable_secrets(" ".join([feed.source, basic, *feed.headers.values()]), entities)
 
     def as_text(content: bytes) -> bytes:
-        # An error page is seldom in the feed's own encoding, and the others spell ASCII alike.
+        # An error page is seldom in the feed's own encoding, so try these three. Other common
+        # encodings write ASCII as UTF-8 does.
         for codec in ("utf-8", "utf-16-le", "utf-32-le"):
             content = redact_reply(content, codec, secrets)
         return content
@@ -56,12 +58,12 @@ def without_credentials(part: Part, feed: Feed, entities: Collection[str]) -> Pa
 
     try:
         return replace(part, content=masked(part.content, 0)) if secrets else part
-    except archives.BROKEN as error:  # what cannot be looked into is not stored
+    except archives.BROKEN as error:  # a reply that cannot be searched is not stored
         raise archives.damaged(feed, part.name, error) from None
 
 
 def _zipped(files: dict[str, bytes]) -> bytes:
-    """Without the time of packing, so that the same reply is always stored as the same bytes."""
+    """Zips the files without timestamps, so that the same files always give the same bytes."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name, data in files.items():

@@ -1,4 +1,4 @@
-"""Chooses the kind of source, and asks it for each portfolio or benchmark of a day."""
+"""Fetches a day's delivery from a feed's files, HTTP server or database."""
 
 import datetime as dt
 import hashlib
@@ -19,7 +19,10 @@ Throttle = Callable[[], None]
 
 
 class Fetcher:
-    """One feed on one day. After a failure, `fetch` asks only for what it did not get."""
+    """Fetches one feed's delivery for one day.
+
+    If `fetch` is called again after a failure, it requests only what is still missing.
+    """
 
     def __init__(self, feed: Feed, day: Day, throttle: Throttle = lambda: None) -> None:
         self._feed, self._day, self._throttle = feed, day, throttle
@@ -48,7 +51,10 @@ class Fetcher:
         return whole
 
     def stamp(self) -> str | None:
-        """Changes when the files do, without reading them. None unless all of them are there."""
+        """Returns a hash of the paths, sizes and modification times of the day's files.
+
+        No file is read. Returns None if a required file is missing, or if the source is not files.
+        """
         if not self._feed.is_files:
             return None
         found = []
@@ -64,7 +70,7 @@ class Fetcher:
         return self._day.named_entities(self._feed) | self._day.skipped_portfolios
 
     def _requests(self) -> list[tuple[Request, bool]]:
-        """Each request, and whether the day can do without its answer."""
+        """Returns the day's requests, each with a flag that is True if its data is optional."""
         feed, day = self._feed, self._day
         # A period that spans a skipped day needs that day's transactions too, if there were any.
         spanned = day.spanned if feed.kind == Kind.TRANSACTIONS and feed.is_dated else []

@@ -1,4 +1,4 @@
-"""Paths, globs and fsspec URLs."""
+"""Finds and reads a feed's files, given a local path, a glob or an fsspec URL."""
 
 import ftplib
 import glob
@@ -22,7 +22,7 @@ from positions_pipeline.redaction import redact
 from positions_pipeline.settings.section import EVERY_OTHER
 from positions_pipeline.sources.request import Request, refusal, require_within
 
-_ANY_ENTITY = "ANYHOLDERPLACEHOLDER"
+_ANY_ENTITY = "ANYENTITYPLACEHOLDER"
 _CHANGE_MARKS = (
     "size",
     "mtime",
@@ -60,7 +60,10 @@ def read(request: Request, named_entities: set[str]) -> list[Part]:
 
 
 def locate(request: Request, named_entities: set[str]) -> list[Match]:
-    """The one file for the request; for "*", one for each entity that is not named."""
+    """Finds the file that matches the request, without reading it.
+
+    A request for "*" finds one file for each portfolio or benchmark not in `named_entities`.
+    """
     with _opened(request) as (filesystem, pattern):
         return _match(request, named_entities, filesystem, pattern)
 
@@ -83,7 +86,7 @@ def _match(
             )
             raise refusal(request.feed, wanted, problem)
         stamp = (path, *(str(info.get(mark)) for mark in _CHANGE_MARKS))
-        size = info["size"] if info["type"] == "file" else None  # a link's size is its own
+        size = info["size"] if info["type"] == "file" else None  # a symlink lists its own size
         by_entity[entity] = Match(path, entity, size, stamp)
     if not by_entity:
         raise NotDeliveredError(
@@ -93,7 +96,11 @@ def _match(
 
 
 def _list(filesystem: Any, wanted: str) -> dict[str, dict[str, Any]]:
-    """fsspec's glob takes any fault for an absence, so a path is asked for in a way that fails."""
+    """Returns the details of each file that matches the path or glob `wanted`, keyed by path.
+
+    fsspec's glob reports any error as "no match", so an empty result is confirmed by listing the
+    folder, which raises the real error.
+    """
     with suppress(FileNotFoundError, NotADirectoryError):
         if not glob.has_magic(wanted):
             return {wanted: filesystem.info(wanted)}
@@ -140,15 +147,18 @@ def _opened(request: Request) -> Iterator[tuple[Any, str]]:
 
 
 def _options(url: str, timeout: float) -> dict[str, Any]:
-    """No listing is remembered, since the vendor may have delivered since."""
+    """Returns the fsspec options for this URL.
+
+    Directory listings are never cached, because the vendor may deliver a file at any time.
+    """
     if url.startswith("s3://"):
         limits = {"connect_timeout": timeout, "read_timeout": timeout}
         return {
             "use_listings_cache": False,
             "config_kwargs": {**limits, "retries": {"total_max_attempts": 1}},
-            # One request for a file, which the vendor may replace between two.
+            # Download each file in one request, since the vendor may replace it between requests.
             "max_concurrency": 1,
         }
-    # A new instance has no listings, and no connection that has died meanwhile.
+    # A new filesystem object has no cached listings and no stale connection.
     fresh = {"skip_instance_cache": True}
     return {**fresh, "timeout": timeout} if url.startswith("ftp://") else fresh

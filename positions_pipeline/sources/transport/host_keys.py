@@ -1,4 +1,4 @@
-"""Which keys an SFTP server may show: the feed's `host_key`, or else those in known_hosts."""
+"""Verifies an SFTP server's key against the feed's `host_key`, or else against known_hosts."""
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -18,12 +18,15 @@ class KnownKeys(paramiko.MissingHostKeyPolicy):
         self._feed, self._server = feed, host if port == 22 else f"[{host}]:{port}"
         listed = list(_known_hosts(self._server))
         trusted = feed.host_key or [key for marker, key in listed if not marker]
-        # A key is written as its type and its digits, or as its fingerprint.
+        # A key is written as its type and its base64 text, or as its fingerprint.
         self._trusted = {word for key in trusted for word in key.split()}
         self._revoked = {key.split()[1] for marker, key in listed if marker == "@revoked"}
 
     def transport(self, *arguments: Any, **options: Any) -> paramiko.Transport:
-        """A server has keys of several types, so it is asked first for a type that is known."""
+        """Creates an SSH transport that asks first for the key types that are trusted.
+
+        A server has keys of several types, and might otherwise present a key that is not listed.
+        """
         transport = paramiko.Transport(*arguments, **options)
         security = transport.get_security_options()
         security.key_types = sorted(
@@ -45,7 +48,10 @@ class KnownKeys(paramiko.MissingHostKeyPolicy):
 
 
 def _known_hosts(server: str) -> Iterator[tuple[str | None, str]]:
-    """The marker and key of each line for this server. paramiko reads no markers or wildcards."""
+    """Yields the marker (such as "@revoked") and key of each known_hosts line for this server.
+
+    The files are parsed here because paramiko supports neither markers nor wildcards.
+    """
     for path in (Path(name).expanduser() for name in _KNOWN_HOSTS):
         for line in path.read_text(errors="replace").splitlines() if path.is_file() else []:
             words = line.split()
@@ -58,7 +64,7 @@ def _names(patterns: str, server: str) -> bool:
     if patterns.startswith("|1|"):
         try:
             return paramiko.HostKeys.hash_host(server, patterns) == patterns
-        except (ValueError, AssertionError):  # a damaged line, which OpenSSH passes over too
+        except (ValueError, AssertionError):  # a damaged line, which OpenSSH skips too
             return False
     fitting = [
         pattern

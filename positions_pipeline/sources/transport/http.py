@@ -1,4 +1,7 @@
-"""One HTTP request, whose reply is whole and in time or else an error. `paging` asks for more."""
+"""Makes a single HTTP request, and raises an error if the reply is late or cut short.
+
+The `paging` module requests any further pages.
+"""
 
 import datetime as dt
 import re
@@ -34,15 +37,17 @@ _BAD_CERTIFICATE = re.compile("CERTIFICATE_VERIFY_FAILED|CertificateError|CertVe
 @dataclass(frozen=True)
 class Reply:
     url: str = field(repr=False)
-    """Where it came from, after any redirects."""
+    """The URL that the reply came from, after any redirects."""
     headers: Mapping[str, str] = field(repr=False)
     content: bytes = field(repr=False)
     marks_its_end: bool
-    """False if only the closing of the connection ended it, as a fault would have."""
+    """True if the reply has a Content-Length, chunking or compression to show that it is complete.
+    Otherwise, its normal end looks the same as a dropped connection.
+    """
 
 
 class Client(requests.Session):
-    """Sends the feed's credentials to the server in its `source`, and to no other."""
+    """An HTTP client that sends the feed's credentials only to the server in its `source`."""
 
     def __init__(self, feed: Feed, source: str, throttle: Callable[[], None]) -> None:
         super().__init__()
@@ -54,13 +59,17 @@ class Client(requests.Session):
         reply = self._read_in_time(url, name, size_so_far)
         if reply.marks_its_end or bodies.looks_finished(reply.content, feed):
             return reply
-        # Many files lack a last line break. A connection seldom breaks twice at the same byte.
+        # Many complete files lack a final line break, so download the reply again and compare
+        # lengths. A connection seldom breaks twice at the same byte.
         if len(self._read_in_time(url, name, size_so_far).content) != len(reply.content):
             raise SourceDownError(f"{feed.name}: {name}: the reply was cut short.")
         return reply
 
     def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
-        """On a redirect to another server, requests drops only Authorization; tokens go too."""
+        """Removes all of the feed's headers when a request is redirected to another server.
+
+        By default, requests removes only Authorization, but other headers may hold tokens too.
+        """
         if not is_same_server(self._source, prepared_request.url):
             for header in {*self._feed.headers, "Authorization"}:
                 prepared_request.headers.pop(header, None)
@@ -71,13 +80,13 @@ class Client(requests.Session):
         feed, place = self._feed, f"{self._feed.name}: {name}"
         self._throttle()
         try:
-            # The socket's own timeout starts again with each byte, so it cannot stop a drip.
+            # The socket's timeout restarts with each byte, so it cannot stop a very slow reply.
             return within(feed.timeout_seconds, lambda: self._read(url, name, size_so_far))
         except (TimeoutError, requests.Timeout, urllib3.exceptions.TimeoutError):
             raise SourceDownError(
                 f"{place} timed out after {feed.timeout_seconds:g} s (`timeout_seconds`)."
             ) from None
-        # Only each error's kind is told, since its text may quote the address or a header.
+        # Only the error's type is reported, since its text may quote the URL or a header.
         except (ValueError, requests.TooManyRedirects) as error:
             raise SourceRefusedError(
                 f"{place}: {type(error).__name__}. Check `source` and `headers`."
@@ -100,7 +109,7 @@ class Client(requests.Session):
             _require_success(response, name, feed)
             announced = response.raw.length_remaining
             require_within(feed, "max_bytes", size + (announced or 0), name)
-            # Not decoded by urllib3, which takes gzip that stops early for the whole.
+            # Decompressed later, because urllib3 accepts truncated gzip as complete.
             while chunk := response.raw.read1(1 << 20, decode_content=False):
                 chunks.append(chunk)
                 size += len(chunk)
@@ -113,7 +122,10 @@ class Client(requests.Session):
         return Reply(response.url, response.headers, content, marks_its_end)
 
     def _credentials(self) -> dict[str, Any]:
-        """Unless it is given an `auth`, requests puts a .netrc entry in place of our own."""
+        """Returns the `headers` and `auth` arguments that send the feed's credentials.
+
+        Without an explicit `auth`, requests would replace the credentials with a .netrc entry.
+        """
         headers = self._feed.headers
         if "authorization" in map(str.lower, headers):
             return {"headers": headers, "auth": lambda request: request}
@@ -122,13 +134,16 @@ class Client(requests.Session):
 
 
 def is_same_server(known: str, url: str) -> bool:
-    """A step from http up to https, on the usual ports, stays on the same server."""
+    """True if both URLs have the same host, scheme and port.
+
+    An upgrade from http to https on the default ports also counts as the same server.
+    """
     (host, *old), (new_host, *new) = _origin(known), _origin(url)
     return host == new_host and (old == new or (old, new) == (["http", 80], ["https", 443]))
 
 
 def _origin(url: str) -> tuple[str | None, str | None, int | None]:
-    """Parsed as it is for connecting. An address that cannot be parsed has no origin."""
+    """Returns the host, scheme and port that urllib3 would connect to, or Nones for a bad URL."""
     try:
         address = urllib3.util.parse_url(url)
     except ValueError:
@@ -140,7 +155,7 @@ def _require_success(response: requests.Response, name: str, feed: Feed) -> None
     status = response.status_code
     said = f"{feed.name}: {name} answered {status}"
     is_range = status == HTTPStatus.PARTIAL_CONTENT and "Content-Range" in response.headers
-    if status == HTTPStatus.OK or is_range:  # `paging` holds a range against its total
+    if status == HTTPStatus.OK or is_range:  # `paging` checks that the range is complete
         return
     if status in _NOTHING_THERE:
         raise NotDeliveredError(f"{said}. Ask for the day's data, or check `source`.")

@@ -1,7 +1,7 @@
-"""What one reply says about the others: a link onward, that there is more, or how much in all.
+"""Finds the paging information in an HTTP reply: a next link, a "has more" flag or a row count.
 
-Names are compared in lower case without punctuation, and a header's without its "X-", so that
-`has_more`, `hasMore` and `X-Has-More` are one name.
+Field names are compared in lower case, without punctuation or a header's "X-" prefix, so
+`has_more`, `hasMore` and `X-Has-More` are the same name.
 """
 
 import re
@@ -22,7 +22,8 @@ from positions_pipeline.sources.transport.http import Reply
 _ROWS = "(rows?|records?|items?|results?|elements|entries|hits|holdings|positions|constituents)"
 _HANDLE = "(page|url|uri|link|href|cursor|token|offset|marker|key|id|number|start|records)"
 _NEXT = re.compile(rf"(odata)?next{_HANDLE}*|(ms)?(continuation|resumption){_HANDLE}*|pagetoken")
-# Servers send these on the last page too, so they count only if nothing says that it is the last.
+# Servers send a cursor on the last page too, so a cursor suggests more pages only if nothing else
+# marks the page as the last.
 _CURSOR = re.compile(
     r"(end|page|pagination)?cursor|after|bookmark|continue|marker|scrollid|lastevaluatedkey"
     r"|pag(ing|ination)(token|key|state)"
@@ -41,7 +42,7 @@ _ROW_COUNT = re.compile(
 _PAGE_COUNT = re.compile(r"(total|num|numberof|nb)?pages|(total)?pagecount|lastpage")
 _PAGE_SIZE = re.compile(rf"limit|{_ROWS}?perpage|pagesize|maxresults")
 _POSITION = re.compile(r"(current)?page(number)?|offset|skip|start(at|index)?")
-# Objects that describe the reply. A `count` or a `done` anywhere else is about something else.
+# JSON objects that hold paging metadata. A `count` or `done` in any other object is ignored.
 _ABOUT_THE_REPLY = re.compile(
     r"(response|result|resultset)?(meta(data)?|info)|pag(e|es|ing|er|ination|eable|einfo)"
     r"|links?|cursors?|next|prev(ious)?|total|\d+"
@@ -50,16 +51,16 @@ _ABOUT_THE_REPLY = re.compile(
 _LINK = re.compile(r'<([^>]*)>((?:"[^"]*"|[^"<])*)')
 _IS_NEXT = re.compile(r""";\s*rel\s*=\s*(["']([^"']*\s)?)?next(?![\w-])""", re.I)
 _URL_STARTS = ("http://", "https://", "/", "?", "./", "../")
-# A list beside the records that is longer than this is data too.
+# A list outside the records is searched for paging metadata only if it is at most this long.
 _LONGEST_LIST_OF_FACTS = 10
-# As for a total line in a file, which may be rounded or include accruals.
+# The same tolerance as for a total line in a file, which may be rounded or include accruals.
 _AMOUNT_TOLERANCE = 0.015
 _LIKENESS_OF_A_TYPO = 0.8
 
 
 @dataclass(frozen=True)
 class Fact:
-    """A header, or a value in the JSON outside its records."""
+    """A piece of a reply's metadata: an HTTP header, or a JSON value outside the records."""
 
     path: str
     name: str
@@ -80,7 +81,10 @@ class Page:
 
     @cached_property
     def rows(self) -> list[Any] | None:
-        """The records, or the lines under the first. None if they cannot be told."""
+        """The page's JSON records, or its text lines below the header line.
+
+        None for a binary reply, or for JSON that contains no list.
+        """
         if self.document is not None or bodies.is_packed(self.reply.content):
             return self.records
         return self.lines[1:]
@@ -97,7 +101,7 @@ class Page:
 
     @cached_property
     def link(self) -> str | None:
-        """The address of the next page."""
+        """The URL of the next page, if a JSON field or header named like `next` gives one."""
         links = (fact.value for fact in self._named(_NEXT, anywhere=True))
         return next((v for v in links if isinstance(v, str) and v.startswith(_URL_STARTS)), None)
 
@@ -130,7 +134,10 @@ class Page:
 
     @property
     def hint_of_more(self) -> Fact | None:
-        """A cursor or a full page, where nothing says either way."""
+        """Weak evidence that more pages follow: a cursor, or a page size that the rows fill.
+
+        None if the reply has a next link, a count or a last-page flag, which are better evidence.
+        """
         if self.says_it_is_last or self._named(_NEXT) or self.row_counts or self.page_counts:
             return None
         cursors = self._named(_CURSOR)
@@ -141,7 +148,7 @@ class Page:
 
     @property
     def misspelled_pointer(self) -> Fact | None:
-        """What `next_page` probably means, if there is nothing at the path that it gives."""
+        """The field that the `next_page` setting probably means, if that path is misspelled."""
         facts = {fact.path: fact for fact in self._facts}
         if not (path := self._feed.next_page) or path in facts or self.says_it_is_last:
             return None
@@ -165,7 +172,7 @@ class Page:
         return self._counts(_PAGE_COUNT)
 
     def pointer(self, path: str) -> Any:
-        """What `next_page` names: a value in the JSON, or else a header."""
+        """Returns the value at this path in the reply's JSON, or else the header of this name."""
         found = records.follow(self.document, path)
         return self.reply.headers.get(path) if found is None else found
 
@@ -180,7 +187,7 @@ class Page:
         return [fact for fact in self._named(pattern) if type(fact.value) is int]
 
     def _is_an_amount(self, fact: Fact) -> bool:
-        """Whether a bare `total` is the sum of a column, and so no count of rows."""
+        """True if a field named `total` is the sum of a column, rather than a count of rows."""
         if fact.name != "total" or self._counts(_PAGE_SIZE) or self._counts(_POSITION):
             return False
         sums: dict[str, float] = {}
@@ -200,8 +207,8 @@ class Page:
         try:
             return records.find(self.document, self.part, self._feed)
         except DeliveryError:
-            # The reader refuses this once it is stored. It must be whole even so, since it may be
-            # read again after `records` is fixed.
+            # The reader will refuse this reply after it is stored. Every page is still needed,
+            # because the stored reply may be read again once the `records` setting is fixed.
             lists = _lists(self.document, ())
             return max(lists, key=lambda found: len(found[1]), default=("", None))
 
@@ -228,7 +235,11 @@ class Page:
             yield Fact(".".join(path), name, _typed(name, value), self._is_envelope(path))
 
     def _name_at(self, path: tuple[str, ...]) -> str:
-        """Joins the parts of a name, as in {"next": {"href": ...}} and {"rel": "next", ...}."""
+        """Returns the normalised field name of the JSON value at `path`.
+
+        A link takes the name of its parent or its `rel`: the URL is named "next" in both {"next":
+        {"href": ...}} and {"rel": "next", "href": ...}.
+        """
         name, parent = _plain(path[-1]), records.follow(self.document, ".".join(path[:-1]))
         outer = _plain(path[-2]) if len(path) > 1 else ""
         if name in ("href", "url", "uri") and isinstance(parent, dict):
@@ -251,7 +262,7 @@ def _plain(name: str) -> str:
 
 
 def _typed(name: str, value: Any) -> Any:
-    """Numbers and flags come as text too, and always so in headers."""
+    """Converts a number or flag that was sent as text, such as "12" or "true", to its type."""
     if name.startswith(("has", "is", "more")) and str(value).upper() in ("0", "1", "N", "Y"):
         return str(value).upper() in ("1", "Y")
     if isinstance(value, float) and value.is_integer():

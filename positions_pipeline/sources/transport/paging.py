@@ -1,4 +1,4 @@
-"""HTTP sources: one try at every page. A reply is followed to its end, or it is refused."""
+"""Downloads every page from an HTTP source, without retries. An incomplete reply is refused."""
 
 import re
 from collections.abc import Callable, Collection
@@ -17,7 +17,7 @@ from positions_pipeline.sources.transport.echoes import without_credentials
 from positions_pipeline.sources.transport.http import Client, is_same_server
 from positions_pipeline.sources.transport.pages import Fact, Page
 
-# With one of these names, `page_parameter` counts rows from 0, and not pages from 1.
+# If `page_parameter` has one of these names, it is a row offset from 0, not a page number from 1.
 _OFFSET = re.compile(r".*(offset|skip|startat)\]?", re.I)
 _RANGE = re.compile(r"(\w+)?[ =]?(\d+)-(\d+)/(\d+|\*)")
 
@@ -25,7 +25,7 @@ _RANGE = re.compile(r"(\w+)?[ =]?(\d+)-(\d+)/(\d+|\*)")
 def download(
     request: Request, throttle: Callable[[], None], entities: Collection[str]
 ) -> list[Part]:
-    """The pages, with any credential that they repeat masked."""
+    """Downloads every page of the reply, and masks any credential that the pages contain."""
     feed, walk = request.feed, _Walk(request)
     with Client(feed, walk.source, throttle) as client:
         walk.read_all(client)
@@ -59,7 +59,7 @@ class _Walk:
         self._require_whole(self._last)
 
     def _read(self, client: Client, url: str) -> Page | None:
-        """None for the page after the last numbered one."""
+        """Fetches one page. Returns None if the page number is past the last page."""
         feed, last = self._feed, self._last
         name = redact(self.source) + (f" page {len(self.parts) + 1}" if last else "")
         absent = SourceDownError(f"{feed.name}: {name} was announced and is not there.")
@@ -178,7 +178,10 @@ class _Walk:
         return None
 
     def _at(self, url: str, position: str) -> str:
-        """The other parameters stay as they are spelled, since they may be signed."""
+        """Returns `url` with the feed's page parameter set to `position`.
+
+        The other query parameters keep their exact spelling, because they may be signed.
+        """
         address, name = urlsplit(url), str(self._feed.page_parameter)
         pairs = filter(None, address.query.split("&"))
         others = [pair for pair in pairs if unquote_plus(pair.partition("=")[0]) != name]
@@ -189,7 +192,10 @@ class _Walk:
 
 
 def _is_alike(last: Page, page: Page) -> bool:
-    """An error that is sent with status 200 must not pass for the empty page at the end."""
+    """True if `page` has the same structure as the previous page, `last`.
+
+    This stops an error sent with status 200 from being mistaken for an empty final page.
+    """
     if last.document is None:
         return page.document is None and (page.rows != [] or page.lines == last.lines[:1])
     if page.records is None:
@@ -199,7 +205,10 @@ def _is_alike(last: Page, page: Page) -> bool:
 
 
 def _overlaps(last: Page, page: Page) -> bool:
-    """The server ignored the parameter, or took a page number for a row's."""
+    """True if `page` repeats the rows of the previous page, `last`.
+
+    That happens when the server ignores the page parameter, or treats it as a row offset.
+    """
     if page.rows is None or last.rows is None:
         return page.part.content == last.part.content
     shifted = last.rows[1:]
@@ -208,7 +217,11 @@ def _overlaps(last: Page, page: Page) -> bool:
 
 
 def _short_range(last: Page, *, followed: bool) -> Fact | None:
-    """A Content-Range that stops before its total, or that does not know its total."""
+    """Returns the last page's Content-Range header if it suggests that data is missing.
+
+    For example, "items 0-99/250" stops before its total. An unknown total ("*") is accepted only if
+    `followed` is true, meaning that further pages were requested.
+    """
     found = _RANGE.fullmatch(last.reply.headers.get("Content-Range", "").strip())
     if not found:
         return None

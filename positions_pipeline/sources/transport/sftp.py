@@ -1,4 +1,4 @@
-"""SFTP sources: fsspec's back end, with host keys checked, timeouts set and connections closed."""
+"""Connects to SFTP sources through fsspec, adding host key checks, timeouts and clean-up."""
 
 import io
 from collections.abc import Iterator
@@ -25,11 +25,11 @@ class _Files(SFTPFileSystem):  # type: ignore[misc]
         super().__init__(host="")
 
     def _connect(self) -> None:
-        """`connected` has done so."""
+        """Does nothing, because `connected()` has already opened the connection."""
 
     @classmethod
     def _strip_protocol(cls, path: str) -> str:
-        return path  # parsed as a URL, a pattern would lose all after its "?"
+        return path  # parsed as a URL, a pattern would lose everything after its "?"
 
     def cat_file(self, path: str) -> bytes:
         content = io.BytesIO()
@@ -39,7 +39,10 @@ class _Files(SFTPFileSystem):  # type: ignore[misc]
 
 @contextmanager
 def connected(url: str, feed: Feed) -> Iterator[tuple[Any, str]]:
-    """The filesystem, and the path in it. Without a password, SSH's keys and agent are tried."""
+    """Opens an SFTP connection, and yields its fsspec filesystem and the URL's path.
+
+    If the URL has no password, the user's SSH keys and SSH agent are tried.
+    """
     server, _, path = url.partition("://")[2].partition("/")
     address, timeout = urlsplit(f"//{server}"), feed.timeout_seconds
     host, port = address.hostname or "", address.port or 22
@@ -48,7 +51,7 @@ def connected(url: str, feed: Feed) -> Iterator[tuple[Any, str]]:
         ("timeout", "banner_timeout", "auth_timeout", "channel_timeout"), timeout
     )
     with closing(paramiko.SSHClient()) as client:
-        # The client is given no keys, so it asks this policy about every server before the login.
+        # The client loads no host keys, so it asks this policy about every server before login.
         client.set_missing_host_key_policy(known)
         try:
             client.connect(

@@ -1,4 +1,4 @@
-"""Database sources. The result is delivered as Parquet, so it is kept and re-read like any file."""
+"""Runs a feed's SQL query. The result becomes Parquet, to be stored and read like any file."""
 
 import datetime as dt
 import io
@@ -71,14 +71,14 @@ def _read_only(feed: Feed) -> Iterator[sa.Connection]:
         raise NotDeliveredError(
             f"{feed.name}: there is no database at {url.database}. Check `source`."
         )
-    # The keepalives notice a server that has vanished, which would never time the query out.
+    # TCP keepalives detect a server that has disappeared, and so cannot time the query out itself.
     limits = dict.fromkeys(("connect_timeout", "keepalives_idle"), max(2, round(seconds)))
     arguments = limits if backend == "postgresql" else {}
     engine = sa.create_engine(feed.source, poolclass=sa.NullPool, connect_args=arguments)
     with engine.connect() as connection:
         if backend == "postgresql":
-            # For this transaction only. PgBouncer refuses options at start-up, and would hand a
-            # session's settings on to its other clients.
+            # These settings apply to this transaction only. PgBouncer refuses start-up options, and
+            # would pass connection-wide settings on to its other clients.
             connection.exec_driver_sql("set transaction read only")
             connection.exec_driver_sql(
                 f"set local statement_timeout = {max(1, int(seconds * 1e3))}"
@@ -89,7 +89,10 @@ def _read_only(feed: Feed) -> Iterator[sa.Connection]:
 
 
 def _bind(request: Request) -> tuple[sa.TextClause, dict[str, Any]]:
-    """Both :date and {date} become bound parameters; no value is ever pasted into the SQL."""
+    """Returns the feed's query and its parameter values.
+
+    Placeholders such as :date and {date} become bound parameters, so no value is pasted into SQL.
+    """
     values: dict[str, Any] = {}
 
     def parameter(token: re.Match[str]) -> str:
@@ -101,7 +104,7 @@ def _bind(request: Request) -> tuple[sa.TextClause, dict[str, Any]]:
         is_date = template == "{date}" and not request.feed.source.startswith("sqlite")
         name = f"value_{len(values)}"
         values[name] = request.date if is_date else request.fill(template, str)
-        return f" :{name} "  # spaced, since SQLAlchemy passes over a name that "::" follows
+        return f" :{name} "  # spaced, since SQLAlchemy ignores a name followed by "::"
 
     return sa.text(_TOKEN.sub(parameter, request.feed.query or "")), values
 
@@ -120,7 +123,8 @@ def _exact_text(value: Any, feed: Feed, zone: dt.tzinfo) -> str:
         except UnicodeError:
             return bytes(value).hex()
     if isinstance(value, dt.datetime) and value.tzinfo:
-        # A date that is kept as a moment is a midnight: as it is given, or in UTC, or else local.
+        # A date stored as a timestamp is midnight in its own zone or in UTC, and keeps that date.
+        # Any other timestamp is converted to the calendar's time zone.
         midnights = (m for m in (value, value.astimezone(dt.UTC)) if m.time() == dt.time())
         return next(midnights, value.astimezone(zone)).replace(tzinfo=None).isoformat()
     return json.dumps(value, default=str) if isinstance(value, dict | list) else cell_text(value)

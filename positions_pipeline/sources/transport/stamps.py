@@ -1,4 +1,4 @@
-"""Looks at many deliveries side by side, so that a source that stalls holds up no other."""
+"""Checks many feeds' files for changes concurrently, so that a stalled source delays no other."""
 
 import threading
 import time
@@ -16,12 +16,16 @@ Key = TypeVar("Key", bound=Hashable)
 DEADLINE_SECONDS = 20
 # OpenSSH starts to drop connections when ten are logging in at once.
 _AT_ONCE_PER_SOURCE = 4
-# Kept from one call to the next, so that a dead mount does not collect threads tick after tick.
+# Shared between calls, so that threads do not pile up on a dead mount at each sensor tick.
 _turns: dict[str, threading.Semaphore] = {}
 
 
 def stamps(fetchers: Mapping[Key, Fetcher], seconds: float | None = None) -> dict[Key, str | None]:
-    """Each fetcher's stamp, or None if it has not come by the deadline."""
+    """Returns each fetcher's stamp: a hash that changes when the feed's files change.
+
+    The stamp is None if the source is not files, lacks a required file, or does not answer within
+    `seconds`.
+    """
     seconds = DEADLINE_SECONDS if seconds is None else seconds
     deadline = time.monotonic() + seconds
     looks = {
