@@ -1,4 +1,4 @@
-"""The `positions` command. Each command imports what is heavy only when it runs."""
+"""The `positions` command. Each subcommand imports slow libraries only when it runs."""
 
 import gc
 import io
@@ -57,7 +57,7 @@ def _unexpected(error: Exception) -> str:
     library = type(cause).__module__.partition(".")[0]
     said = f"{type(cause).__name__}: {str(cause).strip()}"
     if library in ("sqlalchemy", "sqlite3", "psycopg2", "dagster_postgres"):
-        return f"The history or Dagster's database cannot be used. {said}"
+        return f"The run history or Dagster's database cannot be used. {said}"
     if isinstance(error, OSError) or library in ("botocore", "aiobotocore", "redis", "kombu"):
         return f"The store, a file or a service cannot be used. {said}"
     return f"{''.join(traceback.format_exception(error))}The code failed, not the data. {said}"
@@ -68,7 +68,7 @@ def _unexpected(error: Exception) -> str:
 )
 @click.version_option(package_name="positions-pipeline")
 def main() -> None:
-    """Holdings and benchmark files in, audited attribution input out."""
+    """Turn holdings and benchmark files into checked input for performance attribution."""
 
 
 for _command in (
@@ -99,7 +99,7 @@ for _command in (
 
 
 def console() -> None:
-    """The installed command."""
+    """The entry point of the installed `positions` command."""
     gc.set_threshold(20_000)  # importing Dagster makes many objects, and next to no garbage
     # The locale's encoding may lack the letters in a security's name.
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -1,4 +1,4 @@
-"""`positions accept`."""
+"""`positions accept`: records that a check's findings on a trading day are acceptable."""
 
 import datetime as dt
 from collections import defaultdict
@@ -42,7 +42,7 @@ def accept(
 ) -> None:
     """Accept the findings that CHECK has shown for a trading day, so that a rerun publishes it.
 
-    The accept covers exactly the rows that were checked. If they change, it no longer applies.
+    The acceptance covers only the rows that were checked. If they change, it no longer applies.
     """
     from positions_pipeline.store import attempts
 
@@ -80,7 +80,7 @@ def accept(
     covered = [row for row in (_with_code(own, code, date) if code else own) if row.key]
     if not covered:
         raise UsageError(
-            f"No right table can be made from this, so it cannot be accepted. {own[0].message}"
+            f"This cannot be accepted: no correct table can be made from it. {own[0].message}"
         )
     click.echo(f"This accepts {check} on {date}, for these findings on these rows:")
     for row in covered:
@@ -93,7 +93,11 @@ def accept(
 
 
 def _with_code(findings: Sequence["Row"], code: str, date: dt.date) -> Sequence["Row"]:
-    """A message shows the first findings of a check: all of them, or one feed's or one entity's."""
+    """Returns the findings that were shown in the message that printed this `--code`.
+
+    A message shows the first few findings of a check: overall, for one feed, or for one portfolio
+    or benchmark. Raises `UsageError` if the findings have changed since.
+    """
     groups: dict[object, list[Row]] = defaultdict(list)
     for row in (row for row in findings if row.severity == Severity.BLOCK):
         for group in (None, row.feed, (row.feed, row.portfolio_id, row.benchmark_id)):

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from positions_pipeline.pipeline import Pipeline
 
 USER_VARIABLE = "POSITIONS_USER"
-# The account of the deployment's containers, and a container's account that has no name.
+# User names that identify no person: the containers' service account, and a nameless account.
 _NOT_PEOPLE = ("positions", "unknown")
 
 
@@ -59,7 +59,10 @@ format_option = click.option(
 
 
 def open_pipeline() -> "Pipeline":
-    """It is closed with the command. Whatever a crash left half recorded is settled first."""
+    """Opens the configured pipeline, and closes it when the command ends.
+
+    Any attempt that a crash left half recorded is resolved first.
+    """
     from positions_pipeline.config import load_settings
     from positions_pipeline.pipeline import Pipeline
 
@@ -72,7 +75,7 @@ def open_pipeline() -> "Pipeline":
 
 
 def who_and_why(by: str | None, reason: str | None) -> dict[str, str]:
-    """The person and the reason to record with a decision. It prompts for either if missing."""
+    """Returns the person and the reason to record with a decision. Prompts if one is missing."""
     from positions_pipeline.pipeline import current_user
 
     by = by or current_user()

@@ -1,4 +1,4 @@
-"""`positions attribution`."""
+"""`positions attribution`: reports a portfolio's performance against its benchmark."""
 
 import datetime as dt
 import json
@@ -54,7 +54,7 @@ def attribution(
     as_of: str | None,
     style: str,
 ) -> None:
-    """Explain a portfolio's return against its benchmark's. A gap is refused.
+    """Explain a portfolio's return against its benchmark's. Fails if a day is missing.
 
     \b
     positions attribution 2024-03 --portfolio GROWTH
@@ -82,7 +82,10 @@ def attribution(
 
 
 def _days(pipeline: "Pipeline", first: str, last: str) -> list[dt.date]:
-    """A month that is not over goes as far as the last day that should have run."""
+    """Returns the trading days from `first` to `last`, each a date or a month such as 2024-03.
+
+    A month that is not over yet ends at the latest day that should have run.
+    """
     is_month = [bool(re.fullmatch(r"\d{4}-\d\d", each)) for each in (first, last)]
     start, end = (
         DATE(f"{each}-01" if month else each)
@@ -120,7 +123,7 @@ def _for_everyone(
         )
         bar.update(reading, completed=len(days))
         if out:
-            # With a file's name, each portfolio's is added to it.
+            # If --out names a file, each portfolio's name is added to that file name.
             is_a_file = out.suffix.lower() in (".html", ".xlsx")
             for report in bar.track(reports, len(names) - len(refusals), description="Writing"):
                 name = quote(report.name, safe=" ").replace(".", "%2E")

@@ -1,4 +1,4 @@
-"""`positions demo`."""
+"""`positions demo`: runs the pipeline on made-up feeds with planted faults."""
 
 import datetime as dt
 import shlex
@@ -87,7 +87,7 @@ def demo(folder: Path) -> None:
 
 
 def _surprises(found: Mapping[dt.date, "Status"], planted: Sequence["Fault"]) -> Iterator[str]:
-    """Each day that is not as its fault should leave it, or that has trouble without one."""
+    """Yields a message for each demo day whose state does not match the planted faults."""
     faults = {day: fault for fault in planted for day in (fault.day, fault.holds_up)}
     for day, status in found.items():
         if fault := faults.get(day):

@@ -1,7 +1,6 @@
-"""`positions dismiss`."""
+"""`positions dismiss`: keeps a published day in spite of a later resend."""
 
 import datetime as dt
-from typing import TYPE_CHECKING
 
 import click
 
@@ -17,16 +16,13 @@ from positions_pipeline.model.decisions import Ruling
 from positions_pipeline.model.findings import LOCKED
 from positions_pipeline.model.wording import command
 
-if TYPE_CHECKING:
-    pass
-
 
 @click.command()
 @click.argument("date", type=DATE)
 @reason_option
 @by_option
 def dismiss(date: dt.date, reason: str | None, by: str | None) -> None:
-    """Keep a published day as it is, and close the matter of a resend that was refused or held."""
+    """Keep a published day as it is, and stop reporting a resend that was refused or held back."""
     from positions_pipeline.monitor.observing import statuses
 
     pipeline = open_pipeline()

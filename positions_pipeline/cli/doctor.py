@@ -1,4 +1,4 @@
-"""`positions doctor`."""
+"""`positions doctor`: tests everything that the pipeline depends on."""
 
 import datetime as dt
 
@@ -16,7 +16,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
     help="Send a test message to each alert address, and call the dead-man's switch.",
 )
 def doctor(send: bool) -> None:
-    """Try the configuration, each source, the store, the history, the calendar and the alerts.
+    """Test the configuration, each source, the store, the run history, the calendar and the alerts.
 
     It says what to fix, and publishes nothing.
     """

@@ -1,4 +1,4 @@
-"""`positions export`."""
+"""`positions export`: writes a portfolio's attribution input as CSV files."""
 
 import datetime as dt
 from pathlib import Path
@@ -39,7 +39,10 @@ def export(
     residual: bool,
     as_of: str | None,
 ) -> None:
-    """Write portfolio.csv, benchmark.csv and mapping.csv for perfattr. A gap is refused."""
+    """Write portfolio.csv, benchmark.csv and mapping.csv for perfattr.
+
+    It fails if a trading day in the range is missing.
+    """
     from positions_pipeline.serving.export import export_periods
     from positions_pipeline.serving.periods import Coverage
 

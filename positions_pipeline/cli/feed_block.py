@@ -1,4 +1,4 @@
-"""Writes what `positions inspect` found as TOML."""
+"""Formats the feed configuration that `positions inspect` proposes, as TOML."""
 
 import json
 import re
@@ -14,7 +14,7 @@ _TOTALS = (("market_value", ",.2f"), ("weight", ".2%"), ("amount", ",.2f"))
 
 
 def as_toml(proposal: Proposal, keys: dict[str, Any], is_one_of_several: bool) -> str:
-    """What was found, as comments, above a block that can be pasted."""
+    """Returns a feed's proposed TOML block, below comments that describe the inspected file."""
     header, kind = [" ".join(cell.split()) for cell in proposal.grid.header], proposal.feed.kind
     unused = [cell for n, cell in enumerate(header) if cell and n not in proposal.found.values()]
     notes = [

@@ -1,4 +1,4 @@
-"""`positions inspect`."""
+"""`positions inspect`: proposes a feed's configuration from a sample file."""
 
 from collections import Counter
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`positions lock` and `positions unlock`."""
+"""`positions lock` and `positions unlock`: close past days to corrections, and reopen them."""
 
 import datetime as dt
 
@@ -28,7 +28,7 @@ def lock(date: dt.date, reason: str | None, by: str | None) -> None:
     pipeline, now = open_pipeline(), dt.datetime.now(dt.UTC)
     pipeline.trading_days(pipeline.settings.start, date)
     record = who_and_why(by, reason)
-    # No table can be published while this is held, so the days stay as they are found.
+    # No table can be published while this lock is held, so no day can change after it is checked.
     with pipeline.publishing():
         first = max(
             pipeline.decisions().locked_through + ONE_DAY, pipeline.settings.monitor.watch_from

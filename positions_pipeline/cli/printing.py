@@ -60,7 +60,11 @@ def print_days_in_doubt(days: Sequence["Status"]) -> None:
 
 
 def status_as_json(status: "Status") -> dict[str, Any]:
-    """`next_steps`, `withheld` and `warnings` appear only for a day that can have some."""
+    """Returns one trading day's entry in the output of `positions status --json`.
+
+    `next_steps` and `warnings` appear only if there are some. `withheld` appears if a portfolio is
+    held back, or if the settings allow holding back.
+    """
     from positions_pipeline.monitor.next_steps import next_steps, with_steps
 
     said = {key: getattr(status, key) for key in ("date", "state", "stage", "check")}

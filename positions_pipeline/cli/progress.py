@@ -16,7 +16,10 @@ _QUIET_SECONDS = 10
 
 @contextmanager
 def progress(pipeline: "Pipeline", total: int) -> Iterator[None]:
-    """Read from the history, so it works whichever process or machine does the work."""
+    """Shows progress through `total` stage runs while the `with` block executes.
+
+    Progress is read from the run history, so it works whichever process or machine does the work.
+    """
     import sqlalchemy as sa
     from rich.console import Console
     from rich.progress import Progress

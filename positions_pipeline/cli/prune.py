@@ -1,4 +1,4 @@
-"""`positions prune`."""
+"""`positions prune`: removes old files from the store, and old runs from Dagster."""
 
 import datetime as dt
 
@@ -22,9 +22,10 @@ from positions_pipeline.cli.arguments import open_pipeline
 )
 @click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")
 def prune(days: int, as_reported: bool, dry_run: bool) -> None:
-    """Remove old versions, quarantine, unused deliveries and Dagster's old runs.
+    """Remove old versions, quarantined tables, unused deliveries and Dagster's old runs.
 
-    The history stays, and so does every attribution_input that was published, with its deliveries.
+    The run history is kept. So is every attribution_input that was ever published, with its
+    deliveries, unless you give --as-reported.
     """
     from positions_pipeline.defs.instance import prune_runs
     from positions_pipeline.store import versions

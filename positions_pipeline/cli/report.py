@@ -1,4 +1,4 @@
-"""`positions report`."""
+"""`positions report`: writes the status board."""
 
 import datetime as dt
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`positions run` and `positions rerun`."""
+"""`positions run` and `positions rerun`: build trading days from the command line."""
 
 import datetime as dt
 from collections import Counter
@@ -108,7 +108,7 @@ def _run(
     *,
     as_backfill: bool,
 ) -> tuple[Exit, list["Status"]]:
-    """Runs the launches and reports on them. Gives the exit code, and the state of each day."""
+    """Runs the launches and prints the results. Returns the exit code and each day's status."""
     from positions_pipeline.defs.instance import materialize
     from positions_pipeline.monitor.backfills import send_summary
     from positions_pipeline.monitor.observing import statuses

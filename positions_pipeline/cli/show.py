@@ -1,4 +1,4 @@
-"""`positions show`."""
+"""`positions show`: prints a stage's table for a trading day."""
 
 import datetime as dt
 
@@ -44,7 +44,7 @@ def show(
     as_of: str | None,
     style: str,
 ) -> None:
-    """Open one stage's table for a day."""
+    """Print one stage's table for a trading day."""
     from positions_pipeline.model.tables import as_plain, filled
     from positions_pipeline.serving.versions import days_in_doubt, read_version
     from positions_pipeline.store import versions

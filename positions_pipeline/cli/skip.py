@@ -1,4 +1,4 @@
-"""`positions skip`."""
+"""`positions skip`: records that a trading day or a portfolio will not be published."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from positions_pipeline.pipeline import Pipeline
 
 Skip = tuple[dt.date, str | None]
-"""A trading day, and the portfolio to skip on it. None stands for the whole day."""
+"""A trading day, and the portfolio to skip on that day. None means the whole day."""
 
 
 @click.command()
@@ -73,7 +73,10 @@ def skip(
 
 
 def _held_back(pipeline: "Pipeline", days: Sequence[dt.date]) -> list[Skip]:
-    """Each portfolio that is held back on one of these days, for a cause on that very day."""
+    """Returns a (day, portfolio) pair for each portfolio that is held back on one of `days`.
+
+    A portfolio that is held back only because of an earlier day is left out.
+    """
     from positions_pipeline.monitor.observing import statuses
 
     return [

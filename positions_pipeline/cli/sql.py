@@ -1,4 +1,4 @@
-"""`positions sql`."""
+"""`positions sql`: queries the published tables and the run history."""
 
 import datetime as dt
 import re
@@ -22,7 +22,7 @@ from positions_pipeline.model.stages import Stage
 @as_of_option
 @format_option
 def sql(query: str, as_of: str | None, style: str) -> None:
-    """Query the five assets and the run history, in DuckDB's SQL.
+    """Query the published tables and the run history, in DuckDB's SQL.
 
     \b
     positions sql "select date, count(*) from joined group by all order by 1"
@@ -36,7 +36,7 @@ def sql(query: str, as_of: str | None, style: str) -> None:
     pipeline = open_pipeline()
     refresh_expected_runs(pipeline, dt.datetime.now(dt.UTC))
     if "reconciliation" in query.lower():
-        sweep(pipeline)  # so that official figures which have come since are in it
+        sweep(pipeline)  # brings in official returns that arrived after publication
     answer = run_sql(query, pipeline.store, pipeline.database, pipeline.moment(as_of))
     print_table(answer, style)
     tables = {*Stage, "reconciliation", "portfolio_returns"}

@@ -1,4 +1,4 @@
-"""`positions status`."""
+"""`positions status`: prints the state of trading days, and what to run next."""
 
 import datetime as dt
 import json
@@ -30,7 +30,7 @@ def status(
 ) -> None:
     """Say whether a trading day is finished and, if not, why not and what to run.
 
-    With no DATE, it is the latest day that should have run.
+    With no DATE, it reports on the latest day that should have run.
     """
     from positions_pipeline.monitor.expected import refresh_expected_runs
     from positions_pipeline.monitor.observing import of_portfolio, statuses

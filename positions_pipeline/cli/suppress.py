@@ -1,7 +1,6 @@
-"""`positions suppress`."""
+"""`positions suppress`: silences an incident's alerts until a date."""
 
 import datetime as dt
-from typing import TYPE_CHECKING
 
 import click
 
@@ -13,9 +12,6 @@ from positions_pipeline.cli.arguments import (
     who_and_why,
 )
 from positions_pipeline.errors import UsageError
-
-if TYPE_CHECKING:
-    pass
 
 
 @click.command()

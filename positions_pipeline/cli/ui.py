@@ -1,4 +1,4 @@
-"""`positions ui`."""
+"""`positions ui`: starts Dagster's web UI and daemon."""
 
 import os
 import signal

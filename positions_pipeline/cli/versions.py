@@ -1,4 +1,4 @@
-"""The commands that show a day as it was reported: `versions` and `diff`."""
+"""`positions versions` and `positions diff`: list and compare a day's published versions."""
 
 import datetime as dt
 

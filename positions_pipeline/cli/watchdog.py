@@ -1,4 +1,4 @@
-"""`positions watchdog`."""
+"""`positions watchdog`: looks for problems and sends the alerts, independently of Dagster."""
 
 import datetime as dt
 
@@ -17,7 +17,7 @@ from positions_pipeline.errors import Exit
 def watchdog(now: str | None, ping: str | None) -> None:
     """Find overdue days, hung runs and a dead daemon, and send the alerts.
 
-    It needs nothing of Dagster's, so run it from cron, every few minutes.
+    It works even when Dagster is down. Run it from cron, every few minutes.
     """
     from positions_pipeline.monitor.watchdog import patrol, settings_to_watch
 

@@ -4,7 +4,7 @@
     fetch_constituents ────────────────┘               ▲
     fetch_transactions ─ ─ ─ ─ if it is configured ─ ─ ┘
 
-Recording, checking and publishing are the same for all of them, and are in `audited_asset`.
+Recording, checking and publishing are the same for every asset, and are in `audited_asset`.
 """
 
 from dataclasses import replace
@@ -34,13 +34,13 @@ TODAY_AND_THE_CLOSE_BEFORE = dg.TimeWindowPartitionMapping(
 
 @audited_asset()
 def fetch_positions(day: Day, deliveries: list[Delivery], references: References) -> Tables:
-    """One row per row of holdings delivered: typed, valued, and under our column names."""
+    """The delivered holdings, row for row: typed, valued, and under our column names."""
     return as_one_table(deliveries, day, references.rates(day.date))
 
 
 @audited_asset()
 def fetch_constituents(day: Day, deliveries: list[Delivery], references: References) -> Tables:
-    """One row per row of constituents delivered: typed, valued, and under our column names."""
+    """The delivered benchmark constituents, row for row: typed, valued, under our column names."""
     return as_one_table(deliveries, day, references.rates(day.date))
 
 
@@ -61,7 +61,7 @@ def filtered(day: Day, fetch_positions: Tables) -> Tables:
 def joined(
     day: Day, filtered: Tables, fetch_constituents: Tables, references: References
 ) -> Tables:
-    """One row per portfolio and security that it or its benchmark holds."""
+    """One row per portfolio and security that the portfolio or its benchmark holds."""
     members = holdings_of(fetch_constituents.rows, day.settings.constituents)
     close = identify_and_weigh(filtered.rows, members.rows, references.securities())
     tables = join_benchmarks(close, day).with_side_tables(**members.side_tables)

@@ -1,7 +1,7 @@
 """Turns a function that makes a table into an asset that is checked before it is published.
 
-A check that Dagster runs by itself comes after the table is stored, when a bad rerun has already
-replaced a good day. So the checks are declared on the asset, and evaluated inside it.
+A standalone Dagster check runs after the table is stored, when a bad rerun has already replaced a
+good day. So the checks are declared on the asset, and evaluated inside the asset.
 """
 
 import datetime as dt
@@ -33,7 +33,11 @@ _DECLARED: dict[Stage, MakeTable] = {}
 
 @dataclass(frozen=True)
 class AuditedAsset:
-    """Its key, days and checks depend on the configuration, so `define` makes the asset itself."""
+    """A function that makes a stage's table, ready to be turned into a Dagster asset.
+
+    The asset's key, partitions and checks depend on the configuration, so `define` creates the
+    asset later, once the settings are known.
+    """
 
     make_table: MakeTable
     partition_mappings: Mapping[str, dg.PartitionMapping]
@@ -46,7 +50,7 @@ class AuditedAsset:
         self, settings: Settings, days: dg.PartitionsDefinition[str], names: Names
     ) -> dg.AssetsDefinition:
         stage, declared = self.stage, self.stage.declared
-        # Feeds of opening weights give a whole period in one day's files.
+        # Feeds of opening weights cover a period in one day's files, and need no previous close.
         mappings = self.partition_mappings if settings.needs_opening else {}
 
         @dg.asset(
@@ -100,7 +104,8 @@ class AuditedAsset:
         result = attempt(self.make_table, pipeline, day, inputs, run, options)
 
         if isinstance(result, Audited) and day.is_locked:
-            # Nothing of a locked day is replaced. This finds out whether the table differs.
+            # A locked day's tables are never replaced. This only finds out whether the new table
+            # differs from the published table.
             result = unless_held(result, pipeline, _DECLARED)
             if result.manifest:
                 why = "The day is locked, and its table is the same."
@@ -114,7 +119,8 @@ class AuditedAsset:
                     check_results=metadata.nothing_to_check(context, why),
                 )
                 return
-        # An earlier stage goes on without a bad account, so that the others reach the last one.
+        # An earlier stage succeeds without its held-back portfolios, so that the other portfolios
+        # reach the last stage.
         if isinstance(result, Audited) and not (is_final and result.manifest.withheld):
             if result.message:
                 context.log.warning(result.message)
@@ -136,10 +142,10 @@ class AuditedAsset:
     def _nothing_to_build(
         self, context: dg.AssetExecutionContext, pipeline: Pipeline, day: Day, why: str
     ) -> Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]:
-        """The first close, and a day that was given up, have no period.
+        """Reports a stage that has nothing to build: on a skipped day, or the very first close.
 
-        A backfill builds no period whose close before is not materialised, so such a day's earlier
-        stages are materialised with no rows.
+        A Dagster backfill builds a day only if the previous close is materialised, so the earlier
+        stages of a skipped day are materialised with no rows.
         """
         context.log.info(why)
         passed = metadata.nothing_to_check(context, why)
@@ -166,7 +172,10 @@ def audited_asset(
 def _require_finished(
     context: dg.AssetExecutionContext, pipeline: Pipeline, stage: Stage, day: Day
 ) -> None:
-    """A run is red if it refused anything, and a re-execution if it has not finished the day."""
+    """Fails the run if this stage or an upstream stage was refused, even for one portfolio.
+
+    A re-execution also fails if the trading day is still not finished.
+    """
     for tried in attempts.of_run(pipeline.database, context.run.run_id):
         if tried.task in with_upstream(stage) and attempts.exit_of(tried) != Exit.OK:
             raise dg.Failure(_with_state(tried.message, pipeline, day), allow_retries=False)

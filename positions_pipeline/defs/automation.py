@@ -1,4 +1,4 @@
-"""The schedule and the two sensors. What they decide is worked out in `monitor`."""
+"""The daily schedule and the two sensors. The logic behind their decisions is in `monitor`."""
 
 import datetime as dt
 import json
@@ -36,7 +36,7 @@ def daily_schedule(calendar: Calendar, job: Any, names: Names) -> dg.ScheduleDef
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
     def daily(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        """Starts each trading day at `run_at`."""
+        """Starts the run for each trading day at the time set by `run_at`."""
         with Pipeline(calendar.settings) as pipeline:
             date = pipeline.calendar.starting_on(calendar.today(context.scheduled_execution_time))
             if date is None or not pipeline.day(date).expected_stages:
@@ -60,7 +60,7 @@ def sensors(settings: Settings, job: Any, flagging: Any, names: Names) -> list[d
         default_status=running,
     )
     def arrival_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        """Runs a late or corrected delivery, then the days that wait for it or rest on it."""
+        """Runs a day whose delivery came late or was corrected, then the days that depend on it."""
         with Pipeline(settings) as pipeline:
             return _launch(context, pipeline, names, utc_now())
 
@@ -71,7 +71,7 @@ def sensors(settings: Settings, job: Any, flagging: Any, names: Names) -> list[d
         default_status=running,
     )
     def overdue_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        """Flags each asset and day that is due and never materialised, and sends the alerts."""
+        """Flags each asset partition that is due but not materialised, and sends the alerts."""
         with paging_on_failure(settings, "overdue_sensor"), Pipeline(settings) as pipeline:
             return _flag_and_alert(context, pipeline, names, utc_now())
 
@@ -90,7 +90,7 @@ def _launch(
     for launch in launches:
         before = launched.get(launch.date, Launched())
         launched[launch.date] = Launched(before.times + 1, now.timestamp())
-        # No run key: a day may need several runs, and the cursor bounds them.
+        # No run key: a day may need several runs. The count in the cursor limits how many.
         request = dg.RunRequest(
             partition_key=str(launch.date),
             asset_selection=[*map(names.key, launch.stages)],

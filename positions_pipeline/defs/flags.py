@@ -1,4 +1,8 @@
-"""Writes the `arrived` check. It takes a run: Dagster refuses a second runless result for a day."""
+"""Marks overdue trading days in Dagster's UI, by failing their `arrived` asset check.
+
+A small job writes the results, because Dagster refuses a second result for the same day unless the
+result comes from a run.
+"""
 
 import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
@@ -19,7 +23,7 @@ from positions_pipeline.store.attempts import record_results
 from positions_pipeline.store.database import utc_now
 
 _DAYS_PER_RUN = 100
-_SKIPPED = -1  # in place of the number of an attempt
+_SKIPPED = -1  # stored in the cursor for a skipped day, in place of an attempt's id
 
 
 class FlagConfig(dg.Config):
@@ -32,9 +36,10 @@ def flags_to_raise(
     flagged: Mapping[str, int],
     now: dt.datetime,
 ) -> tuple[list[str], dict[str, int]]:
-    """The days whose flag must change now, and for each flagged day its latest attempt.
+    """Returns the days whose `arrived` check must be written now, and the sensor's new cursor.
 
-    A run resets its checks in the UI, so a day that is still late is flagged again after each run.
+    The cursor, like `flagged`, maps each flagged day to the id of its latest attempt. A run resets
+    a day's checks in the UI, so a day that is still late is flagged again after each run.
     """
     changes: list[str] = []
     standing = {}
@@ -58,7 +63,7 @@ def flagging_job(settings: Settings, names: Names) -> dg.JobDefinition:
     @dg.op(name=names.of("flag_days"), required_resource_keys={names.of("pipeline")})
     def flag_days(context: dg.OpExecutionContext, config: FlagConfig) -> None:
         pipeline = getattr(context.resources, names.of("pipeline"))
-        # Looked up again, since the day may have landed while this run was queued.
+        # The status is read again: the day may have been published while this run was queued.
         for status in statuses(pipeline, [*map(dt.date.fromisoformat, config.days)], utc_now()):
             _flag(context, pipeline, status, names)
 

@@ -28,13 +28,14 @@ class Ran:
     range_id: str
     run_ids: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
-    """The failures that are no day's own, and so are not in the history."""
+    """Failures outside the assets' own code, such as Ctrl-C, which the run history does not hold.
+    """
 
 
 @contextmanager
 def open_instance(pipeline: Pipeline) -> Iterator[dg.DagsterInstance]:
     home = str(dagster_home(pipeline.settings))
-    # Dagster creates its tables on first use, and is not safe against a twin doing the same.
+    # Dagster creates its tables on first use, which is unsafe if two processes do so at once.
     with pipeline.database.locks.hold("instance"):
         instance = dg.DagsterInstance.from_config(home)
     with instance:
@@ -42,7 +43,7 @@ def open_instance(pipeline: Pipeline) -> Iterator[dg.DagsterInstance]:
 
 
 def materialize(pipeline: Pipeline, launches: Iterable[Launch], *, as_backfill: bool) -> Ran:
-    """Starts one Dagster run for each day in turn, and goes on past a bad day."""
+    """Executes one Dagster run per trading day, in order, and continues past days with bad data."""
     names, ran, job = Names(), Ran(str(uuid.uuid4())), command_job(pipeline.settings)
     with open_instance(pipeline) as instance:
         runs.live_runs(instance, pipeline, names, utc_now())
@@ -81,7 +82,7 @@ def _execute_elsewhere(
 
     if pipeline.settings.executor == "multiprocess":
         return execute()
-    # Celery waits for ever on a worker that was killed, so the run is watched from beside it.
+    # Celery waits for ever on a worker that was killed, so this thread watches the run.
     future, failed = (
         in_background(execute),
         dg.RunsFilter(tags=own, statuses=[dg.DagsterRunStatus.FAILURE]),
@@ -94,14 +95,17 @@ def _execute_elsewhere(
 
 
 def job_from(file: str | None) -> dg.JobDefinition:
-    """How another process builds the same job."""
+    """Builds the job of `positions run` from a configuration file, for use in a worker process."""
     return command_job(load_settings(file))
 
 
 def prune_runs(
     pipeline: Pipeline, before: dt.datetime, keep: Collection[str], *, dry_run: bool
 ) -> int:
-    """Deletes our finished runs, but for those in `keep`, and counts them."""
+    """Deletes this pipeline's Dagster runs that finished before `before`, and returns how many.
+
+    Runs whose ids are in `keep` are not deleted. With `dry_run`, the runs are only counted.
+    """
     with open_instance(pipeline) as instance:
         records = instance.get_run_records(dg.RunsFilter(updated_before=before))
         old = [
@@ -117,7 +121,10 @@ def prune_runs(
 
 
 def _faults(events: Sequence[dg.DagsterEvent]) -> list[str]:
-    """An asset's own failures are in the history. These are the ones that happened around it."""
+    """Returns a one-line message for each unexpected failure among a run's events.
+
+    Failures that an asset raised on purpose are left out, because the run history has them.
+    """
     failures = [e for e in events if e.is_step_failure or e.is_resource_init_failure]
     ended = [
         e for e in events if e.is_job_failure or e.event_type == dg.DagsterEventType.RUN_CANCELED

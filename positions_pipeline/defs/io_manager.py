@@ -19,7 +19,7 @@ from positions_pipeline.store.parquet import Stored
 @dg.usable_as_dagster_type
 @dataclass(frozen=True)
 class StoredDays:
-    """The published versions of an upstream asset, by day. A day that has none is absent."""
+    """The published versions of an upstream asset, by trading day. Unpublished days are absent."""
 
     versions: dict[dt.date, Stored]
 
@@ -47,7 +47,7 @@ class ParquetIOManager(dg.ConfigurableIOManager):
         )
 
     def load_input(self, context: dg.InputContext) -> object:
-        """Our own assets ask for `StoredDays`. Any other gets its partitions as a pandas frame."""
+        """Loads an upstream asset: as `StoredDays` for our assets, as a pandas frame for others."""
         stage = Stage(context.asset_key.path[-1])
         dates = sorted(map(dt.date.fromisoformat, context.asset_partition_keys))
         if context.dagster_type.typing_type is StoredDays:

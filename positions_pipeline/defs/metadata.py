@@ -1,4 +1,4 @@
-"""What Dagster's UI is told of a table: its columns, its materialisation and its checks."""
+"""Builds what Dagster's UI shows for a table: its columns, materialisation and check results."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -43,13 +43,17 @@ def table_schema(stage: Stage) -> dg.TableSchema:
 def check_specs(
     stage: Stage, settings: Settings, days: dg.PartitionsDefinition[str], names: Names
 ) -> list[dg.AssetCheckSpec]:
-    """When bad accounts are withheld, a failed check stops those accounts and not the run."""
+    """Declares the stage's checks to Dagster, plus the `arrived` check for overdue days.
+
+    If the settings hold back bad portfolios, no check is declared as blocking: a failed check then
+    stops only the portfolios at fault, not the run.
+    """
     checks = [
         (each.name, each.description, each.severity == Severity.BLOCK and not settings.withholds)
         for each in checks_on(stage, settings)
     ]
     checks.append((ARRIVED, "The day was materialised by the time that it was due.", False))
-    # A status for each day, `partitions_def`, is in preview. This is its only use.
+    # `partitions_def` gives a check a status per day. It is a Dagster preview, used only here.
     return [
         dg.AssetCheckSpec(
             name, asset=names.key(stage), description=about, blocking=blocks, partitions_def=days
@@ -93,7 +97,10 @@ def materialization(
 
 
 def with_withheld(audited: Audited) -> list[CheckResult]:
-    """A partial day's results, in which `all_present` names who is missing and why."""
+    """Returns a partly published day's check results, with `all_present` marked as failed.
+
+    The findings of `all_present` name the portfolios that were held back, and say why.
+    """
     missing = [
         Finding(line, is_final=True) for line in wording.who_is_withheld(audited.manifest.withheld)
     ]
@@ -115,7 +122,7 @@ def nothing_to_check(context: dg.AssetExecutionContext, why: str) -> list[dg.Ass
 def check_results(
     context: dg.AssetExecutionContext, results: Sequence[CheckResult], date: dt.date
 ) -> list[dg.AssetCheckResult]:
-    """One for each check, however many feeds it has judged."""
+    """Returns one Dagster result per check. A check that ran on several feeds reports its worst."""
     selected, found = {key.name for key in context.selected_asset_check_keys}, []
     for name in dict.fromkeys(result.check for result in results if result.check in selected):
         of_feeds = [result for result in results if result.check == name]
@@ -144,7 +151,7 @@ def check_results(
 
 
 def _as_table(rows: pl.DataFrame) -> dg.MetadataValue[Any]:
-    """A table of records and not Markdown, so that a feed's text stays text."""
+    """Converts rows to a Dagster table. Markdown is avoided so that no feed's text is rendered."""
     records = [
         dg.TableRecord({name: _shown(value) for name, value in row.items()})
         for row in rows.to_dicts()

@@ -1,4 +1,4 @@
-"""The names under which one configuration's definitions stand in a code location."""
+"""The names of one configuration's assets, jobs, sensors and resources in Dagster."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,10 @@ from positions_pipeline.settings.feeds import Feed
 class Names:
     key_prefix: Sequence[str] = ()
     is_library: bool = False
-    """Then every job, sensor and resource gets a prefix, so that none clashes with the host's."""
+    """True if the pipeline is embedded in another Dagster project.
+
+    Every job, sensor and resource then gets a prefix, to avoid clashes with that project's names.
+    """
 
     def of(self, name: str) -> str:
         stem = "_".join(self.key_prefix) or "positions_pipeline"
@@ -37,6 +40,9 @@ class Names:
         return self.of("positions")
 
     def run_config(self, feeds: Sequence[str] | None) -> dict[str, object]:
-        """For a run that asks these feeds and takes the others from the store. None asks all."""
+        """Returns the Dagster run config that fetches only `feeds` from their sources.
+
+        The other feeds are read from their stored deliveries. If `feeds` is None, all are fetched.
+        """
         options = {"stored": feeds is not None, "feeds": list(feeds or ())}
         return {"resources": {self.of("options"): {"config": options}}}

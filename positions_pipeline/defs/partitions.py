@@ -8,7 +8,10 @@ from positions_pipeline.model.calendar import ONE_DAY, Calendar
 
 
 def trading_day_partitions(calendar: Calendar) -> dg.PartitionsDefinition[str]:
-    """Daily with exclusions: under a weekday cron, Friday would not exist until Monday."""
+    """Returns one partition per trading day: daily partitions, without weekends and holidays.
+
+    A weekday cron schedule would not do, because Friday's partition would not exist until Monday.
+    """
     settings, trading = calendar.settings, set(calendar.days)
     last = min(settings.end, calendar.days[-1])
     span = (settings.start + n * ONE_DAY for n in range((last - settings.start).days + 1))
@@ -23,6 +26,6 @@ def trading_day_partitions(calendar: Calendar) -> dg.PartitionsDefinition[str]:
         start_date=str(settings.start),
         end_date=None if settings.end == dt.date.max else str(settings.end + ONE_DAY),
         timezone=calendar.zone.key,
-        end_offset=1,  # so that today can be run; the wrapper refuses a day that has not come
+        end_offset=1,  # so that today can be run; `stages.attempt` refuses a future day
         exclusions=exclusions or None,
     )

@@ -22,7 +22,11 @@ BROKER_VARIABLE = "POSITIONS_BROKER"
 
 
 def definitions_for(settings: Settings, names: Names = Names()) -> dg.Definitions:  # noqa: B008
-    """As a library, the configured executor is set on our own job and on nothing of the host's."""
+    """Returns all the Dagster definitions for one configuration.
+
+    When the pipeline is embedded in another Dagster project, the configured executor applies only
+    to this pipeline's job, not to that project's jobs.
+    """
     job, flagging = _job(names.job, settings, names), flagging_job(settings, names)
     automation = dg.Definitions(
         jobs=[job, flagging],
@@ -34,10 +38,10 @@ def definitions_for(settings: Settings, names: Names = Names()) -> dg.Definition
 
 
 def command_job(settings: Settings) -> dg.JobDefinition:
-    """The job of `positions run`.
+    """Returns the Dagster job that `positions run` executes.
 
-    Dagster cannot re-execute a run that was started outside a code location. Under a name that the
-    code location lacks, the UI does not offer to.
+    Dagster cannot re-execute a run that was started outside a code location. This job has a name
+    that the code location lacks, so that the UI does not offer to re-execute its runs.
     """
     job = _job("positions_run", settings, Names())
     definitions = dg.Definitions.merge(_assets(settings, Names()), dg.Definitions(jobs=[job]))
@@ -88,7 +92,7 @@ def _executor(settings: Settings) -> dg.ExecutorDefinition:
         raise UsageError('executor = "celery" needs the extra: pip install ".[celery]"') from None
     if not os.environ.get(BROKER_VARIABLE):
         raise UsageError(f'executor = "celery" needs a Redis URL in {BROKER_VARIABLE}')
-    # Given by name, so that its password is not stored with each run.
+    # Dagster gets the variable's name, so that the broker's password is not stored with each run.
     broker = {"env": BROKER_VARIABLE}
     executor: dg.ExecutorDefinition = celery_executor.configured(
         {"broker": broker, "backend": broker}

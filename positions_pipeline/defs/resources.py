@@ -1,4 +1,4 @@
-"""What a run is given: the opened pipeline, and the options of this run."""
+"""The Dagster resources that each run gets: the opened pipeline, and the run's options."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +11,9 @@ from positions_pipeline.pipeline import Pipeline
 
 
 class PipelineResource(dg.ConfigurableResource[Pipeline]):
-    """The calendar, the Parquet store and the run history."""
+    """Gives a run access to the trading calendar, the Parquet store and the run history."""
 
-    # Dagster stores and shows a resource's fields, so this is the path, and not the settings.
+    # Dagster stores and shows a resource's fields, so this holds a path, not the settings.
     file: str = Field(description="The configuration file. Empty for the built-in demo.")
 
     @contextmanager
@@ -24,7 +24,7 @@ class PipelineResource(dg.ConfigurableResource[Pipeline]):
 
 
 class RunOptions(dg.ConfigurableResource["RunOptions"]):
-    """Which sources this run leaves alone."""
+    """Chooses which feeds a run fetches, and which it reads from stored deliveries."""
 
     stored: bool = Field(
         default=False, description="Read the stored deliveries, and ask no vendor."

@@ -1,4 +1,4 @@
-"""Questions about Dagster's runs: which are ours, why one started, and what is in flight."""
+"""Inspects Dagster's runs: which belong to this pipeline, why each started, which are active."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -24,12 +24,19 @@ _WAITING = [_STATUS.QUEUED, _STATUS.NOT_STARTED, _STATUS.STARTING]
 
 
 def own_tags(settings: Settings) -> dict[str, str]:
-    """An instance may be shared, with a host's jobs and with other configurations of this one."""
+    """Returns the tag that marks a Dagster run as belonging to this configuration.
+
+    The Dagster instance may be shared with other projects, and with other configurations.
+    """
     return {_OWN_TAG: digest(settings.store)[:8]}
 
 
 def is_ours(run: dg.DagsterRun, settings: Settings, names: Names) -> bool:
-    """Whether it is of our job, or of our assets alone and of no job, as the UI launches them."""
+    """True if the run belongs to this pipeline.
+
+    Such a run either has this configuration's tag, or is an ad hoc run, as the UI launches, that
+    selects only this pipeline's assets.
+    """
     is_ad_hoc = run.job_name.startswith("__") and bool(run.asset_selection)
     is_of_our_assets = set(run.asset_selection or ()) <= {*map(names.key, Stage)}
     return own_tags(settings).items() <= run.tags.items() or (is_ad_hoc and is_of_our_assets)
@@ -48,7 +55,11 @@ def describe_run(context: dg.AssetExecutionContext) -> Run:
 
 
 def options_of(context: dg.AssetExecutionContext, names: Names) -> Options:
-    """A run that fetches nothing may use stored reference files. A re-execution asks every feed."""
+    """Returns the run's choice of which feeds to fetch and which to read from the store.
+
+    A run with no fetch stage may use stored reference files. A re-execution of a sensor's run
+    fetches every feed, whichever feeds the sensor had chosen.
+    """
     chosen = getattr(context.resources, names.of("options"))
     if not FETCHES.keys() & _stages_in(context, names):
         return Options(stored=True)
@@ -65,10 +76,10 @@ def is_last_step(context: dg.AssetExecutionContext, stage: Stage, names: Names) 
 def live_runs(
     instance: dg.DagsterInstance, pipeline: Pipeline, names: Names, now: dt.datetime
 ) -> list[dg.RunRecord]:
-    """The unfinished runs, after failing those of ours whose process is known to have gone.
+    """Returns Dagster's unfinished runs, after failing any run of this pipeline whose process died.
 
-    Dagster's run monitoring cannot see the death of a run that no launcher started, or of a Celery
-    worker, and such a run would keep its place in the queue until it timed out.
+    Dagster's run monitoring cannot see the death of a Celery worker, or of a run that no launcher
+    started. A dead run would keep its place in the queue until it timed out.
     """
     pipeline.reconcile()
     unfinished = dg.RunsFilter(statuses=[*_WAITING, _STATUS.STARTED, _STATUS.CANCELING])
@@ -95,7 +106,7 @@ def _has_an_abandoned_step(
     names: Names,
     now: dt.datetime,
 ) -> bool:
-    """True if a stage published a while ago and its step never ended, so its process has gone."""
+    """True if a stage published a while ago but its step never ended, meaning its process died."""
     published = {
         names.key(Stage(row.task)).to_python_identifier()
         for row in tried
@@ -109,7 +120,7 @@ def _has_an_abandoned_step(
 def days_in_flight(
     records: Sequence[dg.RunRecord], settings: Settings, names: Names
 ) -> set[dt.date]:
-    """The days that some run is building, be it ours or a host's."""
+    """Returns the trading days that these runs are building, including runs of a host project."""
     keys = {*map(names.key, Stage)}
     return {
         dt.date.fromisoformat(run.tags[PARTITION_TAG])
@@ -122,7 +133,10 @@ def days_in_flight(
 def queued_since(
     records: Sequence[dg.RunRecord], settings: Settings, names: Names
 ) -> dict[str, str]:
-    """A backfill's days wait their turn by design, and are not counted."""
+    """Maps the id of each of this pipeline's queued runs to the time when it was queued.
+
+    A backfill's runs are left out, because they are meant to wait their turn.
+    """
     return {
         run.run_id: record.create_timestamp.isoformat()
         for record in records
@@ -141,6 +155,6 @@ def _backfill_of(run: dg.DagsterRun) -> str | None:
 
 
 def _stages_in(context: dg.AssetExecutionContext, names: Names) -> list[Stage]:
-    """The stages that this run executes. A re-execution may have fewer than its job."""
+    """Returns the stages that this run executes. A re-execution may cover only part of its job."""
     steps = context.run.step_keys_to_execute or [node.name for node in context.job_def.nodes]
     return [stage for stage in Stage if names.key(stage).to_python_identifier() in steps]

@@ -1,1 +1,1 @@
-"""Expected against observed: day states, what to run, whom to tell. No Dagster here."""
+"""Works out each trading day's state, what to run next and whom to alert, without using Dagster."""

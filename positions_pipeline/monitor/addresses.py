@@ -1,4 +1,4 @@
-"""Which addresses an alert goes to, and how it is fitted to each one's service."""
+"""Chooses the addresses for an alert, and sends it through Apprise within each service's limits."""
 
 import hashlib
 import re
@@ -20,7 +20,7 @@ _PLAIN_ACTIONS = ("map", "trigger", "create", "new", "critical")
 
 
 def configured(settings: Settings) -> dict[str, list[str]]:
-    """Each route's own Apprise URLs, the loudest routes first."""
+    """Returns the Apprise URLs configured for each route, such as "data/page", with pages first."""
     return {
         route_to(audience, level): [
             each
@@ -33,7 +33,10 @@ def configured(settings: Settings) -> dict[str, list[str]]:
 
 
 def addresses(settings: Settings, route: str) -> list[str]:
-    """The URLs of "<audience>/<level>". A route that has none borrows the nearest that has."""
+    """Returns the URLs to alert for a route, such as "data/page".
+
+    A route with no URL of its own falls back to another route, engineering's first.
+    """
     audience, level = route.split("/")
     own = configured(settings)
     nearest = {
@@ -44,17 +47,19 @@ def addresses(settings: Settings, route: str) -> list[str]:
 
 
 def fingerprint(url: str) -> str:
-    """Stands for an address in the history, since the address itself is a secret."""
+    """Returns a hash that identifies an alert URL in the run history. The URL itself is secret."""
     return hashlib.sha256(url.encode()).hexdigest()[:12]
 
 
 def keeps_incidents(url: str) -> bool:
-    """Whether each message to it opens an incident, as at PagerDuty, unless it resolves one."""
+    """True if the URL's service, like PagerDuty, tracks incidents that an all-clear resolves."""
     return _keeps_incidents(_service(url))
 
 
 def webhook_server(url: str) -> tuple[str, int] | None:
-    """The host and port of a plain webhook. In other services' URLs, the host may be a key."""
+    """Returns a plain webhook's host and port. Returns None for other URLs, whose host may be a
+    key.
+    """
     if not re.match("(json|xml|form)s?://", url, re.I):
         return None
     service = _service(url)
@@ -62,13 +67,16 @@ def webhook_server(url: str) -> tuple[str, int] | None:
 
 
 def send(url: str, title: str, body: str, key: str, *, is_all_clear: bool = False) -> bool:
-    """Whether the service took it. An all-clear resolves the incident that `key` opened."""
+    """Sends one message to one URL, and returns True if the service accepted it.
+
+    An all-clear resolves the incident that was opened with the same `key`.
+    """
     import apprise
 
     service = _service(url)
     # Apprise would give up on a slow answer after 4 seconds, though the message has been taken.
     service.socket_read_timeout = max(service.socket_read_timeout, _SEND_SECONDS + 1)
-    service.overflow_mode = "truncate"  # in case escaping outgrows what is allowed for it
+    service.overflow_mode = "truncate"  # in case escaping makes the text too long
     if _keeps_incidents(service) and service.action in _PLAIN_ACTIONS:
         service.action = "map"
         for name in _INCIDENT_KEYS:
@@ -95,14 +103,17 @@ def send(url: str, title: str, body: str, key: str, *, is_all_clear: bool = Fals
 
 @cache
 def _one_for_each_recipient(url: str) -> list[str]:
-    """Apprise reports an e-mail as failed if any recipient bounces, and a retry would go to all."""
+    """Splits an e-mail URL into one URL per recipient. Any other URL is left as it is.
+
+    Apprise reports an e-mail as failed if any recipient bounces, and a retry would go to them all.
+    """
     if not re.match("mailtos?://", url, re.I) or len((service := _service(url)).targets) < 2:
         return [url]
     urls = []
     for recipient in list(service.targets):
         service.targets = [recipient]
         urls.append(service.url(privacy=False))
-        service.cc, service.bcc = set(), set()  # the first message has gone to these
+        service.cc, service.bcc = set(), set()  # only the first message is copied to cc and bcc
     return urls
 
 
@@ -117,7 +128,10 @@ def _keeps_incidents(service: Any) -> bool:
 
 
 def _fit(body: str, room: int) -> str:
-    """The first line, the first command, and as many of the lines in order as fit."""
+    """Shortens an alert's text to `room` bytes.
+
+    Keeps the first line, the first line that has a command, and then as many other lines as fit.
+    """
     if len(body.encode()) <= room:
         return body
     room -= len(_SHORTENED)

@@ -1,4 +1,7 @@
-"""What is new at the sources since each day's last attempt. A stalled source has nothing new."""
+"""Finds the files that are new at the sources since each trading day's last attempt.
+
+A source that does not answer in time is treated as having nothing new.
+"""
 
 import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
@@ -19,14 +22,14 @@ from positions_pipeline.stages import changes, fingerprints
 from positions_pipeline.store import attempts, versions
 from positions_pipeline.store.database import Row
 
-# A tick has 60 seconds, of which the deliveries' stamps may take 20.
+# A sensor tick has 60 seconds, of which listing the delivered files may take 20.
 _SECONDS_FOR_REFERENCES = 10
 
 
 @dataclass(frozen=True)
 class Arrivals:
     results: Mapping[tuple[dt.date, str], Row]
-    """Each feed's last result, by day and name."""
+    """Each feed's last result, by trading day and feed name."""
     files: Mapping[tuple[dt.date, str], str | None]
     references: Mapping[tuple[dt.date, Stage], str]
 
@@ -66,7 +69,10 @@ def look_at_sources(pipeline: Pipeline, days: Sequence[Observed]) -> Arrivals:
 def read_remote_references(
     pipeline: Pipeline, dates: Collection[dt.date], now: dt.datetime
 ) -> None:
-    """`status` compares published days with local reference files itself. This does the others."""
+    """Compares published days with remote reference feeds, and records any changes.
+
+    Local reference files need no such step: they are compared whenever a day's status is read.
+    """
     if all(feed.is_local for feed in pipeline.settings.feeds if not feed.has_entities):
         return
     found = versions.current(pipeline.database, dates).values()

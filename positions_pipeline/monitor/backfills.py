@@ -17,7 +17,7 @@ _LULL, _ATTEMPTS_SEARCHED = dt.timedelta(minutes=3), 500
 
 
 def summarise_backfill(pipeline: Pipeline, backfill_id: str, now: dt.datetime) -> None:
-    """Once for the whole backfill, however many ask for it."""
+    """Queues one alert that summarises a backfill. Later calls for the same backfill do nothing."""
     database, key = pipeline.database, f"backfill:{backfill_id}"
     tried = attempts.last_tries(database, facts.c.backfill_id == backfill_id)
     if not tried:
@@ -45,7 +45,7 @@ def send_summary(pipeline: Pipeline, backfill_id: str, now: dt.datetime) -> None
 
 
 def quiet_backfills(pipeline: Pipeline, now: dt.datetime) -> set[str]:
-    """Recent backfills that have had no summary, and no attempt for a while."""
+    """Returns the ids of recent backfills that have gone idle and have no summary alert yet."""
     newest = sa.select(sa.func.max(facts.c.id)).scalar_subquery()
     rows = pipeline.database.rows(
         sa.select(facts.c.backfill_id, facts.c.started_at).where(

@@ -1,4 +1,4 @@
-"""Groups the trading days that need attention by their cause, so that each cause is told once."""
+"""Groups the trading days that need attention by cause, so that each cause is reported once."""
 
 import datetime as dt
 from collections.abc import Hashable, Iterable
@@ -9,11 +9,11 @@ from positions_pipeline.monitor.states import Status
 
 @dataclass
 class Case:
-    """One cause, with the trading days in a row that it affects."""
+    """A run of consecutive trading days that need attention for the same cause."""
 
     days: list[Status]
     held_up: list[Status] = field(default_factory=list)
-    """The later days that have nothing wrong but that they depend on one of `days`."""
+    """Later days whose only problem is that they depend on an earlier day of this case."""
 
     @property
     def dates(self) -> list[dt.date]:
@@ -21,7 +21,10 @@ class Case:
 
 
 def cases_of(days: Iterable[Status]) -> list[Case]:
-    """Oldest first. Every day that has a cause is in exactly one case."""
+    """Groups the days that have a problem into cases, one per shared cause, oldest first.
+
+    Every day that has a cause is in exactly one case.
+    """
     cases: list[Case] = []
     case_on: dict[dt.date | None, Case] = {}
     for status in sorted((each for each in days if each.causes), key=lambda each: each.date):
@@ -39,6 +42,9 @@ def cases_of(days: Iterable[Status]) -> list[Case]:
 
 
 def _identity(status: Status) -> Hashable:
-    """A day's own causes decide. Those that it inherits from an earlier day do not."""
+    """Returns a key that is equal for days with the same state and the same causes.
+
+    Causes inherited from an earlier day count only if the day has no cause of its own.
+    """
     own = [cause for cause in status.causes if not cause.lies_on] or status.causes
     return status.state, frozenset(cause.identity for cause in own)

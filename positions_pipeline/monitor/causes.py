@@ -44,11 +44,11 @@ class Cause:
     portfolios: tuple[str, ...] = ()
     """The portfolios that the cause holds back. Empty if it affects the whole day."""
     origin: str | None = None
-    """The feed at fault, or what has changed."""
+    """The name of the feed at fault, or the kind of input that has changed, such as "settings"."""
     lies_on: dt.date | None = None
     """The earlier trading day that is at fault, if this day itself is not."""
     acceptable: Sequence[tuple[str, str | None]] = ()
-    """Each check whose findings a person could accept, with the code for those in `text`."""
+    """The checks whose findings a person could accept, each with its `positions accept --code`."""
     is_accepted: bool = False
     """True if a person has accepted the findings, and the day has not been rerun since."""
     has_rows: bool = False
@@ -59,14 +59,14 @@ class Cause:
 
     @property
     def identity(self) -> Hashable:
-        """Equal for two days that have the same cause."""
+        """A key that is equal for the same cause on different trading days."""
         return self.kind, self.stage, self.check, self.portfolios, self.origin
 
 
 def of_attempt(observed: Observed, tried: Tried) -> Cause:
     day, keys = observed.day, dict[str, list[str]]()
     kind = _TROUBLE_OF.get(tried.outcome or Outcome.FAILED, Trouble.FAILED)
-    # One finding that no accept can cover makes it useless to accept the others.
+    # If any finding cannot be accepted, accepting the others would not publish the day.
     for row in tried.blocking if all(row.key for row in tried.blocking) else ():
         keys.setdefault(row.check_name, []).append(row.key)
     unaccepted = {check: own for check, own in keys.items() if not _covered(observed, check, own)}
@@ -89,7 +89,7 @@ def of_attempt(observed: Observed, tried: Tried) -> Cause:
 
 
 def of_held_back(observed: Observed, withheld: Sequence[Withheld]) -> list[Cause]:
-    """One cause for each distinct reason, with all the portfolios that share that reason."""
+    """Groups held-back portfolios by the reason for holding them back, as one cause per reason."""
     sharing: dict[str, list[Withheld]] = {}
     for entry in withheld:
         sharing.setdefault(entry.message, []).append(entry)

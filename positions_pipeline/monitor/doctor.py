@@ -1,4 +1,4 @@
-"""Tries all that a run and an alert depend on, side by side, and says what to fix."""
+"""Tests everything that runs and alerts depend on, in parallel, and says what to fix."""
 
 import datetime as dt
 import socket
@@ -36,7 +36,7 @@ from positions_pipeline.store.database import Database
 from positions_pipeline.store.folder import Folder
 
 _SECONDS, _CONNECT_SECONDS = 30, 5
-# Cron's rounds are minutes apart.
+# Cron should run the watchdog every few minutes, so a pause this long means that it does not.
 _LONGEST_WATCHDOG_PAUSE = dt.timedelta(hours=1)
 
 
@@ -58,7 +58,11 @@ Trial = Callable[[], tuple[Health, str]]
 
 
 def examine(settings: Settings, now: dt.datetime, *, send: bool) -> Iterator[Diagnosis]:
-    """It publishes nothing and keeps no delivery. Only with `send` does anyone get a message."""
+    """Tests the configuration, calendar, store, run history, sources and alerts, and yields
+    results.
+
+    Nothing is published and no delivery is stored. Test messages are sent only if `send` is true.
+    """
     calendar = load_calendar(settings)
     trials: dict[str, Trial] = {
         "configuration": partial(_configuration, settings),
@@ -125,7 +129,7 @@ def _history(settings: Settings, now: dt.datetime) -> tuple[Health, str]:
 
 
 def _source(feed: Feed, calendar: Calendar, now: dt.datetime) -> tuple[Health, str]:
-    """Asks for the latest trading day whose time has come, as a run would."""
+    """Tests a feed by fetching its files for the latest trading day that should have run."""
     dates = calendar.runnable(now) or calendar.between()[:1]
     if not dates:
         return Health.FAILED, "There is no trading day to ask for. Check `start` and `end`."
@@ -147,7 +151,10 @@ def _source(feed: Feed, calendar: Calendar, now: dt.datetime) -> tuple[Health, s
 
 
 def _pacer(feed: Feed) -> Callable[[], None]:
-    """Keeps the feed's rate limit without the history, which may be what is broken."""
+    """Returns a function that sleeps between requests, to keep to the feed's rate limit.
+
+    Unlike the limiter that runs use, it does not need the run history, which may be broken.
+    """
     gap = 60 / feed.requests_per_minute if feed.requests_per_minute else 0
     pauses = chain([0], repeat(gap))
     return lambda: time.sleep(next(pauses))

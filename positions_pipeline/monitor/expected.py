@@ -1,4 +1,4 @@
-"""Keeps `expected_runs` in step with the calendar, for those who query the history directly."""
+"""Keeps the `expected_runs` table in step with the calendar, for SQL users of the run history."""
 
 import datetime as dt
 
@@ -13,7 +13,10 @@ _MARK = "expected"
 
 
 def refresh_expected_runs(pipeline: Pipeline, now: dt.datetime) -> None:
-    """One row per stage and day whose scheduled time has come. It writes only after a change."""
+    """Updates `expected_runs` to hold one row per stage and trading day that should have started.
+
+    Nothing is written unless the days, the skips or the settings have changed.
+    """
     database, calendar, decisions = pipeline.database, pipeline.calendar, pipeline.decisions()
     days, settings = calendar.runnable(now), pipeline.settings
     skipped = [day for day in decisions.days if decisions.skip_of(day)]

@@ -1,4 +1,4 @@
-"""Turns problems into incidents: each is told once to each route, and once more when it clears."""
+"""Records problems as incidents. Each route gets one alert per incident, and one all-clear."""
 
 import datetime as dt
 from collections import defaultdict
@@ -35,7 +35,10 @@ def raise_incidents(
     now: dt.datetime,
     being_handled: Collection[str] = (),
 ) -> None:
-    """Alert on new problems, one message to a route. Clear each incident that is not among them."""
+    """Opens an incident for each new problem, and clears the incidents that are not in `problems`.
+
+    The new alerts are queued as one message per route.
+    """
     database, settings = pipeline.database, pipeline.settings
     muted = suppressed(pipeline, problems, now)
     audible = [f for f in problems if f.key not in muted and addresses(settings, f.route)]
@@ -68,7 +71,10 @@ def _news(
     being_handled: Collection[str],
     now: dt.datetime,
 ) -> dict[str, list[Problem]]:
-    """Problems not yet alerted, by route. A day that only waits for an alerted day is left out."""
+    """Returns the problems that still need an alert, by route.
+
+    A day is left out if it only waits for an earlier day that has already been alerted.
+    """
     told_at = {key: row.told_at for key, row in known.items() if row.told_at}
     news: dict[str, list[Problem]] = defaultdict(list)
     for problem in problems:

@@ -1,4 +1,8 @@
-"""Faults that belong to no one day: in the daemon, a run's pace, the definitions, the calendar."""
+"""Finds problems with the pipeline itself rather than its data.
+
+These are a stopped daemon, runs that are stuck or too fast, a stage that is no longer defined, and
+a calendar that is running out.
+"""
 
 import datetime as dt
 import statistics
@@ -32,7 +36,10 @@ def problems(pipeline: Pipeline, now: dt.datetime) -> list[Problem]:
 
 
 def _of_daemon(pipeline: Pipeline, now: dt.datetime) -> Iterator[Problem]:
-    """A pipeline that is run from cron has never had a heartbeat, and is not asked for one."""
+    """Yields a problem if the Dagster daemon has stopped, or if runs have been queued too long.
+
+    A pipeline that is run from cron has never recorded a daemon heartbeat, and is not checked.
+    """
     monitor, beat = pipeline.settings.monitor, pipeline.database.mark(HEARTBEAT)
     if beat is None:
         return
@@ -122,7 +129,7 @@ def of_calendar(calendar: Calendar, now: dt.datetime) -> Iterator[Problem]:
         return
     has_ended = today > end
     yield Problem(
-        # Two keys, so that to suppress the notice is not to suppress the page.
+        # Two keys, so that suppressing the advance notice does not suppress the page.
         "calendar:ended" if has_ended else "calendar:ending",
         f"The calendar {name} {'ended' if has_ended else 'ends'} on {end}",
         "The exchange's later holidays are not known, so no later day is run or watched. "
@@ -130,7 +137,7 @@ def of_calendar(calendar: Calendar, now: dt.datetime) -> Iterator[Problem]:
         f"skip the holidays.\nRun: {UPGRADE_COMMAND}",
         Level.PAGE if has_ended else Level.TICKET,
     )
-    if has_ended:  # or the notice would get an all-clear
+    if has_ended:  # keeps the advance notice open, so that it gets no all-clear
         yield Problem("calendar:ending", "", "", Level.NONE)
 
 

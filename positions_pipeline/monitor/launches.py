@@ -1,4 +1,4 @@
-"""Decides which days are worth running again, from which stage, and which feeds to ask."""
+"""Decides which trading days the sensor should run, from which stage, and which feeds to fetch."""
 
 import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
@@ -18,7 +18,7 @@ from positions_pipeline.stages.fingerprints import selection
 from positions_pipeline.store import versions
 
 _PER_TICK = 5
-# Each costs a listing at the source, and a tick has a minute.
+# Each day probed costs a file listing at the source, and a sensor tick has only a minute.
 _TROUBLED_DAYS_PROBED = 60
 # The schedule gets this long to start a day before the sensor does it instead.
 _SCHEDULES_TURN = dt.timedelta(minutes=5)
@@ -37,9 +37,7 @@ class Launch:
     date: dt.date
     stages: Sequence[Stage]
     feeds: Sequence[str] | None = None
-    """The feeds whose sources are asked, while the others are taken from the store.
-
-    None asks every source.
+    """The feeds to fetch from their sources. The others are read from the store. None fetches all.
     """
 
 
@@ -57,7 +55,7 @@ def plan_launches(
     in_flight: Collection[dt.date],
     launched: Mapping[dt.date, Launched],
 ) -> tuple[list[Launch], set[dt.date]]:
-    """What to launch now, oldest first, and the days that are still being watched."""
+    """Returns the runs that the sensor should launch now, oldest first, and the days it watches."""
     calendar, monitor = pipeline.calendar, pipeline.settings.monitor
     runnable = [day for day in calendar.runnable(now) if day >= monitor.watch_from]
     recent = set(runnable[::-1][: monitor.catch_up_days])
@@ -84,7 +82,7 @@ def plan_launches(
         pause = 60 * min(2 ** max(before.times - 1, 0), _LONGEST_PAUSE_MINUTES)
         has_paused = now.timestamp() >= max(latest, before.at) + pause
         if before.at > latest and not has_paused:
-            continue  # the last launch left no trace, so the next may fare no better
+            continue  # the last launch recorded no attempt, so wait before trying again
         moment = _Moment(
             may_start=date in recent and now >= calendar.run_at(date) + _SCHEDULES_TURN,
             may_poll=has_paused and date in recent,
@@ -114,9 +112,10 @@ def in_the_daemons_hands(
 
 
 def with_fetches_to_repeat(observed: Observed, stages: Collection[Stage]) -> list[Stage]:
-    """These stages, with each fetch that they read if that ran under other settings.
+    """Returns `stages`, plus any fetch stage that they read whose settings have changed since it
+    ran.
 
-    New settings may bring in rows that no check has seen.
+    The fetch is repeated because new settings may select rows that no check has seen.
     """
     day = observed.day
     read = {each for stage in stages for each in upstream_of(stage, day.settings)} & FETCHES.keys()
@@ -148,12 +147,12 @@ def _launch_of(observed: Observed, moment: _Moment) -> Launch | None:
 
 
 def _needs_run(observed: Observed, stage: Stage, moment: _Moment) -> bool:
-    """Whether anything but a new delivery calls for the stage to run."""
+    """True if the stage should run for a reason other than a new delivery, such as a new input."""
     last, day = observed.attempts.get(stage), observed.day
     if last is None:
         return moment.may_start and stage in observed.unbuilt
     if not _fell_short(last) or last.outcome == Outcome.PARTIAL:
-        # On a locked day, the run publishes nothing and sizes the change.
+        # On a locked day, the run publishes nothing and only measures the correction's effect.
         stale = next(iter(observed.changes.get(stage, ())), None)
         is_ours_to_rebuild = stale and not (stale.needs_a_person or stale.lies_in_the_opening)
         if stage not in observed.versions or is_ours_to_rebuild:
@@ -179,7 +178,7 @@ def _needs_run(observed: Observed, stage: Stage, moment: _Moment) -> bool:
         return True
     if moment.arrivals.has_new_references(day.date, last):
         return True
-    # What cannot be watched is polled: a reference that is not a file, or a killed process.
+    # A remote reference feed or a killed process gives no sign of a change, so retry at intervals.
     references = [
         feed for kind in stage.declared.references for feed in day.settings.feeds_of(kind)
     ]
@@ -213,14 +212,18 @@ def _fell_short(tried: Tried) -> bool:
 
 
 def _days_behind(observed: Observed) -> list[dt.date]:
-    """The day itself, those that its period spans, and any other that it was found to wait for."""
+    """Returns the dates that a trading day depends on.
+
+    They run from the previous close through the day itself, and include any other date that the
+    day's latest attempts waited for.
+    """
     day = observed.day
     awaited = [tried.waits_for for tried in observed.attempts.values() if tried.waits_for]
     return [*day.calendar.between(day.opening or day.date, day.date), *awaited]
 
 
 def _buildable(observed: Observed, stages: list[Stage]) -> list[Stage]:
-    """Without those whose other input is neither published nor about to be."""
+    """Returns the stages whose inputs are all published, or built earlier in the same run."""
     chosen: list[Stage] = []
     for stage in stages:
         if all(

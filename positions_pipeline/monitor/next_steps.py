@@ -1,7 +1,7 @@
-"""The one function that says what to run for a day that needs attention.
+"""Works out which commands a person should run for a trading day that needs attention.
 
-A person takes the steps from the top, and stops when the day is finished. The last step needs no
-new file from anyone, so the list always gets there.
+A person takes the steps in order, and stops when the day is finished. The last step needs no new
+file from a vendor, so the steps can always finish the day.
 """
 
 import datetime as dt
@@ -37,7 +37,7 @@ class Step:
 
 
 def next_steps(days: Sequence[Status]) -> list[Step]:
-    """The steps for one trading day, or for several in a row that have the same cause."""
+    """Returns the steps that would finish a trading day, or consecutive days with one cause."""
     first, look = days[0], [command("status", *span_of(days[0].date, days[-1].date))]
     causes = [
         (cause.lies_on or status.date, cause)
@@ -63,7 +63,7 @@ def next_steps(days: Sequence[Status]) -> list[Step]:
 
 
 def with_steps(message: str, steps: Sequence[Step]) -> str:
-    """A single step goes on the message's last line. Several get a line each."""
+    """Appends the next steps to a message: one step on the same line, several on a line each."""
     return (" " if len(steps) == 1 else "\n").join([message, *map(str, steps)]).strip()
 
 

@@ -19,11 +19,11 @@ _LONG_AGO = dt.datetime.min.replace(tzinfo=dt.UTC)
 
 @dataclass(frozen=True)
 class Tried:
-    """The latest attempt at one stage."""
+    """The latest attempt to build one stage for one trading day."""
 
     stage: Stage
     outcome: Outcome | None
-    """None while the attempt is running."""
+    """How the attempt ended, or None while it is running."""
     message: str | None = None
     check: str | None = None
     failure_kind: FailureKind | None = None
@@ -64,7 +64,7 @@ class Staleness:
 
     @property
     def needs_a_person(self) -> bool:
-        """New settings restate history, so the sensor leaves the rerun to a person."""
+        """True if the settings changed. A rerun would restate past days, so a person decides."""
         return self.aspect == SETTINGS
 
 
@@ -74,7 +74,7 @@ class Observed:
     versions: Mapping[Stage, Version] = field(default_factory=dict)
     attempts: Mapping[Stage, Tried] = field(default_factory=dict)
     hashes: Mapping[tuple[dt.date, Stage], str] = field(default_factory=dict)
-    """The content hash of each published table of this day and of the days behind it."""
+    """The content hashes of the published tables of this day and of the days that it depends on."""
     warnings: Sequence[Caution] = ()
     accepted_checks: Sequence[str] = ()
     """The checks that the published tables passed only because a person accepted their findings."""
@@ -86,9 +86,10 @@ class Observed:
 
     @property
     def unbuilt(self) -> list[Stage]:
-        """The expected stages that are not published.
+        """The stages that are expected for this day but not published.
 
-        A published day lacks none, even if a kind of feed was configured after it was built.
+        Empty once `attribution_input` is published, even if a new kind of feed was configured
+        later.
         """
         if Stage.ATTRIBUTION_INPUT in self.versions:
             return []
@@ -96,19 +97,23 @@ class Observed:
 
     @property
     def failures(self) -> list[Tried]:
-        """The failed attempts: faults of our own first, then the vendors', each in stage order."""
+        """The failed attempts in stage order, with code and infrastructure failures before bad
+        data.
+        """
         failed = [tried for tried in self.attempts.values() if tried.outcome in TROUBLE]
         return sorted(failed, key=lambda tried: tried.outcome in (Outcome.BLOCKED, Outcome.MISSING))
 
     @property
     def withheld(self) -> list[Withheld]:
-        """The portfolios held back from the day's last table. For a first close, that is `joined`."""
+        """The portfolios held back from `attribution_input`, or from `joined` on the very first
+        day.
+        """
         last = self.versions.get(Stage.ATTRIBUTION_INPUT if self.day.has_period else Stage.JOINED)
         return last.manifest.withheld if last else []
 
     @cached_property
     def changes(self) -> dict[Stage, list[Staleness]]:
-        """By stage, in running order, what has changed since the stage was built."""
+        """What has changed since each published stage was built, by stage in running order."""
         found = {stage: list(_staleness(self, version)) for stage, version in self.versions.items()}
         return {stage: reasons for stage, reasons in found.items() if reasons}
 

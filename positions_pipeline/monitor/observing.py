@@ -1,4 +1,4 @@
-"""Gathers some days' records, in a fixed number of queries, and has `states` judge them."""
+"""Loads trading days' records in a fixed number of queries, and returns each day's status."""
 
 import datetime as dt
 from collections import defaultdict
@@ -34,7 +34,11 @@ _OF_A_CLOSE = with_upstream(Stage.JOINED)
 def statuses(
     pipeline: Pipeline, dates: Collection[dt.date], now: dt.datetime, *, verify: bool = False
 ) -> list[Status]:
-    """With `verify` it looks at each published file too: the history cannot see one get lost."""
+    """Returns the status of each of these trading days, oldest first.
+
+    With `verify`, each published `attribution_input` file is checked too, because the run history
+    cannot tell that a file has been lost or damaged.
+    """
     observed = _observe(pipeline, dates)
     if verify:
         built = [each.day.date for each in observed if Stage.ATTRIBUTION_INPUT in each.versions]
@@ -46,7 +50,7 @@ def statuses(
 
 
 def of_portfolio(pipeline: Pipeline, status: Status, portfolio: str) -> Status:
-    """The day as one portfolio has it."""
+    """Narrows a trading day's status to one portfolio: its own state, causes and warnings."""
     require_portfolio(pipeline, portfolio)
     day, period = status.observed.day, status.observed.versions.get(Stage.ATTRIBUTION_INPUT)
     status = replace(
@@ -91,7 +95,7 @@ def of_portfolio(pipeline: Pipeline, status: Status, portfolio: str) -> Status:
 
 
 def warnings_of(pipeline: Pipeline, status: Status, *portfolios: str) -> list[Caution]:
-    """The day's warnings that are about these portfolios, their benchmarks or everyone."""
+    """Returns the warnings that concern these portfolios, their benchmarks or the whole day."""
     day = status.observed.day
     benchmarks = {day.benchmark_of(portfolio) or "" for portfolio in portfolios}
     theirs = {None, *benchmarks, *(p for each in benchmarks for p in day.settings.parts_of(each))}
@@ -110,7 +114,10 @@ def warnings_of(pipeline: Pipeline, status: Status, *portfolios: str) -> list[Ca
 
 
 def _has_other_settings_since(observed: Observed) -> bool:
-    """A portfolio that was configured after the fetch was never asked for."""
+    """True if the settings that select holdings have changed since the day was fetched.
+
+    A portfolio that was configured after the fetch was never requested from its source.
+    """
     fetched_with = observed.versions[Stage.FETCH_POSITIONS].manifest.selection
     return fetched_with not in (None, fingerprints.selection(Stage.FETCH_POSITIONS, observed.day))
 
@@ -121,7 +128,7 @@ def require_portfolio(pipeline: Pipeline, portfolio: str) -> None:
 
 
 def unsettled_days(pipeline: Pipeline, now: dt.datetime) -> list[dt.date]:
-    """Every watched day that may need attention, however long ago. The rest are published."""
+    """Returns every monitored trading day that may need attention, however old."""
     database, calendar = pipeline.database, pipeline.calendar
     changes.sweep(pipeline)
     days = set(calendar.between(pipeline.settings.monitor.watch_from, calendar.today(now)))
@@ -145,7 +152,7 @@ def unsettled_days(pipeline: Pipeline, now: dt.datetime) -> list[dt.date]:
 
 
 def days_with_other_files(pipeline: Pipeline) -> set[dt.date]:
-    """The published days whose file is gone or has another size, from one listing of the store."""
+    """Returns the published days whose file is gone from the store or has changed size."""
     stage, columns = Stage.ATTRIBUTION_INPUT, schema.versions.c
     present = pipeline.folder.find(f"published/{stage}")
     recorded = sa.select(columns.logical_period, columns.byte_count).where(
@@ -163,7 +170,7 @@ def _observe(pipeline: Pipeline, dates: Collection[dt.date]) -> list[Observed]:
     days = [Day(date, pipeline.calendar, decisions) for date in sorted(dates)]
     # Attempts first: a publish between the two queries then shows as running, not as absent.
     latest = attempts.latest_attempts(database, dates)
-    # A period is outdated with the close that opens it, even if that day was not asked for.
+    # A day is outdated if its previous close is, so load that close even if it was not asked for.
     openings = {day.opening for day in days if day.opening} - {*dates}
     found = changes.compared(
         pipeline,
@@ -237,7 +244,7 @@ def _verified(pipeline: Pipeline, observed: Observed, read_whole: bool) -> Obser
     version, path = observed.versions.get(stage), pipeline.folder.published(stage, date)
     if not version or _is_intact(pipeline, path, version.manifest, read_whole):
         return observed
-    # Another run may have replaced the file since the history was read.
+    # Another run may have replaced the file since the run history was read.
     now = versions.current_of(pipeline.database, stage, date)
     if (
         not now

@@ -1,7 +1,7 @@
-"""Pages when a monitor cannot do its job, and says when it can again.
+"""Pages engineering when the watchdog or the overdue sensor fails, and again when it recovers.
 
-The history may be what has failed, so these alerts bypass the outbox. Who has been told is noted
-in a file on this machine; where no file can be written, they are told on every round.
+The run history may be what has failed, so these alerts bypass the outbox. A local file records
+which addresses have been paged. If that file cannot be written, they are paged on every round.
 """
 
 import datetime as dt
@@ -28,7 +28,7 @@ _REMINDER = dt.timedelta(hours=1)
 
 
 class OutageError(PipelineError):
-    """A monitor has failed, and engineering has been paged if it could be."""
+    """Raised when the watchdog or the overdue sensor fails, after trying to page engineering."""
 
 
 @dataclass
@@ -36,7 +36,7 @@ class _Outage:
     title: str
     key: str
     told: dict[str, str] = field(default_factory=dict)
-    """When each address was last told."""
+    """When each address was last paged, as an ISO time, by the hash of the address."""
 
 
 @contextmanager
@@ -98,7 +98,7 @@ def _everyone(settings: Settings) -> list[str]:
 
 
 def _recall(settings: Settings, monitor: str) -> _Outage | None:
-    # Opened for writing too: a note that cannot be removed would mute the next outage.
+    # Opened for writing too: a read-only file could not be removed, and would mute the next outage.
     with suppress(OSError, ValueError, TypeError), _file(settings, monitor).open("r+") as note:
         return _Outage(**json.load(note))
     return None

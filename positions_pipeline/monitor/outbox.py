@@ -1,4 +1,4 @@
-"""Alerts are written to the history first and sent from there, so one that fails is not lost."""
+"""Queues alerts in the run history and sends them from there, so that a failed send is retried."""
 
 import datetime as dt
 import time
@@ -24,9 +24,10 @@ from positions_pipeline.settings import Settings
 from positions_pipeline.store.database import Database, Row
 from positions_pipeline.store.schema import alerts, incidents, marks
 
-# The mark "alert:<id>" lists the incidents that an alert or an all-clear speaks of.
+# The mark "alert:<id>" lists the incidents that an alert or an all-clear is about.
 _ABOUT = "alert:"
-# No retry starts later in a round than this, so a backlog leaves time for what is new.
+# How far into a round a retry, or a first try, may start. Retries stop sooner, so that a backlog
+# leaves time for new alerts.
 _RETRIES_SECONDS, _ROUND_SECONDS = 8, 20
 # Once someone has an alert, an address that refuses it is tried less and less often, for a week.
 _PROMPT_TRIES, _MOST_TRIES = 3, 17
@@ -44,7 +45,11 @@ def enqueue(
     already_told: Iterable[str] = (),
     is_all_clear: bool = False,
 ) -> None:
-    """`about` holds incidents' ids. The addresses of the routes `already_told` are left out."""
+    """Queues an alert for a route's addresses. Does nothing if the route has no address.
+
+    `about` has the ids of the incidents that the alert reports. Addresses that also belong to a
+    route in `already_told` do not get the alert.
+    """
     if not addresses(settings, route):
         return
     reached = [fingerprint(url) for told in already_told for url in addresses(settings, told)]
@@ -58,13 +63,15 @@ def enqueue(
 
 @dataclass
 class _Letter:
-    """An alert on its way."""
+    """A queued alert, with its addresses and the addresses that it has reached so far."""
 
     row: Row
     urls: list[str]
     reached: set[str]
     closes: list[Row] = field(default_factory=list)
-    """For an all-clear: the alerts of which nothing is open any more."""
+    """If this is an all-clear, the earlier alerts that it resolves: their incidents have all
+    cleared.
+    """
 
     @property
     def unreached(self) -> list[str]:
@@ -85,7 +92,7 @@ class Unsent(NamedTuple):
     to_some: int = 0
     """How many alerts have not reached every address of their route."""
     to_all: int = 0
-    """How many of those have reached no address of their route."""
+    """How many alerts have reached no address of their route."""
 
     def __str__(self) -> str:
         return (
@@ -101,13 +108,13 @@ def send_pending(pipeline: Pipeline, now: dt.datetime) -> Unsent:
         rows = database.rows(alerts.select().where(alerts.c.sent_at.is_(None)).order_by("id"))
         letters = {r.id: _Letter(r, addresses(settings, r.route), set(r.reached)) for r in rows}
         _link_all_clears(database, letters)
-        # An alert that is resting still takes part if its all-clear has come, which ends it.
+        # An alert that is not due for a retry is included if its all-clear has come, which ends it.
         closed = {row.id for letter in letters.values() for row in letter.closes}
         letters = {n: letter for n, letter in letters.items() if letter.is_due(now) or n in closed}
         urls = {url for letter in letters.values() for url in letter.unreached}
         for sender in [in_background(partial(_send_all, url, letters)) for url in urls]:
             sender.result()
-        # One failure may be a blip. After two, nobody must be left waiting for that route.
+        # One failure may be a blip. After two, the alert is forwarded to another route's address.
         stranded = [x for x in letters.values() if x.row.tries and not x.reached and x.unreached]
         _forward([letter for letter in stranded if not letter.row.is_all_clear], settings)
         for alert_id, letter in letters.items():
@@ -124,7 +131,9 @@ def send_pending(pipeline: Pipeline, now: dt.datetime) -> Unsent:
 
 
 def _send_all(url: str, letters: dict[int, _Letter]) -> None:
-    """Oldest first, and on past any that is refused."""
+    """Sends the queued alerts to one address, oldest first, and continues after any that is
+    refused.
+    """
     started, address = time.monotonic(), fingerprint(url)
     for letter in letters.values():
         limit = _RETRIES_SECONDS if letter.row.tries else _ROUND_SECONDS
@@ -149,7 +158,7 @@ def _send_one(url: str, letter: _Letter) -> bool:
 
 
 def _forward(letters: list[_Letter], settings: Settings) -> None:
-    """Tell the first other address that answers, once, of alerts that have reached nobody."""
+    """Forwards the alerts that have reached nobody to the first other address that works."""
     if not letters:
         return
     newest, failing = letters[-1].row, {url for letter in letters for url in letter.urls}
@@ -170,7 +179,11 @@ def _forward(letters: list[_Letter], settings: Settings) -> None:
 
 
 def _key(alert: Row) -> str:
-    """The time keeps it apart from the alerts of another pipeline that pages the same people."""
+    """Returns the key that identifies an alert at a service such as PagerDuty.
+
+    The key includes the time, so that it differs from the keys of another pipeline that pages the
+    same people.
+    """
     return f"{alert.id}-{alert.created_at:%Y%m%dT%H%M%S%f}"
 
 
@@ -191,7 +204,7 @@ def _link_all_clears(database: Database, letters: dict[int, _Letter]) -> None:
 
 
 def _forget_closed(database: Database, letters: Collection[_Letter]) -> None:
-    """Remove the marks that no all-clear will need again."""
+    """Deletes the stored links from alerts to incidents once their all-clears are delivered."""
     all_clears = [letter for letter in letters if letter.row.is_all_clear]
     done = {row.id for x in all_clears if not x.unreached for row in (x.row, *x.closes)}
     done -= {row.id for x in all_clears if x.unreached for row in x.closes}

@@ -1,4 +1,4 @@
-"""Something that is wrong: whose it is, and how loudly to say so."""
+"""A problem that monitoring has found, with the team to alert and the level of urgency."""
 
 import datetime as dt
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class Level(StrEnum):
     TICKET = "ticket"
     BOARD = "board"
     NONE = "none"
-    """Opens no incident, and does not clear one that is open under the same key."""
+    """A problem at this level opens no incident, but keeps an existing incident from clearing."""
 
 
 def route_to(audience: Audience, level: Level) -> str:
@@ -30,9 +30,10 @@ class Problem:
     level: Level
     audience: Audience = Audience.ENGINEERING
     is_provisional: bool = False
-    """The day is late for no known reason, and the daemon may be about to run it."""
+    """True if the day is late for no known reason, so the daemon may be about to run it."""
     behind: tuple[str, dt.datetime] | None = None
-    """The key of the day that this day waits for, and when this day fell due."""
+    """If this day only waits for an earlier day: that day's incident key, and this day's due time.
+    """
 
     @property
     def route(self) -> str:

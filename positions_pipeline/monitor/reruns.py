@@ -23,7 +23,7 @@ _NOT_THE_VENDORS = {Trouble.LOST, Trouble.CHANGED, Trouble.WAITING}
 
 
 def days_to_rerun(pipeline: Pipeline, asked: Sequence[dt.date]) -> set[dt.date]:
-    """The days asked for, the earlier days that they need, and later days with the same cause."""
+    """Returns the days asked for, earlier days they need, and later days with the same cause."""
     later = [date for date in unsettled_days(pipeline, utc_now()) if date > asked[0]]
     cases = cases_of(statuses(pipeline, {*asked, *later}, utc_now(), verify=True))
     dates = {*asked, *(d for case in cases if {*case.dates} & {*asked} for d in case.dates)}
@@ -35,7 +35,11 @@ def days_to_rerun(pipeline: Pipeline, asked: Sequence[dt.date]) -> set[dt.date]:
 
 
 def plan_reruns(pipeline: Pipeline, dates: set[dt.date]) -> Iterator[Launch]:
-    """Plans one day at a time, oldest first, because each run changes what the next day needs."""
+    """Yields the run to launch for each trading day, oldest first.
+
+    Each run is planned only after the previous run ends, because a run changes what the next day
+    needs.
+    """
     remaining = set(dates)
     while remaining:
         remaining.remove(date := min(remaining))
@@ -53,7 +57,9 @@ def _status(pipeline: Pipeline, date: dt.date) -> Status:
 
 
 def _needed_first(pipeline: Pipeline, status: Status) -> Status | None:
-    """The earlier day that must be run before this one can be finished."""
+    """Returns the status of an earlier day that must run before this day can finish, if there is
+    one.
+    """
     observed, day = status.observed, status.observed.day
     if not day.expected_stages or day.date < day.settings.monitor.watch_from:
         return None
@@ -96,7 +102,7 @@ def _launch_of(pipeline: Pipeline, status: Status) -> Launch:
 
 
 def _must_ask(status: Status, stage: Stage, feed: Feed, last: Row | None) -> bool:
-    """Whether to ask the feed's source, and not use the delivery that is stored."""
+    """True if a rerun must fetch the feed from its source, rather than use the stored delivery."""
     observed, day = status.observed, status.observed.day
     version = observed.versions.get(stage)
     is_in_use = bool(version and feed.name in version.manifest.own_digests)

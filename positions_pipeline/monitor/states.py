@@ -1,4 +1,4 @@
-"""The one function that gives a trading day's state, for `status`, the board, alerts and logs."""
+"""Works out a trading day's state, for `positions status`, the board, the alerts and the logs."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ FIRST_CLOSE = "The first close: it opens the first period."
 
 
 class State(StrEnum):
-    """The gravest first."""
+    """The state of a trading day, listed from the most serious to the least."""
 
     FAILED = "failed"
     BLOCKED = "blocked"
@@ -53,7 +53,7 @@ STATE_AFTER = {
     Outcome.WAITING: State.WAITING,
     None: State.RUNNING,
 }
-"""The state in which each outcome of an attempt leaves a stage that is not published."""
+"""The state of an unpublished stage, by the outcome of its latest attempt."""
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,9 @@ class Status:
     observed: Observed
     state: State
     causes: Sequence[Cause] = ()
-    """Every reason why the day needs attention, the one to act on first."""
+    """Every reason why the day needs attention, starting with the reason to act on first."""
     note: str = ""
-    """What a reader should know of the day even if it needs no attention."""
+    """A remark that is shown even if the day needs no attention, such as when the day is due."""
     is_due: bool = False
     withheld: Sequence[Withheld] = ()
     warnings: Sequence[Caution] = ()
@@ -74,7 +74,9 @@ class Status:
 
     @property
     def fault(self) -> Cause | None:
-        """The first cause that a run or a decision could settle, unlike a late official figure."""
+        """The first cause that a run or a decision could fix. A late official return does not
+        count.
+        """
         return next((cause for cause in self.causes if cause.kind != Trouble.UNRECONCILED), None)
 
     @property
@@ -100,7 +102,7 @@ class Status:
 
     @property
     def skipped_portfolios(self) -> list[str]:
-        """The portfolios that the day lacks because they were skipped on it or the day before."""
+        """The portfolios missing because they were skipped on this day or at the previous close."""
         day = self.observed.day
         needs_the_close = day.opening and day.settings.is_closing(Kind.POSITIONS)
         earlier = day.on(day.last_close).skipped_portfolios if needs_the_close else set()
@@ -167,7 +169,7 @@ def _of_unbuilt(observed: Observed, is_due: bool) -> tuple[State, list[Cause]]:
 
 
 def _of_outdated(observed: Observed) -> tuple[State, list[Cause]]:
-    """A rerun that failed leaves the day outdated, and adds the reason why it still is."""
+    """Returns an outdated day's state and causes: any rerun that failed, then what has changed."""
     stage, (why, *_) = next(iter(observed.stale.items()))
     waiting = [tried for tried in observed.attempts.values() if tried.outcome == Outcome.WAITING]
     reruns = [of_attempt(observed, tried) for tried in observed.failures or waiting]
@@ -206,7 +208,7 @@ def _note(status: Status) -> str:
 
 
 def _warnings(observed: Observed) -> list[Caution]:
-    """The checks' warnings, with each check that has been evaluated again since in its new form."""
+    """Returns the day's warnings, using the latest result of any check that was evaluated again."""
     changes = [
         (stage, change)
         for stage, version in observed.versions.items()

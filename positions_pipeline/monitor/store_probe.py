@@ -1,4 +1,4 @@
-"""Proves that a day could be published now, by writing to the store and reading it back."""
+"""Tests that the store works, by writing a small file to it and reading the file back."""
 
 from positions_pipeline.background import within
 from positions_pipeline.monitor.problems import Level, Problem
@@ -11,7 +11,11 @@ _PROBE, _CONTENT = "probe.txt", b"The monitors rewrite this file to see that the
 
 
 def store_problems(folder: Folder) -> list[Problem]:
-    """Every monitor must report these, or it would clear an incident that another has opened."""
+    """Returns a problem to page about if the store cannot be written and read, or an empty list.
+
+    Both the watchdog and the overdue sensor must call this, or one would clear the incident that
+    the other opened.
+    """
     if not (fault := store_fault(folder)):
         return []
     body = f"{fault}\nNo day can be published.\nRun: positions doctor"

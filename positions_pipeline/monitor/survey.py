@@ -1,4 +1,4 @@
-"""What is wrong right now: with each unsettled day, and with the infrastructure that runs them."""
+"""Finds all current problems: with individual trading days, and with the infrastructure."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -21,7 +21,8 @@ from positions_pipeline.stages.changes import days_with_other_deliveries
 from positions_pipeline.store.attempts import Trigger
 from positions_pipeline.store.schema import incidents
 
-# A backfill's summary speaks for its days, except for the last few, which someone is waiting for.
+# A backfill's days get one summary, not alerts, except the latest few, which someone is waiting
+# for.
 _DAYS_STILL_AWAITED = 5
 LOST = "lost:"
 
@@ -29,7 +30,11 @@ LOST = "lost:"
 def survey(
     pipeline: Pipeline, now: dt.datetime, *, every_file: bool = True
 ) -> tuple[list[Problem], list[Status]]:
-    """Without `every_file`, it looks only for recent days' files and those known to be lost."""
+    """Returns all current problems, and the status of each trading day that was examined.
+
+    With `every_file`, the files of every published day are checked. Without it, only those of
+    recent days, of days that may need attention and of days known to be lost are checked.
+    """
     runnable, monitor = pipeline.calendar.runnable(now), pipeline.settings.monitor
     recent = {
         day
@@ -74,7 +79,7 @@ def incident_key(status: Status) -> str:
 
 
 def consequence_of(status: Status) -> str:
-    """What the day's trouble means for those who use the data."""
+    """Returns a sentence that says what the day's problem means for users of the data."""
     day = status.observed.day
     due = f"{'which was ' if status.is_due else ''}due {day.calendar.due_in_words(day.date)}"
     if status.observed.unbuilt or status.state == State.FAILED:

@@ -1,4 +1,4 @@
-"""One round of the watchdog. It shares no process with Dagster, so it outlives it."""
+"""One round of the watchdog, which runs outside Dagster and so can alert when Dagster is down."""
 
 import datetime as dt
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ class Patrol:
     problems: list[Problem]
     suppressed: dict[str, Row]
     faults: list[str]
-    """What kept the watchdog from doing its own job."""
+    """Messages about the watchdog's own failures, such as an alert that could not be sent."""
     is_blind: bool = False
     is_unheard: bool = False
     """True if an alert has reached no address of its route."""
@@ -96,7 +96,10 @@ def _look_and_alert(settings: Settings, now: dt.datetime) -> Patrol:
 
 
 def _reason_not_to_ping(settings: Settings, found: Patrol) -> str | None:
-    """A call tells the switch's owner that the data is safe and that the alarm works."""
+    """Returns the reason not to ping the dead-man's switch, or None if it should be pinged.
+
+    A ping tells the switch's owner that the data is safe and that the alerts work.
+    """
     if settings.is_demo:
         return "only the demo is watched"
     if found.is_unheard:
@@ -107,7 +110,7 @@ def _reason_not_to_ping(settings: Settings, found: Patrol) -> str | None:
 
 
 def ping(url: str) -> str | None:
-    """Call the dead-man's switch, and say what went wrong if that fails."""
+    """Pings the dead-man's switch. Returns an error message if that fails, and otherwise None."""
     import requests
 
     try:

@@ -1,1 +1,4 @@
-"""How any stage is taken through one day: record, read, audit, publish. Start with `attempt`."""
+"""The steps that all stages share: record the attempt, read the inputs, check, and publish.
+
+Start reading at `attempt.py`.
+"""

@@ -1,4 +1,4 @@
-"""Takes one stage through one day: record the attempt, make the table, and audit it."""
+"""Runs one stage for one trading day: records the attempt, makes the table, and checks it."""
 
 import inspect
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from positions_pipeline.store.attempts import Attempt, Run, Trigger
 from positions_pipeline.store.database import utc_now
 
 MakeTable = Callable[..., Tables]
-"""One of the functions in `defs/assets.py`. Its name is its stage's."""
+"""A function in `defs/assets.py` that makes a table. The function is named after its stage."""
 
 
 def attempt(
@@ -31,7 +31,11 @@ def attempt(
     run: Run,
     options: Options,
 ) -> Audited | Ended:
-    """Only a source that is down is tried again, and each try is an attempt of its own."""
+    """Makes and checks one stage's table for one trading day, without publishing it.
+
+    Returns `Audited` if the table may be published, and otherwise `Ended`, with the reason. Only a
+    source that is down causes a retry, and each retry is recorded as a separate attempt.
+    """
     stage, settings = Stage(make_table.__name__), day.settings
     schedule = f"{settings.calendar} T+{settings.run_at.trading_days} {settings.run_at.time:%H:%M}"
     sources = Sources(pipeline, stage, day, options)
@@ -40,7 +44,8 @@ def attempt(
         record.feeds = sources.fetch.results
         try:
             _require_expected(stage, day, run)
-            # Taken before anything is read, so that a change during the attempt shows afterwards.
+            # Hash the reference files before reading, so that a change during the attempt is
+            # noticed afterwards.
             files = fingerprints.of_references(stage, day)
             record.details["source_stamp"] = fingerprints.digest(files)
             inputs = Inputs(pipeline, day, upstream, sources)
@@ -61,7 +66,7 @@ def attempt(
 def _require_expected(stage: Stage, day: Day, run: Run) -> None:
     if day.date > day.calendar.today(utc_now()):
         raise NotDeliveredError("This day has not come yet.")
-    # Only a person who asks for this very day takes it up again.
+    # A skipped day runs only when a person asks for that particular day.
     if (skip := day.decisions.skip_of(day.date)) and run.trigger != Trigger.MANUAL:
         raise NotExpectedError(skip_in_words(skip))
     if stage.declared.covers_a_period and not day.has_period:

@@ -27,7 +27,7 @@ from positions_pipeline.store import versions
 from positions_pipeline.store.attempts import Attempt
 from positions_pipeline.store.manifests import Manifest
 
-# Of several causes, the first of these is the one to act on.
+# When a table is refused for several causes, the earliest in this list is reported first.
 _GRAVITY = [Outcome.FAILED, Outcome.BLOCKED, Outcome.MISSING, Outcome.UNREADY, Outcome.WAITING]
 _FAILURE_KINDS = {
     Outcome.BLOCKED: FailureKind.DATA,
@@ -45,7 +45,12 @@ def audit_table(
     inputs: Inputs,
     files: Mapping[str, str],
 ) -> Audited | Ended:
-    """`files` is the state of each kind of reference file, from before they were read."""
+    """Runs the checks on a stage's table, and decides which rows may be published.
+
+    Returns `Audited`, without the rows of any held-back portfolio or benchmark, or `Ended` if the
+    whole table is refused. `files` has a hash for each kind of reference file, taken before the
+    files were read.
+    """
     stage, withholds = attempt.stage, day.settings.withholds
     attempt.details["rows_read"] = inputs.rows_read
     inherited = holding_back.inherited(tables, stage, day, inputs.withheld)
@@ -120,7 +125,7 @@ def _provenance(day: Day, inputs: Inputs) -> Provenance:
     for manifest in inputs.manifests:
         for name, entities in manifest.restarts.items():
             if entity_column(manifest.stage) == "benchmark_id" and EVERY_OTHER not in entities:
-                # A benchmark's size shows in the rows of each portfolio measured against it.
+                # A benchmark's size affects the row count of each portfolio measured against it.
                 entities = list(holding_back.measured_against(entities, day.portfolios, day))
             restarts.setdefault(name.partition(":")[0], set()).update(entities)
     deliveries = {f"{each.feed} {each.day}": each.digest for each in inputs.delivered()}
@@ -130,7 +135,7 @@ def _provenance(day: Day, inputs: Inputs) -> Provenance:
 
 def _in_order_of_cause(faults: Sequence[Finding], results: Sequence[CheckResult]) -> list[Finding]:
     found = [finding for result in results for finding in result.findings if finding.blocks]
-    # Whatever else fails on an empty table fails because it is empty.
+    # On an empty table, other checks fail only because it is empty, so their findings are dropped.
     empty = {finding.feed for finding in found if finding.check == "not_empty"}
     found = [each for each in found if each.feed not in empty or each.check == "not_empty"]
     return sorted([*faults, *found], key=lambda finding: _GRAVITY.index(finding.outcome))
@@ -197,7 +202,7 @@ def _refusal(
     inputs: Inputs,
     blocking: Sequence[Finding],
 ) -> str:
-    """Puts the table in quarantine, and says why."""
+    """Returns the message that says why a table was refused, and quarantines the refused rows."""
     stage, receivers = attempt.stage, inputs.sources.fetch.receivers
     if any(finding.entity or not finding.is_fault for finding in blocking):
         pipeline.store.quarantine(tables, manifest)

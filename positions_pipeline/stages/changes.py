@@ -1,7 +1,8 @@
 """Notices when the settings, a delivery or a reference file have changed since a day was built.
 
-Each comparison is recorded with the state of what it looked at, and is repeated only when that
-state changes. Most calls therefore open no file. `comparisons` does the looking.
+Each comparison's result is stored with a hash of the settings or files compared, and the comparison
+is repeated only when that hash changes. Most calls therefore open no file. The comparisons
+themselves are in `comparisons.py`.
 """
 
 import datetime as dt
@@ -24,9 +25,9 @@ from positions_pipeline.store import attempts, schema, versions
 from positions_pipeline.store.database import Row
 from positions_pipeline.store.versions import Version
 
-# These keep a sensor's tick short after a change. The next tick goes on with the older days.
+# These limits keep a sensor's tick short after a change. The next tick continues with older days.
 _VERSIONS_PER_STEP, _SECONDS_PER_SWEEP = 200, 10
-# A source that is not a file cannot say whether it has changed, so it is read this often.
+# An HTTP or SQL source cannot say whether it has changed, so it is read again this often.
 _SECONDS_BETWEEN_READINGS = 900
 
 
@@ -38,8 +39,13 @@ def compared(
     swept_with: str | None = None,
     only: Collection[str] | None = None,
 ) -> list[Version]:
-    """These versions, with their `changes` up to date. Remote files count only with `remote_at`."""
-    # Oldest first, since a month's last day rests on the late figures of its other days.
+    """Returns the published versions in `found`, each with its `changes` brought up to date.
+
+    `changes` says how the settings, deliveries and reference files now differ from those that the
+    version was built from. Remote reference feeds are compared only if `remote_at`, the current
+    time, is given.
+    """
+    # Oldest first: a month's last day uses official returns that came late for its earlier days.
     found, decisions = sorted(found, key=lambda each: each.manifest.day), pipeline.decisions()
     states = _States(pipeline, {version.manifest.day for version in found}, remote_at)
     updated, statements, comparer = [], [], None
@@ -66,7 +72,10 @@ def compared(
 
 
 def valued_under_other_settings(pipeline: Pipeline, date: dt.date) -> str | None:
-    """Why that day's close would not be valued today as it was, if it would not."""
+    """Says how the settings that value a day's close have changed since the day was fetched.
+
+    Returns None if no change affects the close.
+    """
     current = versions.current(pipeline.database, [date])
     fetches = FETCHES.keys() & with_upstream(Stage.JOINED)
     closes = [version for (_, stage), version in current.items() if stage in fetches]
@@ -75,7 +84,10 @@ def valued_under_other_settings(pipeline: Pipeline, date: dt.date) -> str | None
 
 
 def sweep(pipeline: Pipeline) -> None:
-    """Compares every published day, however old, after a change in what all days share."""
+    """Looks for outdated days, however old, after the settings or a shared reference file change.
+
+    The sweep stops after a time limit, and the next call continues it.
+    """
     settings, started = pipeline.settings, time.monotonic()
     shared = [f for f in settings.feeds if f.is_local and not (f.is_dated or f.has_entities)]
     any_day = pipeline.day(pipeline.calendar.between()[0])
@@ -95,14 +107,14 @@ def sweep(pipeline: Pipeline) -> None:
 
 
 def days_with_other_deliveries(pipeline: Pipeline, dates: Collection[dt.date]) -> set[dt.date]:
-    """The days whose local files are not, by size and time, the ones that were last read."""
+    """Returns the days whose local delivery files have a new size or time since they were read."""
     states, decisions = _States(pipeline, dates, None), pipeline.decisions()
     feeds = [feed for feed in pipeline.settings.feeds if feed.has_entities and feed.is_dated]
     return {d for d in dates if states.of_deliveries(feeds, Day(d, pipeline.calendar, decisions))}
 
 
 class _States:
-    """The present state of each thing that a version rests on, found without reading a file."""
+    """Hashes the current settings, deliveries and reference files, without opening any file."""
 
     def __init__(
         self, pipeline: Pipeline, dates: Collection[dt.date], remote_at: dt.datetime | None
@@ -118,7 +130,11 @@ class _States:
     def of(
         self, version: Version, day: Day, only: Collection[str] | None
     ) -> Iterator[tuple[str, str | None]]:
-        """Each aspect with its state, which is None where there is nothing to compare."""
+        """Yields the name and current hash of each thing that the version was built from.
+
+        The names are "settings", "deliveries" and the kinds of reference feed. The hash is None if
+        there is nothing to compare.
+        """
         stage, settings = version.manifest.stage, day.settings
         yield SETTINGS, self._settings
         if stage in FETCHES and only is None:
@@ -135,7 +151,11 @@ class _States:
                 )
 
     def _of_the_month(self, day: Day) -> str:
-        """A lock freezes a day's official figures, and a month's last day links all of its days."""
+        """Returns what else, besides the day's own files, decides how the day reconciles.
+
+        That is whether the day is locked, which freezes its official returns, and, on a month's
+        last day, a hash of the tables and official returns of the month's earlier days.
+        """
         state = " locked" if day.is_locked else ""
         if not day.ends_a_month:
             return state
@@ -147,7 +167,11 @@ class _States:
         return f"{state} {fingerprints.digest(sorted(hashes.items()), files)}"
 
     def of_deliveries(self, feeds: Iterable[Feed], day: Day) -> str | None:
-        """A resend that a run has read is that run's to report, whatever came of it."""
+        """Returns a hash of the day's local files that have changed since a run last read them.
+
+        Returns None if there are none. A resent file that a run has already read does not count,
+        even if it was refused, because that run has reported it.
+        """
         other = []
         for feed in (feed for feed in feeds if feed.is_local):
             if last := self._last_read.get((day.date, feed.name)):

@@ -1,4 +1,4 @@
-"""Compares one version with the settings, the delivered files and the reference files of today."""
+"""Compares a published version with the current settings, delivered files and reference files."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -56,7 +56,7 @@ class Comparer:
         except SourceDownError:
             return before  # with its old state, so that the source is asked again
         except NotDeliveredError:
-            # A file that has been archived says nothing new, so the last finding stands.
+            # A file that is gone from its source shows no change, so the last result still applies.
             return replace(before, compared_with=state)
         except PipelineError as error:
             said = redact(f"It could not be compared with [{aspect}]: {error}")
@@ -66,7 +66,8 @@ class Comparer:
         stage, now = manifest.stage, fingerprints.keys_of(manifest.stage, day.settings)
         then = manifest.settings or before.baseline
         if then is None:
-            # Nothing records the keys, so they count as today's if the rows would be the same.
+            # This version has no record of its settings. Assume that they equal the current
+            # settings, except for the layout if the selection of rows has changed.
             is_as_fetched = manifest.selection in (None, fingerprints.selection(stage, day))
             then = {k: v if is_as_fetched or not k.endswith(LAYOUT) else "" for k, v in now.items()}
         same = Change(before.compared_with, baseline=None if manifest.settings else then)
@@ -86,7 +87,11 @@ class Comparer:
         return same
 
     def _reads_otherwise(self, manifest: Manifest, feed: Feed, day: Day) -> bool:
-        """Keys that cannot read the stored file at all are meant for a newer layout."""
+        """True if the feed's current settings turn its stored delivery into different rows.
+
+        Settings that cannot read the stored file at all are taken to be meant for a newer file
+        layout, and give False.
+        """
         with suppress(PipelineError, KeyError):
             parts = self._deliveries.load(feed.name, day.date, manifest.own_digests[feed.name])
             then, now = self._entities(manifest, read_delivery(parts, feed, day), day)
@@ -97,9 +102,9 @@ class Comparer:
         built = self._store.side_tables(manifest).get("verdicts")
         for row in () if built is None else built.filter(verdict="published").to_dicts():
             portfolio = row["portfolio_id"]
-            # A portfolio that is no longer configured was still published rightly.
+            # Removing a portfolio from the configuration does not outdate its published days.
             if benchmark := day.benchmark_of(portfolio):
-                # Where no currency was named, naming the firm's says nothing new.
+                # A portfolio that had no currency set was in the firm's currency.
                 then = (
                     row["benchmark_id"],
                     row["blend"],
@@ -131,7 +136,7 @@ class Comparer:
                 return set()
             delivery = read_delivery(parts, feed, day)
         else:
-            # A source with no date in its address is about this day only if its rows say so.
+            # A source with no date in its address counts only if its rows' dates span this day.
             delivery = self._once(
                 feed, day, lambda: read_delivery(Fetcher(feed, day).fetch(), feed, day)
             )
@@ -141,14 +146,18 @@ class Comparer:
             if not (dates.min() and dates.min() <= day.file_date(feed) <= dates.max()):  # type: ignore[operator]
                 return set()
         then, now = self._entities(manifest, delivery, day)
-        # Where each entity has a file of its own, one that is gone changes nothing.
+        # If each portfolio or benchmark has its own file, a file that is gone is not a change.
         entities = now.keys() if feed.entity in feed.placeholders else then.keys() | now.keys()
         return {entity for entity in entities if then.get(entity, 0) != now.get(entity, 0)}
 
     def _entities(
         self, manifest: Manifest, delivery: Delivery, day: Day
     ) -> tuple[dict[str, int | None], dict[str, int | None]]:
-        """A hash of each entity's rows: as published, and as this delivery gives them."""
+        """Returns hashes of the rows as published, and of the rows that `delivery` gives.
+
+        Each of the two dictionaries has one hash per portfolio or benchmark. The hash is None where
+        the delivered rows have a fault.
+        """
         feed, rates = delivery.feed, References(day, self._rows_now).rates(day.date)
         tables = as_one_table([delivery], day, rates)
         then = fingerprints_by_entity(self._store.read(manifest).filter(feed=feed.name), feed)
@@ -177,7 +186,11 @@ class Comparer:
         return Change(state)
 
     def _reconciled_late(self, manifest: Manifest, day: Day, now: References, state: str) -> Change:
-        """A figure that comes late changes no row. It outdates only those whose limit it breaks."""
+        """Reconciles a published day again, with official returns that arrived after publication.
+
+        A late official return changes no published row. It outdates only the portfolios whose gap
+        breaks a blocking limit. On a locked day, any changed figure is reported as a change.
+        """
         checks = {each.name: each for each in checks_on(manifest.stage, day.settings)}
         if not (check := checks.get("reconciles")):
             return Change(state)
@@ -195,7 +208,7 @@ class Comparer:
         if is_new:
             late_figures.keep(self._store, manifest, table)
 
-        # A gap that was there when the day was published has been judged already.
+        # A gap that existed when the day was published has already been checked.
         judged, gaps = (
             with_limits(each, built.side_tables, check.limits).with_columns(
                 gap=pl.col("gap_bp").round(6)
@@ -222,7 +235,7 @@ class Comparer:
             raise
 
     def _parts_now(self, feed: Feed, day: Day) -> list[Part]:
-        """A file that has gone from its source is as it was last stored."""
+        """Fetches the feed's files, or loads the stored copy of a day's file that is now gone."""
         try:
             return Fetcher(feed, day, partial(await_turn, self._database, feed)).fetch()
         except NotDeliveredError as error:
@@ -241,7 +254,7 @@ class Comparer:
         return parse([], feed, day)
 
     def _once(self, feed: Feed, day: Day, read: Callable[[], Read]) -> Read:
-        """A file that serves many days is read once for all of them, and so is its failure."""
+        """Caches the result or error of `read`, so a file shared by many days is read once."""
         key = (feed.name, day.date if feed.is_dated else None)
         if key not in self._read:
             try:

@@ -1,4 +1,4 @@
-"""Sizes a correction to a locked day, by building the day in memory and publishing nothing."""
+"""Measures how a correction would change a locked day's returns, without publishing anything."""
 
 import datetime as dt
 import inspect
@@ -28,7 +28,11 @@ _PERIOD = Stage.ATTRIBUTION_INPUT
 
 
 def unless_held(audited: Audited, pipeline: Pipeline, assets: Mapping[Stage, MakeTable]) -> Ended:
-    """Offers a locked day's table. If it is held, the message gives its effect."""
+    """Tries to publish a locked day's table, which succeeds only if the table is unchanged.
+
+    A changed table is held back, and the result's message says by how many basis points the
+    correction would move each return.
+    """
     held, day = publish(pipeline, audited), audited.day
     if not held.is_held:
         return held
@@ -43,7 +47,7 @@ def unless_held(audited: Audited, pipeline: Pipeline, assets: Mapping[Stage, Mak
 
 
 def _following(pipeline: Pipeline, day: Day) -> list[Day]:
-    """The published period that opens on this day's close, if there is one."""
+    """Returns the published day whose period starts at this day's close, in a list, or []."""
     for date in pipeline.calendar.between(day.date)[1:]:
         if not day.decisions.skip_of(date):
             is_published = versions.current_of(pipeline.database, _PERIOD, date)
@@ -76,7 +80,10 @@ def _effects(pipeline: Pipeline, days: list[Day], assets: Mapping[Stage, MakeTab
 def _rebuilt(
     pipeline: Pipeline, day: Day, assets: Mapping[Stage, MakeTable], closes: dict[dt.date, Tables]
 ) -> pl.DataFrame | None:
-    """The day's period from its newest stored deliveries. Its close is added to `closes`."""
+    """Builds the day's `attribution_input` rows in memory, from the newest stored deliveries.
+
+    Returns None if the day has no period. The day's `joined` table is added to `closes`.
+    """
     built: dict[str, Tables] = {}
     for stage in stages_of(day.settings):
         if stage.declared.covers_a_period and not day.has_period:

@@ -1,4 +1,4 @@
-"""Gets the feeds' bytes for a day, from their sources or from the store, and keeps them."""
+"""Fetches and stores each feed's files for a trading day, or loads the files stored earlier."""
 
 import datetime as dt
 import random
@@ -39,15 +39,15 @@ _MOST_AT_ONCE = 8
 
 @dataclass(frozen=True)
 class Options:
-    """Which sources a run leaves alone."""
+    """Chooses which feeds a run fetches, and which it reads from stored deliveries."""
 
     stored: bool = False
     feeds: Collection[str] = ()
-    """If there are any, only these are asked, and the others are taken from the store."""
+    """If not empty, only these feeds are fetched, and the others are read from the store."""
 
 
 class TryAgainError(Exception):
-    """A source is down and has tries left. This attempt ends, and another follows a pause."""
+    """Raised when a source is down and has retries left. A new attempt starts after a pause."""
 
     def __init__(self, error: SourceDownError, pause: float) -> None:
         super().__init__(str(error))
@@ -55,7 +55,10 @@ class TryAgainError(Exception):
 
 
 class Receiver:
-    """One feed on one day. It outlasts an attempt, so what has come is not asked for again."""
+    """Fetches, stores and loads the files of one feed for one trading day.
+
+    The same receiver serves every retry, so files that have arrived are not requested again.
+    """
 
     def __init__(self, pipeline: Pipeline, feed: Feed, day: Day) -> None:
         self._pipeline, self._feed, self._day = pipeline, feed, day
@@ -65,7 +68,7 @@ class Receiver:
         self._tries, self._asked_at = 0, utc_now()
         self._error: PipelineError | None = None
         self.digest: str | None = None
-        """Of the bytes that were last fetched or loaded."""
+        """The hash of the delivery that was last fetched or loaded."""
         self.files: list[str] = []
 
     def stamp(self) -> str | None:
@@ -85,7 +88,7 @@ class Receiver:
             raise
 
     def keep_and_parse(self, parts: list[Part], parse: Callable[[list[Part]], Parsed]) -> Parsed:
-        """The bytes are kept whether they can be read or not, and while they are being read."""
+        """Returns `parse(parts)`, and meanwhile stores the raw files, even if parsing fails."""
         self.files = [part.name for part in parts]
         with ThreadPoolExecutor(1) as pool:
             kept = pool.submit(self.keep, parts)
@@ -98,14 +101,18 @@ class Receiver:
         self.digest = self._deliveries.keep(self._feed.name, self._day.date, parts, self._asked_at)
 
     def load(self, digest: str | None = None) -> list[Part]:
-        """That stored delivery, or else the newest."""
+        """Loads the stored delivery that has this digest, or the newest if no digest is given."""
         self.digest = digest or self._deliveries.latest(self._feed.name, self._day.date)
         parts = self._deliveries.load(self._feed.name, self._day.date, self.digest)
         self.files = [part.name for part in parts]
         return parts
 
     def _fetch_or_repeat(self) -> list[Part]:
-        """On a holiday of the feed's own market, its last file stands if no other has come."""
+        """Fetches the feed's files for the day.
+
+        If none has come and the feed's own market is on holiday, returns the files of the market's
+        last open day, or no files for a kind of feed that does not carry over.
+        """
         feed, day = self._feed, self._day
         try:
             parts = self._fetcher.fetch()
@@ -130,7 +137,8 @@ class Receiver:
 def await_turn(database: Database, feed: Feed) -> None:
     """Waits until the feed's rate limit allows a request.
 
-    The turns are kept in the run history, so the limit holds across runs, sensors and machines.
+    The last request's time is kept in the run history, so the limit holds across runs, sensors and
+    machines.
     """
     if not feed.requests_per_minute:
         return
@@ -143,7 +151,7 @@ def await_turn(database: Database, feed: Feed) -> None:
 
 
 class Fetch:
-    """All the feeds of one stage, side by side. A retry asks only those that were down."""
+    """Fetches all of a stage's feeds in parallel. A retry asks only the sources that were down."""
 
     def __init__(self, pipeline: Pipeline, stage: Stage, day: Day, options: Options) -> None:
         self._pipeline, self._stage, self._day, self._options = pipeline, stage, day, options
@@ -154,7 +162,7 @@ class Fetch:
 
     @cached_property
     def _before(self) -> dict[str, Row]:
-        """By feed, how its last attempt on this day went."""
+        """The result of each feed's previous attempt on this trading day, by feed name."""
         found = attempts.latest_feed_results(self._pipeline.database, [self._day.date])
         return {feed: row for (_, feed), row in found.items()}
 
@@ -198,7 +206,8 @@ class Fetch:
         options, own = self._options, self._before.get(feed.name)
         if options.stored or options.feeds:
             return feed.name not in options.feeds
-        # When a day is run again because another source was down, a remote one need not be asked.
+        # When a day is rerun because another source was down, an HTTP or SQL feed that has already
+        # delivered need not be fetched again.
         is_another_down = any(
             row.delivery is None and row.outcome in (Outcome.MISSING, Outcome.FAILED)
             for row in self._before.values()
@@ -208,7 +217,11 @@ class Fetch:
         return versions.current_of(self._pipeline.database, Stage.JOINED, self._day.date) is None
 
     def _digest_of_a_lost_table(self, feed: Feed) -> str | None:
-        """A published file that is lost is rebuilt from its own delivery, and not the newest."""
+        """Returns the digest of the delivery behind the published table, if that table is damaged.
+
+        A lost or damaged table is rebuilt from its original delivery, not from the newest. Returns
+        None if the table is intact.
+        """
         version = versions.current_of(self._pipeline.database, self._stage, self._day.date)
         if version and (own := version.manifest.own_digests.get(feed.name)):
             try:

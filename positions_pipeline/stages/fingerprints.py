@@ -1,4 +1,4 @@
-"""Hashes of the settings and files that a version rests on, to tell cheaply when they change."""
+"""Hashes of the settings and files that a table is built from, to detect changes cheaply."""
 
 import datetime as dt
 import json
@@ -18,12 +18,13 @@ _SELECTING_KEYS = {
     *("name", "keep", "drop", "portfolios", "benchmarks", "currency", "values_in"),
     *("multipliers", "accrued_in_value", "remainder", "max_remainder"),
 }
-# A change in one of these says that the days which were built without it are wrong.
+# A change in one of these settings means that the days built before the change are wrong.
 _VALUING_KEYS = (
     *("values_in", "accrued_in_value", "remainder", "lag", "timing"),
     *("cash_classes", "accrual_classes"),
 )
-# A change in one of these may be meant for new files alone, so the old ones are read again to see.
+# A change in one of these settings may be meant only for new files, so the stored files are read
+# again to see whether their rows would differ.
 _LAYOUT_KEYS = {
     *("columns", "preset_columns", "keep", "drop", "weight_unit", "return_unit", "encoding"),
     *("decimal", "day_first", "sheet", "section", "records", "currency", "multipliers"),
@@ -46,7 +47,7 @@ def selection(stage: Stage, day: Day) -> str | None:
 
 
 def keys_of(stage: Stage, settings: Settings, *, uses_rates: bool = True) -> dict[str, str]:
-    """The value of each key that makes this stage's numbers, under a name such as `fx.base`."""
+    """Returns each setting that affects this stage's numbers, as JSON, by name (e.g. `fx.base`)."""
     values: dict[str, object] = {}
     for feed in settings.feeds_of(stage.declared.fetches) if stage.declared.fetches else ():
         values |= {f"{feed.name}.{key}": getattr(feed, key) for key in _VALUING_KEYS}
@@ -60,7 +61,7 @@ def keys_of(stage: Stage, settings: Settings, *, uses_rates: bool = True) -> dic
 
 
 def of_settings(settings: Settings) -> str:
-    """A hash of all the settings that any published number rests on."""
+    """A hash of all the settings that affect any published number."""
     mandates = settings.model_dump_json(include={"portfolios", "blends"})
     return digest(mandates, settings.firm_currency, [keys_of(stage, settings) for stage in Stage])
 
@@ -71,7 +72,7 @@ def blend_of(settings: Settings, benchmark: str | None) -> str | None:
 
 
 def of_files(feeds: Iterable[Feed], day: Day) -> str:
-    """A hash of these feeds' keys and, where they have files, those files' sizes and times."""
+    """A hash of these feeds' settings, and of the sizes and modification times of their files."""
     stamps = [
         (feed.model_dump_json(exclude={"headers"}), Fetcher(feed, day.on(date)).stamp())
         for feed in feeds
@@ -90,7 +91,11 @@ def digest(*values: object) -> str:
 
 
 def _days_read(feed: Feed, day: Day) -> list[dt.date]:
-    """The next day's file of rates can show that this day's will never come."""
+    """Returns the dates whose files of this reference feed can affect `day`.
+
+    For exchange rates these include the next trading day, whose file can show that the rates for
+    `day` will never come.
+    """
     if not feed.is_dated:
         return [day.date]
     later = [day.calendar.shift(day.date, 1)] if feed.kind == Kind.FX else []

@@ -1,4 +1,4 @@
-"""Lets a stage go on without the portfolios that a fault belongs to."""
+"""Holds back the portfolios that a fault affects, so that a stage can publish the others."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -26,11 +26,15 @@ from positions_pipeline.transforms.attribution import require_whole_weights
 def inherited(
     tables: Tables, stage: Stage, day: Day, lacking: Mapping[str, Mapping[str, Withheld]]
 ) -> dict[str, Withheld]:
-    """The portfolios that the inputs lack, and those whose benchmark they lack."""
+    """Returns the portfolios to hold back because they or their benchmarks were held back upstream.
+
+    `lacking` has the portfolios and benchmarks that this stage's inputs lack. Raises `WaitingError`
+    if no portfolio would be left.
+    """
     if not any(lacking.values()):
         return {}
     withheld, present = dict(lacking["portfolio_id"]), _entities(tables, stage)
-    # A feed of transactions does not know the accounts under "*" that it should have had.
+    # A failed transactions feed cannot name the portfolios that "*" covers, so name them here.
     if (unnamed := withheld.get(EVERY_OTHER)) and unnamed.stage not in NEVER_QUIET:
         del withheld[EVERY_OTHER]
         for portfolio in present:
@@ -48,7 +52,10 @@ def inherited(
 
 
 def owners(findings: Sequence[Finding], stage: Stage, day: Day, tables: Tables) -> set[str]:
-    """The entities that these findings name, and the portfolios of the benchmarks among them."""
+    """Returns the portfolios and benchmarks that the findings name.
+
+    In a table of portfolios, a named benchmark also brings in the portfolios measured against it.
+    """
     named = {finding.entity for finding in findings if finding.entity}
     benchmarks = {finding.benchmark for finding in findings if finding.benchmark}
     if benchmarks and entity_column(stage) == "portfolio_id":
@@ -59,7 +66,10 @@ def owners(findings: Sequence[Finding], stage: Stage, day: Day, tables: Tables) 
 def refused(
     findings: Sequence[Finding], stage: Stage, day: Day, tables: Tables, past: Sequence[Profile]
 ) -> dict[str, Withheld] | None:
-    """Each entity that these findings stop, with its first cause. None if some belong to no one."""
+    """Returns each portfolio or benchmark that the findings hold back, with its first cause.
+
+    Returns None if a finding names no portfolio, benchmark or feed, and so blocks the whole table.
+    """
     causes: dict[tuple[str | None, ...], list[Finding]] = {}
     for each in findings:
         causes.setdefault((each.portfolio, each.benchmark, each.feed, each.check), []).append(each)
@@ -88,13 +98,16 @@ def refused(
 def measured_against(
     benchmarks: Collection[str], portfolios: Collection[str], day: Day
 ) -> set[str]:
-    """The portfolios that have one of these benchmarks, alone or in a blend."""
+    """Returns the portfolios that are measured against one of `benchmarks`, alone or in a blend."""
     own = {portfolio: day.benchmark_of(portfolio) or "" for portfolio in portfolios}
     return {p for p, name in own.items() if {name, *day.settings.parts_of(name)} & {*benchmarks}}
 
 
 def leaves_no_one(passed: Tables, refused: Collection[str], stage: Stage, day: Day) -> bool:
-    """A stage of transactions may have no rows and still speak for its quiet accounts."""
+    """True if no portfolio or benchmark is left to publish once the refused ones are removed.
+
+    An empty table of transactions is still valid for the portfolios that did not trade.
+    """
     return passed.rows.is_empty() and (stage in NEVER_QUIET or day.portfolios <= {*refused})
 
 
@@ -109,7 +122,10 @@ def only(tables: Tables, stage: Stage, entities: Collection[str]) -> Tables:
 def go_without(
     pipeline: Pipeline, audited: Audited, withheld: dict[str, Withheld], blocking: Sequence[Finding]
 ) -> Audited:
-    """Records in the version who is withheld from it, if anyone is."""
+    """Records the held-back portfolios or benchmarks in the manifest and message of `audited`.
+
+    In a fetch stage, those that were published earlier keep their earlier rows instead.
+    """
     stage, day = audited.attempt.stage, audited.day
     is_final_table = "left_out" in audited.tables.side_tables
     if is_final_table:
@@ -140,7 +156,11 @@ def go_without(
 def _keep_earlier_deliveries(
     pipeline: Pipeline, audited: Audited, entities: Collection[str]
 ) -> list[str]:
-    """A refused resend replaces nothing: those of these entities that were published stay so."""
+    """Copies the published rows of these portfolios or benchmarks into the new table.
+
+    A refused resend must not remove rows that are already published. Returns the ids of the
+    portfolios or benchmarks whose rows were kept.
+    """
     stage, store, kept = audited.attempt.stage, pipeline.store, []
     version = versions.current_of(pipeline.database, stage, audited.day.date)
     # Rows that were valued under other settings are no longer right.
@@ -175,7 +195,10 @@ def _keep_earlier_deliveries(
 
 
 def _verdicts(tables: Tables, withheld: Mapping[str, Withheld], day: Day) -> pl.DataFrame:
-    """What became of each portfolio, and the benchmark and currency that it was built with."""
+    """Returns one row per portfolio, saying whether it was published, left out or held back.
+
+    The row also has the reason, and the benchmark and currency that the portfolio was built with.
+    """
     said: dict[str, tuple[str | None, ...]] = dict.fromkeys(
         distinct_values(tables.rows["portfolio_id"]), ("published", None, None, None)
     )
@@ -194,9 +217,10 @@ def _verdicts(tables: Tables, withheld: Mapping[str, Withheld], day: Day) -> pl.
 def _relying_on(
     feed: Feed, stage: Stage, day: Day, tables: Tables, past: Sequence[Profile]
 ) -> set[str]:
-    """The entities that a fault in this feed affects.
+    """Returns the portfolios or benchmarks that a fault in this feed affects.
 
-    Those are the ones that it delivered or should deliver, and any that no other feed supplies.
+    They are those that the feed delivered or is expected to deliver, and any that it may supply and
+    no other feed has supplied.
     """
     own = tables.workings.get(feed.name, tables.rows.clear())
     delivered = distinct_values(own.filter(pl.col("reason").is_null())[feed.entity_column])
@@ -224,7 +248,7 @@ def _by_entity(tables: Tables, stage: Stage, entities: Collection[str], *, keep:
         column = {"sample": "entity", "reconciliation": "id"}.get(name, entity_column(stage))
         if column not in rows:
             return rows
-        # A row that names no entity goes with the fault that it caused.
+        # A row with no portfolio or benchmark id is held back with the fault that it caused.
         is_theirs = pl.col(column).is_in(list(entities)).fill_null(name == "rows")
         is_theirs &= pl.col("kind") == "portfolio" if name == "reconciliation" else True
         return rows.filter(is_theirs if keep else ~is_theirs)

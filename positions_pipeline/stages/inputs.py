@@ -1,4 +1,4 @@
-"""What an asset is given for one attempt. Everything that it reads ends up in its manifest."""
+"""Supplies an asset function's arguments, and records everything read for the table's manifest."""
 
 import datetime as dt
 from collections.abc import Mapping
@@ -28,18 +28,21 @@ from positions_pipeline.transforms.deliveries import Delivery
 from positions_pipeline.transforms.period import Closes
 
 Upstream = Mapping[Stage, Mapping[dt.date, Stored]]
-"""By stage and day, the published versions that the IO manager has loaded."""
+"""The published upstream versions that the IO manager has loaded, by stage and trading day."""
 
 
 def published_for(pipeline: Pipeline, stage: Stage, day: Day) -> dict[dt.date, Stored]:
-    """The stage on this day and on its opening, which lies further back after a skipped day."""
+    """Returns the stage's published tables for this day and for the previous close, by date.
+
+    After a skipped day, the previous close is more than one trading day back.
+    """
     dates = [day.date, day.opening] if day.opening else [day.date]
     found = (versions.current_of(pipeline.database, stage, date) for date in dates)
     return {each.manifest.day: pipeline.store.load(each.manifest) for each in found if each}
 
 
 class Sources:
-    """The feeds of one stage and day. They outlast an attempt, so that tries can be counted."""
+    """Reads the feeds of one stage and trading day. Retries share it, so that they are counted."""
 
     def __init__(self, pipeline: Pipeline, stage: Stage, day: Day, options: Options) -> None:
         self._pipeline, self._date = pipeline, day.date
@@ -73,7 +76,7 @@ class Sources:
 
 
 class Inputs:
-    """An asset names what it wants as its parameters, and `argument` gives each."""
+    """Supplies an asset function's arguments: `argument` returns the value for a parameter name."""
 
     def __init__(self, pipeline: Pipeline, day: Day, upstream: Upstream, sources: Sources) -> None:
         self._pipeline, self._day, self._upstream = pipeline, day, upstream
@@ -81,7 +84,7 @@ class Inputs:
         self.manifests: list[Manifest] = []
         self.versions: dict[tuple[Stage, dt.date], Input] = {}
         self.withheld: dict[str, dict[str, Withheld]] = {"portfolio_id": {}, "benchmark_id": {}}
-        """The portfolios and the benchmarks that the inputs go without."""
+        """The portfolios and the benchmarks that were held back from the input tables."""
 
     def argument(self, name: str) -> Day | References | list[Delivery] | Closes | Tables | None:
         if name == "day":
@@ -123,7 +126,7 @@ class Inputs:
         return self._read(stored)
 
     def _opening(self) -> Tables | None:
-        """`joined` at the close that opens the day's period. None if no feed needs one."""
+        """Returns the `joined` table of the previous close, or None if no feed needs that close."""
         day = self._day
         if day.opening is None:
             return None
@@ -145,7 +148,11 @@ class Inputs:
         return self._read(stored)
 
     def benchmarks_on(self, date: dt.date) -> Tables | None:
-        """An earlier day's `joined` without portfolios, so it rests on the constituents alone."""
+        """Returns the side tables of an earlier day's `joined`, or None if it is not published.
+
+        The portfolios' rows are left out, so only that day's benchmark constituents are recorded as
+        an input.
+        """
         if not (version := versions.current_of(self._pipeline.database, Stage.JOINED, date)):
             return None
         for source in version.manifest.inputs:

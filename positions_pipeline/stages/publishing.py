@@ -1,8 +1,8 @@
 """The one way in which a table is published, however its run was started.
 
 1. The table, its side tables and its manifest are written under a new name.
-2. The history notes the version, so that a crash after this can be settled.
-3. Under a short lock, one atomic replace publishes the table, and the history marks it current.
+2. The run history records the version, so that a crash after this step can be recovered from.
+3. Under a short lock, one atomic replace publishes the table, and the version is marked as current.
 
 A table that equals the published one stays as it is, and only gets the new manifest.
 """
@@ -39,13 +39,13 @@ _ABOUT_THE_FILE = {
 
 @dataclass
 class Audited:
-    """A table that may be published. Its attempt stays open until it is."""
+    """A table that has been checked and may be published. Its attempt is open until then."""
 
     attempt: Attempt
     day: Day
     tables: Tables
     manifest: Manifest
-    """Still without its files' checksums."""
+    """The table's manifest, which gets the files' checksums only when the files are written."""
     profile: Profile
     results: Sequence[CheckResult]
     faults: Sequence[Finding]
@@ -58,14 +58,15 @@ class Ended:
     message: str | None
     results: Sequence[CheckResult] = ()
     manifest: Manifest | None = None
-    """Of the version that is now published, if this attempt published."""
+    """The manifest of the version that is now published, or None if this attempt did not publish.
+    """
     traceback: str = ""
     is_held: bool = False
-    """Whether the table was sound, and only its day's lock kept it from being published."""
+    """True if the table passed its checks, but was not published because its day is locked."""
 
 
 def stop(attempt: Attempt, error: BaseException) -> Ended:
-    """Ends an attempt that an error has kept from making its table."""
+    """Records that an attempt ended with an error before its table was made."""
     stopped = _explained(attempt, error)
     is_expected = isinstance(error, PipelineError)
     attempt.details["failure_kind"] = (
@@ -77,7 +78,7 @@ def stop(attempt: Attempt, error: BaseException) -> Ended:
 
 
 def publish(pipeline: Pipeline, audited: Audited) -> Ended:
-    """Ends the attempt, whatever happens."""
+    """Publishes a checked table if it can, and closes the attempt whether or not that succeeds."""
     attempt = audited.attempt
     try:
         with pipeline.database.engine.begin() as connection:
@@ -87,7 +88,7 @@ def publish(pipeline: Pipeline, audited: Audited) -> Ended:
         return result
     except Exception as error:
         failed = _explained(attempt, error)
-        # If the store or the history has gone, the row stays open and `reconcile` closes it.
+        # If the store or run history is down, the attempt stays open until `reconcile` closes it.
         with suppress(Exception), pipeline.publishing():
             pipeline.settle(
                 attempt.id, attempt.stage, attempt.day, failed.outcome, str(failed.message)
@@ -169,7 +170,7 @@ def _write(pipeline: Pipeline, audited: Audited, published: Manifest | None) -> 
 
 
 def _has_same_content(pipeline: Pipeline, published: Manifest, audited: Audited) -> bool | None:
-    """None if the published files are damaged, so that there is no telling."""
+    """True if the new table equals the published table. None if the published files are damaged."""
     new, manifest = audited.tables, audited.manifest
     gaps = [(each.opening, [e.entity for e in each.withheld]) for each in (published, manifest)]
     if published.row_count != len(new.rows) or gaps[0] != gaps[1]:
@@ -202,7 +203,12 @@ def _sources(manifest: Manifest) -> tuple[object, ...]:
 def _objection(
     pipeline: Pipeline, audited: Audited, manifest: Manifest, incumbent: Version | None
 ) -> Ended | None:
-    """Whatever has happened during the attempt that now speaks against publishing it."""
+    """Returns the outcome that ends the attempt without a new version, or None to go on and
+    publish.
+
+    For example, the day is locked, it was skipped during the attempt, or a newer run published
+    first.
+    """
     day = pipeline.day(audited.day.date)
     replaced = [
         version.manifest.day for version in versions.overlapping(pipeline.database, manifest)
@@ -226,7 +232,7 @@ def _objection(
         return Ended(Outcome.UNREADY, f"{manifest.stage} {day}: {said}")
 
     def rank(candidate: Manifest, attempt_id: int) -> tuple[bool, int]:
-        """A table made from current inputs beats one that is not. Then the later attempt wins."""
+        """Ranks rival tables: one built from current inputs wins, then the later attempt."""
         return versions.has_current_inputs(pipeline.database, candidate), attempt_id
 
     if incumbent and rank(incumbent.manifest, incumbent.attempt_id) > rank(
@@ -239,7 +245,10 @@ def _objection(
 
 
 def _clear_the_way(pipeline: Pipeline, audited: Audited) -> None:
-    """No two periods may cover the same day."""
+    """Withdraws any published period that overlaps the new one, so that no day is covered twice.
+
+    If the day had been skipped, the skip is also undone.
+    """
     stage, day = audited.attempt.stage, audited.day
     if stage in (Stage.JOINED, Stage.ATTRIBUTION_INPUT) and pipeline.decisions().skip_of(day.date):
         pipeline.decide(Ruling.RESUME, day.date, "The day was delivered and run after all.")

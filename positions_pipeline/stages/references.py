@@ -1,6 +1,7 @@
-"""The reference feeds as one day sees them: securities, actions, rates, prices, official returns.
+"""Reads one day's reference feeds: securities, corporate actions, FX, prices, official returns.
 
-The rows that a stage takes are noted as slices. A later change in a slice outdates the day.
+The rows that a stage uses are recorded as slices: a kind of feed and a range of dates. A later
+change to the rows in a slice makes the day outdated.
 """
 
 import datetime as dt
@@ -28,7 +29,7 @@ from positions_pipeline.transforms.currencies import Rates
 from positions_pipeline.transforms.security_master import bearing_on, in_force
 
 GetRows = Callable[[Feed, Day], pl.DataFrame]
-"""A feed's rows as its source gives them for a day. It may raise `NotDeliveredError`."""
+"""A function that returns a feed's rows for a trading day, or raises `NotDeliveredError`."""
 _NO_ROWS = pl.DataFrame(None, {"id": TEXT, "is_monthly": pl.Boolean()})
 _A_WEEK = 7 * ONE_DAY
 
@@ -40,7 +41,7 @@ class References:
         self._rates: dict[dt.date, Rates] = {}
 
     def whole_files(self, kind: Kind) -> pl.DataFrame:
-        """All the rows of the day's files of this kind, whatever their dates."""
+        """Returns every row in the day's files of this kind of feed, whatever date the row has."""
         files = [self._rows(feed, self._day.date) for feed in self._day.settings.feeds_of(kind)]
         return _stacked([rows for rows in files if rows is not None])
 
@@ -59,12 +60,12 @@ class References:
             for feed in self._day.settings.fx:
                 read = partial(self._between, Kind.FX, _oldest_rate(date, feed), date)
                 self._rates[date] = Rates(
-                    date, feed, cache(read), partial(self._stands, feed, date)
+                    date, feed, cache(read), partial(self._rate_still_applies, feed, date)
                 )
         return self._rates[date]
 
     def rates_used(self) -> list[tuple[dt.date, str, dt.date, float]]:
-        """The day, the currency, and the date and figure of the rate that stood for it."""
+        """Returns the exchange rates used, each as (day valued, currency, rate's date, rate)."""
         return [
             (date, currency, *fixing)
             for date, rates in sorted(self._rates.items())
@@ -73,7 +74,11 @@ class References:
         ]
 
     def slices(self, side_tables: Mapping[str, pl.DataFrame]) -> list[Slice]:
-        """The rates count from the oldest that was used, and in the currencies that were needed."""
+        """Returns a description and a hash of each range of reference rows that the stage has used.
+
+        A range of exchange rates starts at the oldest rate used, and covers only the currencies
+        that were needed.
+        """
         taken = list(self._slices)
         for date, rates in self._rates.items():
             if rates.feed and (needed := sorted({*rates.used, *rates.problems})):
@@ -88,7 +93,7 @@ class References:
         ]
 
     def digest(self, wanted: Slice, side_tables: Mapping[str, pl.DataFrame]) -> str:
-        """Depends on the slice's values alone: not on their order, their file or their spelling."""
+        """Hashes the reference rows in `wanted`, ignoring their order, file and format."""
         rows = self._between(wanted.kind, wanted.first, wanted.last)
         if len(rows) and wanted.currencies is not None:
             rows = currencies.rows_of(rows, wanted.currencies)
@@ -102,7 +107,7 @@ class References:
         return blake3("\n".join(sorted(lines)).encode()).hexdigest(16)
 
     def _between(self, kind: Kind, first: dt.date, last: dt.date) -> pl.DataFrame:
-        """The rows that are dated in this span, and those whose date cannot be read."""
+        """Returns the rows dated from `first` to `last`, and any whose date cannot be read."""
         if not (column := KINDS[kind].dated_by):
             return in_force(self.whole_files(kind), last)
         date, day, found = pl.col(column), self._day, []
@@ -122,20 +127,27 @@ class References:
         return _stacked(found)
 
     def _rows(self, feed: Feed, date: dt.date) -> pl.DataFrame | None:
-        """An official figure may come late, and a day's rates or prices may not be needed."""
+        """Returns a reference feed's rows for a date, or None if its file is missing but optional.
+
+        Official returns may come late, and a day's rates or prices may not be needed.
+        """
         is_official = feed.kind == Kind.OFFICIAL
         may_lack = is_official or (feed.is_dated and feed.declared.may_be_absent)
         try:
             return self._get(feed, self._day.on(date))
         except NotDeliveredError as error:
-            # A source that is down says nothing of whether the rows exist.
+            # When a source is down, the rows may well exist, so they cannot be treated as absent.
             is_down = isinstance(error, SourceDownError) and not is_official
             if is_down or (date == self._day.date and not may_lack):
                 raise
             return None
 
-    def _stands(self, feed: Feed, date: dt.date, fixed_on: dt.date) -> bool:
-        """No rate will come on the publisher's holiday, or once it has gone on to later days."""
+    def _rate_still_applies(self, feed: Feed, date: dt.date, fixed_on: dt.date) -> bool:
+        """True if the exchange rate of `fixed_on` applies to `date`, because no newer rate will
+        come.
+
+        That is so if `date` is the publisher's holiday, or if rates for later days have appeared.
+        """
         if fixed_on >= self._day.on(date).last_open(feed):
             return True
         later = self._between(Kind.FX, date + ONE_DAY, min(date + _A_WEEK, utc_now().date()))
@@ -153,7 +165,10 @@ def parse(parts: Sequence[Part], feed: Feed, day: Day) -> pl.DataFrame:
 
 
 def _oldest_rate(date: dt.date, feed: Feed) -> dt.date:
-    """Far enough back for the oldest rate that may stand, and for the one before it."""
+    """Returns the earliest date to read rates from: a week before the oldest rate still allowed.
+
+    The extra week brings in the previous rate, which the oldest rate is compared with.
+    """
     return date - feed.max_age_days * ONE_DAY - _A_WEEK
 
 

@@ -28,7 +28,11 @@ from positions_pipeline.redaction import redact
 def write_board(
     pipeline: Pipeline, out: Path, now: dt.datetime, length: int, stale_minutes: int = 30
 ) -> None:
-    """The table and the plots have `length` days. Older unfinished days still get a card."""
+    """Writes the status board to `out`, as one HTML page.
+
+    The table and the plots cover the last `length` trading days. Older unfinished days are still
+    listed as needing attention.
+    """
     settings, calendar = pipeline.settings, pipeline.calendar
     found, surveyed = survey(pipeline, now)
     problems = [problem for problem in found if problem.level != Level.NONE]
@@ -61,7 +65,7 @@ def write_board(
 
 
 def write_failure(out: Path, now: dt.datetime, error: Exception) -> None:
-    """Replaces the board with a red page that says why it could not be written."""
+    """Replaces the status board with a red page that says why the board could not be written."""
     cause = getattr(error, "orig", error)
     said = str(cause) if isinstance(cause, PipelineError) else f"{type(cause).__name__}: {cause}"
     _replace(out, _template("failure.html", dt.UTC).render(now=now, cause=said))
@@ -98,7 +102,7 @@ def _template(name: str, zone: dt.tzinfo) -> jinja2.Template:
 
 
 def _as_html(text: str) -> Markup:
-    """The text, escaped, with each `name` in backticks set as code."""
+    """Escapes text for HTML, and formats each `name` in backticks as code."""
     parts = redact(text).split("`")
     code = Markup("<code>{}</code>")
     return Markup().join(code.format(p) if n % 2 else escape(p) for n, p in enumerate(parts))

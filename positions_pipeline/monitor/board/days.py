@@ -24,7 +24,7 @@ class Tone(StrEnum):
 
 @dataclass(frozen=True)
 class Cell:
-    """One stage on one trading day."""
+    """A cell in the status board's table: the state of one stage on one trading day."""
 
     state: State | None
     """None for a stage that has not run."""
@@ -33,7 +33,10 @@ class Cell:
 
 
 def tone_of(status: Status) -> Tone:
-    """Red means that a person must act now. A file that is not due yet is never red."""
+    """Returns a day's colour on the board: red only if a person must act now.
+
+    A missing file that is not due yet is never red.
+    """
     if not status.needs_attention:
         is_whole = status.state == State.PUBLISHED and not status.note
         return Tone.GOOD if is_whole else Tone.QUIET
@@ -66,7 +69,7 @@ def published_at(status: Status) -> dt.datetime | None:
 def gather_days(
     pipeline: Pipeline, in_view: Sequence[dt.date], surveyed: Sequence[Status], now: dt.datetime
 ) -> list[Status]:
-    """The days in view and every other day that may need attention, oldest first."""
+    """Returns the status of the days in view and of others that may need attention, by date."""
     calendar, found = pipeline.calendar, {status.date: status for status in surveyed}
     doubtful = {*_maybe_unreconciled(pipeline), *pipeline.decisions().days}
     wanted = doubtful.intersection(calendar.between(last=calendar.today(now))).union(in_view)
@@ -76,7 +79,10 @@ def gather_days(
 
 
 def _maybe_unreconciled(pipeline: Pipeline) -> set[dt.date]:
-    """A day that only lacks an official figure opens no incident, so `survey` does not find it."""
+    """Returns the published days that may not be reconciled with their official returns.
+
+    A day that only lacks an official return opens no incident, so `survey` does not find it.
+    """
     checks, stored = schema.check_results.c, schema.versions.c
     is_period = versions.IS_CURRENT & (stored.task == Stage.ATTRIBUTION_INPUT)
     warned = sa.select(checks.attempt_id).where(checks.check_name == RECONCILES, ~checks.passed)

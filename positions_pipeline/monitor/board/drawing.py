@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator
 
 from positions_pipeline.monitor.board.plots import Mark, Plot
 
-# Matplotlib takes only real colours. Each of these stands in for a variable of the style sheet.
+# Matplotlib takes only literal colours. These placeholders are later replaced by CSS variables.
 _COLOURS = {
     name: f"#00000{number}"
     for number, name in enumerate(("soft", "line", "band", "edge", "accent", "bad", "warn"), 1)
@@ -123,7 +123,7 @@ def _draw_axes(axes: Axes, plot: Plot) -> None:
     locator = MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=is_count)
     ticks = {t: _figure(t, plot) for t in locator.tick_values(low, high) if low <= t <= high}
     if absent := [plot.dates.index(p.date) for p in plot.points if p.mark == Mark.ABSENT]:
-        # These get a named line of their own, so that none is read as a value.
+        # Days with no value go on a separate, labelled line, so that they are not read as values.
         room = (high - low) / 7
         level = high + room if plot.zero_is else low - room
         ticks[level] = "not yet" if plot.zero_is else "none"
@@ -149,7 +149,10 @@ def _figure(value: float, plot: Plot) -> str:
 
 
 def _for_the_page(svg: bytes, plot: Plot) -> Markup:
-    """It is edited as a tree, so that no replacement can touch a feed's text."""
+    """Adapts Matplotlib's SVG for the status board: CSS colours, the page's font, and tooltips.
+
+    The SVG is edited as an XML tree, so that no replacement can alter text that came from a feed.
+    """
     root = ElementTree.fromstring(svg)
     variables = {colour: f"var(--{name})" for name, colour in _COLOURS.items()}
     for element in root.iter():
@@ -172,7 +175,7 @@ def _for_the_page(svg: bytes, plot: Plot) -> Markup:
 
 
 def _add_tooltips(root: ElementTree.Element, plot: Plot) -> None:
-    """Lays a strip over each day, which names the date and its values under the pointer."""
+    """Adds an invisible strip over each day of the plot, whose tooltip gives the day's values."""
     width, said = (_WIDTH - _LEFT - _RIGHT) / len(plot.dates), defaultdict(list)
     for point in plot.points:
         value = (

@@ -14,12 +14,15 @@ class Headline:
     title: str
     tone: Tone
     counts: Sequence[tuple[State, Tone, int]]
-    """How many of the days that need attention are in each state, the gravest state first."""
+    """How many of the days that need attention are in each state, the most serious state first."""
     remarks: Sequence[str]
 
 
 def headline_of(days: Sequence[Status], other_problems: int, *, reconciles: bool) -> Headline:
-    """`days` are oldest first. `other_problems` counts the incidents that are not about a day."""
+    """Returns the status board's headline for `days`, which must be sorted oldest first.
+
+    `other_problems` is the number of incidents that are not about a particular trading day.
+    """
     unfinished = [day for day in days if day.needs_attention]
     tally = Counter((day.state, tone_of(day)) for day in unfinished)
     skipped = sum(

@@ -1,4 +1,4 @@
-"""What each plot shows, day by day. `drawing` turns one into a picture."""
+"""Gathers the data for the status board's plots. `drawing.py` turns each plot into SVG."""
 
 import datetime as dt
 from collections import Counter, defaultdict
@@ -26,7 +26,7 @@ _ROWS_OF = {
     Stage.JOINED: "Holdings joined to benchmarks",
     Stage.ATTRIBUTION_INPUT: "Attribution input",
 }
-# With more entities than this, a day shows the range of their gaps and not each one.
+# With more portfolios or benchmarks than this, a day shows the range of their gaps, not every gap.
 _MOST_DOTS = 12
 # One backfilled day would flatten all the others, so the axis of hours ends here.
 _LATEST_HOUR = 12
@@ -40,7 +40,7 @@ class Mark(Enum):
     ACCEPTED = auto()
     PARTIAL = auto()
     ABSENT = auto()
-    """Drawn beyond the scale, since there is no value."""
+    """The day has no value, so its marker is drawn outside the scale."""
     OFF_SCALE = auto()
 
 
@@ -51,21 +51,21 @@ class Point:
     mark: Mark = Mark.USUAL
     label: str | None = None
     said: str | None = None
-    """What the tooltip of its day says of the point, if that is more than its value."""
+    """The point's tooltip text. If None, the tooltip shows the point's value."""
 
 
 @dataclass(frozen=True)
 class Plot:
     title: str
     summary: str
-    """What the plot shows, in words, for those who cannot see it or have no time to."""
+    """The plot's message in words, for readers who cannot see the plot or are in a hurry."""
     unit: str
     dates: Sequence[dt.date]
     points: Sequence[Point]
     band: dict[dt.date, tuple[float, float]] = field(default_factory=dict)
     ranges: dict[dt.date, tuple[float, float]] = field(default_factory=dict)
     zero_is: str | None = None
-    """The name of a line at zero."""
+    """The label of a reference line at zero, such as "due". If None, no line is drawn."""
     as_bars: bool = False
 
     @property
@@ -81,7 +81,8 @@ def gaps(pipeline: Pipeline, days: Sequence[Status]) -> list[Plot]:
         version = day.observed.versions.get(Stage.ATTRIBUTION_INPUT)
         for gap in gaps_of(pipeline, version) if version else ():
             found[day.date][gap.kind, gap.id] = gap
-    # An entity that was refused is not in the published table. Its finding has the gap.
+    # A refused portfolio or benchmark is not in the published table, so its gap comes from its
+    # finding.
     accepted = set()
     for row in _findings(pipeline, days, [RECONCILES]):
         kind, date = "portfolio" if row.portfolio_id else "benchmark", row.logical_period
@@ -142,7 +143,7 @@ def _gap_plot(
 
 
 def arrivals(pipeline: Pipeline, days: Sequence[Status]) -> Plot:
-    """When each day was first published for every portfolio. A later restatement does not count."""
+    """Plots how early or late each day was first published in full. Restatements do not count."""
     dates, stored = [day.date for day in days], schema.versions.c
     of_days = (stored.task == Stage.ATTRIBUTION_INPUT) & stored.logical_period.in_(dates)
     hours = {
@@ -173,7 +174,7 @@ def arrivals(pipeline: Pipeline, days: Sequence[Status]) -> Plot:
 
 
 def rows(pipeline: Pipeline, days: Sequence[Status]) -> list[Plot]:
-    """A plot for each feed and for each later stage."""
+    """Returns plots of daily row counts: one per feed, and one per stage after fetching."""
     dates, latest, checks = [day.date for day in days], _latest_ids(days), schema.check_results.c
     sized = schema.check_results.select().where(
         checks.logical_period.in_(dates), checks.check_name.in_(_SIZE_CHECKS)
@@ -212,14 +213,18 @@ def _row_plot(
     absent: Sequence[dt.date] = (),
     published: Sequence[Manifest] = (),
 ) -> Plot:
-    """The point is always the total. It is marked as bad if any one entity's count is."""
+    """Plots the total row count on each trading day.
+
+    A day is marked as bad if the count of any single portfolio or benchmark failed its check.
+    """
     totals, band = {}, {}
     for row in sorted(results, key=lambda row: _SIZE_CHECKS.index(row.check_name)):
         if row.measured is not None:
             totals[row.logical_period] = row.measured
         if row.check_name == "volume_band" and row.upper_limit is not None:
             band[row.logical_period] = (row.lower_limit, row.upper_limit)
-    # A check counts the rows before any portfolio is held back, and the table of days after.
+    # Checks count rows before any portfolio is held back. Use the published count, as the board's
+    # table of days does.
     totals |= {manifest.day: manifest.row_count for manifest in published}
     marks = {manifest.day: Mark.PARTIAL for manifest in published if manifest.withheld}
     marks |= {row.logical_period: Mark.ACCEPTED for row in results if row.accepted}

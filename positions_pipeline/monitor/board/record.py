@@ -1,4 +1,4 @@
-"""What stays on the record: decisions, warnings, incidents, and the holdings that match nothing."""
+"""Gathers the status board's lists: decisions, warnings, incidents and unmatched holdings."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ class Decided:
     by: str
     at: dt.datetime
     findings: Sequence[str] = ()
-    """What an accept has let pass."""
+    """The messages of the check findings that this decision accepted, if any."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Incident:
     audience: str
     level: str
     opened_at: dt.datetime | None
-    """None until the daemon or the watchdog has met it."""
+    """When the incident was opened. None until the daemon or the watchdog has recorded it."""
     cleared_at: dt.datetime | None = None
 
 
@@ -89,11 +89,11 @@ def decisions(pipeline: Pipeline) -> list[Decided]:
 
 
 def warnings(days: Sequence[Status]) -> list[Warned]:
-    """The newest first, with the days that share a warning together."""
+    """Returns the days' warnings, newest first. A warning shared by several days is listed once."""
     dates: dict[tuple[str | None, str], dict[dt.date, None]] = {}
     for day in reversed(days):
         for each in day.warnings or day.observed.warnings:
-            # Once a day is built, `warnings` has the later word on its reconciliation.
+            # Once a day is built, `day.warnings` has the latest result of its reconciliation.
             is_settled = each.check == RECONCILES and each not in day.warnings
             if not is_settled:
                 text = f"{each.message} {each.next_step}".strip()
@@ -102,7 +102,7 @@ def warnings(days: Sequence[Status]) -> list[Warned]:
 
 
 def incidents(pipeline: Pipeline, problems: Sequence[Problem]) -> list[Incident]:
-    """Those that are open now, and then all that have cleared. Each group has the newest first."""
+    """Returns the open incidents and then the cleared incidents, each group newest first."""
     table = schema.incidents
     recorded = pipeline.database.rows(table.select().order_by(table.c.id.desc()))
     opened = {row.key: row.opened_at for row in recorded if not row.cleared_at}
@@ -120,14 +120,16 @@ def incidents(pipeline: Pipeline, problems: Sequence[Problem]) -> list[Incident]
 
 
 def largest_unmatched(pipeline: Pipeline, days: Sequence[Status]) -> Unmatched | None:
-    """On the latest day that was joined, the holdings that are not in their benchmark."""
+    """Returns the largest holdings that are not in their benchmark, on the latest day with
+    `joined`.
+    """
     built = (day.observed.versions.get(Stage.JOINED) for day in reversed(days))
     version = next(filter(None, built), None)
     if version is None:
         return None
     try:
         table = pipeline.store.read_side(version.manifest, "unmatched")
-    except DamagedFileError:  # the board is needed most when the store is not well
+    except DamagedFileError:  # the board is needed most when the store is damaged
         return None
     held = table.filter(held_by="portfolio").sort(pl.col("portfolio_weight").abs(), descending=True)
     return Unmatched(version.manifest.day, held.head(_LARGEST_UNMATCHED).to_dicts())

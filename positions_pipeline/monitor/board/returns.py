@@ -23,7 +23,11 @@ class Gap:
 
 
 def limits_bp(settings: Settings) -> dict[str, float]:
-    """The limit for portfolios and for benchmarks. Empty if there are no official returns."""
+    """Returns the allowed gap to the official return, in basis points, for portfolios and
+    benchmarks.
+
+    The keys are "portfolio" and "benchmark". Empty if no official returns are configured.
+    """
     usual = WITH_TRANSACTIONS_BP if settings.transactions else HOLDINGS_ALONE_BP
     return {
         kind: cast(float, check.limits[f"{kind}_bp"] or usual)
@@ -34,7 +38,10 @@ def limits_bp(settings: Settings) -> dict[str, float]:
 
 
 def gaps_of(pipeline: Pipeline, version: Version) -> list[Gap]:
-    """The day's gaps, with any official figures that came after it was published."""
+    """Returns the gaps between a published day's computed returns and its official returns.
+
+    Official returns that arrived after the day was published are included.
+    """
     manifest = version.manifest
     (check,) = [c for c in checks_on(manifest.stage, pipeline.settings) if c.name == RECONCILES]
     try:
