@@ -1,7 +1,7 @@
-"""Daily holdings and benchmark files in, audited attribution input out.
+"""Turns daily holdings and benchmark files into checked input for performance attribution.
 
-These names and `definitions.defs` are the whole public Python surface: see
-docs/library.md. They import what they need when called, so that the `positions` command is quick.
+The names exported here and `definitions.defs` are the whole public Python API: see docs/library.md.
+The functions delay their imports so that the `positions` command starts quickly.
 """
 
 import datetime as dt
@@ -21,7 +21,10 @@ __all__ = ["NotPublishedError", "PipelineError", "build_definitions", "read"]
 def build_definitions(
     config: str | Path, key_prefix: str | Sequence[str] | None = None
 ) -> "dg.Definitions":
-    """The pipeline in the file `config`, as definitions that merge into any code location."""
+    """Returns Dagster definitions for the pipeline that the file `config` describes.
+
+    The definitions can be merged into any code location.
+    """
     from positions_pipeline.config import load_settings
     from positions_pipeline.defs.names import Names
     from positions_pipeline.defs.project import definitions_for
@@ -39,9 +42,10 @@ def read(
     *,
     config: str | Path | None = None,
 ) -> "pd.DataFrame":
-    """An asset's published rows for these days. It raises `NotPublishedError` on any gap.
+    """Returns an asset's published rows for the trading days from `first` to `last`.
 
-    `config` defaults to the file that POSITIONS_CONFIG names.
+    Raises `NotPublishedError` if the range has a gap. `config` defaults to the file that
+    POSITIONS_CONFIG names.
     """
     from positions_pipeline.config import load_settings
     from positions_pipeline.pipeline import Pipeline

@@ -26,7 +26,7 @@ def in_background(work: Callable[[], Result]) -> Future[Result]:
 
 
 def within(seconds: float, work: Callable[[], Result]) -> Result:
-    """The work's result or its error, or else a TimeoutError."""
+    """Returns the result of `work()`, or raises TimeoutError if it takes longer than `seconds`."""
     future = in_background(work)
     try:
         future.exception(seconds)

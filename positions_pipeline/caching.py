@@ -1,4 +1,4 @@
-"""Keeps on disk what a slow library has answered, until that library is upgraded."""
+"""A disk cache for the results of slow libraries. Upgrading a library invalidates them."""
 
 import hashlib
 import json
@@ -13,7 +13,11 @@ from platformdirs import user_cache_path
 
 
 def remembered(library: str, question: object, ask: Callable[[], Any]) -> Any:
-    """The answer must suit JSON. Only a hash of the question is stored, so it may be a secret."""
+    """Returns the result of `ask()`, cached on disk under `question` until `library` is upgraded.
+
+    The result must be JSON-serialisable. Only a hash of `question` is stored, so it may be a
+    secret.
+    """
     # An upgrade rewrites the library's files, and so makes a new key.
     found = find_spec(library)
     installed = Path(str(found and found.origin)).stat().st_mtime_ns
@@ -21,7 +25,7 @@ def remembered(library: str, question: object, ask: Callable[[], Any]) -> Any:
     file = user_cache_path("positions_pipeline") / f"{library}-{key}.json"
     with suppress(OSError, ValueError):
         return json.loads(file.read_bytes())
-    if answer := ask():  # a "no" is asked again, since installing another package may change it
+    if answer := ask():  # a false result is not cached: installing a package may change it
         with suppress(OSError):  # a read-only home costs time and nothing else
             file.parent.mkdir(parents=True, exist_ok=True)
             partial = file.with_suffix(f".{uuid.uuid4().hex}")

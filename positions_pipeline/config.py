@@ -1,4 +1,4 @@
-"""Reads the configuration file: environment, presets, relative paths and plain errors."""
+"""Loads the configuration file, resolving environment variables, presets and relative paths."""
 
 import datetime as dt
 import glob
@@ -25,7 +25,10 @@ CONFIG_VARIABLE = "POSITIONS_CONFIG"
 
 
 def load_settings(file: str | Path | None = None) -> Settings:
-    """The settings in `file`, else in the file that POSITIONS_CONFIG names, else the demo's."""
+    """Loads the settings from `file`, or else from the file that POSITIONS_CONFIG names.
+
+    With neither, returns the settings of the built-in demo.
+    """
     file = file or os.environ.get(CONFIG_VARIABLE)
     if not file:
         return built_in_settings()
@@ -39,7 +42,10 @@ def load_settings(file: str | Path | None = None) -> Settings:
 
 
 def alerts_alone() -> Settings:
-    """Settings that hold only the alert addresses that can still be read from a broken file."""
+    """Returns default settings plus any alert addresses readable from a broken configuration file.
+
+    They let the watchdog report that the configuration cannot be loaded.
+    """
     path, alerts = Path(os.environ.get(CONFIG_VARIABLE, "")).expanduser().absolute(), {}
     with suppress(OSError, ValueError):
         text = path.read_text(encoding="utf-8-sig")
@@ -76,7 +82,7 @@ def _validate(raw: dict[str, Any], file: Path | None) -> Settings:
     _refuse_reserved(keys, ["file"], "")
     keys["store"] = store = _locate(str(keys.get("store", "store")), folder)
     if "facts" not in keys and "://" in store:
-        raise UsageError("a remote `store` needs `facts`, the URL of a database for the history")
+        raise UsageError("a remote `store` needs `facts`, the URL of a run history database")
     keys["facts"] = _database_url(str(keys.get("facts", f"sqlite:///{store}/history.db")), folder)
     for kind in Kind:
         if kind in keys:
@@ -89,7 +95,7 @@ def _validate(raw: dict[str, Any], file: Path | None) -> Settings:
     except ValidationError as error:
         raise UsageError(_explain(error, raw)) from None
     if settings.checks:
-        # Imported late: the checks bring Polars, which `status` can otherwise do without.
+        # Imported late because the checks import Polars, which `status` does not otherwise need.
         from positions_pipeline.checks import validate
 
         validate(settings)
@@ -97,7 +103,7 @@ def _validate(raw: dict[str, Any], file: Path | None) -> Settings:
 
 
 def _tables(kind: str, written: Any) -> list[dict[str, Any]]:
-    """`[positions]` is one feed, and `[[positions]]` several."""
+    """Returns a list of feed tables, whether the TOML has one `[positions]` or `[[positions]]`."""
     tables = written if isinstance(written, list) else [written]
     if not all(isinstance(table, dict) for table in tables):
         raise UsageError(f"{kind}: write a table, [{kind}], with a `source`")

@@ -1,4 +1,4 @@
-"""Fills `${NAME}` in the configuration from the environment, and notes which values are secret."""
+"""Fills in `${NAME}` in the configuration from the environment, and registers secret values."""
 
 import os
 import re
@@ -11,16 +11,17 @@ from positions_pipeline.errors import UsageError
 from positions_pipeline.redaction import keep_secret
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-# A variable under one of these keys is a secret whatever it holds; under others, inside a URL.
+# Under these keys, every environment variable is a secret. Under other keys, a variable is a secret
+# only if it is part of a URL.
 _SECRET_KEYS = {"headers", "alerts", "ping_url", "query"}
 _CREDENTIAL_NAME = re.compile("auth|token|key|secret|sig|pass|pwd|cookie|credential|session", re.I)
 _USER_AND_PASSWORD = re.compile(r"://([^/:]*):(?!\d+[/?])(\S*)@[^@/]*(?:/|$)")
-# Written out in a URL, a shorter value may well be data, as in ?sortKey=market_value.
+# A shorter value typed directly into a URL may be ordinary data, as in ?sortKey=market_value.
 _SHORTEST_WRITTEN_KEY = 16
 
 
 def expand_variables(value: Any, place: tuple[str, ...] = ()) -> Any:
-    """The parsed TOML, with its variables filled in."""
+    """Returns the parsed TOML with each `${NAME}` replaced by that environment variable's value."""
     if isinstance(value, dict):
         return {key: expand_variables(inner, (*place, key)) for key, inner in value.items()}
     if isinstance(value, list):
@@ -45,7 +46,10 @@ def expand_variables(value: Any, place: tuple[str, ...] = ()) -> Any:
 
 
 def _credentials(text: str, place: tuple[str, ...]) -> Iterator[str]:
-    """A server may echo a credential without the header or URL that it came in."""
+    """Yields the bare tokens, cookies and passwords in a header value or a URL.
+
+    They are masked separately because a server may echo one without the text around it.
+    """
     if "headers" in place and _CREDENTIAL_NAME.search(place[-1]):
         if "cookie" in place[-1].lower():
             yield from (cookie.partition("=")[2].strip('" ') for cookie in text.split(";"))

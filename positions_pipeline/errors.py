@@ -1,4 +1,4 @@
-"""How work can end, and the errors that say so. Any other exception is a bug."""
+"""Exit codes, attempt outcomes and the expected errors. Any other exception is a bug."""
 
 import datetime as dt
 from enum import IntEnum, StrEnum
@@ -12,7 +12,7 @@ class Exit(IntEnum):
 
 
 class Outcome(StrEnum):
-    """How one attempt at one stage and day ended."""
+    """How an attempt to build one stage for one trading day ended."""
 
     PUBLISHED = "published"
     PARTIAL = "partial"
@@ -63,7 +63,7 @@ class UsageError(PipelineError):
 
 
 class StoreError(PipelineError):
-    """The store or the history holds something that cannot be used."""
+    """The store or the run history holds something that cannot be used."""
 
 
 class DamagedFileError(StoreError):
@@ -71,7 +71,7 @@ class DamagedFileError(StoreError):
 
 
 class DeliveryError(PipelineError):
-    """What was delivered is refused."""
+    """The data that a feed delivered is unreadable or invalid, and is refused."""
 
     outcome = Outcome.BLOCKED
     kind = FailureKind.DATA
@@ -82,7 +82,7 @@ class DeliveryError(PipelineError):
 
 
 class NotDeliveredError(PipelineError):
-    """The source has nothing for the day."""
+    """A feed's source has no data for the trading day."""
 
     outcome = Outcome.MISSING
     kind = FailureKind.SOURCE
@@ -111,18 +111,20 @@ class WaitingError(PipelineError):
     def __init__(self, message: str, waits_for: dt.date | None = None) -> None:
         super().__init__(message)
         self.waits_for = waits_for
-        """The day at fault, if the wait is for more than the opening to be published."""
+        """The day whose data must arrive or be fixed first. None if the wait is simply for the
+        previous close to be published.
+        """
 
 
 class NotPublishedError(PipelineError):
-    """What was asked for has not been published."""
+    """The requested data has not been published."""
 
     outcome = Outcome.UNREADY
     kind = None
 
 
 class NotExpectedError(PipelineError):
-    """There is nothing to build: the day was given up, or it opens a closing feed."""
+    """There is nothing to build: the day was skipped, or is the first close and has no return."""
 
     outcome = Outcome.SKIPPED
     kind = None

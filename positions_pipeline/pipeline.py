@@ -1,4 +1,4 @@
-"""One configured pipeline, opened: its calendar, its store and its history."""
+"""`Pipeline` opens the calendar, the store and the run history that a configuration names."""
 
 import datetime as dt
 import getpass
@@ -41,7 +41,7 @@ class Pipeline:
 
     @cached_property
     def store(self) -> "ParquetStore":
-        # Imported late: it brings Polars, and `status` seldom opens a table.
+        # Imported late because the module imports Polars, and `status` seldom opens a table.
         from positions_pipeline.store.parquet import ParquetStore
 
         self.folder.require_known_format()
@@ -78,7 +78,10 @@ class Pipeline:
         )
 
     def moment(self, written: dt.datetime | str | None) -> dt.datetime | None:
-        """A time without a zone is the calendar's. A date alone is the end of that day."""
+        """Parses a time given by a user. Without a time zone, the exchange calendar's zone is used.
+
+        A date alone means the end of that day.
+        """
         if written is None:
             return None
         text = str(written).strip()
@@ -96,11 +99,11 @@ class Pipeline:
         raise NotPublishedError(f"{stage} is not published for {day}. Run: positions rerun {day}")
 
     def publishing(self) -> AbstractContextManager[object]:
-        """Held for the moment in which a file is replaced and the history told."""
+        """Returns the lock to hold while replacing a published file and recording the change."""
         return self.database.locks.hold("publishing")
 
     def reconcile(self) -> None:
-        """Ends every attempt whose process has gone, by what it left in the store."""
+        """Records an outcome for each attempt still marked as running after its process died."""
         for row in attempts.running(self.database):
             if row.worker and not self.database.locks.is_held(row.worker):
                 with self.publishing():
@@ -112,9 +115,10 @@ class Pipeline:
     def settle(
         self, attempt_id: int, stage: Stage, day: dt.date, otherwise: Outcome, message: str
     ) -> None:
-        """Ends an attempt that was cut short, perhaps after it had replaced the published file.
+        """Records the outcome of an attempt that was cut short.
 
-        The caller holds the publishing lock.
+        If the attempt had already replaced the published file, its version becomes current. If not,
+        it ends with the outcome `otherwise`. The caller must hold the publishing lock.
         """
         version = self.unrecorded(stage, day)
         if version and version.attempt_id == attempt_id:
@@ -126,7 +130,10 @@ class Pipeline:
             self.database.write(ending)
 
     def unrecorded(self, stage: Stage, day: dt.date) -> versions.Version | None:
-        """A version whose file is in place, though the history has not yet been told so."""
+        """Returns the version whose file is published but not yet marked so in the run history.
+
+        Returns None unless a run stopped between those two steps.
+        """
         announced = versions.select(
             self.database,
             schema.versions.c.task == stage,
@@ -142,5 +149,5 @@ class Pipeline:
 def current_user() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # a container may run under a number that has no name
+    except (KeyError, OSError):  # a container may run under a user id that has no name
         return "unknown"

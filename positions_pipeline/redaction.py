@@ -1,4 +1,7 @@
-"""Keeps secrets out of all that is logged, stored or sent. Mask a text before shortening it."""
+"""Masks secrets in text that is logged, stored or sent.
+
+Mask a text before shortening it, or a secret that was cut in two may be missed.
+"""
 
 import html
 import json
@@ -9,7 +12,8 @@ from urllib.parse import quote, quote_plus
 
 # Shorter values are ports and flags, and replacing them would garble dates and numbers.
 _SHORTEST_SECRET = 6
-# A server may echo only part of a credential. In data, a chance match would do more harm.
+# A server may echo only part of a credential, so parts of these lengths are masked too. The minimum
+# is higher for delivered data, where masking a chance match would do more harm.
 _SHORTEST_PIECE_IN_TEXT, _SHORTEST_PIECE_IN_DATA = 10, 16
 _URL = re.compile(r"(\b[a-z][a-z0-9+]*://)([^/\s]*@)?([^\s?]*)(\?[^\s'\")]*[^\s'\").,:])?", re.I)
 
@@ -24,7 +28,10 @@ _secrets: dict[str, Secret] = {}
 
 
 def keep_secret(value: str, stand_in: str = "***", *, is_credential: bool = False) -> None:
-    """Mask `value` in messages. A credential is also masked in part, and in a server's replies."""
+    """Registers `value` as a secret, to be replaced by `stand_in` in messages.
+
+    For a credential, long fragments are masked too, and so are echoes in a server's replies.
+    """
     if len(value) < _SHORTEST_SECRET:
         return
     in_json = json.dumps(value)[1:-1]
@@ -36,7 +43,7 @@ def keep_secret(value: str, stand_in: str = "***", *, is_credential: bool = Fals
 
 
 def redact(text: str) -> str:
-    """Drop each URL's credentials and query, and replace every known secret."""
+    """Returns the text with known secrets masked, and each URL's login and query string removed."""
     text = _URL.sub(r"\1\3", text)
     return _replace(
         text,
@@ -52,9 +59,10 @@ def redact(text: str) -> str:
 
 
 def echoable_secrets(sent: str, spared: Collection[str]) -> list[Secret]:
-    """The credentials in `sent`, which a reply may repeat.
+    """Returns the known credentials in the request text `sent`, which the reply may echo.
 
-    One that could be the data's own (a short word or number, or a name in `spared`) is left out.
+    A credential that could also be real data (a short word or number, or a name in `spared`) is
+    left out.
     """
     return [
         secret
@@ -67,7 +75,7 @@ def echoable_secrets(sent: str, spared: Collection[str]) -> list[Secret]:
 
 
 def redact_reply(content: bytes, codec: str, secrets: Iterable[Secret]) -> bytes:
-    """Replace these secrets, and change nothing else."""
+    """Returns a server's reply with the given secrets masked and every other byte unchanged."""
     shortest = len(("x" * _SHORTEST_PIECE_IN_DATA).encode(codec))
     return _replace(
         content,
@@ -81,8 +89,12 @@ def redact_reply(content: bytes, codec: str, secrets: Iterable[Secret]) -> bytes
 
 
 def _find(text: AnyStr, secret: AnyStr, shortest: int) -> Iterator[tuple[int, int]]:
-    """Where the text holds the secret, or a piece of it at least `shortest` long."""
-    # Any such piece holds a whole block of half that length, which `find` looks for at C speed.
+    """Yields the (start, end) of each match in `text` of the secret, or of a fragment of it.
+
+    A fragment must be at least `shortest` long.
+    """
+    # Every fragment that is long enough contains a whole block of half the minimum length, and
+    # `find` can search for those blocks at C speed.
     block = len(secret) if len(secret) <= shortest else shortest // 2
     for offset in range(0, len(secret) - block + 1, block):
         at = -1
@@ -97,7 +109,7 @@ def _find(text: AnyStr, secret: AnyStr, shortest: int) -> Iterator[tuple[int, in
 
 
 def _replace(text: AnyStr, spans: Iterable[tuple[int, int, AnyStr]]) -> AnyStr:
-    """Spans that overlap get one stand-in."""
+    """Replaces each (start, end, replacement) span. Overlapping spans get a single replacement."""
     pieces: list[AnyStr] = []
     done = 0
     for start, end, stand_in in sorted(spans, key=lambda span: (span[0], -span[1])):

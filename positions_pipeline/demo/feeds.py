@@ -1,4 +1,4 @@
-"""The `demo://` feeds, for any date. The same date always gives the same file."""
+"""Generates the `demo://` feeds' files for any date. The same date always gives the same file."""
 
 import csv
 import datetime as dt
@@ -17,7 +17,7 @@ from positions_pipeline.demo.market import (
 
 
 def made_up_file(feed: str, day: dt.date) -> bytes:
-    """Opening values and the day's returns, as CSV."""
+    """Returns a CSV file of made-up start-of-day holdings or constituents and their returns."""
     market = made_up_market()
     weekday_before = day - dt.timedelta(days=3 if day.weekday() == 0 else 1)
     opening, closing = closing_prices(weekday_before), closing_prices(day)

@@ -1,4 +1,4 @@
-"""Writes four weeks of made-up files, six of them bad, with a configuration to run them."""
+"""Writes the demo: four weeks of made-up feed files, six with faults, and their configuration."""
 
 import datetime as dt
 import re
@@ -13,29 +13,35 @@ from positions_pipeline.demo.ledger import SPIN_OFF_HOLDER, keep_books, security
 
 DAYS = 20
 REPORTED, FIRST_REPORTED = "BALANCED", 4
-"""No fault touches this portfolio from this day on, so the demo can explain its return."""
+"""The portfolio that the demo reports on, and the index of the first day of that report.
+
+No planted fault affects the portfolio from that day on.
+"""
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 @dataclass(frozen=True)
 class Fault:
-    """A planted fault, and what the pipeline should make of it."""
+    """A fault planted in the demo's files, and how the pipeline is expected to react."""
 
     day: dt.date
     story: str
     file: str
     content: str | None
-    """None for a file that has not come."""
+    """The text of the faulty file, or None if the fault is that the file is missing."""
     withheld: Sequence[str]
-    """Empty if it stops the whole day."""
+    """The portfolios that should be held back. Empty if the fault blocks the whole day."""
     named: str
-    """What the day's message must mention."""
+    """Text that the day's status message must contain."""
     holds_up: dt.date | None
-    """The next trading day, if that day's period opens on the bad file."""
+    """The next trading day, if it must wait because the faulty file is its previous close."""
 
 
 def write_demo(folder: Path, days: Sequence[dt.date]) -> list[Fault]:
-    """Each bad file's fixed twin goes to `corrected/`."""
+    """Writes the demo's feed files and configuration, and returns the faults planted in them.
+
+    A correct copy of each faulty file is written to `corrected/`.
+    """
     empty, half, spin_off, typo, unbooked, late = (days[n] for n in (2, 6, 9, 11, 15, 17))
     ledger, after = keep_books(days, spin_off), dict(pairwise(days))
     whole = {
@@ -58,7 +64,7 @@ def write_demo(folder: Path, days: Sequence[dt.date]) -> list[Fault]:
         t for t in closes[unbooked].transactions if (t.portfolio, t.type) == (unproved, "buy")
     )
     others = [each for each in closes[unbooked].transactions if each != trade]
-    # Its last holding is its own, so neither the index nor another account can price it.
+    # No index or other portfolio holds this security, so there is no other price to compare with.
     mispriced = max(closes[typo].shares[unproved])
     prices = {**closes[typo].prices, mispriced: 10 * closes[typo].prices[mispriced]}
     faults = [
@@ -125,7 +131,10 @@ def write_demo(folder: Path, days: Sequence[dt.date]) -> list[Fault]:
 
 
 def is_untouched_demo(folder: Path) -> bool:
-    """Only then may it be cleared: someone may have grown a real pipeline out of a demo."""
+    """True if the folder's configuration is the demo's own, unchanged apart from dates.
+
+    Only such a folder may be cleared, since a user may have turned a demo into a real pipeline.
+    """
     file = folder / "positions.toml"
     written = file.read_text(errors="replace") if file.is_file() else ""
     return _DATE.sub("date", written) == _DATE.sub("date", _configuration())

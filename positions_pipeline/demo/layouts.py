@@ -1,4 +1,4 @@
-"""The ledger as its custodians and vendors would send it, each in a layout of its own."""
+"""Formats the demo's made-up data as CSV, in a different layout for each custodian or vendor."""
 
 import csv
 import io
@@ -11,7 +11,7 @@ WITHOUT_OFFICIAL_RETURN = "INCOME"
 
 
 def new_york_holdings(close: Close) -> str:
-    """Commas, American dates, and every value in dollars."""
+    """Returns the New York custodian's holdings CSV, with US dates and all values in dollars."""
     header = "As Of Date,Account,Symbol,Description,Sector,Currency,Shares,Price,Market Value"
     rows, date = [], f"{close.date:%m/%d/%Y}"
     for portfolio in NEW_YORK_PORTFOLIOS:
@@ -25,7 +25,7 @@ def new_york_holdings(close: Close) -> str:
 
 
 def new_york_transactions(close: Close) -> str:
-    """The custodian's own words for the types, and no signs."""
+    """Returns the New York custodian's transactions CSV, with its own type names and no signs."""
     words = {"buy": "Bought", "sell": "Sold", "income": "Dividend", "fee": "Management fee"}
     rows = [
         [
@@ -43,7 +43,10 @@ def new_york_transactions(close: Close) -> str:
 
 
 def frankfurt_holdings(close: Close) -> str:
-    """Semicolons, German headings and decimal commas, and each value in its own currency."""
+    """Returns the Frankfurt custodian's holdings CSV, with values in local currency.
+
+    It uses semicolons, German headings and decimal commas.
+    """
 
     def german(*amounts: float) -> list[str]:
         return [f"{amount:.2f}".replace(".", ",") for amount in amounts]

@@ -1,7 +1,7 @@
-"""The books of a made-up firm: shares, cash and net asset values, close by close.
+"""The accounts of a made-up firm: its shares, cash and net asset values at each close.
 
-It knows nothing of weights or returns, so the official figures that come from it are an
-independent test of the pipeline's.
+This module uses no weights or security returns, so the official figures that it produces are an
+independent test of the pipeline's returns.
 """
 
 import datetime as dt
@@ -25,11 +25,13 @@ REPORTING_CURRENCY = {
 }
 SPIN_OFF_HOLDER = "GLOBAL"
 
-# Securities go by their number in the market. The spin-off's two are outside the benchmark.
+# A security is identified by its index in the made-up market. The spin-off's parent and child are
+# outside the benchmark.
 _MEMBERS, _PARENT, _CHILD = range(200), IN_BENCHMARK, IN_BENCHMARK + 1
 _SPUN_OFF_SHARE, _SPIN_OFF_RATIO = 0.2, 0.5
 _POSITION_DOLLARS, _DIVIDEND_YIELD = 1e6, 0.006
-# Without their transactions, fees and trades away from the close leave a gap of a few basis points.
+# If transactions are not supplied, fees and trades away from the closing price leave a gap of a few
+# basis points from the official return.
 _DAILY_FEE, _TRADE_SLIPPAGE = 0.006 / 252, 0.01
 
 
@@ -56,7 +58,7 @@ class Transaction:
     portfolio: str
     type: str
     dollars: float
-    """What the account gets is positive."""
+    """The cash amount in dollars: positive if the portfolio receives it, negative if it pays."""
     security: int | None = None
     shares: int | None = None
 
@@ -66,18 +68,18 @@ class Close:
     date: dt.date
     dollars_per_euro: float
     prices: Mapping[int, float]
-    """In each security's own currency."""
+    """Each security's closing price in its own currency, keyed by security number."""
     shares: Mapping[str, Mapping[int, int]]
-    """By portfolio or benchmark."""
+    """The shares held, keyed by portfolio or benchmark and then by security number."""
     cash: Mapping[str, float]
-    """In dollars."""
+    """The cash balance of each portfolio or benchmark, in dollars."""
     transactions: Sequence[Transaction] = ()
 
     def in_dollars(self, number: int, amount: float) -> float:
         return amount * (self.dollars_per_euro if security(number).currency == "EUR" else 1)
 
     def worth(self, entity: str) -> float:
-        """In the entity's reporting currency."""
+        """Returns the total value of a portfolio or benchmark, in its reporting currency."""
         held = self.shares[entity].items()
         dollars = self.cash[entity] + sum(self.in_dollars(n, q * self.prices[n]) for n, q in held)
         return dollars / (self.dollars_per_euro if REPORTING_CURRENCY.get(entity) == "EUR" else 1)
@@ -88,7 +90,7 @@ class Ledger:
     closes: Sequence[Close]
     actions: Sequence[Action]
     levels: Mapping[tuple[dt.date, str], float]
-    """Each portfolio's net asset value per share, and the benchmark's total-return close."""
+    """Each portfolio's net asset value per share and the benchmark's total-return index, by day."""
 
 
 @cache

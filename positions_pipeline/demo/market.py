@@ -59,7 +59,11 @@ def made_up_market() -> Market:
 
 
 def closing_prices(day: dt.date) -> NDArray[np.float64]:
-    """Slow waves and each day's noise, so that no day needs the days before it."""
+    """Returns every made-up security's closing price on the day.
+
+    A price is a slow sine wave plus noise seeded by the date, so it does not depend on earlier
+    days.
+    """
     market, random = made_up_market(), np.random.default_rng(day.toordinal())
     count = len(market.tickers)
     waves = 0.2 * np.sin(day.toordinal() / (60 + np.arange(count) % 90) + np.arange(count))

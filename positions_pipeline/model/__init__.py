@@ -1,1 +1,1 @@
-"""The vocabulary that every other package shares. Nothing here does input or output."""
+"""The data types that all other packages share. Nothing here does input or output."""

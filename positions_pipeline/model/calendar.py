@@ -1,4 +1,4 @@
-"""Which days trade, and when each one's work starts and is due."""
+"""The trading calendar, and the times at which each trading day's run starts and is due."""
 
 import datetime as dt
 from bisect import bisect_left, bisect_right
@@ -13,8 +13,9 @@ from positions_pipeline.settings import Deadline, Settings
 from positions_pipeline.settings.feeds import Feed
 
 ONE_DAY = dt.timedelta(days=1)
-# Holidays that fall on weekends can take up to this many from an ordinary year.
-_FEWEST_LACKING = 7
+# A year's holidays count as incomplete only if at least this many are missing. A smaller shortfall
+# can come from holidays that fall on weekends.
+_MIN_MISSING_HOLIDAYS = 7
 UPGRADE_COMMAND = "pip install --upgrade exchange-calendars"
 
 
@@ -28,27 +29,28 @@ class Calendar:
     known_until: dt.date = dt.date.max
     """The exchange's holidays after this date are not known, so no later day can be run."""
     markets: Mapping[str, "Calendar"] = field(default_factory=dict)
-    """By name, the calendars that single feeds follow."""
+    """The calendars of feeds that follow another exchange, keyed by calendar name."""
 
     def of(self, feed: Feed) -> "Calendar":
         return self.markets[feed.calendar] if feed.calendar else self
 
     def last_open(self, date: dt.date) -> dt.date:
-        """The date itself if it is a trading day, and else the trading day before it."""
+        """Returns `date` if it is a trading day, or else the last trading day before it."""
         if date > self.known_until:
             return date
         return self.days[max(bisect_right(self.days, date) - 1, 0)]
 
     @property
     def runs_out(self) -> bool:
-        """Whether the pipeline is meant to go on for longer than the calendar does."""
+        """True if the calendar's known holidays end before the pipeline's configured `end` date."""
         return self.known_until < self.settings.end
 
     def lacks_holidays_of(self, year: int) -> bool:
-        """True if the library lists far fewer holidays for this year than for those before it.
+        """True if `exchange_calendars` lists far fewer holidays for this year than for earlier
+        ones.
 
         Some exchanges announce their holidays year by year. For a later year the library has only
-        the fixed ones, and does not say so.
+        the fixed holidays, and gives no warning.
         """
         weekdays = {each for each, _ in Counter(d.weekday() for d in self.days).most_common(5)}
 
@@ -59,7 +61,7 @@ class Calendar:
         if not self.days[0].year < year <= min(self.known_until.year, self.settings.end.year):
             return False
         usual = max(map(holidays, range(max(self.days[0].year, year - 3), year)))
-        return 2 * holidays(year) < usual and usual - holidays(year) >= _FEWEST_LACKING
+        return 2 * holidays(year) < usual and usual - holidays(year) >= _MIN_MISSING_HOLIDAYS
 
     def require_known(self, day: dt.date) -> None:
         if day > self.known_until:
@@ -69,12 +71,16 @@ class Calendar:
             )
 
     def between(self, first: dt.date = dt.date.min, last: dt.date = dt.date.max) -> list[dt.date]:
-        """The pipeline's days in this span, both ends included."""
+        """Returns the pipeline's trading days from `first` to `last`, both included."""
         first, last = max(first, self.settings.start), min(last, self.settings.end)
         return self.days[bisect_left(self.days, first) : bisect_right(self.days, last)]
 
     def shift(self, day: dt.date, trading_days: int) -> dt.date:
-        """Past the calendar's end it counts the usual weekdays, so its last days have deadlines."""
+        """Returns the date that is `trading_days` trading days after `day` (before, if negative).
+
+        Beyond the calendar's end, the exchange's usual weekdays count as trading days, so that the
+        calendar's last days still have deadlines.
+        """
         self.require_known(day)
         index = bisect_left(self.days, day) + trading_days
         if index < 0:
@@ -102,19 +108,19 @@ class Calendar:
         return f"{self.due_at(day).astimezone(self.zone):%Y-%m-%d %H:%M %Z}"
 
     def runnable(self, now: dt.datetime) -> list[dt.date]:
-        """The days whose scheduled time has come."""
+        """Returns the trading days whose scheduled run time has been reached."""
         days = self.between(last=self.today(now))
         while days and self.run_at(days[-1]) > now:
             days.pop()
         return days
 
     def starting_on(self, date: dt.date) -> dt.date | None:
-        """The day whose scheduled time falls on this date."""
+        """Returns the trading day whose run is scheduled to start on this date, if there is one."""
         latest = self.between(last=date)[-self.settings.run_at.trading_days - 1 :]
         return next((day for day in latest if self.today(self.run_at(day)) == date), None)
 
     def is_due(self, day: dt.date, now: dt.datetime) -> bool:
-        """The one definition of "due", for the sensors, the watchdog and `status`."""
+        """True if the day's `due` deadline has passed. Used by sensors, watchdog and `status`."""
         return day <= self.today(now) and self.due_at(day) <= now
 
     def _moment(self, day: dt.date, deadline: Deadline) -> dt.datetime:

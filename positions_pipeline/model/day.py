@@ -1,4 +1,4 @@
-"""One trading day, with all that the configuration, the calendar and decisions say about it."""
+"""`Day` answers questions about a trading day from the settings, calendar and users' decisions."""
 
 import datetime as dt
 from dataclasses import dataclass, replace
@@ -35,9 +35,10 @@ class Day:
 
     @cached_property
     def opening(self) -> dt.date | None:
-        """The close that opens this day's period: the last trading day that was not given up.
+        """The date of the previous close: the last earlier trading day that was not skipped.
 
-        None on the first day, and when both kinds of feed deliver opening weights themselves.
+        None on the pipeline's first day. Also None if the positions and constituents feeds both
+        deliver start-of-day weights, since the previous close is then not needed.
         """
         if not self.settings.needs_opening:
             return None
@@ -48,12 +49,15 @@ class Day:
 
     @property
     def last_close(self) -> dt.date:
-        """The close from which this day's returns are measured, whatever the feeds' timing."""
+        """The date of the close from which this day's returns are measured.
+
+        Unlike `opening`, it is never None: it falls back to the previous trading day.
+        """
         return self.opening or self.previous
 
     @property
     def span(self) -> tuple[object, ...]:
-        """The arguments with which `positions run` takes in both ends of this day's period."""
+        """The `positions run` arguments that cover this day and, if needed, its previous close."""
         return (self.opening, "--to", self.date) if self.opening else (self.date,)
 
     @property
@@ -76,19 +80,22 @@ class Day:
         return {portfolio for portfolio in self.decisions.skips(self.date) if portfolio}
 
     def file_date(self, feed: Feed) -> dt.date:
-        """The date in the name and the content of the feed's file for this day."""
+        """Returns the date that the feed's file for this trading day bears, allowing for `lag`."""
         calendar = self.calendar if self.is_holiday_of(feed) else self.calendar.of(feed)
         return calendar.shift(self.date, feed.lag)
 
     def last_open(self, feed: Feed) -> dt.date:
-        """On a holiday of the feed's own market, its file or rate of this earlier day stands."""
+        """Returns the latest date, up to and including this day, when the feed's market was open.
+
+        On that market's holiday, the file or rate of the returned date applies.
+        """
         return self.calendar.of(feed).last_open(self.date)
 
     def is_holiday_of(self, feed: Feed) -> bool:
         return bool(feed.calendar) and self.last_open(feed) != self.date
 
     def dates_in(self, feed: Feed) -> list[dt.date]:
-        """The dates that the feed's rows for this day may bear, oldest first."""
+        """Returns the dates that the feed's rows for this trading day may bear, oldest first."""
         first, last = self.on(self.last_open(feed)).file_date(feed), self.file_date(feed)
         return [first + n * ONE_DAY for n in range((last - first).days)] + [last]
 
@@ -98,7 +105,7 @@ class Day:
 
     @property
     def earlier_in_the_month(self) -> list["Day"]:
-        """The month's days before this one that have a period of their own."""
+        """The earlier trading days of this month for which returns are expected."""
         days = map(self.on, self.calendar.between(self.date.replace(day=1), self.previous))
         return [day for day in days if Stage.ATTRIBUTION_INPUT in day.expected_stages]
 
@@ -108,7 +115,7 @@ class Day:
 
     @property
     def spanned(self) -> list["Day"]:
-        """The skipped trading days that lie within this day's period."""
+        """The skipped trading days between the previous close and this day."""
         return [*map(self.on, self.calendar.between(self.from_date, self.previous))]
 
     def has_transactions(self, portfolio: str) -> bool:
@@ -116,7 +123,7 @@ class Day:
         return any(feed.start <= self.date for feed in feeds)
 
     def is_last_of(self, portfolio: str) -> bool:
-        """Whether the account closes on this day, and has transactions to show how."""
+        """True if this is the portfolio's last trading day and it has a transactions feed."""
         following = self.on(self.calendar.shift(self.date, 1))
         return self.has_transactions(portfolio) and not following.benchmark_of(portfolio)
 
@@ -128,7 +135,10 @@ class Day:
 
     @cached_property
     def portfolios(self) -> set[str]:
-        """Those that are named, open and not skipped. "*" stands for any others."""
+        """The configured portfolios that are open on this day and not skipped.
+
+        The set may include the wildcard "*", which means any portfolio that is not named.
+        """
         listed = (
             entity for feed in self.settings.positions for entity in feed.listed_entities or ()
         )
@@ -137,7 +147,7 @@ class Day:
 
     @cached_property
     def benchmarks(self) -> set[str]:
-        """Those that the day's portfolios need delivered."""
+        """The benchmarks that feeds must deliver for this day's portfolios and composites."""
         used = {self.benchmark_of(portfolio) for portfolio in self.portfolios}
         used |= {benchmark for benchmark, _ in self.composite_benchmarks}
         return {
@@ -156,7 +166,10 @@ class Day:
 
     @cached_property
     def coming_benchmarks(self) -> set[str]:
-        """Tomorrow's new benchmarks, whose close today opens their first period."""
+        """The benchmarks that come into use on the next trading day.
+
+        Their constituents at this day's close are needed to compute their first return.
+        """
         if not self.settings.is_closing(Kind.CONSTITUENTS):
             return set()
         tomorrow = Day(self.calendar.shift(self.date, 1), self.calendar, Decisions())
@@ -166,7 +179,7 @@ class Day:
         return self.portfolios if KINDS[kind].owner == "portfolio" else self.benchmarks
 
     def required_entities(self, feed: Feed) -> set[str]:
-        """The entities that this very feed must deliver."""
+        """Returns the portfolios or benchmarks that must come from this feed on this day."""
         settings = self.settings
         is_only_open_feed = settings.open_feeds(feed.kind) == [feed]
         unlisted = {h for h in self.entities(feed.kind) if not settings.feeds_listing(feed.kind, h)}
@@ -174,16 +187,23 @@ class Day:
         return listed | unlisted if is_only_open_feed else listed
 
     def optional_entities(self, feed: Feed) -> set[str]:
-        """The entities that are worth asking this feed for, and whose absence does not stop it."""
+        """Returns the portfolios or benchmarks to request from the feed that it may fail to supply.
+
+        The fetch continues if any of them is absent.
+        """
         wanted = self.entities(feed.kind)
         if feed.kind == Kind.CONSTITUENTS:
             wanted = wanted | self.coming_benchmarks
         offered = {h for h in wanted if feed in self.settings.feeds_for(feed.kind, h)}
-        # When withholding, an absent entity is found by `all_present`, and the others go on.
+        # If bad portfolios are held back, every portfolio or benchmark is optional here: the
+        # `all_present` check reports the absent ones, and the others continue.
         return offered if self.settings.withholds else offered - self.required_entities(feed)
 
     def named_entities(self, feed: Feed) -> set[str]:
-        """Every id of this feed's kind that the configuration names, on any day."""
+        """Returns every portfolio id in the configuration (or benchmark id, for a benchmark feed).
+
+        The ids are not limited to this day or to this feed.
+        """
         settings = self.settings
         named = settings.portfolios if feed.entity == "portfolio" else settings.benchmarks
         listed = (

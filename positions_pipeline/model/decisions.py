@@ -1,4 +1,4 @@
-"""What people have decided, on the record: days skipped or locked, and findings accepted."""
+"""Users' recorded decisions, such as skipping or locking a day, or accepting a finding."""
 
 import datetime as dt
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,16 +25,18 @@ class Decision:
     portfolio_id: str | None = None
     check_name: str | None = None
     covers: Sequence[str] = ()
-    """For an accept, the `key` of each finding that was shown."""
+    """For a `positions accept` decision, the `key` of each finding that the user accepted."""
     deliveries: Mapping[str, str] = field(default_factory=dict)
-    """An accept of format 1 has no keys. It covers what is made from these delivered bytes."""
+    """The hashes of the deliveries that were accepted. Only storage format 1 uses this field, since
+    it has no finding keys to put in `covers`.
+    """
 
 
 class Decisions:
     def __init__(self, oldest_first: Iterable[Decision] = ()) -> None:
         self._by_day: dict[dt.date, list[Decision]] = {}
         self.locked_through = dt.date.min
-        """No published number of this day or an earlier one may change."""
+        """The last locked day. Published numbers for that day and earlier days may not change."""
         self.locks: list[Decision] = []
         for decision in oldest_first:
             date = decision.logical_period
@@ -46,7 +48,7 @@ class Decisions:
                 self.locked_through = min(self.locked_through, date - dt.timedelta(days=1))
 
     def lock_of(self, day: dt.date) -> Decision | None:
-        """The latest lock that covers this day, if it is locked now."""
+        """Returns the latest lock decision that covers this day, or None if the day is unlocked."""
         covering = (lock for lock in reversed(self.locks) if day <= lock.logical_period)
         return next(covering, None) if day <= self.locked_through else None
 
@@ -61,12 +63,15 @@ class Decisions:
         return [d for d in self.on(day) if d.kind == Ruling.ACCEPT and d.check_name == check]
 
     def skips(self, day: dt.date) -> dict[str | None, Decision]:
-        """The skips in force, by portfolio. `None` is the whole day."""
+        """Returns the day's active skip decisions by portfolio. The key None is the whole day."""
         last = {d.portfolio_id: d for d in self.on(day) if d.kind in (Ruling.SKIP, Ruling.RESUME)}
         return {portfolio: d for portfolio, d in last.items() if d.kind == Ruling.SKIP}
 
     def is_dismissed(self, day: dt.date, started_at: dt.datetime) -> bool:
-        """Whether someone has chosen to keep the published day since this rerun was refused."""
+        """True if a user dismissed the refused rerun that began at `started_at`.
+
+        To dismiss a rerun is to choose to keep the day as it is published.
+        """
         return any(d.kind == Ruling.DISMISS and d.decided_at > started_at for d in self.on(day))
 
     def skip_of(self, day: dt.date) -> Decision | None:

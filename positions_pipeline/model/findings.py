@@ -1,4 +1,4 @@
-"""What a check or a transform has found wrong. `wording` turns these into messages."""
+"""Findings: the problems that checks and transforms detect. `wording` turns them into messages."""
 
 import datetime as dt
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from positions_pipeline.model.stages import Stage
 ARRIVED, LOCKED, RECONCILES = "arrived", "locked", "reconciles"
 BASIS_POINT = 1e-4
 UNKNOWN_MOVE = 0.05
-"""In the stake of a doubt, a return that nothing shows counts as a move of this size."""
+"""The size of price move to assume when estimating the effect of an unknown return."""
 Limits = tuple[float | None, float | None]
 
 
@@ -26,29 +26,31 @@ class Severity(StrEnum):
 @dataclass(frozen=True)
 class Finding:
     text: str
-    """What was seen, in a sentence."""
     portfolio: str | None = None
     benchmark: str | None = None
     security: str | None = None
     value: float | None = None
     limits: Limits = (None, None)
     check: str | None = None
-    """None for a fault that is met before any check, such as a cell that is not a number."""
+    """The check that found the problem. None if it arose before the checks, as a bad cell does."""
     feed: str | None = None
     severity: Severity | None = None
-    """None stands for the severity that is configured for the check."""
+    """Whether the finding blocks or warns. None means the severity configured for the check."""
     advice: str | None = None
-    """None stands for the check's usual advice."""
+    """What the user should do about the finding. None means the check's default advice."""
     is_final: bool = False
-    """No right table can be made from this, so no setting and no accept lets it pass."""
+    """True if no correct table can be built. No setting or `positions accept` overrides this."""
     outcome: Outcome = Outcome.BLOCKED
     """How the attempt ends if this finding stops it."""
     waits_for: dt.date | None = None
-    """If that is by waiting, the day whose input is awaited."""
+    """If the finding makes the attempt wait, the day whose input is awaited."""
     stake_bp: float | None = None
-    """Makes it a doubt: how far the return would move under the other reading."""
+    """For data that can be read in two ways, how far the return would differ, in basis points.
+
+    A finding that has this value is called a doubt.
+    """
     key: str | None = None
-    """Names this finding on these very rows. An accept lists such keys."""
+    """Identifies this finding on this exact data. `positions accept` records the keys it covers."""
 
     @property
     def entity(self) -> str | None:
@@ -60,17 +62,20 @@ class Finding:
 
     @property
     def is_fault(self) -> bool:
-        """Of a finding that a transform made: whether it stops the table with no check's say."""
+        """True if this finding, made by a transform, blocks the table regardless of any check."""
         return self.severity is None and self.stake_bp is None
 
 
 def stake(weight: float, move: float = UNKNOWN_MOVE) -> float:
-    """In basis points, what a move of this size in this weight does to the whole return."""
+    """Returns how many basis points a price move in one holding changes the total return."""
     return abs(weight * move) / BASIS_POINT
 
 
 def about(column: str, entity: str | None, text: str, **details: object) -> Finding:
-    """A finding about the portfolio or the benchmark, according to the column that names it."""
+    """Returns a finding about the portfolio or benchmark `entity`.
+
+    `column` says which of the two it is: "portfolio_id" or "benchmark_id".
+    """
     return Finding(text, **{column.removesuffix("_id"): entity}, **details)  # type: ignore[arg-type]
 
 
@@ -82,9 +87,9 @@ class CheckResult:
     severity: Severity
     feed: str
     summary: str
-    """What the check says when it has found nothing."""
+    """The message to show when the check has found no problems."""
     findings: Sequence[Finding] = ()
-    """Those that stand."""
+    """The problems that the check found, apart from those that were accepted."""
     value: float | None = None
     limits: Limits = (None, None)
     accepted: Sequence[Finding] = ()
@@ -102,10 +107,10 @@ class CheckResult:
 
 @dataclass(frozen=True)
 class Withheld:
-    """An entity that a version goes without, and why."""
+    """A portfolio or benchmark that was held back from a published table, with the reason."""
 
     entity: Annotated[str, Field(validation_alias=AliasChoices("entity", "holder"))]
-    """Manifests before format 3 call this `holder`."""
+    """The portfolio or benchmark. Manifests older than format 3 store it under the key `holder`."""
     stage: Stage
     check: str | None
     message: str
@@ -113,19 +118,22 @@ class Withheld:
     outcome: Outcome = Outcome.BLOCKED
     can_be_accepted: bool = False
     day: dt.date | None = None
-    """The day on which the cause lies, if that is an earlier one."""
+    """The day whose data caused the problem, if that is an earlier day."""
     code: str | None = None
-    """Names the findings in `message`, for `positions accept --code`."""
+    """A short hash of the findings in `message`, to pass to `positions accept --code`."""
 
 
 @dataclass(frozen=True)
 class Profile:
-    """One accepted day of one stage, as the checks remember it."""
+    """Statistics of a stage's table on one published day, which checks compare later days with."""
 
     day: dt.date
     measures: Mapping[str, Mapping[str, float]]
-    """By the name of the measure, then by entity."""
+    """The statistics, such as row counts, keyed by name and then by portfolio or benchmark."""
     restarts: Mapping[str, list[str]]
-    """By check, the entities whose history begins anew on this day. "*" is all of them."""
+    """Maps a check to the portfolios or benchmarks for which it ignores days before this one.
+
+    "*" means all portfolios and benchmarks.
+    """
     doubts: Sequence[Finding] = ()
-    """The doubts that this stage leaves for the period to weigh."""
+    """Findings that may make a return wrong, passed on for `attribution_input` to decide on."""

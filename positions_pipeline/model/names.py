@@ -1,4 +1,4 @@
-"""Whether two vendors' names for a security speak for one company, or for two."""
+"""Compares two vendors' names for a security, to judge whether they mean the same company."""
 
 import re
 import unicodedata
@@ -22,12 +22,15 @@ def are_unrelated(one: str | None, other: str | None) -> bool:
 
 
 def _words(name: str | None) -> list[str]:
-    """A name in another script gives no words, and so is not compared."""
+    """Splits a company name into lower-case ASCII words, leaving out fillers such as "the".
+
+    A name in a non-Latin script gives no words, and so is not compared.
+    """
     plain = unicodedata.normalize("NFKD", name or "").encode("ascii", "ignore").decode().lower()
     return [word for word in re.findall(r"[a-z0-9]+", plain) if word not in _FILLERS]
 
 
 def _starts_in(words: list[str], others: list[str]) -> bool:
-    """Whether the first word begins one of the other words, or is made of their initials."""
+    """True if the first four letters of `words[0]` start a word in `others`, or their initials."""
     stem, initials = words[0][:_LETTERS_OF_A_WORD], "".join(word[0] for word in others)
     return any(word.startswith(stem) for word in (*others, initials))

@@ -1,4 +1,4 @@
-"""The columns of the five assets. They decide what is written, and what the UI lists."""
+"""The columns of each stage's table, which decide what is written and what Dagster's UI lists."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -39,18 +39,18 @@ def _required(name: str, kind: pl.DataType, about: str) -> Column:
 
 _PLACE = [
     _required("file", TEXT, "The delivered file or page."),
-    _required("row", COUNT, "The row's number in it."),
+    _required("row", COUNT, "The row's number in that file or page."),
 ]
 _AS_OF = _required("as_of", DATE, "The trading day.")
 _PORTFOLIO = _required("portfolio_id", TEXT, "The portfolio.")
-_BENCHMARK = _required("benchmark_id", TEXT, "Its benchmark on that day.")
+_BENCHMARK = _required("benchmark_id", TEXT, "The portfolio's benchmark on that day.")
 _HOLDING = [
     *(Column(name, TEXT, "As delivered.") for name in DESCRIPTIONS),
     *(Column(name, NUMBER, "As delivered; percents become fractions.") for name in AMOUNTS),
 ]
 _CURRENCIES = [
     Column("currency", TEXT, "The currency of the quoted price. GBX, ZAC and ILA are hundredths."),
-    Column("value_currency", TEXT, "The currency that the entity's values are converted to."),
+    Column("value_currency", TEXT, "The currency that the row's values are converted to."),
     Column("return_currency", TEXT, "The currency of the feed's own return."),
 ]
 _INSTRUMENT = [
@@ -95,7 +95,7 @@ COLUMNS_OF = {
         Column("portfolio_id", TEXT, "The portfolio."),
         Column("transaction_id", TEXT, "As delivered."),
         Column("cancels", TEXT, "The id of the transaction that this one reverses."),
-        Column("type", TEXT, "Our word for it, such as buy, income or deposit."),
+        Column("type", TEXT, "The standard transaction type, such as buy, income or deposit."),
         *(Column(name, TEXT, "As delivered.") for name in DESCRIPTIONS),
         Column("quantity", NUMBER, "The units that moved. What the account gets is positive."),
         Column("price", NUMBER, "As delivered."),
@@ -142,8 +142,8 @@ COLUMNS_OF = {
         _required("return_source", TEXT, "feed, benchmark, price or none."),
         Column("currency", TEXT, "The security's own currency, where a feed gives it."),
         Column("currency_return", NUMBER, "That currency's return in the reporting currency."),
-        _required("portfolio_contribution", NUMBER, "Its gain over the portfolio's base."),
-        _required("trading_contribution", NUMBER, "The part of that which the day's trades made."),
+        _required("portfolio_contribution", NUMBER, "The holding's gain / the portfolio's base."),
+        _required("trading_contribution", NUMBER, "The part of the contribution due to trading."),
     ],
 }
 SCHEMAS = {
@@ -157,12 +157,15 @@ RECONCILIATION = pl.Schema(
     | {"suspect": TEXT}
     | dict.fromkeys(("month_rebuilt", "month_official", "month_gap_bp"), NUMBER)
 )
-"""The month's linked figures stand on its last trading day."""
+"""The columns of the table that compares computed and official returns.
+
+The `month_` columns hold the month's compounded figures, on its last trading day only.
+"""
 NET_ASSETS = pl.Schema(
     {"portfolio_id": TEXT}
     | dict.fromkeys(("opening_value", "closing_value", "flow", "base"), NUMBER)
 )
-"""A portfolio's `flow` is null if it has no feed of transactions."""
+"""The columns of the table of portfolio values. `flow` is null without a transactions feed."""
 VERDICTS = pl.Schema(
     dict.fromkeys(
         (
@@ -181,7 +184,10 @@ VERDICTS = pl.Schema(
 
 
 def as_stored(rows: pl.DataFrame, stage: Stage) -> pl.DataFrame:
-    """The table in its stage's columns. One that breaks its schema is a bug, and is not written."""
+    """Returns the rows with exactly the stage's columns, ready to be written.
+
+    Raises ValueError if a required column has a null or non-finite value, which would be a bug.
+    """
     rows = conform(rows, SCHEMAS[stage])
     nulls = null_counts(rows)
     for column in (column for column in COLUMNS_OF[stage] if column.required):

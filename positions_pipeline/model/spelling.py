@@ -1,4 +1,4 @@
-"""One spelling for each identifier. Which of them name the same security is `identity`'s job."""
+"""Normalises identifiers and other text. `transforms.identity` matches them to securities."""
 
 import re
 import unicodedata
@@ -20,7 +20,7 @@ _COUNTRIES = (
 )
 _MARKETS = {code: codes[:2] for codes in _COUNTRIES for code in codes.split()}
 _CASH = re.compile(r"\bcash\b|liquidit|barmittel|^(usd|eur|gbp|chf|jpy)$", re.I)
-# The first that fits gives the instrument, so that a bond fund is no bond.
+# The first matching pattern wins, so that "bond fund" is classed as a fund and not as a bond.
 _INSTRUMENTS = {
     "fund": r"etfs?|funds?|fonds",
     "option": r"options?|calls?|puts?",
@@ -30,25 +30,28 @@ _INSTRUMENTS = {
     r"|renten|obligations?",
     "share": r"equity|equities|stocks?|shares?|aktien?",
 }
-_remembered = lru_cache(maxsize=1 << 18)
+_cached = lru_cache(maxsize=1 << 18)
 
 
-@_remembered
+@_cached
 def tidy(value: str) -> str | None:
-    """Text as it is stored: single spaces, no control characters, and placeholders absent."""
+    """Returns the text with single spaces and no control characters.
+
+    A placeholder such as "n/a" or "-" gives None.
+    """
     value = " ".join(_CONTROL.sub("", unicodedata.normalize("NFC", value)).split())
     return None if value.casefold() in _ABSENT else value
 
 
-@_remembered
+@_cached
 def fold(value: str) -> str:
-    """Text as it is compared: without regard to case, width or spacing."""
+    """Returns a key for comparing text that ignores case, Unicode width, spaces and "_"."""
     return "".join(unicodedata.normalize("NFKC", value).casefold().replace("_", " ").split())
 
 
-@_remembered
+@_cached
 def sector_key(value: str) -> str:
-    """The same for "Oil & Gas" and "OIL AND GAS."."""
+    """Returns a key for comparing sector names: "Oil & Gas" and "OIL AND GAS." get the same key."""
     return re.sub(r"\W", "", fold(value).replace("&", "and"))
 
 
@@ -56,9 +59,9 @@ def is_cash(*descriptions: str | None) -> bool:
     return any(_CASH.search(words) for words in descriptions if words)
 
 
-@_remembered
+@_cached
 def instrument(asset_class: str | None) -> str | None:
-    """What an asset class says that a holding is: a share, a bond, a future and so on."""
+    """Returns the instrument type that an asset class implies: "Fixed Income" gives "bond"."""
     fitting = (
         name
         for name, words in _INSTRUMENTS.items()
@@ -71,9 +74,12 @@ def sector_name(value: str | None) -> str | None:
     return None if not value or fold(value) in ("unassigned", "unclassified", "na") else value
 
 
-@_remembered
+@_cached
 def code(value: str | None) -> str | None:
-    """An ISIN, CUSIP or SEDOL. Words, zeros, nines and a spreadsheet's 3.78E+07 name nothing."""
+    """Returns a normalised ISIN, CUSIP or SEDOL, or None if the value cannot be one.
+
+    Words, all zeros, all nines and numbers mangled by a spreadsheet (3.78E+07) give None.
+    """
     value = fold(value or "").upper().removeprefix("'").removesuffix(".0").replace("-", "")
     is_code = re.fullmatch(r"[A-Z0-9*@#]+", value) and (
         re.search("[1-9]", value) or _has_check_digit_0(value)
@@ -82,7 +88,10 @@ def code(value: str | None) -> str | None:
 
 
 def _has_check_digit_0(value: str) -> bool:
-    """A code may have no digit but 0, as the SEDOL BSTJWN0 has. Its check digit vouches for it."""
+    """True if the value is a valid SEDOL, CUSIP or ISIN with letters and the check digit 0.
+
+    This tells a real code whose only digit is 0, such as the SEDOL BSTJWN0, from a word.
+    """
     is_candidate = value.endswith("0") and re.search("[A-Z]", value[2:])
     kinds = (gb_sedol, cusip, stdnum_isin)
     return bool(is_candidate) and any(kind.is_valid(value) for kind in kinds)
@@ -93,9 +102,12 @@ def sedol(value: str | None) -> str | None:
     return found.zfill(7) if found else None
 
 
-@_remembered
+@_cached
 def cusip_readings(value: str | None) -> tuple[str, ...]:
-    """What a CUSIP may stand for, likeliest first: a short one lost zeros or its check digit."""
+    """Returns the nine-character CUSIPs that the value may mean, most likely first.
+
+    A shorter value may have lost its leading zeros or its check digit.
+    """
     found = code(value)
     if not found or len(found) >= 9:
         return (found,) if found else ()
@@ -111,7 +123,7 @@ def cusip_inside(isin: str | None) -> str | None:
     return isin[2:11] if isin and len(isin) == 12 and isin.startswith(("US", "CA")) else None
 
 
-@_remembered
+@_cached
 def ticker_and_market(value: str | None) -> tuple[str | None, str | None]:
     words = unicodedata.normalize("NFKC", value or "").upper().split()
     market = None

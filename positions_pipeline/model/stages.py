@@ -1,4 +1,4 @@
-"""The stages, each declared once. The watchdog needs them too, so Dagster is not involved."""
+"""Declares the pipeline's stages without importing Dagster, so that the watchdog can use them."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -10,7 +10,7 @@ DAG = "positions_pipeline"
 
 
 class Stage(StrEnum):
-    """In running order."""
+    """The stages of the pipeline, in the order in which they run."""
 
     FETCH_POSITIONS = "fetch_positions"
     FETCH_CONSTITUENTS = "fetch_constituents"
@@ -28,13 +28,15 @@ class Stage(StrEnum):
 class Declaration:
     upstream: tuple[Stage, ...] = ()
     fetches: Kind | None = None
-    """The kind of feed that the stage fetches."""
     references: tuple[Kind, ...] = ()
-    """The kinds of reference feed that it reads."""
+    """The kinds of reference data, such as FX rates, that the stage reads."""
     covers_a_period: bool = False
-    """Whether its rows cover the time since the close before. The first close has no such rows."""
+    """True if the stage's rows cover the time since the previous close, as returns do.
+
+    Such a stage is not built for the pipeline's first close.
+    """
     content: tuple[str, ...] = ()
-    """The side tables that count as the stage's content: a change in one makes a new version."""
+    """The side tables in which a change, like a change in the main table, makes a new version."""
 
 
 _STAGES = {
@@ -56,13 +58,13 @@ _STAGES = {
 }
 FETCHES = {stage: declared.fetches for stage, declared in _STAGES.items() if declared.fetches}
 SNAPSHOTS = (Stage.FETCH_POSITIONS, Stage.FETCH_CONSTITUENTS)
-"""The fetches of what is held at one moment, which looks much the same from day to day."""
+"""The stages that fetch holdings at a point in time, which change little from day to day."""
 NEVER_QUIET = [stage for stage in Stage if stage != Stage.FETCH_TRANSACTIONS]
-"""The stages whose row count says something. A day with no transactions is normal."""
+"""The stages that should always have rows. A day with no transactions is normal."""
 
 
 def stages_of(settings: Settings) -> list[Stage]:
-    """A fetch is part of the pipeline only if a feed of its kind is configured."""
+    """Returns the stages to run. A fetch stage is included only if it has a configured feed."""
     return [stage for stage in Stage if stage not in FETCHES or settings.feeds_of(FETCHES[stage])]
 
 
@@ -71,7 +73,7 @@ def upstream_of(stage: Stage, settings: Settings) -> list[Stage]:
 
 
 def with_downstream(*stages: Stage) -> list[Stage]:
-    """These stages and all that are built from them, in running order."""
+    """Returns these stages and every stage downstream of them, in running order."""
     reached = set(stages)
     for stage in Stage:
         if reached.intersection(stage.declared.upstream):
@@ -80,7 +82,7 @@ def with_downstream(*stages: Stage) -> list[Stage]:
 
 
 def with_upstream(stage: Stage) -> list[Stage]:
-    """This stage and all that it is built from, in running order."""
+    """Returns this stage and every stage upstream of it, in running order."""
     return [each for each in Stage if stage in with_downstream(each)]
 
 

@@ -1,4 +1,4 @@
-"""What a stage produces, and a few small conveniences for tables with optional columns."""
+"""`Tables`, the output of a stage, and helpers for data frames with optional columns."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,13 +16,15 @@ if TYPE_CHECKING:
 class Tables:
     rows: pl.DataFrame
     side_tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)
-    """Stored beside the rows. `positions show --side` opens them."""
+    """Extra tables stored with the main one, by name. `positions show --side` opens them."""
     findings: Sequence[Finding] = ()
-    """What was found wrong on the way. Nothing lets a fault pass; the checks weigh the rest."""
+    """Problems found while building the table. Those with `is_fault` always block publication, and
+    the checks decide on the others.
+    """
     notes: Mapping[str, float | str] = field(default_factory=dict)
-    """Figures for the materialisation's metadata."""
+    """Figures to show in Dagster as the materialisation's metadata."""
     workings: Mapping[str, pl.DataFrame] = field(default_factory=dict)
-    """For the checks alone, and not stored. A fetch gives each feed's rows, under its name."""
+    """Intermediate tables for the checks, not stored. A fetch stage gives one for each feed."""
 
     def with_findings(self, *findings: Finding) -> "Tables":
         return replace(self, findings=[*findings, *self.findings])
@@ -32,7 +34,7 @@ class Tables:
 
 
 def filled(rows: pl.DataFrame, names: Iterable[str] | None = None) -> list[str]:
-    """Those of these columns that hold anything. Most feeds leave most columns empty."""
+    """Returns the columns among `names` (default: all) that have at least one non-null value."""
     nulls, length = null_counts(rows), len(rows)
     return [
         name for name in (nulls if names is None else names) if nulls.get(name, length) < length
@@ -40,12 +42,15 @@ def filled(rows: pl.DataFrame, names: Iterable[str] | None = None) -> list[str]:
 
 
 def null_counts(rows: pl.DataFrame) -> dict[str, int]:
-    # Asking each column would first spell out one that is a constant, row by row.
+    # Counting column by column would make Polars expand each constant column to full length.
     return rows.null_count().row(0, named=True) if rows.width else {}
 
 
 def conform(rows: pl.DataFrame, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    """Exactly the schema's columns. One that is empty or absent takes no memory."""
+    """Returns the rows with exactly the schema's columns and types.
+
+    An absent or all-null column becomes a null constant, which takes no memory.
+    """
     if rows.is_empty():
         return pl.DataFrame(None, schema)
     present, kinds = filled(rows, schema), rows.schema
@@ -58,7 +63,7 @@ def conform(rows: pl.DataFrame, schema: Mapping[str, pl.DataType]) -> pl.DataFra
 
 
 def stack(tables: Sequence[pl.DataFrame], schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    """The tables' rows one after another, in the schema's columns."""
+    """Concatenates the tables into one that has exactly the schema's columns."""
     parts = [table.select(filled(table, schema)) for table in tables if len(table)]
     return conform(pl.concat(parts, how="diagonal_relaxed") if parts else pl.DataFrame(), schema)
 
@@ -66,7 +71,10 @@ def stack(tables: Sequence[pl.DataFrame], schema: Mapping[str, pl.DataType]) -> 
 def derive(
     rows: pl.DataFrame, function: Callable[..., Any], *names: str, kind: pl.DataType
 ) -> pl.Expr:
-    """A column computed from these ones, with one call of `function` per distinct combination."""
+    """Returns a column of `function` applied to each row's values in the columns `names`.
+
+    For speed, `function` is called only once for each distinct combination of values.
+    """
     keys = filled(rows, dict.fromkeys(names))
     distinct = rows.lazy().select(keys).unique().collect() if keys else pl.DataFrame()
     values = [
@@ -80,7 +88,10 @@ def derive(
 
 
 def look_up(rows: pl.DataFrame, keys: pl.DataFrame, values: pl.Series) -> pl.Series:
-    """For each row, the value that stands beside its key. `keys` has one row for each value."""
+    """Finds each of `rows` in the table `keys`, and returns the matching items of `values`.
+
+    `keys` and `values` have the same length. A row with no match gets null.
+    """
     table = keys.with_columns(values).lazy()
     own = rows.lazy().select(keys.columns)
     found = own.join(table, keys.columns, "left", nulls_equal=True, maintain_order="left")
@@ -88,12 +99,12 @@ def look_up(rows: pl.DataFrame, keys: pl.DataFrame, values: pl.Series) -> pl.Ser
 
 
 def distinct_values(column: pl.Series) -> list[Any]:
-    """The column's values, each once and in no order, without null."""
+    """Returns the column's distinct non-null values, in no particular order."""
     return column.to_frame().lazy().unique().drop_nulls().collect().to_series().to_list()
 
 
 def as_plain(rows: pl.DataFrame) -> "pa.Table":
-    """The table as others get it, with plain text in place of categories."""
+    """Converts the rows to an Arrow table, with categorical and enum columns as plain strings."""
     texts = rows.with_columns(
         pl.selectors.categorical().cast(pl.String), pl.selectors.enum().cast(pl.String)
     )
@@ -101,7 +112,10 @@ def as_plain(rows: pl.DataFrame) -> "pa.Table":
 
 
 def is_equal(before: pl.Expr, after: pl.Expr, kind: pl.DataType) -> pl.Expr:
-    """Sums that were taken in another order differ in their last digits, and count as equal."""
+    """Returns an expression that is true where two columns are equal or both null.
+
+    Floats get a tiny tolerance, because summing in a different order changes the last digits.
+    """
     if not kind.is_float():
         return before.eq_missing(after)
     is_close = before.is_close(after, rel_tol=1e-12, abs_tol=1e-14)

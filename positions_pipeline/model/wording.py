@@ -1,4 +1,7 @@
-"""Puts findings into words, with the commands that deal with them. Nothing parses these again."""
+"""Turns findings into messages for users, with the commands to run next.
+
+No code parses these messages.
+"""
 
 import datetime as dt
 import hashlib
@@ -13,12 +16,12 @@ FINDINGS_SHOWN, _NAMES_SHOWN, _FILES_SHOWN = 10, 30, 3
 
 
 def command(*words: object) -> str:
-    """A `positions` command that can be pasted into a shell."""
+    """Returns a `positions` command line, quoted so that it can be pasted into a shell."""
     return shlex.join(["positions", *map(str, words)])
 
 
 def span_of(first: dt.date, last: dt.date) -> list[object]:
-    """The arguments that name these days in a command."""
+    """Returns the command-line arguments for a range of days: `FIRST` or `FIRST --to LAST`."""
     return [first] if first == last else [first, "--to", last]
 
 
@@ -43,12 +46,15 @@ def sentences(findings: Sequence[Finding]) -> str:
 
 
 def code_of(keys: Iterable[str]) -> str:
-    """A short name for exactly these findings."""
+    """Returns a six-character hash of a set of finding keys, for `positions accept --code`."""
     return hashlib.sha256(" ".join(sorted(keys)).encode()).hexdigest()[:6]
 
 
 def code_of_shown(findings: Sequence[Finding]) -> str | None:
-    """The code for those that `sentences` shows, if an accept could let any of them pass."""
+    """Returns the `positions accept --code` value for the findings that a message displays.
+
+    Returns None if none of the displayed findings can be accepted.
+    """
     shown = findings[:FINDINGS_SHOWN]
     keys = [finding.key for finding in shown if finding.key and not finding.is_final]
     return code_of(keys) if keys else None
@@ -73,7 +79,7 @@ def next_step_of(result: CheckResult, day: dt.date) -> str:
 
 
 def cause(findings: Sequence[Finding]) -> str:
-    """One check's findings with their advice, as the reason for which an entity is withheld."""
+    """Returns the findings and their advice as the reason a portfolio or benchmark is held back."""
     return " ".join([sentences(findings), *_advice(findings)])
 
 
@@ -84,7 +90,10 @@ def refusal(
     files: Sequence[str],
     is_published: bool,
 ) -> str:
-    """Why a table was not published. The findings are in order, the likeliest cause first."""
+    """Returns the message that explains why a table was not published.
+
+    `findings` must be ordered with the most likely cause first.
+    """
     first, *others = _by_check(findings).items()
     lines = [f"{stage} {day}: " + (f"refused by {first[0]}. " if first[0] else "")]
     lines[0] += sentences(first[1])
@@ -100,7 +109,7 @@ def refusal(
 
 
 def held_back(stage: Stage, day: dt.date, findings: Sequence[Finding], kept: Sequence[str]) -> str:
-    """Why a table was published without some entities' new rows."""
+    """Returns the message that explains why some portfolios or benchmarks were held back."""
     lines = [
         f"{stage} {day}: published in part. "
         + " ".join(sentences(own) for own in _by_check(findings).values())
@@ -111,7 +120,7 @@ def held_back(stage: Stage, day: dt.date, findings: Sequence[Finding], kept: Seq
 
 
 def who_is_withheld(withheld: Sequence[Withheld]) -> list[str]:
-    """A line for each cause, naming all the entities that share it."""
+    """Returns one line for each cause, naming the portfolios or benchmarks held back for it."""
     by_cause: dict[str, list[str]] = {}
     for entry in withheld:
         by_cause.setdefault(entry.message, []).append(entry.entity)

@@ -1,1 +1,1 @@
-"""`positions attribution`: the effects over a range of days, as a table, a page or a workbook."""
+"""Builds the `positions attribution` report, as a terminal table, an HTML page or a workbook."""

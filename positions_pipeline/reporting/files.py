@@ -1,4 +1,7 @@
-"""Writes a report as one HTML page, or as a workbook. A feed's text stays text in both."""
+"""Writes an attribution report as an HTML page or an Excel workbook.
+
+Text from a feed is never treated as markup or as a formula.
+"""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +21,7 @@ _HOLDINGS_NAMED, _TICKS = 8, 4
 
 @dataclass(frozen=True)
 class _Chart:
-    """Places are percents of the plot's width, and of its height from the top."""
+    """The coordinates of the cumulative return chart, as percentages from its top left corner."""
 
     portfolio: str
     benchmark: str

@@ -1,6 +1,6 @@
-"""Links the days of a range into one report for each portfolio or composite.
+"""Links daily attribution effects over a range into one report for each portfolio or composite.
 
-Each day is read once for all of them, and only running sums are kept.
+Each day is read once for all the reports, and only running sums are kept.
 """
 
 import datetime as dt
@@ -24,7 +24,10 @@ _WEIGHTS = pl.col("portfolio_weight", "benchmark_weight")
 
 @dataclass
 class Report:
-    """Returns and effects are fractions. Weights are averages over the range."""
+    """The performance attribution of one portfolio or composite over a range of days.
+
+    Returns and effects are fractions. Weights are averages over the range.
+    """
 
     coverage: Coverage
     by: str
@@ -33,7 +36,10 @@ class Report:
     members: dict[str, tuple[dt.date, dt.date]] = field(default_factory=dict)
     """For a composite, each member's first and last day in the range."""
     growth: list[tuple[dt.date, float, float]] = field(default_factory=list)
-    """The portfolio's and the benchmark's return so far, at the opening and at each close."""
+    """(date, cumulative portfolio return, cumulative benchmark return) for each close.
+
+    The first entry is the close before the range, with both returns zero.
+    """
     other: dict[str, float] = field(default_factory=lambda: dict.fromkeys(OTHER, 0.0))
     effects: list[dict[str, Any]] = field(default_factory=list)
     holdings: list[dict[str, Any]] = field(default_factory=list)
@@ -81,7 +87,7 @@ def reports_of(
     as_of: dt.datetime | None,
     after_each_day: Callable[[], None],
 ) -> tuple[Iterator[Report], list[str]]:
-    """The reports that can be made, and why each of the others is refused."""
+    """Returns the reports that have no gaps, and a message for each report that has gaps."""
     reports = {name: Report(Coverage(name), by) for name in names}
     sums = _Sums(reports, by, as_of)
     for period in walk(
@@ -118,7 +124,7 @@ class _Sums:
         )
 
     def finished(self, reports: Sequence[Report]) -> Iterator[Report]:
-        """One at a time, so that a thousand reports are never all in memory as objects."""
+        """Yields each report with its linked effects filled in, one at a time to save memory."""
         groups, holdings = (
             table.partition_by("portfolio_id", as_dict=True, include_key=False) if reports else {}
             for table in (self._groups, self._holdings)
@@ -147,7 +153,7 @@ class _Sums:
             )
 
     def _add_totals(self, period: Period, row: dict[str, Any]) -> float:
-        """Gives the day's Carino factor."""
+        """Adds one day's total returns to a portfolio's report. Returns the day's Carino factor."""
         name, day = row["portfolio_id"], period.day
         if min(row["ours"], row["theirs"]) <= -1:
             raise NotPublishedError(

@@ -1,4 +1,4 @@
-"""A report as plain tables and sentences, which the terminal, the workbook and the page share."""
+"""Turns an attribution report into tables and sentences for the terminal, Excel and HTML."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ PERCENT, BP = "%", "bp"
 class Table:
     title: str
     columns: dict[str, str | None]
-    """Each heading, with the unit in which its fractions are shown."""
+    """Maps each column heading to its display unit: "%", "bp", or None for text."""
     rows: Sequence[Sequence[Any]]
 
 
@@ -60,7 +60,7 @@ def returns(report: Report) -> Table:
 
 
 def effects(report: Report) -> Table:
-    """Its last row is the active return, and the rows above add up to it."""
+    """Returns the table of attribution effects. The last row is their sum, the active return."""
     numbers = ("portfolio_weight", "benchmark_weight", "allocation", "selection")
     rows: list[Sequence[Any]] = [
         (row["group"], *(row[name] for name in numbers), row["allocation"] + row["selection"])
@@ -96,7 +96,10 @@ def cumulative(report: Report) -> Table:
 
 
 def other_lines(report: Report) -> dict[str, float]:
-    """Trading and fees are shown if they are known, and the rest if there is any."""
+    """Returns the effects to show besides allocation and selection, such as trading and fees.
+
+    Zero effects are left out, except that trading and fees always appear if transactions are known.
+    """
     always = ("trading", "fees") if report.trust.rolled_forward else ()
     return {
         name: value for name, value in report.other.items() if name in always or abs(value) > 1e-12
@@ -104,7 +107,10 @@ def other_lines(report: Report) -> dict[str, float]:
 
 
 def remarks(report: Report) -> list[tuple[bool, str, str]]:
-    """For each question of trust: whether all is well, the answer in a word or two, and why."""
+    """Returns notes on the report's reliability, such as whether it is reconciled or locked.
+
+    Each note is (True if all is well, a short label, an explanation).
+    """
     trust = report.trust
     said = [_reconciled(report)]
     if trust.rolled_forward:

@@ -1,4 +1,4 @@
-"""What speaks for a report's numbers, and what a person has let pass."""
+"""Gathers evidence of a report's reliability: reconciliations, locks and accepted findings."""
 
 import datetime as dt
 from collections.abc import Mapping
@@ -26,12 +26,12 @@ class Trust:
     lock: Decision | None = None
     accepts: list[Accept] = field(default_factory=list)
     reconciled: int = 0
-    """The days that an official figure covers: their own, or their month's."""
+    """The number of trading days covered by an official return, whether daily or monthly."""
     rebuilt_return: float = 0.0
     official_return: float = 0.0
-    """Both are linked over the reconciled days."""
+    """The official return, compounded over the reconciled days only, as `rebuilt_return` is."""
     _month: list[tuple[float, float] | None] = field(default_factory=list)
-    """For each day of the present month, the two daily figures if there are any."""
+    """Each day's (computed, official) returns so far this month, or None if unreconciled."""
 
     @property
     def gap_bp(self) -> float:
@@ -43,7 +43,11 @@ class Trust:
             self._link(daily, days=1)
 
     def end_month(self, monthly: tuple[float, float] | None, days: int) -> None:
-        """A month's own figure counts if the range has the whole month, and no daily figure."""
+        """Ends the month, and counts its monthly (computed, official) returns as reconciled.
+
+        They count only if the report covers all `days` of the month and none had an official
+        return.
+        """
         if monthly and len(self._month) == days and not any(self._month):
             self._link(monthly, days)
         self._month = []
@@ -68,7 +72,10 @@ def note_trust(served: Mapping[str, Trust], period: Period, as_of: dt.datetime |
     days_in_the_month = len(day.earlier_in_the_month) + 1 if day.ends_a_month else 0
 
     def weighed(members: list[str], *columns: str) -> tuple[float, float] | None:
-        """A composite's official return is that of its members, if each of them has one."""
+        """Returns the members' value-weighted (computed, official) returns.
+
+        Returns None if any member lacks an official return.
+        """
         if any(figures.get(member, {}).get(columns[1]) is None for member in members):
             return None
         bases = [values[member]["base"] or 1 for member in members]
@@ -96,7 +103,7 @@ def note_trust(served: Mapping[str, Trust], period: Period, as_of: dt.datetime |
 
 
 def _accepted(period: Period) -> list[tuple[str | None, Accept]]:
-    """Each accepted finding of this day, with the portfolio or benchmark that it is about."""
+    """Returns each finding accepted on this day, paired with its portfolio or benchmark."""
     day, findings = period.day, schema.findings.c
     accepts = {
         key: each

@@ -1,1 +1,1 @@
-"""Hands published days to people and programs, and refuses those that are not whole."""
+"""Reads published data for users and programs, and refuses date ranges that have gaps."""

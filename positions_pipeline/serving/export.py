@@ -1,4 +1,4 @@
-"""The three files that `perfattr` reads."""
+"""Exports the portfolio, benchmark and sector-mapping CSV files for the `perfattr` library."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from positions_pipeline.transforms import identity
 from positions_pipeline.transforms.identity import Listing
 from positions_pipeline.transforms.listings import from_table
 
-# perfattr refuses a return of exactly -100%. This is below any figure that it reports.
+# perfattr refuses a return of exactly -100%. The offset is too small to show in its reports.
 _TOTAL_LOSS = -1 + 1e-12
 _PERIOD = ["from_date", "thru_date"]
 RESIDUAL = "Residual"
@@ -74,7 +74,10 @@ def export_periods(
 
 
 def _under_one_identifier(pipeline: Pipeline, served: Sequence[Served]) -> list[pl.DataFrame]:
-    """A label changes when its security gains a stronger identifier. All days get the newest."""
+    """Returns each day's rows, with every security under its most recent `security_id`.
+
+    A security's id can change within the range, for example when a feed starts to give its ISIN.
+    """
     known: list[Listing] = []
     labels: list[str] = []
     relabelled = []
@@ -99,7 +102,7 @@ def _under_one_identifier(pipeline: Pipeline, served: Sequence[Served]) -> list[
 
 
 def _listings(pipeline: Pipeline, served: Served) -> dict[str, Listing]:
-    """By label, how the period describes its securities."""
+    """Maps each `security_id` in the day's rows to the security's identifiers and name."""
     table = pipeline.store.read_side(served.manifest, "securities")
     found = dict(zip(table["security_id"], from_table(table, "period"), strict=True))
     return {
@@ -116,14 +119,17 @@ def _weights_and_returns(rows: pl.DataFrame, whose: str) -> pl.DataFrame:
         *_PERIOD,
         pl.col("security_id").alias("identifier"),
         weight.alias("weight"),
-        # A line that was not held at the opening has a contribution and no return.
+        # A security not held at the previous close has a contribution but no return.
         pl.when(weight != 0).then(own_return).alias("return"),
         contribution.alias("contribution"),
     )
 
 
 def _require_possible_returns(rows: pl.DataFrame, whose: str, portfolio: str) -> None:
-    """Longs and shorts that nearly cancel give their sector a return that `perfattr` refuses."""
+    """Raises NotPublishedError if a security or sector has a loss too large for `perfattr`.
+
+    A sector's return can be -100% or less when its long and short positions nearly cancel.
+    """
     weight = pl.col(f"{whose}_weight")
     for row in rows.filter(weight != 0, pl.col(f"{whose}_return") < -1).head(1).to_dicts():
         raise NotPublishedError(
@@ -146,7 +152,7 @@ def _require_possible_returns(rows: pl.DataFrame, whose: str, portfolio: str) ->
 def _residuals(
     pipeline: Pipeline, served: Served, portfolio: str, as_of: dt.datetime | None
 ) -> pl.DataFrame:
-    """What the official return has beyond the rebuilt one, for the portfolio and its benchmark."""
+    """Returns the day's official return minus the computed return, for portfolio and benchmark."""
     manifest, rows = served.manifest, served.rows
     table = late_figures.reconciliation(pipeline.store, manifest, as_of)
     if table is None and not pipeline.settings.official:
@@ -178,7 +184,7 @@ def _residuals(
 def _with_residuals(
     tables: dict[str, pl.DataFrame], residuals: pl.DataFrame
 ) -> dict[str, pl.DataFrame]:
-    """The line has a contribution and no weight."""
+    """Adds "Residual" rows to the exported tables, each with a contribution and zero weight."""
     lines = residuals.with_columns(identifier=pl.lit(RESIDUAL), weight=0.0)
     extended = {
         name: pl.concat(

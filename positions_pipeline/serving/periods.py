@@ -1,7 +1,7 @@
-"""The published periods of some portfolios or composites, a day at a time.
+"""Reads the published attribution rows of portfolios or composites, one trading day at a time.
 
-A gap would go unnoticed downstream, so each is noted with its cause and its range is refused. The
-days before an account opens and after it closes are no gap.
+A missing day would go unnoticed downstream, so each gap is recorded with its cause and the whole
+range is refused. Days before a portfolio opens or after it closes are not gaps.
 """
 
 import datetime as dt
@@ -26,12 +26,12 @@ from positions_pipeline.transforms.period import NO_CLOSE, NO_OPENING
 
 
 class _GapError(Exception):
-    """Why one portfolio or composite has no period on a day that is within its life."""
+    """A portfolio or composite is open on a day but has no usable rows. The message says why."""
 
 
 @dataclass
 class Coverage:
-    """How one portfolio or composite has fared over the days that have been walked."""
+    """Tracks which days of a range were read for one portfolio or composite, and which are gaps."""
 
     name: str
     first: dt.date | None = None
@@ -50,7 +50,7 @@ class Coverage:
         self._absent += [date] if self.first else []
 
     def served(self, first: dt.date, date: dt.date) -> None:
-        """`first` is the first calendar day of the period."""
+        """Records that `date` has rows, for a return period that starts on calendar day `first`."""
         self.gaps |= dict.fromkeys(self._absent, "the published day does not hold it.")
         self._unspanned = [each for each in self._unspanned if each < first]
         if self.last and first != self.last + ONE_DAY and not (self.gaps or self._unspanned):
@@ -86,12 +86,12 @@ class Coverage:
 
 @dataclass
 class Period:
-    """One published day, from which portfolios and composites are served."""
+    """One day's published attribution input, and the portfolios or composites chosen from it."""
 
     pipeline: Pipeline
     found: Found
     members: dict[str, list[str]] = field(default_factory=dict)
-    """By the name of each that is served, the portfolios behind it."""
+    """Maps each selected composite to its members, and each selected portfolio to itself."""
     _composites: list[pl.DataFrame] = field(default_factory=list)
 
     @property
@@ -109,12 +109,12 @@ class Period:
 
     @property
     def rows(self) -> pl.DataFrame:
-        """Those of all that are served."""
+        """The day's rows for every portfolio and composite that was selected with `serve`."""
         portfolios = self._table.filter(pl.col("portfolio_id").is_in(list(self.members)))
         return pl.concat([portfolios, *self._composites])
 
     def serve(self, name: str) -> bool:
-        """False on a day outside its life."""
+        """Adds a portfolio or composite to `rows`. Returns False if it is not open on this day."""
         composite = self.day.settings.composites.get(name)
         names = composite.members_on(self.day.date) if composite else [name]
         if members := [each for each in names if self._has(each)]:
@@ -177,12 +177,15 @@ def walk(
     coverage: Mapping[str, Coverage],
     as_of: dt.datetime | None = None,
 ) -> Iterator[Period]:
-    """Each day that serves any of these names. Their gaps are in `coverage` afterwards."""
+    """Yields each day that has rows for any portfolio or composite named in `coverage`.
+
+    Gaps are recorded in the `coverage` objects, and are not raised.
+    """
     for found in find_versions(pipeline, Stage.ATTRIBUTION_INPUT, days, as_of):
         day, period = found.day, Period(pipeline, found)
         for name, own in coverage.items():
             if not found.is_expected:
-                # Days before the first close have no period to be missing from.
+                # The pipeline's first close has no return period, so it cannot be a gap.
                 if day.has_period:
                     own.skipped(day.date)
                 continue
@@ -200,7 +203,7 @@ def walk(
 def periods_of(
     pipeline: Pipeline, days: Sequence[dt.date], own: Coverage, as_of: dt.datetime | None = None
 ) -> Iterator[Period]:
-    """The periods of one portfolio or composite. It raises at the end if there was a gap."""
+    """Yields each published day of one portfolio or composite, then raises if there was a gap."""
     require_known(pipeline, own.name)
     yield from walk(pipeline, days, {own.name: own}, as_of)
     if refusal := own.refusal(days):
@@ -210,7 +213,10 @@ def periods_of(
 
 
 def names_in(pipeline: Pipeline, days: Sequence[dt.date]) -> list[str]:
-    """Every portfolio and composite that is configured, or that these days have under "*"."""
+    """Returns the names of all configured portfolios and composites.
+
+    If the configuration has the wildcard "*", portfolios found on these days are included too.
+    """
     settings = pipeline.settings
     names = {*settings.portfolios, *settings.composites}
     if EVERY_OTHER in names:

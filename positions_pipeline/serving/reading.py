@@ -1,4 +1,4 @@
-"""A stage's published rows as a pandas frame: for `read`, and for a user's own assets."""
+"""Returns a stage's published rows as a pandas frame, for `read` and for users' own assets."""
 
 import datetime as dt
 from collections.abc import Iterator, Sequence
@@ -43,7 +43,10 @@ def read_frame(
 
 
 def frame_for_an_asset(pipeline: Pipeline, stage: Stage, days: Sequence[dt.date]) -> "pd.DataFrame":
-    """As `read`, but the stages after this one may still be running, and a skipped day is empty."""
+    """Returns a stage's published rows for these days, as input to a user's own Dagster asset.
+
+    Unlike `read`, it allows later stages to be unfinished, and a skipped day just has no rows.
+    """
     tables = [pl.DataFrame(None, SCHEMAS[stage])]
     for found in find_versions(pipeline, stage, days, None):
         assert found.status
@@ -64,7 +67,11 @@ def _tables(
     portfolio: str | None,
     as_of: dt.datetime | None,
 ) -> Iterator[pl.DataFrame]:
-    """Each day that has rows. A skipped day is no gap if a period here spans it."""
+    """Yields the stage's published table for each day, then raises NotPublishedError on any gap.
+
+    A skipped day is a gap only in `attribution_input`, and only if no later day's return in the
+    range covers it.
+    """
     if portfolio:
         require_portfolio(pipeline, portfolio)
         if entity_column(stage) != "portfolio_id":

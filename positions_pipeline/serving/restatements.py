@@ -1,4 +1,4 @@
-"""What changed between two versions of a period, and why."""
+"""Compares two published versions of a day's attribution input, and explains why they differ."""
 
 from dataclasses import dataclass
 from itertools import dropwhile
@@ -26,7 +26,7 @@ class Restatement:
     rows: pl.DataFrame
     """Each changed row, with its `old_` and `new_` values."""
     returns: pl.DataFrame
-    """Each changed portfolio's return, old and new, and its benchmark's."""
+    """The old and new returns of each changed portfolio and of its benchmark."""
     causes: list[str]
 
 
@@ -35,7 +35,7 @@ def compare(pipeline: Pipeline, before: Manifest, after: Manifest) -> Restatemen
         read_version(pipeline, manifest).select(*_KEYS, *_COMPARED) for manifest in (before, after)
     )
     totals = _returns(pipeline, old, before), _returns(pipeline, new, after)
-    # A digest of each portfolio's rows spares the join for those that are exactly as they were.
+    # Hash each portfolio's rows, so that unchanged portfolios can be left out of the costly join.
     digests = [
         rows.select("portfolio_id", digest=rows.hash_rows()).group_by("portfolio_id").sum()
         for rows in (old, new)
@@ -59,8 +59,8 @@ def compare(pipeline: Pipeline, before: Manifest, after: Manifest) -> Restatemen
 
 
 def causes(pipeline: Pipeline, before: Manifest, after: Manifest) -> list[str]:
-    """The deliveries, reference rows and settings that made one version give way to the other."""
-    # A rerun that gave the same rows has replaced the manifest, and is no cause of this version.
+    """Returns the reasons why `after` replaced `before`, such as a new delivery or a setting."""
+    # Use the version's first manifest: a later rerun with the same rows did not cause the version.
     after = pipeline.store.first_manifest(after)
     was_withheld, is_withheld = _withheld(before), _withheld(after)
     earlier = [before, *_last_with_rows_for(pipeline, was_withheld - is_withheld, before)]
@@ -68,7 +68,7 @@ def causes(pipeline: Pipeline, before: Manifest, after: Manifest) -> list[str]:
     if before.opening != after.opening:
         found.append(f"the period opens on {after.opening}, not {before.opening}")
     if before.skipped_portfolios != after.skipped_portfolios:
-        found.append("a portfolio was skipped, or taken up again")
+        found.append("a portfolio was skipped, or resumed")
     if newly := sorted(is_withheld - was_withheld):
         found.append(f"now withheld: {listed(newly)}")
     if released := sorted(was_withheld - is_withheld):
@@ -83,7 +83,11 @@ def _withheld(manifest: Manifest) -> set[str]:
 
 
 def _last_with_rows_for(pipeline: Pipeline, entities: set[str], before: Manifest) -> list[Manifest]:
-    """A portfolio that was withheld has changed since the last version that had it."""
+    """Returns the last manifest, up to `before`, in which none of `entities` was held back.
+
+    The result is a list of one manifest, or is empty. A portfolio that is no longer held back must
+    be compared with the last version that had its rows.
+    """
     if not entities:
         return []
     history = ever_published(pipeline.database, before.stage, before.day)
@@ -96,7 +100,7 @@ def _last_with_rows_for(pipeline: Pipeline, entities: set[str], before: Manifest
 
 def _changed_inputs(pipeline: Pipeline, before: Manifest, after: Manifest) -> list[str]:
     old, new = (pipeline.store.deliveries_behind(manifest) for manifest in (before, after))
-    # By their bytes, so that a feed that was only renamed has delivered nothing new.
+    # Deliveries are compared by hash, so that renaming a feed does not count as a new delivery.
     seen = {(each.day, each.digest) for each in old}
     anew = [each for each in new if (each.day, each.digest) not in seen]
     kinds = {each.kind for each in after.slices}
@@ -105,7 +109,7 @@ def _changed_inputs(pipeline: Pipeline, before: Manifest, after: Manifest) -> li
     digests = {each.digest for each in before.slices}
     if None in digests:
         return found + [f"{each.feed} changed" for each in anew if each.feed in dated]
-    # Rates for other currencies are needed because the holdings changed, and not the file.
+    # If the set of currencies differs, the holdings changed and not the FX file, so it is no cause.
     comparable = [None, *(each.currencies for each in before.slices)]
     found += [
         f"the rows of [{each.kind}] changed"
@@ -123,7 +127,7 @@ def _changed_inputs(pipeline: Pipeline, before: Manifest, after: Manifest) -> li
 
 
 def _returns(pipeline: Pipeline, rows: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:
-    """Each portfolio's return and its benchmark's, with the official one that it was built with."""
+    """Returns each portfolio's computed, benchmark and official returns in this version."""
     figures = pipeline.store.side_tables(manifest).get("reconciliation")
     figures = pl.DataFrame(None, RECONCILIATION) if figures is None else figures
     official = figures.filter(kind="portfolio").select("official", portfolio_id="id")

@@ -1,4 +1,4 @@
-"""Which version of a stage may be served for each day: now, or as it was reported at some time."""
+"""Finds the version of a stage's table to serve for each day, now or as of an earlier time."""
 
 import datetime as dt
 from collections.abc import Collection, Iterator, Sequence
@@ -30,7 +30,7 @@ class Found:
     is_expected: bool
     manifest: Manifest | None
     status: Status | None = None
-    """None for a day as it was reported, which nothing can outdate."""
+    """The day's current status. None in an as-of query, where later changes do not matter."""
 
     @property
     def from_date(self) -> dt.date:
@@ -45,7 +45,7 @@ class Found:
         )
 
     def refusal(self, portfolio: str | None) -> str | None:
-        """Why this portfolio's rows, or all the rows, cannot be served."""
+        """Returns the reason, if any, to refuse a portfolio's rows (all rows, if it is None)."""
         if status := self.status:
             state, observed = status.state, status.observed
             # What has changed for one portfolio does not hold up the others.
@@ -79,7 +79,7 @@ def find_versions(
 
 
 def read_version(pipeline: Pipeline, manifest: Manifest) -> pl.DataFrame:
-    """Any version's table, or a message that it has been pruned."""
+    """Reads a current or earlier version's table. Raises NotPublishedError if it was pruned."""
     try:
         return pipeline.store.read(manifest)
     except DamagedFileError:
@@ -92,7 +92,10 @@ def read_version(pipeline: Pipeline, manifest: Manifest) -> pl.DataFrame:
 
 
 def days_in_doubt(pipeline: Pipeline, days: Collection[dt.date] | None) -> list[Status]:
-    """Those of these days, or of all, whose stored rows are outdated or lack a portfolio."""
+    """Returns the status of each day that is outdated or has a portfolio held back.
+
+    If `days` is None, all days are considered.
+    """
     now = utc_now()
     if days is None:
         published = versions.published_days(pipeline.database, Stage.FETCH_POSITIONS)
@@ -107,7 +110,7 @@ def _as_reported(
     found, then = versions.as_of(pipeline.database, stage, moment, days), pipeline.decisions(moment)
     periods = [(each.manifest.opening, date) for date, each in found.items()]
     for day in (Day(date, pipeline.calendar, then) for date in days):
-        # A skip that has been undone since still shows in the period that spanned it.
+        # A day that was skipped and later resumed is still covered by the next day's longer period.
         is_spanned = any(opening and opening < day.date < close for opening, close in periods)
         is_expected = stage in day.expected_stages and not is_spanned
         if is_expected and day.date not in found:

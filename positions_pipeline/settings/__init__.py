@@ -1,4 +1,4 @@
-"""The shape of the configuration file. `config` reads one; docs/configuration.md explains it."""
+"""The schema of the configuration file. `config` loads it; docs/configuration.md explains it."""
 
 import datetime as dt
 import re
@@ -89,7 +89,7 @@ class Settings(Section):
 
     @cached_property
     def benchmarks(self) -> set[str]:
-        """Every benchmark that a feed must deliver on some day: a blend counts as its parts."""
+        """The benchmarks that feeds must deliver on any day, with blends split into their parts."""
         named = {mandate.benchmark for own in self.portfolios.values() for mandate in own}
         named |= {composite.benchmark for composite in self.composites.values()}
         return {part for benchmark in named for part in self.parts_of(benchmark)}
@@ -106,7 +106,7 @@ class Settings(Section):
         return mandate.benchmark if mandate else None
 
     def currency_of(self, portfolio: str, day: dt.date) -> str | None:
-        """The reporting currency, or None if the configuration names no currency at all."""
+        """Returns the portfolio's reporting currency, or None if no currency is configured."""
         mandate = self.mandate(portfolio, day)
         return (mandate.currency if mandate else None) or self.firm_currency
 
@@ -117,11 +117,17 @@ class Settings(Section):
         return next(filter(None, stated), None)
 
     def feeds_listing(self, kind: Kind, entity: str) -> list[Feed]:
-        """The feeds that list this entity. All of them must deliver it, and no other may."""
+        """Returns the feeds whose configuration lists this portfolio or benchmark by name.
+
+        If there are any, all of them must deliver it and no other feed may.
+        """
         return self._listing_feeds.get((kind, entity), [])
 
     def open_feeds(self, kind: Kind) -> list[Feed]:
-        """The feeds of which any one may deliver an entity that no feed lists."""
+        """Returns the feeds of this kind that may deliver any portfolio or benchmark no feed lists.
+
+        These are the feeds that have no `portfolios` or `benchmarks` list, or have "*" in it.
+        """
         return [
             f
             for f in self.feeds_of(kind)
@@ -180,7 +186,7 @@ class Settings(Section):
     def _official_ids_are_known(self) -> Self:
         known = [*self.portfolios, *self.benchmarks, *self.blends]
         for feed in (each for each in self.official if each.id and EVERY_OTHER not in known):
-            if _letters(str(feed.id)) not in map(_letters, known):
+            if _plain(str(feed.id)) not in map(_plain, known):
                 raise ValueError(f"{feed.name}.id: {feed.id!r} is not one of {', '.join(known)}")
         return self
 
@@ -232,5 +238,6 @@ def _require_usable_in_address(entity: str, feed: Feed) -> None:
         raise ValueError(f"{feed.name}: {entity!r} cannot be part of an address")
 
 
-def _letters(name: str) -> str:
+def _plain(name: str) -> str:
+    """Returns a name's letters and digits in lower case, since feeds may spell it either way."""
     return "".join(filter(str.isalnum, name.casefold()))

@@ -8,7 +8,7 @@ from positions_pipeline.settings.section import Section, Texts
 
 
 class CheckSettings(Section):
-    # Any other key is a limit of a built-in check. `checks.validate` knows which there are.
+    # Any other key sets a limit of a built-in check. `checks.validate` rejects unknown keys.
     model_config = ConfigDict(extra="allow")
 
     severity: str | None = None

@@ -1,4 +1,4 @@
-"""A feed: where its files come from, and how they are read."""
+"""The settings of a feed: where its files come from, and how they are read."""
 
 import codecs
 import datetime as dt
@@ -25,7 +25,7 @@ Unit = Literal["fraction", "percent"]
 
 class Feed(Section):
     kind: Kind
-    # It becomes the name of a folder in the store.
+    # The name is restricted because it becomes the name of a folder in the store.
     name: str = Field(pattern=r"^\w[\w.-]*$", max_length=60)
     source: str
     query: str | None = None
@@ -92,7 +92,7 @@ class Feed(Section):
 
     @property
     def entity(self) -> str:
-        """An entity is a portfolio or a benchmark. This says which of them the feed delivers."""
+        """Either "portfolio" or "benchmark", according to whose rows the feed delivers."""
         return self.declared.owner or "benchmark"
 
     @property
@@ -101,12 +101,12 @@ class Feed(Section):
 
     @property
     def has_entities(self) -> bool:
-        """False for a reference feed."""
+        """True if the feed's rows belong to portfolios or benchmarks, unlike FX rates or prices."""
         return self.declared.owner is not None
 
     @property
     def listed_entities(self) -> list[str] | None:
-        """The entities that the feed must deliver, if it lists them."""
+        """The portfolios or benchmarks that the feed is configured to deliver. None if unlisted."""
         return self.portfolios if self.entity == "portfolio" else self.benchmarks
 
     @property
@@ -116,7 +116,7 @@ class Feed(Section):
 
     @property
     def is_dated(self) -> bool:
-        """Whether the source can be asked for a given day, and not just for its latest."""
+        """True if the source can be asked for a given day's data, and not only for its latest."""
         return "date" in self.placeholders or self.source.startswith("demo://")
 
     @property

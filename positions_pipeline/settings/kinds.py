@@ -1,4 +1,4 @@
-"""The kinds of feed. Each is declared here once: its columns, its keys and whose rows it has."""
+"""Declares each kind of feed, such as positions or FX rates, with its columns and settings."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -6,7 +6,7 @@ from typing import Literal
 
 
 class Kind(StrEnum):
-    """What a feed delivers. The value is its table's name in the configuration."""
+    """What a feed delivers. Each value is the name of a table in the configuration file."""
 
     POSITIONS = "positions"
     CONSTITUENTS = "constituents"
@@ -49,15 +49,15 @@ _VALUATION_KEYS = ("values_in", "multipliers", "accrued_in_value", "remainder", 
 class Declaration:
     columns: tuple[str, ...]
     keys: tuple[str, ...] = ()
-    """The keys that this kind of feed has, beyond those of every feed."""
+    """The configuration keys that this kind of feed accepts, besides those common to all feeds."""
     owner: Literal["portfolio", "benchmark"] | None = None
-    """Whose rows it delivers. None for a reference feed."""
+    """Whether the feed's rows belong to portfolios or to benchmarks. None for reference data."""
     dated_by: str | None = "as_of"
-    """The column that says which day a row is for. None if a row holds over a span of days."""
+    """The column that gives each row's date. None if a row applies to a range of dates."""
     may_be_absent: bool = False
-    """Whether a day can go on without the day's own file."""
+    """True if a trading day can be built even when this feed has no file for that day."""
     stands_over_a_holiday: bool = False
-    """Whether its last file is read again on a holiday. Otherwise a holiday has no rows."""
+    """True if the feed's last file is reused on its market's holiday. If False, it has no rows."""
 
 
 KINDS = {

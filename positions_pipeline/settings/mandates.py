@@ -1,4 +1,4 @@
-"""What a portfolio is measured against, and in which currency."""
+"""Settings for each portfolio's benchmark and currency, for blended benchmarks and composites."""
 
 import datetime as dt
 import math
@@ -42,7 +42,10 @@ class Blend(Section):
         return self
 
     def first_day_of_cycle(self, day: dt.date) -> dt.date:
-        """The calendar day from which the parts have drifted by the time that `day` opens."""
+        """Returns the first calendar day of the rebalancing cycle that contains `day`.
+
+        The blend has its target weights at the start of that day, and drifts from them afterwards.
+        """
         if self.rebalance == "daily":
             return day
         months = 1 if self.rebalance == "monthly" else 3
@@ -50,7 +53,7 @@ class Blend(Section):
 
 
 class Member(Section):
-    """A portfolio's time in a composite, both dates included."""
+    """A portfolio's membership of a composite between two dates, both included."""
 
     portfolio: str = Field(validation_alias=AliasChoices("portfolio", "name", "id"))
     first: dt.date = Field(default=dt.date.min, alias="from")

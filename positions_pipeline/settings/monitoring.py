@@ -1,4 +1,4 @@
-"""Where alerts go, and how closely the pipeline is watched. docs/alerts.md explains the keys."""
+"""Settings for alert addresses and for monitoring. docs/alerts.md explains the keys."""
 
 import datetime as dt
 import re
@@ -18,7 +18,7 @@ class Channels(Section):
     @classmethod
     def _apprise_takes_them(cls, addresses: list[str]) -> list[str]:
         for number, address in enumerate(addresses, 1):
-            # Apprise takes a second to load its services, which every command would pay.
+            # Cached, because Apprise takes a second to load and would slow every command.
             if not remembered("apprise", address, partial(_is_usable, address)):
                 scheme = re.match(r"[\w+]{1,20}://", address)
                 raise ValueError(

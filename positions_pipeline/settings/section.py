@@ -1,4 +1,4 @@
-"""What all tables of the configuration file have in common."""
+"""The base class and field types shared by all sections of the configuration file."""
 
 import re
 from typing import Annotated, Any
@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 EVERY_OTHER = "*"
-"""In a list of portfolios, this stands for all those that are delivered and not named."""
+"""The wildcard in a list of portfolios. It matches every delivered portfolio that is not named."""
 
 
 class Section(BaseModel):
@@ -14,7 +14,7 @@ class Section(BaseModel):
 
 
 def as_list(value: Any) -> Any:
-    """Lets one value be written where a list of them may stand."""
+    """Wraps a single string or table in a list, so that a setting may have one value or many."""
     return [value] if isinstance(value, str | dict) else value
 
 

@@ -1,1 +1,1 @@
-"""What lasts: the Parquet store, the deliveries beside it, and the run history."""
+"""Persistent storage: the Parquet tables, the raw files from feeds, and the run history."""

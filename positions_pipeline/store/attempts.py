@@ -1,4 +1,4 @@
-"""Every attempt, from the moment that it starts, with what its feeds and its checks gave."""
+"""Records each attempt to build a stage in the run history, with its feed and check results."""
 
 import datetime as dt
 import uuid
@@ -22,7 +22,7 @@ RUNNING, SUCCESS, FAILED, SKIPPED = "running", "success", "failed", "skipped"
 TROUBLE = (Outcome.FAILED, Outcome.INTERRUPTED, Outcome.BLOCKED, Outcome.MISSING)
 
 
-# A warning that every one of ten thousand accounts gets needs no row for each.
+# Caps the warnings stored per check result, since 10,000 portfolios may all get the same warning.
 _WARNINGS_KEPT = 1000
 
 
@@ -35,7 +35,7 @@ class Trigger(StrEnum):
 
 @dataclass(frozen=True)
 class Run:
-    """What the orchestrator knows about the run that an attempt belongs to."""
+    """The details of the Dagster run that an attempt belongs to."""
 
     run_id: str
     trigger: Trigger
@@ -54,7 +54,10 @@ class FeedResult:
 
 
 class Attempt:
-    """Holds a lock for as long as it lives: a `running` row whose lock is free has been killed."""
+    """One try at building a stage for a trading day, recorded in the run history when it starts.
+
+    It holds a lock until it ends, so a `running` row whose lock is free means a killed process.
+    """
 
     def __init__(
         self,
@@ -68,7 +71,7 @@ class Attempt:
         self._database, self.stage, self.day, self.run = database, stage, day, run
         self.started_at, self._worker = utc_now(), f"attempt-{uuid.uuid4().hex}"
         self.details: dict[str, Any] = {}
-        """Columns that are learned on the way, and written by `record`."""
+        """Run history column values gathered during the attempt. `record` writes them."""
         self.feeds: dict[str, FeedResult] = {}
         same = (facts.c.task == stage) & (facts.c.logical_period == day)
         earlier = sa.select(sa.func.count()).where(same).scalar_subquery()
@@ -113,7 +116,10 @@ class Attempt:
         results: Sequence[CheckResult],
         faults: Sequence[Finding],
     ) -> None:
-        """`faults` are the findings that belong to no check's result."""
+        """Writes the attempt's message, check results, feed results and findings to the database.
+
+        `faults` are the problems that were found outside any check, such as an unreadable cell.
+        """
         this = facts.update().where(facts.c.id == self.id)
         connection.execute(this.values(message=message and redact(message), **self.details))
         record_results(connection, results, self.run.run_id, self.stage, self.day, self.id)
@@ -202,7 +208,10 @@ def record_results(
 def latest_attempts(
     database: Database, days: Collection[dt.date]
 ) -> dict[tuple[dt.date, str], Row]:
-    """By day and stage. An attempt that did nothing does not hide the one before it."""
+    """Returns the latest attempt for each (day, stage).
+
+    Attempts that did nothing (unready, superseded or skipped) are ignored.
+    """
     says_something = sa.func.coalesce(facts.c.outcome, "").not_in(
         [Outcome.UNREADY, Outcome.SUPERSEDED, Outcome.SKIPPED]
     )
@@ -216,13 +225,13 @@ def latest_attempts(
 
 
 def last_tries(database: Database, where: sa.ColumnElement[bool]) -> list[Row]:
-    """The last attempt at each day and stage among those of one run or backfill."""
+    """Returns the last attempt for each day and stage, among the attempts that match `where`."""
     rows = database.rows(facts.select().where(where).order_by(facts.c.id))
     return list({(row.logical_period, row.task): row for row in rows}.values())
 
 
 def exit_of(attempt: Row) -> Exit:
-    """An attempt that never ended counts as failed."""
+    """Returns the exit code for an attempt's outcome. An unfinished attempt counts as failed."""
     return Outcome(attempt.outcome or Outcome.FAILED).exit
 
 
@@ -237,7 +246,7 @@ def running(database: Database) -> Sequence[Row]:
 def unclean_checks(
     database: Database, attempt_ids: Collection[int], days: Collection[dt.date]
 ) -> Sequence[Row]:
-    """These attempts' check results that failed, or that passed only by an accept."""
+    """Returns these attempts' check results that failed, or passed only by being accepted."""
     failed = check_results.select().where(
         check_results.c.logical_period.in_(days), ~check_results.c.passed | check_results.c.accepted
     )

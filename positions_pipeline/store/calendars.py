@@ -1,4 +1,4 @@
-"""An exchange's trading days, cached on disk: they take longer to compute than `status` to run."""
+"""Loads an exchange's trading days, and caches them on disk because they are slow to compute."""
 
 import datetime as dt
 from functools import cache, partial

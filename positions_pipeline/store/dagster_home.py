@@ -1,4 +1,7 @@
-"""Where Dagster keeps its own history: DAGSTER_HOME, else a lasting folder in the store."""
+"""Chooses Dagster's home folder: DAGSTER_HOME if set, or else a folder in a local store.
+
+With a remote store, the default folder is beside the configuration file.
+"""
 
 import os
 import shutil
@@ -24,7 +27,7 @@ def dagster_home(settings: Settings) -> Path:
     # An instance that someone else has set up is left as it is.
     if not (home / "dagster.yaml").exists() and not (named and any(home.iterdir())):
         home.mkdir(parents=True, exist_ok=True)
-        # In a wheel it lies in the package; in a checkout, at the top.
+        # dagster.yaml is inside the package in a wheel, and at the repository's root in a checkout.
         embedded = next(
             f for f in (_PACKAGE / "dagster.yaml", _PACKAGE.parent / "dagster.yaml") if f.exists()
         )

@@ -1,4 +1,4 @@
-"""Opens the history's database, SQLite or PostgreSQL, and brings it to the current revision."""
+"""Opens the run history database (SQLite or PostgreSQL) and migrates it to the current schema."""
 
 import datetime as dt
 from collections.abc import Sequence
@@ -59,7 +59,10 @@ class Database:
         return next(iter(self.rows(schema.marks.select().where(schema.marks.c.name == name))), None)
 
     def set_mark(self, name: str, value: Any, now: dt.datetime) -> None:
-        """The caller holds a lock, or is the only one to set this name."""
+        """Stores a small shared value, such as a heartbeat, replacing any value with that name.
+
+        The caller must hold a lock, or be the only writer of that name.
+        """
         self.write(
             schema.marks.delete().where(schema.marks.c.name == name),
             schema.marks.insert().values(name=name, value=value, marked_at=now),
@@ -88,20 +91,24 @@ class Database:
             ]
             if (found := self._revision()) not in (None, *known):
                 raise StoreError(
-                    f"The history has revision {found}, from a newer release; this one reads up "
-                    f"to {schema.REVISION}. Upgrade positions_pipeline."
+                    f"The run history has revision {found}, from a newer release; this one reads "
+                    f"up to {schema.REVISION}. Upgrade positions_pipeline."
                 )
             with self.engine.begin() as connection:
                 if self.engine.name == "sqlite":
                     connection.exec_driver_sql("pragma journal_mode=wal")
-                    # The driver would commit each CREATE alone, and a crash leave half a schema.
+                    # Otherwise the driver commits each CREATE separately, and a crash could leave
+                    # half a schema.
                     connection.exec_driver_sql("begin immediate")
                 config.attributes["connection"] = connection
                 command.upgrade(config, "head")
 
 
 def _configure_session(connection: Any, _: object) -> None:
-    """Uses statements and not connection options, which PgBouncer refuses."""
+    """Sets the timeouts of a new PostgreSQL connection.
+
+    They are set with SQL statements because PgBouncer refuses connection options.
+    """
     wanted = {
         "lock_timeout": f"{WAIT_SECONDS}s",
         # This frees the locks of a machine that vanished without closing its connections.

@@ -1,4 +1,4 @@
-"""Every delivery, byte for byte, so that any day can be rebuilt with its sources gone."""
+"""Stores the raw files that feeds deliver, so that any day can be rebuilt without its sources."""
 
 import datetime as dt
 import re
@@ -16,7 +16,7 @@ from positions_pipeline.store.manifests import DELIVERIES
 class _Entry(BaseModel):
     name: str
     book: str | None
-    """The entity that the part was fetched for, under its name in format 1."""
+    """The portfolio or benchmark that the file was fetched for. `book` is the stored key's name."""
     stored_as: str
     blake3: str
 
@@ -31,7 +31,10 @@ class Deliveries:
         self._folder = folder
 
     def keep(self, feed: str, day: dt.date, parts: Sequence[Part], asked_at: dt.datetime) -> str:
-        """Store the parts under their hash, which is returned. Their list is written last."""
+        """Stores a delivery's files in a folder named after their hash, and returns the hash.
+
+        The list of files is written last, so an interrupted write is never taken for a delivery.
+        """
         entries = [
             _Entry(
                 name=part.name,
@@ -93,7 +96,7 @@ def _folder_of(feed: str, day: dt.date | str, digest: str) -> str:
 
 
 def _hash(content: bytes) -> str:
-    # Where the processor has no instruction for it, SHA-256 takes a tenth of a large day's time.
+    # BLAKE3, because SHA-256 takes a tenth of a large day's run time on a CPU without SHA support.
     return blake3(content).hexdigest()
 
 

@@ -1,7 +1,8 @@
-"""Makes what earlier releases stored look as it would today. Their files are never rewritten.
+"""Converts tables stored in older formats to the current format as they are read.
 
-Format 1 had one feed of each kind, no currencies, no checksums and fewer side tables. Format 2
-lacks the columns and side tables that accruals and contributions need.
+The stored files are never rewritten. Format 1 has one feed of each kind, no currencies, no
+checksums and fewer side tables. Format 2 lacks the columns and side tables for accruals and
+contributions.
 """
 
 import datetime as dt
@@ -34,7 +35,10 @@ _SAME_PRICE_DIGITS = 6
 
 
 def is_version(content: bytes, manifest: Manifest) -> bool:
-    """Format 1 has no checksum, but each file names its version."""
+    """True if `content` is the file that the manifest describes, judged by size and version name.
+
+    This is for storage format 1, which has no checksums.
+    """
     return len(content) == manifest.size and f'"version":"{manifest.version}"'.encode() in content
 
 
@@ -42,7 +46,7 @@ def upgraded_rows(rows: pl.DataFrame, manifest: Manifest, store: "ParquetStore")
     if manifest.format_version == FORMAT_VERSION:
         return rows
     if manifest.stage == Stage.JOINED and manifest.format_version == 1:
-        # Its price may be a value per unit or a quote, so it is taken for either.
+        # In format 1 the price may be a value per unit or a quoted price, so it is used as both.
         return rows.with_columns(portfolio_quote="portfolio_price")
     if manifest.stage == Stage.JOINED:
         return _with_accruals(rows, _filtered(manifest.day, store))
@@ -64,7 +68,10 @@ def upgraded_side_table(name: str, rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def lacking_side_tables(manifest: Manifest) -> list[str]:
-    """Those that `derived_side_table` can stand in for."""
+    """Returns the names of the side tables that this version lacks because its format is older.
+
+    `derived_side_table` can compute each of them.
+    """
     added = _ADDED_SIDE_TABLES.get(manifest.stage, ())
     return [name for name in added if name not in manifest.side_tables]
 
@@ -85,7 +92,10 @@ def derived_side_table(name: str, manifest: Manifest, store: "ParquetStore") -> 
 
 
 def deliveries_behind(manifest: Manifest, store: "ParquetStore") -> list[Delivered]:
-    """Format 1 has the whole list only in the file itself."""
+    """Returns the feed deliveries that a version was built from.
+
+    In storage format 1, the full list is in the Parquet file's metadata and not in the manifest.
+    """
     path = not manifest.compared_with and store.locate(manifest)
     if not (path and (lineage := store.lineage(path))):
         return manifest.deliveries
@@ -94,7 +104,10 @@ def deliveries_behind(manifest: Manifest, store: "ParquetStore") -> list[Deliver
 
 
 def slices_of(manifest: Manifest) -> list[Slice]:
-    """Before format 3, `joined` kept the securities file and no digest of the rows that it used."""
+    """Returns the date ranges of reference data that a version was built from.
+
+    A `joined` manifest older than format 3 records none, so its own day's securities are assumed.
+    """
     if manifest.stage == Stage.JOINED and not manifest.slices:
         return [Slice(kind=Kind.SECURITIES, first=manifest.day, last=manifest.day)]
     return manifest.slices
@@ -103,7 +116,11 @@ def slices_of(manifest: Manifest) -> list[Slice]:
 def comparable(
     old: pl.DataFrame, new: pl.DataFrame, published: Manifest, day: Day
 ) -> tuple[pl.DataFrame, pl.DataFrame] | None:
-    """The two tables in the columns and order that both have, or None if the new one says more."""
+    """Returns a published table and its rebuild in a form that can be compared row by row.
+
+    If the published table is in storage format 1, both are cut to their shared columns and sorted.
+    Returns None if the rebuild uses data that format 1 cannot hold, such as currencies.
+    """
     if published.format_version > 1:
         return old, new
     if day.settings.fx or filled(new, _UNKNOWN_TO_FORMAT_1):
@@ -118,7 +135,10 @@ def comparable(
 
 
 def can_be_built_on(manifest: Manifest) -> bool:
-    """A fetch of format 1 does not say which of its rows are holdings."""
+    """True if later stages can use this version as their input.
+
+    False only for a fetch in storage format 1, which does not mark which rows are holdings.
+    """
     return manifest.format_version > 1 or manifest.stage not in FETCHES
 
 
@@ -151,7 +171,11 @@ def _net_assets(period: Manifest, store: "ParquetStore") -> pl.DataFrame:
 
 
 def _with_accruals(joined: pl.DataFrame, filtered: pl.DataFrame) -> pl.DataFrame:
-    """The two stages label securities differently, so a holding is known by its size and price."""
+    """Adds each holding's accrued income and exposure from `filtered` to an older `joined` table.
+
+    The tables identify securities differently, so rows are matched on portfolio, quantity and
+    price.
+    """
     if not filled(filtered, ("accrued", "exposure")):
         return joined
     per_unit = pl.coalesce("exposure", "market_value") / pl.col("quantity")
@@ -171,7 +195,10 @@ def _with_accruals(joined: pl.DataFrame, filtered: pl.DataFrame) -> pl.DataFrame
 
 
 def _securities_of_closes(period: Manifest, store: "ParquetStore") -> pl.DataFrame:
-    """Format 1 described a period's securities with `joined` alone."""
+    """Builds the `securities` side table for an `attribution_input` version that lacks one.
+
+    It combines the `securities` tables that `joined` stored for the previous close and for the day.
+    """
     tables = [pl.DataFrame(None, {"security_id": TEXT, "mapped_id": TEXT})]
     for day in filter(None, (period.opening, period.day)):
         if close := store.lineage(store.folder.published(Stage.JOINED, day)):
@@ -185,4 +212,7 @@ CONTRIBUTIONS_IN_SQL = """* replace (
     coalesce(portfolio_contribution, portfolio_weight * portfolio_return) as portfolio_contribution,
     coalesce(trading_contribution, 0) as trading_contribution
 )"""
-"""What `upgraded_rows` does for a period, for a reader that opens the files itself."""
+"""SQL that fills in the contribution columns that older `attribution_input` files lack.
+
+It matches `upgraded_rows`, for queries that read the Parquet files directly.
+"""

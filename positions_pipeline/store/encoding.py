@@ -1,4 +1,4 @@
-"""Tables to Parquet and back."""
+"""Converts tables to and from Parquet bytes."""
 
 import base64
 import io
@@ -21,7 +21,7 @@ _PLAIN_TYPES = {
     pl.Categorical: pa.string(),
     pl.Enum: pa.string(),
 }
-# An empty column of text is written twice as fast when it has no categories to look through.
+# An all-null text column is written twice as fast as an Enum with no categories.
 _NO_TEXT = pl.lit(None, pl.Enum([]))
 
 
@@ -50,7 +50,10 @@ def decode(content: bytes, leaving_out: Collection[str] = ()) -> pl.DataFrame:
 
 
 def decode_unproven(content: bytes) -> pl.DataFrame:
-    """For a file that has no checksum on record. In format 1, each page carries its own."""
+    """Decodes a Parquet file whose checksum is not known, verifying any page checksums in it.
+
+    Files in storage format 1 have a checksum on each page.
+    """
     import pyarrow.parquet as pq
 
     table = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read()

@@ -1,4 +1,4 @@
-"""The store's root, local or remote, and the few operations that must be atomic in it."""
+"""File operations on the store's root folder, local or remote, including atomic writes."""
 
 import datetime as dt
 import errno
@@ -19,7 +19,7 @@ FORMAT_VERSION = 3
 _S3 = {
     # botocore's defaults wait for minutes on a server that has gone.
     "config_kwargs": {"connect_timeout": 10, "read_timeout": 60, "retries": {"max_attempts": 2}},
-    # Read in parallel pieces, a large file could be half of one version and half of the next.
+    # If it were read in parallel pieces, a large file could mix two versions.
     "max_concurrency": 1,
 }
 
@@ -27,14 +27,17 @@ Seen = TypeVar("Seen")
 
 
 class Folder:
-    """Paths are relative to the root, and made of our own names and dates only."""
+    """The store's root folder, on a local disk or in remote storage such as S3.
+
+    Paths are relative to the root, and are built only from the pipeline's own names and dates.
+    """
 
     def __init__(self, url: str) -> None:
         self.url = url
         self.is_local = "://" not in url
         options = _S3 if url.startswith("s3://") else {}
         try:
-            # Another machine may have written since, so no listing is remembered.
+            # Directory listings are not cached, because another machine may write to the store.
             self._files, self._root = fsspec.core.url_to_fs(
                 url, use_listings_cache=False, **options
             )
@@ -45,7 +48,7 @@ class Folder:
         return f"{self.url}/{path}"
 
     def filesystem(self) -> tuple[Any, str]:
-        """The fsspec filesystem and the root in it, for a reader that opens files itself."""
+        """Returns the fsspec filesystem (None for a local store) and the store's root path."""
         return (None if self.is_local else self._files), self._root
 
     def published(self, stage: str, day: dt.date) -> str:
@@ -59,7 +62,10 @@ class Folder:
         return bytes(self._files.cat_file(self._full(path)))
 
     def peek(self, path: str, look: Callable[[IO[bytes]], Seen]) -> Seen:
-        """Fetch only the parts of a file that `look` reads, unless it is replaced meanwhile."""
+        """Opens the file and returns `look(file)`, downloading only the bytes that `look` reads.
+
+        If the file is replaced during the read, it is downloaded whole and `look` is called again.
+        """
         try:
             with self._files.open(self._full(path), "rb", cache_type="none") as file:
                 return look(file)
@@ -75,12 +81,12 @@ class Folder:
             return None
 
     def find(self, path: str) -> dict[str, dict[str, Any]]:
-        """Every file below `path`, with its size and times."""
+        """Maps the path of every file below `path` to its details, such as size and times."""
         found = self._files.find(self._full(path), detail=True)
         return {name.removeprefix(f"{self._root}/"): info for name, info in found.items()}
 
     def write(self, path: str, content: bytes | memoryview) -> None:
-        """The file appears whole or not at all."""
+        """Writes a file atomically: it appears whole or not at all."""
         if self._format != FORMAT_VERSION:
             self.require_known_format()
             self._write("format.json", b'{"format": %d}\n' % FORMAT_VERSION)
@@ -88,7 +94,7 @@ class Folder:
         self._write(path, content)
 
     def copy(self, source: str, target: str) -> None:
-        """The copy appears whole or not at all."""
+        """Copies a file atomically: the copy appears whole or not at all."""
         if self.is_local:
             self._write(target, self.read(source))
         else:
@@ -98,7 +104,7 @@ class Folder:
         return bytes(self._files.cat_file(self._full(path), start=-length))
 
     def replace(self, source: str, target: str) -> None:
-        """A reader of `target` gets the whole old file or the whole new one."""
+        """Moves `source` over `target` atomically, so that no reader sees a partial file."""
         if not self.is_local:
             self._files.cp_file(self._full(source), self._full(target))
             self._files.rm_file(self._full(source))

@@ -1,6 +1,6 @@
-"""Reconciliations against official figures that came after their day was published.
+"""Stores reconciliations against official returns that arrived after their day was published.
 
-Each is kept under the time at which it was made, so that `--as-of` finds the one that was known.
+Each file's name holds the time it was written, so `--as-of` can find the one known at a given time.
 """
 
 import datetime as dt
@@ -26,8 +26,12 @@ def keep(store: ParquetStore, manifest: Manifest, table: pl.DataFrame) -> None:
 
 
 def path_of(manifest: Manifest, files: Iterable[str], as_of: dt.datetime | None) -> str | None:
-    """Of the reconciliation in force at that moment, or now. `files` lists the day's versions."""
-    # One with no time in its name is older than the others, and of no known moment.
+    """Returns the path of the version's newest reconciliation table at `as_of` (default: now).
+
+    `files` lists the stored files of all the day's versions. Returns None if there is no such
+    table.
+    """
+    # A file with no time in its name counts as the oldest, and is ignored when `as_of` is given.
     late = re.compile(
         rf"({re.escape(_folder(manifest))}|{re.escape(manifest.folder)})/{_NAME}-?(\w*)\.parquet"
     )
@@ -52,7 +56,10 @@ def reconciliation(
 
 
 def of_the_month(store: ParquetStore, database: Database, day: Day) -> list[pl.DataFrame] | None:
-    """The reconciliation of each earlier period of the day's month, if all of them have one."""
+    """Returns the reconciliation tables of the earlier trading days in this day's month.
+
+    Returns None if any of those days lacks one.
+    """
     dates = [earlier.date for earlier in day.earlier_in_the_month]
     current = versions.current(database, dates)
     periods = [current.get((date, Stage.ATTRIBUTION_INPUT)) for date in dates]
@@ -62,5 +69,5 @@ def of_the_month(store: ParquetStore, database: Database, day: Day) -> list[pl.D
 
 
 def _folder(manifest: Manifest) -> str:
-    """The version's own folder, which a rerun that gives the same rows leaves as it is."""
+    """Returns the version's folder, which stays the same when a rerun produces the same rows."""
     return manifest.archived.rpartition("/")[0]

@@ -1,4 +1,4 @@
-"""Named locks that end with the process that holds them, so a crash leaves none behind."""
+"""Named locks that are released when their process ends, so a crash leaves none behind."""
 
 import hashlib
 from collections.abc import Iterator
@@ -8,7 +8,10 @@ from typing import Protocol
 
 import sqlalchemy as sa
 
-# Locks are held for a rename or a round of alerts. Far longer means an entity that is stuck.
+from positions_pipeline.errors import UsageError
+
+# A lock is waited for only during a rename or a round of alerts. A much longer wait means that the
+# process with the lock is stuck.
 WAIT_SECONDS = 300
 
 
@@ -18,7 +21,7 @@ class Locks(Protocol):
     def is_held(self, name: str) -> bool: ...
 
     def forget(self, name: str) -> None:
-        """Tidy up after a name that is never used again."""
+        """Removes anything left behind by a lock whose name will never be used again."""
 
 
 class FileLocks:
@@ -44,6 +47,15 @@ class FileLocks:
 class PostgresLocks:
     def __init__(self, engine: sa.Engine) -> None:
         self._engine = engine.execution_options(isolation_level="AUTOCOMMIT")
+        # A lock belongs to a server process, so two clients that share one would share their locks.
+        process = sa.select(sa.func.pg_backend_pid())
+        with self._engine.connect() as one, self._engine.connect() as other:
+            is_shared = one.scalar(process) == other.scalar(process)
+        if is_shared:
+            raise UsageError(
+                "facts: the database is behind a pooler in transaction mode, where its locks do "
+                "not hold. Connect directly, or set the pooler to session mode."
+            )
 
     @contextmanager
     def hold(self, name: str) -> Iterator[None]:
@@ -61,7 +73,7 @@ class PostgresLocks:
             return not connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(_key(name))))
 
     def forget(self, name: str) -> None:
-        """An advisory lock leaves nothing behind."""
+        """Does nothing: a PostgreSQL advisory lock leaves nothing to clean up."""
 
 
 def _key(name: str) -> int:

@@ -1,4 +1,7 @@
-"""What a version was made from, and what is known of it. A day's state is worked out from these."""
+"""Manifests: the records of what each version of a stage's table contains and was built from.
+
+A day's state, such as published or outdated, is worked out from its manifests.
+"""
 
 import datetime as dt
 
@@ -24,7 +27,7 @@ class Input(_Record):
 
 
 class Delivered(_Record):
-    """One feed's bytes for one day, by their BLAKE3 hash."""
+    """Identifies what one feed delivered for one day, by the BLAKE3 hash of the raw bytes."""
 
     feed: str
     day: dt.date
@@ -36,19 +39,19 @@ class Delivered(_Record):
 
 
 class Slice(_Record):
-    """The rows of one kind of reference file that lie between two dates."""
+    """Identifies the reference data that a table used, such as the FX rates between two dates."""
 
     kind: Kind
     first: dt.date
     last: dt.date
     currencies: list[str] | None = None
-    """For rates, the only ones that were needed."""
+    """For a slice of FX rates, the currencies that were needed."""
     digest: str | None = None
-    """If there is none, it is worked out from the stored copy of the file."""
+    """A hash of the rows. If None, the hash is computed from the stored copy of the file."""
 
 
 class Lineage(_Record):
-    """The part of the manifest that travels inside each Parquet file."""
+    """The part of a version's manifest that is embedded in each Parquet file's metadata."""
 
     format_version: int = FORMAT_VERSION
     stage: Stage
@@ -57,14 +60,15 @@ class Lineage(_Record):
     run_id: str
     inputs: list[Input]
     deliveries: dict[str, str]
-    """By "<feed> <day>", the hash of the bytes behind the table, reference files included."""
+    """Maps "<feed> <day>" to the hash of each delivery used, including reference files."""
     sides: list[str]
 
 
 class Manifest(_Record):
-    """Written once for each attempt that publishes.
+    """Describes one published table: its files, checksums, inputs and held-back portfolios.
 
-    An attempt that gives the published rows again keeps their `version`, and has its own `build`.
+    Each attempt that publishes writes a manifest. A rerun that produces the same rows keeps the
+    existing `version` and gets a new `build`.
     """
 
     format_version: int = FORMAT_VERSION
@@ -72,27 +76,27 @@ class Manifest(_Record):
     day: dt.date
     version: str
     build: str
-    """Names the folder that holds this manifest and its side tables."""
+    """The name of the folder that holds this manifest and its side tables."""
     run_id: str
 
     content_hash: str = ""
-    """Changes only when the content does. Later stages know their inputs by it."""
+    """A hash of the table's content. Later stages use it to tell whether their input changed."""
     checksum: str | None = None
     size: int = 0
     row_count: int = 0
     empty_columns: list[str] = []
     side_tables: dict[str, str | None] = {}
-    """Each one's checksum, by name."""
+    """The checksum of each side table (an extra table stored with the main one), by name."""
 
     inputs: list[Input] = []
     deliveries: list[Delivered] = []
     slices: list[Slice] = []
     compared_with: dict[str, str] = {}
-    """The state of the configuration and of each kind of reference file, when they were read."""
+    """Fingerprints of the configuration and of each kind of reference file at build time."""
     selection: str | None = None
-    """For a fetch, a digest of the settings that decide which rows are holdings."""
+    """For a fetch stage, a hash of the settings that decide which delivered rows are holdings."""
     settings: dict[str, str] | None = None
-    """The value of each key that made the table's numbers."""
+    """The value at build time of each configuration key that affects the table's numbers."""
     opening: dt.date | None = None
     skipped_portfolios: list[str] = []
 
@@ -100,7 +104,9 @@ class Manifest(_Record):
     withheld: list[Withheld] = []
     restarts: dict[str, list[str]] = {}
     doubts: list[Finding] = []
-    """Those that are left for the period to weigh."""
+    """Findings that may make a return wrong. The `attribution_input` stage later decides whether
+    their combined effect is too large to publish.
+    """
     notice: str | None = None
 
     @property
@@ -109,7 +115,10 @@ class Manifest(_Record):
 
     @property
     def own_digests(self) -> dict[str, str]:
-        """By feed, the delivery that was read. It is listed after any that gave carried rows."""
+        """Maps each feed to the hash of the delivery that was read for this manifest's day.
+
+        If rows were also kept from an earlier delivery, the newer one is listed last and so wins.
+        """
         return {each.feed: each.digest for each in self.deliveries if each.day == self.day}
 
     @property
@@ -126,5 +135,5 @@ class Manifest(_Record):
 
     @property
     def archived(self) -> str:
-        """Where the table lies once another has replaced it."""
+        """The path where this version's table is kept after a newer version replaces it."""
         return f"{VERSIONS}/{self.stage}/date={self.day}/{self.version}/data.parquet"

@@ -1,7 +1,7 @@
-"""The five assets as Parquet files, with their side tables, earlier versions and quarantine.
+"""Stores each stage's table as Parquet, with its side tables, earlier versions and quarantine.
 
-The history says which manifest is current. The manifest names the files and their checksums, so a
-reader gets one whole version or an error, even while another run publishes.
+The run history says which manifest is current. The manifest names the files and their checksums, so
+a reader gets one whole version or an error, even while another run publishes.
 """
 
 import datetime as dt
@@ -27,7 +27,7 @@ from positions_pipeline.store.manifests import QUARANTINE, Delivered, Lineage, M
 
 @dataclass(frozen=True)
 class Stored:
-    """One version of one stage and day. Its files are read when they are asked for."""
+    """One stored version of a stage's table for one day. Its files are read on demand."""
 
     manifest: Manifest
     store: "ParquetStore"
@@ -47,7 +47,7 @@ class ParquetStore:
         return _SideTables(self, manifest)
 
     def read(self, manifest: Manifest) -> pl.DataFrame:
-        """The version's table, wherever it lies now, with every column of today's format."""
+        """Reads a version's table, whether published or archived, in the current format."""
         published = self.folder.published(manifest.stage, manifest.day)
         for path in (published, manifest.archived):
             with suppress(FileNotFoundError):
@@ -75,7 +75,10 @@ class ParquetStore:
         return earlier_formats.upgraded_side_table(name, rows)
 
     def quarantined(self, stage: Stage, day: dt.date) -> dict[str, str]:
-        """The paths of the candidate that was refused last: "data", and each side table."""
+        """Returns the file paths of the last table that was refused for this stage and day.
+
+        The keys are "data", for the main table, and the names of its side tables.
+        """
         found = self.folder.find(f"{QUARANTINE}/{stage}/date={day}")
         last = max((path for path in found if path.endswith("/data.parquet")), default=None)
         if last is None:
@@ -94,7 +97,7 @@ class ParquetStore:
         return self._decode(self.folder.read(path), None, path, day)
 
     def lineage(self, path: str) -> Lineage | None:
-        """What a file says of itself. None if it is gone or damaged."""
+        """Returns the version details embedded in a Parquet file, or None if missing or damaged."""
         import pyarrow.parquet as pq
 
         def look(file: IO[bytes]) -> bytes:
@@ -121,7 +124,10 @@ class ParquetStore:
         )
 
     def first_manifest(self, manifest: Manifest) -> Manifest:
-        """The one that its version was published with. If that is gone, the one given."""
+        """Returns the manifest with which this version was first published, before any reruns.
+
+        If that manifest's file is gone, returns `manifest` itself.
+        """
         first = manifest.model_copy(update={"build": manifest.version})
         with suppress(FileNotFoundError):
             return Manifest.model_validate_json(self.folder.read(f"{first.folder}/manifest.json"))
@@ -133,7 +139,7 @@ class ParquetStore:
     def write(
         self, folder: str, name: str, rows: pl.DataFrame, manifest: Manifest
     ) -> tuple[str, int]:
-        """Returns the file's checksum and size."""
+        """Writes the rows to `<folder>/<name>.parquet`. Returns the file's checksum and size."""
         content = encode(rows, manifest.lineage)
         self.folder.write(f"{folder}/{name}.parquet", content)
         return blake3(content).hexdigest(), len(content)
@@ -145,7 +151,7 @@ class ParquetStore:
             self.write(folder, name, rows, manifest)
 
     def publish(self, manifest: Manifest, replacing: Manifest | None) -> None:
-        """One atomic replace. The version before it is put away first."""
+        """Archives the version being replaced, then atomically puts the new file in its place."""
         if replacing:
             self.archive(replacing)
         published = self.folder.published(manifest.stage, manifest.day)

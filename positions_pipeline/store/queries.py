@@ -1,4 +1,4 @@
-"""SQL over the published assets and the history, in a DuckDB that can reach nothing else."""
+"""Runs a user's SQL on the published tables and the run history, in a sandboxed DuckDB."""
 
 import datetime as dt
 import json
@@ -64,7 +64,10 @@ def run_sql(
 
 
 class _Files:
-    """The files behind each table. They are opened lazily, so `where date = ...` opens one."""
+    """Finds the Parquet files for each SQL table.
+
+    Files are opened lazily, so a query with `where date = ...` opens only that day's file.
+    """
 
     def __init__(self, store: ParquetStore, database: Database, as_of: dt.datetime | None) -> None:
         self._store, self._database, self._as_of = store, database, as_of
@@ -75,7 +78,8 @@ class _Files:
         for day, version in self._versions(stage).items():
             manifest = version.manifest
             if self._as_of:
-                # After a restore, the store may be ahead of the history, so the file is asked.
+                # After a restore from backup the store may be newer than the run history, so check
+                # which version the file itself holds.
                 paths[day] = self._store.locate(manifest) or manifest.archived
             else:
                 paths[day] = self._store.folder.published(stage, day)
@@ -102,7 +106,11 @@ class _Files:
         return self._dataset(self._side_tables("verdicts"), VERDICTS)
 
     def reconciliation(self, connection: duckdb.DuckDBPyConnection) -> Any:
-        """An entity with no published rows shows the figures that it was refused on."""
+        """Returns the SQL table that compares computed returns with official returns.
+
+        A portfolio or benchmark that was refused appears with the figures from quarantine, except
+        in an as-of query.
+        """
         by_day: dict[str, list[str]] = defaultdict(list)
         for path in self._store.folder.find(f"{VERSIONS}/{_PERIOD}"):
             by_day[path.split("/")[2]].append(path)
@@ -133,7 +141,11 @@ class _Files:
         return {version.manifest.day: version for version in found}
 
     def _refused(self) -> dict[dt.date, str]:
-        """By day, what the published build withheld, or else the last candidate."""
+        """Maps each day to the path of its quarantined reconciliation table.
+
+        A published day uses the rows held back by its current build. An unpublished day uses the
+        last refused build.
+        """
         builds = {day: version.manifest.build for day, version in self._versions(_PERIOD).items()}
         paths = {}
         for path in sorted(self._store.folder.find(f"{QUARANTINE}/{_PERIOD}")):

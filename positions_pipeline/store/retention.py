@@ -1,4 +1,4 @@
-"""Finds what `prune` may remove: old versions, quarantine, and deliveries that nothing rests on."""
+"""Finds what `prune` may remove: old versions, quarantined tables and unused deliveries."""
 
 import datetime as dt
 from collections import defaultdict
@@ -26,11 +26,13 @@ def expired(
     keep_reported: bool,
     locked_through: dt.date,
 ) -> list[Expired]:
-    """With `keep_reported`, every `attribution_input` that was ever published stays too.
+    """Returns the store's folders that were last written before `before` and are no longer needed.
 
-    Nothing of a locked day goes, not even a correction that is held.
+    With `keep_reported`, every `attribution_input` that was ever published is kept. Everything for
+    a locked day is kept, including corrections that the lock holds back.
     """
-    # In this order, whatever a run writes meanwhile is either unlisted, busy or published.
+    # List the files first, then running attempts, then versions. In this order, anything that a
+    # concurrent run writes is either not listed, on a running day, or published, and so is kept.
     folders: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for area in (VERSIONS, QUARANTINE, DELIVERIES):
         for path, info in store.folder.find(area).items():
@@ -55,7 +57,7 @@ def expired(
 
 
 def _written_at(info: dict[str, Any]) -> dt.datetime:
-    """A file whose age the back end does not tell counts as new."""
+    """Returns a file's modification time, or the current time if the file system gives none."""
     moment = info.get("LastModified") or info.get("last_modified") or info.get("mtime")
     if isinstance(moment, float | int):
         return dt.datetime.fromtimestamp(moment, dt.UTC)

@@ -1,4 +1,4 @@
-"""The history's tables. A change here needs a migration; a test compares the two."""
+"""The run history's tables. Any change here needs a migration, which a test enforces."""
 
 import datetime as dt
 from typing import Any
@@ -11,7 +11,7 @@ metadata = sa.MetaData()
 
 
 class Moment(sa.TypeDecorator[dt.datetime]):
-    """Stored as UTC without a zone, since SQLite has none."""
+    """A timestamp column, stored as naive UTC because SQLite has no time zones."""
 
     impl = sa.DateTime
     cache_ok = True
@@ -151,7 +151,7 @@ versions = Table(
     _required("restarts", JSON),
     _required("measures", JSON),
     Column("manifest", JSON),
-    # What has changed since in the configuration and the reference files: see `stages.changes`.
+    # Changes to the configuration and reference files since the build: see `stages.changes`.
     Column("changes", JSON),
     Column("needs_attention", Boolean),
     Column("swept_with", Text),
@@ -163,7 +163,7 @@ versions = Table(
     Index("current_versions", "is_current", "task", "logical_period", "content_hash"),
 )
 
-# An index of the current manifests' inputs. It finds outdated days without reading each manifest.
+# Lists each current version's inputs, so that outdated days are found without reading manifests.
 version_inputs = Table(
     "version_inputs",
     metadata,
@@ -235,7 +235,7 @@ suppressions = Table(
     _required("decided_at", Moment),
 )
 
-# Small shared state: the daemon's heartbeat, each feed's next free request, and the like.
+# Small shared values, such as the daemon's heartbeat and when each feed may next be called.
 marks = Table(
     "marks",
     metadata,

@@ -1,4 +1,4 @@
-"""CSV that is safe to open in a spreadsheet."""
+"""Writes CSV files that are safe to open in a spreadsheet."""
 
 import csv
 from typing import IO
@@ -8,7 +8,10 @@ import pyarrow.compute as pc
 
 
 def write_csv(table: pa.Table, file: IO[str], *, header: bool = True) -> None:
-    """Text that starts like a formula gets a leading apostrophe. Numbers keep every digit."""
+    """Writes the table as CSV, with an apostrophe before any text that starts like a formula.
+
+    Numbers are written at full precision.
+    """
     writer = csv.writer(file, lineterminator="\n")
     if header:
         writer.writerow(table.column_names)

@@ -1,4 +1,4 @@
-"""The history's index of the store: each version's manifest, and which version is current."""
+"""Records in the run history every version of each stage's table, and which one is current."""
 
 import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
@@ -15,7 +15,8 @@ from positions_pipeline.store.database import Database, utc_now
 from positions_pipeline.store.manifests import Manifest
 from positions_pipeline.store.schema import version_inputs, versions
 
-# The bands want 8 recent days and 8 of one weekday. 80 days hold both, holidays and all.
+# The checks that compare a day with earlier days need 8 recent days and 8 days of the same weekday.
+# 80 trading days include both, even with holidays.
 _LOOK_BACK, _OF_EACH_KIND = 80, 10
 IS_CURRENT = versions.c.is_current == sa.true()
 Key = tuple[dt.date, Stage]
@@ -23,16 +24,16 @@ Key = tuple[dt.date, Stage]
 
 @dataclass(frozen=True)
 class Change:
-    """How a version compared with the configuration, or with one kind of reference file."""
+    """The result of checking a published version against the latest settings or reference data."""
 
     compared_with: str
     message: str | None = None
     outdates: bool = False
     check: str | None = None
     portfolios: Sequence[str] | None = None
-    """The only portfolios whose numbers it touches. None if it may touch any."""
+    """The portfolios whose numbers the change affects. None if it may affect any portfolio."""
     baseline: Mapping[str, str] | None = None
-    """For a manifest that records no settings: those in force when it was first compared."""
+    """If the manifest records no settings, the settings when the version was first checked."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,10 @@ class Version:
 
     @cached_property
     def changes(self) -> dict[str, Change]:
-        """By what it was compared with: "settings", "deliveries" or a kind of reference file."""
+        """The latest result of checking whether each of this version's sources has changed.
+
+        The keys are "settings", "deliveries" and the kinds of reference file, such as "fx".
+        """
         as_built = {name: Change(state) for name, state in self.manifest.compared_with.items()}
         return as_built | {name: Change(**change) for name, change in (self.noted or {}).items()}
 
@@ -54,7 +58,7 @@ class Version:
 def select(
     database: Database, *where: sa.ColumnElement[bool], limit: int | None = None
 ) -> list[Version]:
-    """The newest day first, and within it the newest version."""
+    """Returns the versions that match `where`, newest day first, then newest version first."""
     columns = versions.c[
         "manifest", "attempt_id", "published_at", "is_current", "withdrawn_at", "changes"
     ]
@@ -102,7 +106,7 @@ def ever_published(database: Database, stage: Stage, day: dt.date | None = None)
 def as_of(
     database: Database, stage: Stage, moment: dt.datetime, days: Collection[dt.date] | None = None
 ) -> dict[dt.date, Version]:
-    """By day, the version that was the published one at that moment."""
+    """Maps each day to the version of the stage that was the published one at `moment`."""
     of_days = [] if days is None else [versions.c.logical_period.in_(days)]
     found = select(database, versions.c.task == stage, versions.c.published_at <= moment, *of_days)
     newest = {version.manifest.day: version for version in reversed(found)}
@@ -112,9 +116,10 @@ def as_of(
 
 
 def overlapping(database: Database, manifest: Manifest) -> list[Version]:
-    """Other days' periods that share a date with this one, since a skip or the calendar changed.
+    """Returns other days' versions whose return periods overlap the period of this manifest.
 
-    One that is withdrawn already is among them, as a crash may have left its file in place.
+    Periods can overlap after a day is skipped or resumed, or the calendar changes. Versions that
+    are already withdrawn are included, because a crash may have left their files in place.
     """
     if not manifest.opening:
         return []
@@ -148,7 +153,7 @@ def current_runs(database: Database) -> set[str]:
 
 
 def days_in_doubt(database: Database) -> set[dt.date]:
-    """The published days that are outdated or partial. Indexes alone answer this."""
+    """Returns the published days that are outdated or partial, without reading any manifest."""
     changed = sa.select(version_inputs.c.logical_period).where(
         version_inputs.c.has_changed == sa.true()
     )
@@ -166,7 +171,11 @@ def has_current_inputs(database: Database, manifest: Manifest) -> bool:
 
 
 def profiles(database: Database, stage: Stage, before: dt.date) -> list[Profile]:
-    """Accepted days before `before`, newest first. Only those that the checks use have measures."""
+    """Returns the stage's statistics for recent published days before `before`, newest first.
+
+    `measures` is loaded only for the latest days and the latest days of the same weekday, since the
+    checks use no others.
+    """
     recent = database.rows(
         sa.select(versions.c.version, versions.c.logical_period, versions.c.restarts)
         .where(IS_CURRENT, versions.c.task == stage, versions.c.logical_period < before)
@@ -189,7 +198,7 @@ def measures_of(
 
 
 def announce(manifest: Manifest, attempt_id: int, profile: Profile) -> sa.Insert:
-    """A new version, before it is published."""
+    """Returns the statement that records a new version, which is not yet marked as published."""
     return versions.insert().values(
         version=manifest.version,
         task=manifest.stage,
@@ -205,9 +214,10 @@ def announce(manifest: Manifest, attempt_id: int, profile: Profile) -> sa.Insert
 def make_current(
     database: Database, manifest: Manifest, attempt_id: int, confirming: Profile | None = None
 ) -> None:
-    """Records a publish and its attempt's end in one transaction, under the publishing lock.
+    """Marks a version as the current one and ends its attempt, in one transaction.
 
-    With `confirming`, the version is the current one already, and only gets a new manifest.
+    The caller must hold the publishing lock. Pass `confirming` when a rerun reproduced the current
+    version, which then only gets the new manifest and statistics.
     """
     stage, day = manifest.stage, manifest.day
     this_version = versions.update().where(versions.c.version == manifest.version)
@@ -257,7 +267,10 @@ def withdraw(database: Database, manifest: Manifest) -> None:
 def note_changes(
     version: Version, changes: Mapping[str, Change], swept_with: str | None
 ) -> sa.Update:
-    """It has no effect if a rerun has given the version another manifest in the meantime."""
+    """Returns the statement that records which settings or reference data changed since a build.
+
+    The statement has no effect if a rerun has replaced the version's manifest in the meantime.
+    """
     needs_attention = bool(version.manifest.withheld) or any(c.outdates for c in changes.values())
     return (
         versions.update()
