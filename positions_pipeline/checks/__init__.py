@@ -1,4 +1,6 @@
-"""Every check: a table and its history in, findings out. A new one is a function under `@check`."""
+"""The data-quality checks. Each examines a table, often against earlier days, and returns findings.
+To add a check, write a function and decorate it with `@check`.
+"""
 
 from positions_pipeline.checks import (  # noqa: F401 (importing a module declares its checks)
     delivery,

@@ -1,4 +1,6 @@
-"""Runs a stage's checks on a candidate, and weighs what they find against what was accepted."""
+"""Runs a stage's checks on a table that awaits publication, and sets aside the findings that an
+operator has accepted.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,30 +19,32 @@ from positions_pipeline.model.tables import filled
 from positions_pipeline.settings import Settings
 from positions_pipeline.settings.section import EVERY_OTHER
 
-# Where a row stood is no part of what it holds.
+# A row's position in its file is not part of its content.
 _PLACE = ("file", "row", "copy")
 # Sums taken in another order differ in their last digits.
 _DIGITS = 9
 
 
-# The check under which a period reports the doubts that it has inherited from its closes.
+# The check under which `attribution_input` reports the doubts left open by earlier stages.
 _WEIGHS_INHERITED_DOUBTS = "plausible_returns"
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """What an audit needs to know of the inputs."""
+    """What the checks need to know about the inputs that a table was built from."""
 
     restarts: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """By check, the entities that were accepted in the tables that this one is built from."""
+    """Maps each check to the portfolios or benchmarks whose findings were accepted in the input
+    tables.
+    """
     deliveries: Mapping[str, str] = field(default_factory=dict)
     doubts: Sequence[Finding] = ()
-    """Those that the earlier stages left open."""
+    """Findings about uncertain figures that earlier stages left for a later stage to judge."""
 
 
 @dataclass
 class _Evaluation:
-    """One check on one table, or on one feed's part of it."""
+    """The outcome of running one check on one table, or on one feed's rows of that table."""
 
     check: Check
     candidate: Candidate
@@ -68,9 +72,10 @@ def audit(candidate: Candidate, provenance: Provenance) -> tuple[list[CheckResul
 def with_faults(
     results: Sequence[CheckResult], faults: Sequence[Finding], stage: Stage, settings: Settings
 ) -> tuple[list[CheckResult], list[Finding]]:
-    """Shows each fault as the failure of a check, and returns those that no check here can show.
+    """Adds `faults` (errors met while building the table) to the check results as failures.
 
-    A fault that names no check, such as a file that has not come, has kept someone's rows out.
+    Returns the new results, and the faults whose check does not run on this stage. A fault that
+    names no check, such as a missing file, has left rows out, so it is shown under `all_present`.
     """
     declared = {each.name for each in checks_on(stage, settings)}
     by_result: dict[tuple[str, str], list[Finding]] = {}
@@ -115,7 +120,11 @@ def _evaluations(candidate: Candidate) -> Iterator[_Evaluation]:
 
 
 def _as_found_by(declared: Check, finding: Finding, feed: str | None) -> Finding:
-    """A doubt has a severity of its own only if the configuration sets one for its check."""
+    """Returns the finding with its check, feed, severity and advice filled in.
+
+    A doubt (a finding with `stake_bp`) takes the check's severity only if the configuration sets
+    one. Otherwise its severity is decided later, from its size.
+    """
     usual = declared.set_severity if finding.stake_bp is not None else declared.severity
     return replace(
         finding,
@@ -130,10 +139,11 @@ def _as_found_by(declared: Check, finding: Finding, feed: str | None) -> Finding
 def _weigh_doubts(
     evaluations: Sequence[_Evaluation], candidate: Candidate, provenance: Provenance
 ) -> list[Finding]:
-    """Turns each evaluation's doubts into findings, and returns those that are left open.
+    """Turns doubts (uncertain figures) into warnings or blocking findings on each evaluation, and
+    returns the doubts that are left for a later stage.
 
-    A doubt is told once: at the stage that refuses it, or else in the period. An earlier stage
-    refuses none that an official return might still settle.
+    A doubt is reported once: at the stage that it blocks, or else at `attribution_input`. If
+    official returns are configured, they may yet resolve it, so its size blocks no earlier stage.
     """
     settings, is_period = candidate.day.settings, candidate.stage == Stage.ATTRIBUTION_INPUT
     proved = {entity for each in evaluations for entity in each.verdict.proves}
@@ -155,20 +165,20 @@ def _weigh_doubts(
     refused = doubts.over_the_limit(left_open, settings.max_doubt_bp) if may_refuse else set()
     for each in evaluations:
         for doubt in each.doubts:
-            is_told = is_period or not is_open(doubt) or doubts.whose(doubt) in refused
-            if is_told and (finding := doubts.weighed(doubt, refused, settings.max_doubt_bp)):
+            is_reported = is_period or not is_open(doubt) or doubts.whose(doubt) in refused
+            if is_reported and (finding := doubts.weighed(doubt, refused, settings.max_doubt_bp)):
                 each.findings.append(finding)
-    told = {doubt.key for each in evaluations for doubt in each.findings}
-    return [] if is_period else [doubt for doubt in left_open if doubt.key not in told]
+    reported = {doubt.key for each in evaluations for doubt in each.findings}
+    return [] if is_period else [doubt for doubt in left_open if doubt.key not in reported]
 
 
 def _result(each: _Evaluation, inherited: Collection[str], provenance: Provenance) -> CheckResult:
     declared, verdict, candidate = each.check, each.verdict, each.candidate
-    standing, accepted = [], list(verdict.explained)
+    unaccepted, accepted = [], list(verdict.explained)
     by = "The account's value or transactions explain it" if accepted else None
     for finding in _with_keys(each.findings, candidate):
         if finding.is_final:
-            standing.append(finding)
+            unaccepted.append(finding)
         elif decision := _accept_of(finding, candidate, provenance):
             accepted.append(finding)
             by = f"Accepted by {decision.decided_by} ({decision.reason})"
@@ -176,10 +186,10 @@ def _result(each: _Evaluation, inherited: Collection[str], provenance: Provenanc
             accepted.append(finding)
             by = by or _accepted_upstream(declared, candidate)
         else:
-            standing.append(finding)
+            unaccepted.append(finding)
     severity = declared.severity
-    if standing:
-        severity = Severity.BLOCK if any(f.blocks for f in standing) else Severity.WARN
+    if unaccepted:
+        severity = Severity.BLOCK if any(f.blocks for f in unaccepted) else Severity.WARN
     value = None if verdict.value is None else float(verdict.value)
     feeds = (
         candidate.feed.name
@@ -191,7 +201,7 @@ def _result(each: _Evaluation, inherited: Collection[str], provenance: Provenanc
         severity,
         feeds,
         verdict.summary,
-        standing,
+        unaccepted,
         value,
         verdict.limits,
         accepted,
@@ -223,7 +233,11 @@ def _accepted_upstream(declared: Check, candidate: Candidate) -> str:
 
 
 def _with_keys(findings: Sequence[Finding], candidate: Candidate) -> list[Finding]:
-    """A key names the finding and, if it may block, its entity's rows. Other rows make it new."""
+    """Gives each finding a `key`, the hash by which `positions accept` refers to it.
+
+    If the finding may block, the hash also covers the rows of its portfolio or benchmark, so an
+    acceptance no longer matches once those rows change.
+    """
 
     def may_block(finding: Finding) -> bool:
         return finding.blocks or (finding.stake_bp or 0) >= doubts.SMALLEST_STAKE_BP
@@ -242,7 +256,9 @@ def _with_keys(findings: Sequence[Finding], candidate: Candidate) -> list[Findin
 
 
 def _digests(candidate: Candidate, entities: set[str | None]) -> dict[str | None, str]:
-    """A digest of each entity's rows, whatever their order. None stands for all the rows."""
+    """Returns a hash of each portfolio's or benchmark's rows, ignoring their order. The key None
+    stands for the whole table.
+    """
     column = entity_column(candidate.stage)
     names = [
         name for name in filled(candidate.rows, SCHEMAS[candidate.stage]) if name not in _PLACE

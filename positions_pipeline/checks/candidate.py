@@ -1,4 +1,4 @@
-"""What a check is given, and what it gives back."""
+"""The input of a check (`Candidate`) and its output (`Verdict`)."""
 
 import datetime as dt
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -22,22 +22,27 @@ _HISTORY = {"day": DATE, "entity": TEXT, "past": NUMBER}
 
 @dataclass(frozen=True)
 class Candidate:
-    """A stage's output before it is published. For a fetch, it is one feed's part of that."""
+    """A stage's output that is to be checked before it is published. For a fetch stage, `feed`
+    narrows it to the rows of one feed.
+    """
 
     stage: Stage
     day: Day
     tables: Tables
     feed: Feed | None = None
     past: Sequence[Profile] = ()
-    """Accepted days before this one, newest first."""
+    """The measurements, such as row counts, of earlier days that passed, newest first."""
     previous_sample: pl.DataFrame | None = None
-    """For a fetch, the price sample of the newest of those days."""
+    """For a fetch stage, the sample of prices from the most recent earlier day that passed."""
     excused: Collection[str] = ()
-    """Entities that are withheld already, so that their absence needs no second finding."""
+    """Portfolios or benchmarks that are already held back, so their absence is not reported again.
+    """
     upstream: Mapping[Stage, Callable[[], pl.DataFrame]] = field(default_factory=dict)
-    """The day's earlier stages, for a firm's own checks to look at."""
+    """Functions that load the day's tables from earlier stages, for user-defined checks."""
     ordinary: Collection[str] = ()
-    """The accounts that this day's published fetch has, and found of an ordinary size."""
+    """The accounts whose size was normal in the version of this fetch that is already published for
+    the day. Empty unless the day is being fetched again.
+    """
 
     @property
     def rows(self) -> pl.DataFrame:
@@ -52,9 +57,11 @@ class Candidate:
         return entity_column(self.stage) == "portfolio_id"
 
     def is_left_to_transactions(self, entity: str) -> bool:
-        """Whether `rolls_forward` will judge a change in this account's size better than history.
+        """True if a change in this account's size should be checked against its transactions (by
+        `rolls_forward`) rather than against earlier days.
 
-        A resend that differs so much from the published file is refused before it replaces it.
+        False if the account's size was normal in a version already published for the day, so that a
+        resent file of a very different size is refused before it replaces that version.
         """
         has_transactions = self.is_of_portfolios and self.day.has_transactions(entity)
         return has_transactions and entity not in self.ordinary
@@ -64,7 +71,9 @@ class Candidate:
 
     @cached_property
     def totals(self) -> pl.DataFrame:
-        """Each entity's `rows` for the day and how many are `held`. A fetch adds their sizes."""
+        """One row per portfolio or benchmark, with its number of `rows` and how many are holdings
+        (`held`). For a feed, it also has the `net`, `gross` and `largest` value or weight.
+        """
         by_entity = self.rows.lazy().group_by(self.entity)
         if not self.feed:
             return by_entity.agg(rows=pl.len(), held=pl.len()).sort("entity").collect()
@@ -81,7 +90,7 @@ class Candidate:
 
     @cached_property
     def sample(self) -> pl.DataFrame:
-        """This feed's sampled prices, beside the last accepted day's where it has them too."""
+        """This feed's sampled prices and returns, joined to those of the last day that passed."""
         assert self.feed
         today = self.tables.side_tables["sample"].filter(feed=self.feed.name)
         before = today.clear() if self.previous_sample is None else self.previous_sample
@@ -89,12 +98,18 @@ class Candidate:
         return today.join(before, ["entity", "security"], "left", suffix="_before")
 
     def remembered_as(self, measure: str) -> str:
-        """Each of several feeds has a history of its own."""
+        """Returns the key under which a measure is stored for later days. It includes the name of a
+        named feed, as in "volume_band:custodian_a", so that each feed has its own record.
+        """
         is_named = self.feed and self.feed.name != self.feed.kind
         return f"{measure}:{self.feed.name}" if self.feed and is_named else measure
 
     def history(self, measure: str) -> pl.DataFrame:
-        """Each `entity`'s `past` values by `day`, newest first, since its history restarted."""
+        """Returns a measure's values on earlier days, newest first, by portfolio or benchmark.
+
+        The columns are `day`, `entity` and `past` (the value). Days before an accepted change of
+        level are left out.
+        """
         name, restarted = self.remembered_as(measure), set[str]()
         days: list[dt.date] = []
         entities: list[str] = []
@@ -110,21 +125,29 @@ class Candidate:
         return pl.DataFrame([days, entities, values], _HISTORY, orient="col")
 
     def last(self, measure: str, name: str) -> pl.DataFrame:
-        """Each entity's newest remembered value, in a column of this name."""
+        """Returns each portfolio's or benchmark's latest earlier value of `measure`, in a column
+        called `name`.
+        """
         return self.history(measure).group_by("entity").agg(pl.col("past").first().alias(name))
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """A check passes when it has no findings. `summary` is what it says then."""
+    """What a check returns. It passes if there are no `findings`, and `summary` is then shown."""
 
     summary: str
     findings: Sequence[Finding] = ()
     value: Any = None
     limits: Limits = (None, None)
     remember: Mapping[str, pl.DataFrame] = field(default_factory=dict)
-    """By measure, each entity and its value, for later days' `history`."""
+    """Measurements to store for later days' checks: maps each measure's name to a table of
+    portfolio or benchmark ids and their values.
+    """
     explained: Sequence[Finding] = ()
-    """What would be findings, had the data itself not shown that all is well."""
+    """Findings that do not fail the check, because the account's value or its transactions explain
+    them.
+    """
     proves: Collection[tuple[str | None, str | None]] = ()
-    """The portfolios and benchmarks whose return is proved, which settles their doubts."""
+    """The portfolios and benchmarks whose return agrees with the official return, so that doubts
+    about their figures are dropped. Each is (portfolio, None) or (None, benchmark).
+    """

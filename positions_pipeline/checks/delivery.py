@@ -1,4 +1,6 @@
-"""Is this the day's own delivery, with each row once? A bad file then replaces nothing anywhere."""
+"""Checks that a delivery is not stale and has no duplicated rows. These run on the fetch stages, so
+a bad file is refused before it replaces any published table.
+"""
 
 import datetime as dt
 
@@ -11,7 +13,7 @@ from positions_pipeline.model.schemas import Reason
 from positions_pipeline.model.stages import SNAPSHOTS, Stage
 from positions_pipeline.transforms.selection import IS_HOLDING, IS_OF_THE_DAY
 
-# A price made from a value in cents wobbles this much when only the quantity changes.
+# A price derived from a value rounded to cents varies this much when only the quantity changes.
 _SAME_PRICE = 1e-6
 # Fewer repeated rows than this can be round lots, unless they are the whole portfolio.
 _FEWEST_REPEATS = 5
@@ -55,7 +57,7 @@ def not_stale(
 
     limits, findings = (None, max_unchanged), _wrong_dates(candidate)
     for entity, (day, share) in sorted(repeats.items()):
-        if _stands_over_a_holiday(candidate, entity, day):
+        if _is_holiday_repeat(candidate, entity, day):
             continue
         said = f"{entity} repeats {share:.0%} of the prices of {day} under a new date."
         findings.append(candidate.finding(entity, said, value=share, limits=limits))
@@ -65,13 +67,15 @@ def not_stale(
             "No other date, and no earlier prices to compare with.", findings, remember=remember
         )
     most = compared["unchanged"].max()
-    summary = f"No other date; at most {most:.0%} of an entity's prices are unchanged."  # type: ignore[str-bytes-safe]
+    summary = f"No other date; at most {most:.0%} of a portfolio's or benchmark's prices repeat."  # type: ignore[str-bytes-safe]
     return Verdict(summary, findings, most, limits, remember)
 
 
 @check(*SNAPSHOTS, rank=3, advice="Ask for a delivery that holds each row once.")
 def no_duplicates(candidate: Candidate, *, max_share: float = 0.25) -> Verdict:
-    """The delivery was not appended twice. Tax lots pass; a benchmark has none."""
+    """The delivery has no duplicated rows. A portfolio may have some identical tax lots; a
+    benchmark may not.
+    """
     share, repeated = pl.col("share"), pl.col("repeated")
     is_doubled = ((share == 1) & (repeated > 1)) | (
         (share > max_share) & (repeated >= _FEWEST_REPEATS)
@@ -103,8 +107,10 @@ def no_duplicates(candidate: Candidate, *, max_share: float = 0.25) -> Verdict:
     return Verdict(summary, findings, counts["share"].max(), limits)
 
 
-def _stands_over_a_holiday(candidate: Candidate, entity: str, repeated: dt.date) -> bool:
-    """A closed market repeats its last prices. A repeated return would be earned twice."""
+def _is_holiday_repeat(candidate: Candidate, entity: str, repeated: dt.date) -> bool:
+    """True if a portfolio or benchmark may repeat the prices of the date `repeated` because its
+    market has been closed since. Returns may never repeat, as they would be counted twice.
+    """
     assert candidate.feed
     returns = candidate.sample.filter(entity=entity)["return"]
     return repeated >= candidate.day.last_open(candidate.feed) and not returns.abs().sum()

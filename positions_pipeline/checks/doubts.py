@@ -1,7 +1,8 @@
-"""The one rule for every figure that is missing or can be read in two ways.
+"""Decides whether a doubt (a figure that is missing or ambiguous) blocks publication or warns.
 
-A doubt has a stake: how far the return would move under the other reading. A portfolio or benchmark
-whose stakes add up to more than `max_doubt_bp` is refused. A smaller doubt is a warning from 1 bp.
+A doubt's stake is how far the return would move if the other interpretation were right. A portfolio
+or benchmark is refused if its stakes add up to more than `max_doubt_bp`. Otherwise each doubt of at
+least 1 bp is a warning.
 """
 
 from collections import defaultdict
@@ -11,7 +12,7 @@ from dataclasses import replace
 from positions_pipeline.model.findings import Finding, Severity
 
 Whose = tuple[str | None, str | None]
-"""A portfolio or a benchmark. The two may have the same name."""
+"""Identifies a portfolio as (name, None) or a benchmark as (None, name), as names may coincide."""
 SMALLEST_STAKE_BP = 1
 
 
@@ -20,7 +21,9 @@ def whose(doubt: Finding) -> Whose:
 
 
 def over_the_limit(doubts: Iterable[Finding], max_doubt_bp: float) -> set[Whose]:
-    """The portfolios and benchmarks that have too much at stake."""
+    """Returns the portfolios and benchmarks whose uncertain figures (`doubts`) could together move
+    their return by more than `max_doubt_bp`.
+    """
     totals: dict[Whose, float] = defaultdict(float)
     for doubt in doubts:
         totals[whose(doubt)] += doubt.stake_bp or 0
@@ -28,7 +31,9 @@ def over_the_limit(doubts: Iterable[Finding], max_doubt_bp: float) -> set[Whose]
 
 
 def unsettled(doubts: Sequence[Finding], proved: Collection[Whose]) -> list[Finding]:
-    """Each doubt once, without those of a portfolio or benchmark that evidence has proved."""
+    """Returns the doubts without duplicates, and without those about a portfolio or benchmark in
+    `proved`, whose return agrees with its official return.
+    """
     # Both closes of a period may raise the same doubt.
     once = {
         (whose(doubt), doubt.security, doubt.check, doubt.advice): doubt
@@ -38,7 +43,9 @@ def unsettled(doubts: Sequence[Finding], proved: Collection[Whose]) -> list[Find
 
 
 def weighed(doubt: Finding, refused: Collection[Whose], max_doubt_bp: float) -> Finding | None:
-    """The doubt with its severity and its stake in words, or None if it is too small to tell."""
+    """Returns a finding about an uncertain figure, with its severity set and its possible effect on
+    the return added to its text. Returns None for a warning whose effect is under 1 bp.
+    """
     at_stake = doubt.stake_bp or 0
     severity = doubt.severity or (Severity.BLOCK if whose(doubt) in refused else Severity.WARN)
     if severity == Severity.WARN and at_stake < SMALLEST_STAKE_BP:

@@ -1,4 +1,4 @@
-"""Do the portfolios' holdings find their benchmark's members, and their sectors?"""
+"""Checks that portfolio holdings match their benchmark's members and have a sector."""
 
 import polars as pl
 
@@ -14,7 +14,9 @@ from positions_pipeline.transforms.listings import is_cash
 
 @check(Stage.JOINED, rank=1)
 def match_rate(candidate: Candidate, *, max_fall: float = 0.5, min_points: float = 0.05) -> Verdict:
-    """The weight that is found in the benchmark has not collapsed against its own history."""
+    """The share of each portfolio's weight that is also in its benchmark has not fallen far below
+    its usual level.
+    """
     # Cash is left out, so that an account that sells down is not taken for one that stops matching.
     securities = candidate.tables.side_tables["securities"]
     cash = securities.filter(is_cash(securities))["security_id"]
@@ -72,7 +74,7 @@ def match_rate(candidate: Candidate, *, max_fall: float = 0.5, min_points: float
     advice="Map `sector`, or list these securities in a [securities] file.",
 )
 def classified(candidate: Candidate, *, max_weight: float = 0.01) -> Verdict:
-    """Next to no weight lacks a sector, in a portfolio or in its benchmark."""
+    """Almost all the weight of each portfolio and its benchmark has a sector."""
     shares = (
         candidate.rows.lazy()
         .filter(pl.col("sector") == UNCLASSIFIED)

@@ -1,4 +1,4 @@
-"""Is each price move what it seems? One that has a second reading is a doubt."""
+"""Checks for price moves that may be data errors, such as an unlisted split or a wrong price."""
 
 import math
 from collections.abc import Iterator
@@ -20,14 +20,15 @@ from positions_pipeline.transforms.listings import is_instrument
 _BONUS_ISSUES = [1.02, 1.025, 1.03, 1.04, 1.05, 1.1, 1.125, 1.15, 1.2]
 # A split is exact, but for fractions of a share and for an index fund's own flows.
 _EXACT = 5e-4
-# A split of 2 for 1 or more also shows on a day with trades: the price is near 1 / k, and the
-# quantity near k.
+# A split of k for 1, with k of 2 or more, can be recognised even on a day with trades: the price
+# ratio is near 1 / k and the quantity ratio is near k.
 _NEAR_IN_PRICE, _NEAR_IN_QUANTITY = 0.06, 0.2
-# Prices show a listed action of this size. A bond's clean price shows no coupon, however large.
+# A listed action of this size should be visible in the price. A coupon is not visible in a bond's
+# clean price, so bonds have a higher threshold.
 _VISIBLE_ACTION, _LARGEST_COUPON, _ORDINARY_MOVE = 0.04, 0.12, 0.15
 # Between two closes an accrual gains a few days' interest, and no more.
 _ACCRUED_IN_A_PERIOD = 0.002
-# A value and a quoted price part by accrued income, and by the currency if it is converted.
+# The moves of a value and a quoted price may differ by accrued income and by currency conversion.
 _VALUE_AND_PRICE_APART = 0.15
 # No portfolio's typical holding moves this much. Returns in percent, read as fractions, do.
 _IMPOSSIBLE_TYPICAL_MOVE, _FEWEST_TO_BE_TYPICAL = 0.25, 5
@@ -101,7 +102,9 @@ def plausible_returns(
 def _in_doubt(
     rows: pl.DataFrame, candidate: Candidate, max_fall: float, min_split: float
 ) -> pl.DataFrame:
-    """The rows that have a `doubt`, with the move that is `at_risk` under the other reading."""
+    """Returns the rows whose return looks wrong. `doubt` names the suspected error, and `at_risk`
+    is how far the holding's return would change if the suspicion were right.
+    """
     is_from_feed = pl.col("return_source") == "feed" if "return_source" in rows else pl.lit(False)
     own = pl.when(is_from_feed).then("return") if "return" in rows else pl.lit(None, pl.Float64)
     is_extreme = (1 + own < 1 - max_fall) | ((1 + own) * (1 - max_fall) > 1)
@@ -112,10 +115,10 @@ def _in_doubt(
         absent = [name for name in _DETAILS if name not in rows]
         return rows.with_columns(pl.lit(None, _kind_of(name)).alias(name) for name in absent)
 
-    rows = _with_signs(rows.filter(is_not_cash(candidate)), candidate, min_split)
+    rows = _with_evidence(rows.filter(is_not_cash(candidate)), candidate, min_split)
     move, growth, price = pl.col("price_return"), pl.col("price_return") + 1, pl.col("price_ratio")
     is_real = pl.col("split").eq_missing(1) | pl.col("ends").fill_null(False)
-    # An action is contradicted if the return is nearer to nothing without it.
+    # Prices contradict a listed action if the return would be nearer to zero without the action.
     effect = (growth / price).log().abs()
     is_contradicted = (growth.log().abs() > price.log().abs()) & (move.abs() > _VISIBLE_ACTION)
     is_split_done = pl.col("quantity_ratio").is_close(pl.col("split"), rel_tol=0.01)
@@ -169,18 +172,20 @@ def _in_doubt(
         quote_move=quote_move,
         income=income,
     ).filter(pl.col("doubt").is_not_null(), ~pl.col("at_risk").is_nan())
-    # A feed's own return stands, whatever its prices do.
+    # A return that the feed delivered is used whatever the prices do, so price doubts are dropped.
     rows = rows.filter(~is_from_feed | (pl.col("doubt") == "own return"))
     if "closing_weight" in rows:
-        # A holding that opened at 0 has no weight, and all that it closes with is in doubt.
+        # A holding priced at 0 at the previous close has no weight, so its closing weight is used.
         rows = rows.with_columns(
             weight=pl.when(doubt="from zero").then("closing_weight").otherwise("weight")
         )
     return rows
 
 
-def _with_signs(rows: pl.DataFrame, candidate: Candidate, min_split: float) -> pl.DataFrame:
-    """Adds what the actions, the quantities and the currencies say about each move."""
+def _with_evidence(rows: pl.DataFrame, candidate: Candidate, min_split: float) -> pl.DataFrame:
+    """Adds the columns used to judge a price move: the security's corporate actions, and flags such
+    as `is_bond` and `is_like_a_split`.
+    """
     workings = candidate.tables.workings
     securities = workings["securities"]
     bonds = securities.filter(is_instrument(securities, "bond"))["security"]
@@ -201,7 +206,7 @@ def _with_signs(rows: pl.DataFrame, candidate: Candidate, min_split: float) -> p
 
 
 def _is_like_a_split(rows: pl.DataFrame, min_split: float) -> pl.Expr:
-    """The quantity has changed by a split's ratio, and the price the other way."""
+    """True where the quantity changed by a usual split ratio and the price moved inversely."""
     grown, moved = pl.col("quantity_ratio").log(), pl.col("price_ratio").log()
     ratios = pl.Series(sorted([*USUAL_SPLITS["split"], *_BONUS_ISSUES])).log()
     ratios = ratios.filter(ratios.abs() >= math.log1p(min_split) - 1e-9)
@@ -209,7 +214,7 @@ def _is_like_a_split(rows: pl.DataFrame, min_split: float) -> pl.Expr:
     is_exact = (grown - _nearest(grown, ratios)).abs() < slack.clip(None, _NEAR_IN_PRICE)
     is_level = (grown + moved).abs() <= PRICE_SLACK * grown.abs()
     if "closing_weight" in rows:
-        # With no quantities, a weight that holds while the price halves shows the same.
+        # With no quantities, a weight that is steady while the price halves also suggests a split.
         grown = grown.fill_null((pl.col("closing_weight") / pl.col("weight")).log() - moved)
     whole = moved.abs().exp().round().log() * moved.sign()
     is_near = (whole != 0) & ((moved - whole).abs() < _NEAR_IN_PRICE)
@@ -224,7 +229,7 @@ def _nearest(value: pl.Expr, ascending: pl.Series) -> pl.Expr:
 
 
 def _unsettled(rows: pl.DataFrame, name: str, candidate: Candidate) -> pl.DataFrame:
-    """Without the doubts that another source settles."""
+    """Returns the suspicious price moves in `rows`, except those that a second source confirms."""
     market = candidate.tables.workings.get("market")
     if market is None or rows.is_empty():
         return rows
@@ -247,7 +252,9 @@ def _unsettled(rows: pl.DataFrame, name: str, candidate: Candidate) -> pl.DataFr
 def _borrowed(
     rows: pl.DataFrame, column: str, doubtful: dict[str, pl.DataFrame], candidate: Candidate
 ) -> pl.DataFrame:
-    """A holding with no prices of its own takes another's return, and the doubt about it."""
+    """Returns the holdings that have no prices of their own and take their return from another
+    source whose price move is suspicious. Each row carries the details of that suspicion.
+    """
     lent = [doubtful["members"].select(_DETAILS)] if column == "portfolio_id" else []
     if "market" in doubtful:
         market = candidate.tables.workings["market"].drop_nulls("price_return")

@@ -1,4 +1,4 @@
-"""Does the return that is rebuilt from the table agree with the official one?"""
+"""Checks that the returns calculated from holdings agree with the official returns."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,7 +15,7 @@ from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.tables import Tables
 from positions_pipeline.model.wording import listed
 
-# Opening holdings alone miss the day's trades and fees.
+# A return calculated without transactions misses the day's trades and fees, so its limit is wider.
 HOLDINGS_ALONE_BP, WITH_TRANSACTIONS_BP = 25.0, 2.0
 _ADVICE = (
     "List a missing split, spin-off, merger or dividend in the corporate-actions file, "
@@ -53,11 +53,13 @@ def reconciles(
 def with_limits(
     table: pl.DataFrame, side_tables: Mapping[str, pl.DataFrame], limits: Mapping[str, Any]
 ) -> pl.DataFrame:
-    """A row for each day's gap and each month's in a `reconciliation`, with its `limit`."""
+    """Returns one row for each daily and each monthly gap in a `reconciliation` table, with the
+    widest gap allowed in the column `limit`.
+    """
     days = table.select(
         pl.exclude("^month_.*$"), limit=limit_of(side_tables, limits), is_month=False
     )
-    # A firm that allows each day more than `month_bp` cannot mean a month to be stricter.
+    # The monthly limit is never tighter than the daily limit.
     months = table.drop_nulls("month_gap_bp").select(
         "id",
         "kind",
@@ -69,7 +71,9 @@ def with_limits(
 
 
 def breaks(table: pl.DataFrame, figures: pl.DataFrame) -> list[Finding]:
-    """The rows of `with_limits` whose gap is too wide. `figures` are the file's rows."""
+    """Returns a finding for each row of `table` whose gap from the official return is over its
+    `limit`. `figures` holds the official-returns file's rows, so that a message can cite one.
+    """
     findings = []
     for row in table.filter(pl.col("gap_bp").abs() > pl.col("limit")).to_dicts():
         entity, rebuilt, official, gap = row["id"], row["rebuilt"], row["official"], row["gap_bp"]
@@ -95,7 +99,9 @@ def breaks(table: pl.DataFrame, figures: pl.DataFrame) -> list[Finding]:
 
 
 def awaited(period: Tables, day: Day) -> list[Finding]:
-    """A finding for each that should have an official return for the day or month, and does not."""
+    """Returns a finding for each portfolio or benchmark whose official return for the day or month
+    is expected but has not arrived.
+    """
     table, usual = period.side_tables["reconciliation"], period.workings["with_figures"]
     has_daily_feeds = any(feed.frequency == "daily" for feed in day.settings.official)
     lacking = (
@@ -125,10 +131,11 @@ def awaited(period: Tables, day: Day) -> list[Finding]:
 def lacking_a_figure(
     table: pl.DataFrame, figures: pl.DataFrame, side_tables: Mapping[str, pl.DataFrame]
 ) -> pl.DataFrame:
-    """The rows of a `reconciliation` that should have a daily figure.
+    """Returns the rows of a `reconciliation` table that lack an expected daily official return.
 
-    Those should that have one on any day. So should every other portfolio, unless it has monthly
-    figures or transactions, or the files are about benchmarks alone.
+    A daily return is expected for any portfolio or benchmark that has one on some date. It is also
+    expected for every other portfolio, unless that portfolio has monthly returns or transactions,
+    or the daily files cover only benchmarks.
     """
     daily, monthly = (figures.filter(is_monthly=each)["id"].implode() for each in (False, True))
     is_covered, is_portfolio = pl.col("id").is_in(daily), pl.col("kind") == "portfolio"
@@ -145,7 +152,9 @@ def _has_transactions(side_tables: Mapping[str, pl.DataFrame]) -> pl.Expr:
 
 
 def limit_of(side_tables: Mapping[str, pl.DataFrame], limits: Mapping[str, Any]) -> pl.Expr:
-    """The widest gap allowed on each row of a period's `reconciliation`."""
+    """Returns the widest gap from the official return, in basis points, that is allowed on each row
+    of a `reconciliation` table.
+    """
     usual = (
         pl.when(_has_transactions(side_tables))
         .then(WITH_TRANSACTIONS_BP)

@@ -1,4 +1,6 @@
-"""A firm's own checks: a configured query or function. Each row that it gives is a finding."""
+"""Runs user-defined checks: SQL queries or Python functions named in the configuration. Each row
+that such a check returns becomes a finding.
+"""
 
 import pkgutil
 import re

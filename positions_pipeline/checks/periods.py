@@ -1,4 +1,4 @@
-"""What the checks on a period share: its working tables, and how a security is named."""
+"""Helpers shared by the checks on `attribution_input`, such as naming a security in a message."""
 
 import polars as pl
 
@@ -6,7 +6,7 @@ from positions_pipeline.checks.candidate import Candidate
 from positions_pipeline.transforms.listings import may_be_balance
 
 ENTITIES = {"holdings": "portfolio_id", "members": "benchmark_id"}
-"""The period's two tables of opening rows, each with the column that says whose they are."""
+"""Maps the working tables of portfolio holdings and benchmark members to their id columns."""
 # Two sources price at different times, so their returns for one security differ a little.
 AGREEING_RETURNS = 0.03
 
@@ -30,7 +30,9 @@ def labelled(rows: pl.DataFrame, candidate: Candidate) -> pl.DataFrame:
 
 
 def second_source_agrees(rows: pl.DataFrame, market: pl.DataFrame) -> pl.Series:
-    """For each row, whether a `source` other than its own gives the security the same `move`."""
+    """For each row, True if a different price source in `market` gives the security about the same
+    return as the row's `move` column.
+    """
     theirs = market.select("security", other="source", confirmed="price_return")
     growth = 1 + pl.col("move")
     agreeing = (

@@ -1,4 +1,4 @@
-"""The check that follows each portfolio and benchmark from its delivery to its period."""
+"""The `all_present` check: no portfolio or benchmark is missing from a delivery or later stage."""
 
 import polars as pl
 
@@ -24,7 +24,9 @@ _FEWEST_TO_RECOGNISE, _SHARE_RECOGNISED = 3, 0.1
     advice="Ask for the right file.",
 )
 def all_present(candidate: Candidate) -> Verdict:
-    """Every configured portfolio or benchmark is there, and no file holds another one."""
+    """Every configured portfolio or benchmark is present, and no file contains a different one from
+    the one requested.
+    """
     if candidate.stage == Stage.ATTRIBUTION_INPUT:
         left_out = candidate.tables.side_tables["left_out"].rows()
         rerun = f"If it has just been configured: {command('run', *candidate.day.span)}"
@@ -73,7 +75,9 @@ def _warning(candidate: Candidate, entity: str, text: str, advice: str = "") -> 
 
 
 def _emptied(candidate: Candidate) -> set[str]:
-    """Accounts that are delivered with nothing in them, and may well be empty."""
+    """Returns the accounts that may legitimately have no holdings today, for example because they
+    are closing or their transactions can explain it.
+    """
     day = candidate.day
     if candidate.stage != Stage.FETCH_POSITIONS:
         # The fetch has judged whether an account with transactions may be empty.
@@ -105,7 +109,9 @@ def _comings_and_goings(candidate: Candidate, unnamed: set[str]) -> list[Finding
 
 
 def _unrecognisable(candidate: Candidate) -> list[Finding]:
-    """In a file that does not name its fund, this is the only sign of a wrong one."""
+    """Returns a finding for each portfolio or benchmark that shares almost no securities with its
+    last delivery. If a file does not name its fund, this is the only sign of a wrong file.
+    """
     if candidate.previous_sample is None:
         return []
     is_strange = (pl.len() >= _FEWEST_TO_RECOGNISE) & (

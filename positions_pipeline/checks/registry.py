@@ -1,4 +1,4 @@
-"""Which checks there are, on which stages, and with which limits."""
+"""The registry of checks: the stages that each runs on, and its configured severity and limits."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -24,18 +24,22 @@ class Check:
     stages: Sequence[Stage]
     severity: Severity = Severity.BLOCK
     set_severity: Severity | None = None
-    """The severity in the configuration, which wins over the size of a doubt."""
+    """The severity set in the configuration, if any. It also applies to findings whose severity
+    would otherwise depend on how far they could move the return.
+    """
     advice: str = ""
     limits: Mapping[str, object] = field(default_factory=dict)
     rank: int = 9
-    """Where several fail, the lowest is named as the cause: a doubled file is out of band too."""
+    """When several checks fail, the one with the lowest rank is reported as the cause. For example,
+    a doubled file fails `no_duplicates`, and its row count also fails `volume_band`.
+    """
     follows_the_rows: bool = False
-    """Whether an accept also holds in the tables that are built from the accepted one."""
+    """True if accepting a failure of this check also accepts it in the later stages' tables."""
     applies: Callable[[Settings], object] = lambda settings: True
 
 
 CHECKS: dict[str, list[Check]] = {}
-"""By name. One name may judge different stages in different ways."""
+"""The built-in checks by name. One name may have different implementations for different stages."""
 
 
 def check(*stages: Stage, **traits: object) -> Callable[[Evaluate], Evaluate]:
@@ -51,7 +55,9 @@ def check(*stages: Stage, **traits: object) -> Callable[[Evaluate], Evaluate]:
 
 
 def checks_on(stage: Stage, settings: Settings) -> list[Check]:
-    """The built-in checks as they are configured, and then the firm's own."""
+    """Returns the checks to run on a stage, with their configured severities and limits: first the
+    built-in checks, then the user-defined ones.
+    """
     own = [_own(name, keys, settings) for name, keys in settings.checks.items() if keys.is_own]
     chosen = []
     built_in = sorted(chain(*CHECKS.values()), key=lambda each: each.rank)

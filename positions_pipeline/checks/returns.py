@@ -1,4 +1,4 @@
-"""Does every holding have a return, and do the custodian and the index agree on it?"""
+"""Checks that every holding has a return, and that portfolio and benchmark prices agree on it."""
 
 from collections.abc import Iterator
 
@@ -18,14 +18,14 @@ from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.wording import listed
 
 _NAMES_SHOWN = 5
-# An index price that stands still while the custodian's moves this much was not updated.
+# An index price that is unchanged while the custodian's price moves this much is stale.
 _MOVE_BESIDE_A_STALE_PRICE, _STILL = 0.005, 1e-9
 _LIST_PRICES = "List their prices in a [prices] file, or map `return` or `price`."
 
 
 @check(Stage.ATTRIBUTION_INPUT, rank=6, advice=_LIST_PRICES)
 def priced(candidate: Candidate, *, max_weight: float = 0.001) -> Verdict:
-    """Next to no weight lacks a return, in a portfolio or a benchmark."""
+    """Almost all the weight of each portfolio and benchmark has a return."""
     ours = candidate.rows.lazy().rename({"portfolio_weight": "weight"})
     findings, most = [], 0.0
     for column, rows in zip(
@@ -67,8 +67,8 @@ def prices_agree(candidate: Candidate, *, max_gap: float = AGREEING_RETURNS) -> 
     )
     widest = compared.select(gap.max()).collect().item() or 0
     compared = compared if widest else compared.clear()
-    # A feed's own returns may be those of whole sectors, which differ from the index's by right.
-    # One of them is in doubt only where the others agree.
+    # A feed may deliver returns for whole sectors, which rightly differ from the index's. So a
+    # delivered return is questioned only if at least half of the portfolio's returns agree.
     is_alike = (gap < _MOVE_BESIDE_A_STALE_PRICE).mean().over("portfolio_id") >= 0.5
     is_comparable = (pl.col("return_source") != "feed") | is_alike
     apart = compared.filter(is_comparable, (gap > max_gap) | is_stale).collect()
@@ -92,7 +92,9 @@ def prices_agree(candidate: Candidate, *, max_gap: float = AGREEING_RETURNS) -> 
 
 
 def _in_percent(compared: pl.LazyFrame, members: pl.DataFrame) -> Iterator[Finding]:
-    """Returns in percent that were read as fractions are a hundred times the other feed's."""
+    """Yields a finding where a portfolio's returns are about 100 times its benchmark's for the same
+    securities, or the reverse. This suggests that percentages were read as fractions.
+    """
     own, theirs = pl.col("own_return"), pl.col("benchmark_return")
     delivering = members.filter(return_source="feed")["benchmark_id"].unique().implode()
     for whose, ratio, is_from_a_feed in (
@@ -118,7 +120,11 @@ def _in_percent(compared: pl.LazyFrame, members: pl.DataFrame) -> Iterator[Findi
 
 
 def _renamed(security: int, candidate: Candidate) -> str | None:
-    """If a new security has this one's name or ticker, the rows that would link the two."""
+    """Returns advice for an unpriced security whose identifier seems to have changed, or None.
+
+    If a new security has the same name or ticker, the advice gives the rows to add to the
+    securities file to link the two.
+    """
     securities, workings = candidate.tables.workings["securities"], candidate.tables.workings
     old = securities.row(security, named=True)
     opened = pl.concat([workings[name]["security"].unique() for name in ENTITIES])

@@ -1,4 +1,4 @@
-"""Do the close before and the day's transactions add up to today's holdings?"""
+"""Checks that the previous close plus the day's transactions add up to today's holdings."""
 
 import math
 from collections.abc import Iterator
@@ -26,14 +26,16 @@ _Rows = list[dict[str, Any]]
     applies=lambda settings: settings.transactions,
 )
 def rolls_forward(candidate: Candidate, *, cash_bp: float = 1) -> Verdict:
-    """Each quantity, and the cash in each currency, follows from the close before."""
+    """Each quantity, and the cash in each currency, equals that of the previous close plus the
+    day's transactions and corporate actions.
+    """
     workings = candidate.tables.workings
     gap_bp = (pl.col("unexplained") / pl.col("base") / BASIS_POINT).abs()
     cash = workings["cash"].with_columns(gap_bp=gap_bp, in_all=gap_bp.sum().over("portfolio_id"))
-    is_told = pl.col("gap_bp") >= pl.min_horizontal(
+    is_reported = pl.col("gap_bp") >= pl.min_horizontal(
         cash_bp, pl.col("gap_bp").max().over("portfolio_id")
     )
-    short = cash.filter(pl.col("in_all").fill_nan(0) > cash_bp, is_told)
+    short = cash.filter(pl.col("in_all").fill_nan(0) > cash_bp, is_reported)
     unfollowed = _quantities_that_do_not_follow(candidate)
 
     accounts = pl.concat([short["portfolio_id"], unfollowed["portfolio_id"]]).implode()
@@ -127,7 +129,9 @@ def _about_cash(rows: pl.DataFrame, booked: dict[Any, _Rows], cash_bp: float) ->
 
 
 def _blamed_row(booked: _Rows, column: str, gap: float) -> str | None:
-    """The transaction that would close the gap if it were removed, or turned round."""
+    """Describes the transaction that would explain `gap` if it were removed or its sign were
+    reversed. Returns None if there is no such transaction.
+    """
     for times, fault in ((1, "is not in the holdings"), (2, "has the wrong sign")):
         for row in _of_size(booked, column, -gap / times)[-1:]:
             fault = "is a doubled row" if times == 1 and _is_doubled(booked, column, gap) else fault

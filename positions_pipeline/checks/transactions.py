@@ -1,4 +1,4 @@
-"""The checks on delivered transactions. Their number has no band, since a quiet day is normal."""
+"""Checks on delivered transactions. Their count is not checked, since a day with none is normal."""
 
 import polars as pl
 
@@ -12,14 +12,18 @@ from positions_pipeline.transforms.selection import IS_HOLDING
 
 @check(Stage.FETCH_TRANSACTIONS, rank=2, advice="Ask for the right file.")
 def all_present(candidate: Candidate) -> Verdict:
-    """Every account's transactions have come and can be read, and no file holds another's."""
+    """Every account's transactions have arrived and are readable, and no file contains a different
+    account from the one requested.
+    """
     count = candidate.rows["reason"].null_count()
     return Verdict(f"{count:,} transactions.", in_wrong_files(candidate), count)
 
 
 @check(Stage.FETCH_TRANSACTIONS, rank=3, advice="Ask for a file that holds each transaction once.")
 def no_duplicates(candidate: Candidate) -> Verdict:
-    """No transaction id is repeated. Equal rows with no id, or with ids of their own, are two."""
+    """No transaction id is repeated. Identical rows with no id, or with different ids, count as
+    separate transactions.
+    """
     # A trade and its fee, or the two legs of a currency trade, may be rows of one transaction.
     same = ("portfolio_id", "transaction_id", "cancels", "type", "leg")
     has_legs = pl.col("type").is_in(["exchange", "corporate_action"])

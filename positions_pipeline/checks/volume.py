@@ -1,4 +1,4 @@
-"""The checks on every stage: is anything there, and about as much as usual?"""
+"""Checks that a table is not empty and has about as many rows as usual."""
 
 import polars as pl
 
@@ -9,7 +9,8 @@ from positions_pipeline.model.stages import NEVER_QUIET, Stage, kinds_behind
 from positions_pipeline.model.wording import listed
 
 WINDOW, _FEWEST_WEEKDAYS, _DAYS_IN_A_WEEK = 8, 3, 5
-# Under "*", one account or a tenth of them may leave. More looks like half a file.
+# Of the accounts configured only by the wildcard "*", one or a tenth may leave in a day. If more
+# leave, the file may be incomplete.
 _SHARE_THAT_MAY_LEAVE = 0.1
 # An account with this few rows has sold down to cash, and is expected to leave.
 ROWS_OF_A_CLOSING_ACCOUNT = 2
@@ -43,14 +44,14 @@ def not_empty(candidate: Candidate) -> Verdict:
     )
     if not day.portfolios or is_expected_empty:
         return Verdict("No rows: no portfolio is open on this day.", value=0)
-    # An account may be empty on its first day and its last. The fetch judges whether it is.
+    # An account may be empty on its first and last days. The fetch stage checks that.
     accounts = day.required_entities(candidate.feed) if candidate.feed else day.portfolios
     is_explained = day.is_last_of if candidate.feed else day.has_transactions
     if candidate.is_of_portfolios and accounts and all(map(is_explained, accounts)):
         return Verdict("No rows: the accounts are empty.", value=0)
     if len(candidate.tables.side_tables.get("left_out", ())):
         return Verdict("No rows: every portfolio is left out.", value=0)
-    # No portfolio can be measured against an empty benchmark, so an accept would lead nowhere.
+    # No portfolio can be measured against an empty benchmark, so that failure cannot be accepted.
     is_final = not candidate.is_of_portfolios
     return Verdict(
         "", [Finding("There are no rows.", is_final=is_final)], value=0, limits=(1, None)
@@ -69,7 +70,9 @@ def volume_band(
     small_share: float = 0.3,
     level_value: float = 0.05,
 ) -> Verdict:
-    """The row count lies within that weekday's history, for each entity and in total."""
+    """The row count is within the usual range for that weekday, for each portfolio or benchmark and
+    in total.
+    """
     middle = pl.col("past").median()
     spread = deviations * (pl.col("past") - middle).abs().median()
     ordinary_change = pl.max_horizontal(
@@ -111,7 +114,9 @@ def volume_band(
         (explained if is_explained else findings).append(finding)
 
     def total_band(compared: pl.DataFrame) -> tuple[float, float]:
-        """Like for like: every entity that is not compared counts at today's size on each day."""
+        """Returns the lowest and highest total row count allowed. The range comes from the past
+        counts of the portfolios or benchmarks in `compared`; all others count at today's size.
+        """
         usual = past.join(compared, "entity", "semi").with_columns(usual=middle.over("entity"))
         base = usual.unique("entity")["usual"].sum()
         totals = usual.group_by("day").agg(past=base + (pl.col("past") - pl.col("usual")).sum())
@@ -130,7 +135,9 @@ def volume_band(
 
 
 def departed(candidate: Candidate) -> dict[str, float]:
-    """Accounts under "*" that the last accepted delivery had and this one lacks, and rows."""
+    """Returns the accounts that were in the last good delivery and are missing from this one, with
+    their last row counts. It covers only accounts configured by the wildcard "*".
+    """
     if candidate.stage != Stage.FETCH_POSITIONS or not candidate.past:
         return {}
     assert candidate.feed
@@ -144,7 +151,9 @@ def departed(candidate: Candidate) -> dict[str, float]:
 
 
 def _on_trend(outside: pl.DataFrame, candidate: Candidate, ordinary: pl.Expr) -> pl.DataFrame:
-    """The entities that have left their band by small steps, day after day, in one direction."""
+    """Returns the portfolios or benchmarks in `outside` whose row count has left its usual range
+    gradually: today's change is small, and the past week's trend is in that direction.
+    """
     if outside.is_empty():
         return outside
     history = candidate.history("volume_band").group_by("entity")
@@ -158,7 +167,9 @@ def _on_trend(outside: pl.DataFrame, candidate: Candidate, ordinary: pl.Expr) ->
 
 
 def _cut_short(candidate: Candidate) -> list[Finding]:
-    """A file that is cut at a line break has lost its last accounts, and part of the one before."""
+    """Returns a finding if the file seems truncated at a line break: some accounts are missing, and
+    the last account in the file has lost rows and value.
+    """
     gone = [name for name, rows in departed(candidate).items() if rows > ROWS_OF_A_CLOSING_ACCOUNT]
     if not gone or candidate.rows.is_empty():
         return []
@@ -185,7 +196,9 @@ def _cut_short(candidate: Candidate) -> list[Finding]:
 
 
 def _missed(candidate: Candidate) -> pl.DataFrame:
-    """The accounts that have gone, if they are so many that the file may be incomplete."""
+    """Returns the accounts missing since the last delivery, but only if there are so many that the
+    file may be incomplete.
+    """
     gone, here = departed(candidate), candidate.totals["rows"]
     if float(here.median() or 0) > 2 * ROWS_OF_A_CLOSING_ACCOUNT:  # type: ignore[arg-type]
         gone = {account: rows for account, rows in gone.items() if rows > ROWS_OF_A_CLOSING_ACCOUNT}
@@ -194,7 +207,9 @@ def _missed(candidate: Candidate) -> pl.DataFrame:
 
 
 def _comparable_days(candidate: Candidate) -> pl.DataFrame:
-    """Each entity's last few days: those of the same weekday, once there are enough of them."""
+    """Returns each portfolio's or benchmark's recent row counts. Only days on the same weekday as
+    today are used, once there are at least three of them.
+    """
     is_weekday = pl.col("day").dt.weekday() == candidate.day.date.isoweekday()
     return (
         candidate.history("volume_band")
@@ -206,7 +221,9 @@ def _comparable_days(candidate: Candidate) -> pl.DataFrame:
 
 
 def _with_explanations(outside: pl.DataFrame, candidate: Candidate, level: float) -> pl.DataFrame:
-    """An account that invests its cash, or sells down to cash, changes in rows, not in value."""
+    """Adds `is_explained`: True for an account whose unusual row count is explained by investing
+    its cash or selling down to cash, either of which leaves its total value about the same.
+    """
     if candidate.stage != Stage.FETCH_POSITIONS or outside.is_empty():
         return outside.with_columns(is_explained=False)
     is_level = pl.col("has_values") & ((pl.col("net") / pl.col("net_before") - 1).abs() <= level)

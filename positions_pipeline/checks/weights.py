@@ -1,4 +1,6 @@
-"""Do a delivery's amounts make sense together, and against the day before?"""
+"""Checks that a delivery's weights, values and quantities agree with each other, and that its total
+values are plausible compared with the previous day's.
+"""
 
 import polars as pl
 
@@ -11,7 +13,7 @@ from positions_pipeline.model.tables import filled
 from positions_pipeline.transforms.listings import is_cash, is_instrument, may_be_balance
 from positions_pipeline.transforms.selection import IS_HOLDING, IS_OF_THE_DAY
 
-# The weights of an entity that nets to less than this share of its gross value are mostly rounding.
+# If net value is less than this fraction of gross value, the weights are mostly rounding error.
 _SMALLEST_NET = 1e-3
 # A delivered weight is rounded, and may be struck at other prices than the value beside it.
 _WEIGHT_ROUNDING, _WEIGHT_DRIFT = 0.002, 0.1
@@ -53,7 +55,7 @@ def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: flo
 
     sums = _weight_sums(candidate)
     low, high = limits[0] - 1e-12, limits[1] + 1e-12
-    # What `keep` leaves may be the whole, in a file that also lists its parts.
+    # A file may list both totals and their parts, so it is enough if the kept rows sum to 100%.
     is_off = ~pl.col("delivered").is_between(low, high) & ~pl.col("kept").is_between(low, high)
     wanted = f"{limits[0]:.1%} to {limits[1]:.1%}" if may_lack else f"100% ± {tolerance:.1%}"
     off = [
@@ -84,7 +86,9 @@ def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: flo
 
 
 def _weight_sums(candidate: Candidate) -> pl.DataFrame:
-    """Each entity's weights before and after `keep`, and how far `apart` its values put them."""
+    """Returns each portfolio's or benchmark's total weight as `delivered` and as `kept` after
+    exclusions, and how far `apart` those weights are from the weights that its values imply.
+    """
     # A future's weight may be that of its exposure, and not of its value.
     is_compared = IS_HOLDING & pl.col("exposure").is_null()
     by_weight, by_value = (
@@ -145,7 +149,9 @@ def _all_in_cash(candidate: Candidate) -> list[str]:
 
 
 def _contradictory_signs(candidate: Candidate) -> list[Finding]:
-    """A long forward may have a negative value. A long share with one has a wrong sign."""
+    """Returns a finding for each holding whose quantity and market value have opposite signs. Cash,
+    forwards and futures are exempt: a long forward, for example, may have a negative value.
+    """
     is_contrary = (pl.col("quantity") * pl.col("market_value") < 0) & pl.col("exposure").is_null()
     rows = candidate.rows.lazy().filter(IS_HOLDING, is_contrary).collect()
     label = pl.coalesce("ticker", "name", "security_id", "isin", "cusip", "sedol")
@@ -160,7 +166,7 @@ def _contradictory_signs(candidate: Candidate) -> list[Finding]:
             f"{name} in {entity}, row {row}, has a quantity of {quantity:,g} and a value of "
             f"{delivered:,.2f}: their signs differ.",
             security=name,
-            # The other reading turns the holding round, which moves twice its weight.
+            # If the sign is wrong, correcting it changes the holding's weight by twice its size.
             stake_bp=stake(2 * value / (net or value)),
             advice="If shorts are given as positive values, map `long_short`. Otherwise ask for a "
             "corrected file.",

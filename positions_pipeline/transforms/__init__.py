@@ -1,1 +1,1 @@
-"""The rules that make attribution input out of delivered rows: tables in, tables out."""
+"""Functions on tables that turn delivered rows into the input for performance attribution."""

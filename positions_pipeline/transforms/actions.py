@@ -1,7 +1,8 @@
-"""Corporate actions, by one rule: what one opening share has become by the close.
+"""Corporate actions, each expressed as what one share held at the previous close has become.
 
-It becomes `split` shares, or none if it `ends`; a `dividend` and `cash`; and `ratio` shares of what
-it `receives`. Actions are listed in files. Splits are also read off the benchmarks.
+The share becomes `split` shares, or none if the security `ends`. It may also be paid a `dividend`
+and `cash`, and be given `ratio` shares of the security named in `receives`. Actions are listed in
+files. Splits are also inferred from the benchmarks' share counts and prices.
 """
 
 import datetime as dt
@@ -21,10 +22,11 @@ from positions_pipeline.transforms.period import Period
 
 _FORWARD = [5 / 4, 4 / 3, 3 / 2, 5 / 3, 5 / 2, 7 / 2, *range(2, 201)]
 USUAL_SPLITS = pl.DataFrame({"split": sorted([*_FORWARD, *(1 / split for split in _FORWARD)])})
-# As shares of the split's own size, in logarithms. For 2:1, the share count may be 4% off and
-# the price may have moved 23% besides; for 5:4, 1.3% and 7%.
+# Tolerances for inferring a split, as fractions of the logarithm of its ratio. For 2:1, the share
+# count may be 4% off and the price may have moved a further 23%; for 5:4, 1.3% and 7%.
 _QUANTITY_SLACK, PRICE_SLACK = 0.06, 1 / 3
-# A member that moved less than this has not split, so its share count shows the fund's own flows.
+# A benchmark member whose price moved less than this has not split, so a change in its share count
+# shows money entering or leaving the index fund.
 _ORDINARY_MOVE = 0.15
 _SAME_DIVIDEND = 0.02
 _EVENT = {"security": SECURITY, "ex_date": pl.Date(), "feed": TEXT, "file": TEXT, "row": pl.Int32()}
@@ -35,20 +37,23 @@ _EVENT |= {"receives": TEXT, "ends": pl.Boolean(), "currency": TEXT}
 @dataclass(frozen=True)
 class Actions:
     summary: pl.DataFrame
-    """By `security`: its `shares` at the close, its `split`, and whether that `is_inferred`.
+    """One row per security that has an action: the `shares` that one share has become by the close,
+    its `split`, and whether the split `is_inferred` rather than listed.
 
-    `repeated_at` is the place of an event that was listed twice, and has been counted once.
+    `repeated_at` gives the files and rows of an event that was listed twice and counted once.
     """
     payouts: pl.DataFrame
-    """What else one opening share was given: an `amount` in `paid_in`, or in its price's unit."""
+    """The value paid out on each share held at the previous close. `amount` is in the currency
+    `paid_in`, or in the unit of the share's price if `is_in_price_unit`.
+    """
     received: pl.DataFrame
-    """The `units` of another security that one opening share has `received`."""
+    """The `units` of another security that each share was given, as in a spin-off or merger."""
     faults: dict[int, str]
-    """By security, why its return cannot be worked out."""
+    """Maps a security's number to the reason why its return cannot be calculated."""
 
 
 def listed_events(listed: pl.DataFrame, period: Period) -> pl.DataFrame:
-    """The rows of the files that are about one of the period's securities."""
+    """Returns the rows of the corporate-actions files that concern the period's securities."""
     if listed.is_empty():
         return pl.DataFrame(None, _EVENT)
     listings, listing_of_row = listings_of(listed.drop("currency"), Kind.CORPORATE_ACTIONS)
@@ -61,7 +66,9 @@ def listed_events(listed: pl.DataFrame, period: Period) -> pl.DataFrame:
 
 
 def require_shared_identifier(listed: pl.DataFrame, securities: pl.DataFrame) -> None:
-    """A file whose rows can never match would leave every action out in silence."""
+    """Raises DeliveryError if a corporate-actions file uses no kind of identifier (ISIN, ticker and
+    so on) that the feeds use. All of its actions would otherwise be silently ignored.
+    """
     ours = _kinds_of_identifier(securities.with_columns(security_id="mapped_id"))
     for (feed, file), rows in listed.group_by("feed", "file") if len(listed) else ():
         if ours and not (theirs := _kinds_of_identifier(rows)) & ours:
@@ -73,7 +80,10 @@ def require_shared_identifier(listed: pl.DataFrame, securities: pl.DataFrame) ->
 
 
 def inferred_splits(members: pl.DataFrame) -> pl.DataFrame:
-    """A member has split k:1 if its share count grew k times and its price fell to about 1/k."""
+    """Returns the splits that benchmark members' share counts and prices imply.
+
+    A member has split k:1 if its share count grew k times and its price fell to about 1/k.
+    """
     grown, moved, size = pl.col("grown"), pl.col("moved"), pl.col("split").log()
     suspects = (
         members.select(
@@ -92,7 +102,11 @@ def inferred_splits(members: pl.DataFrame) -> pl.DataFrame:
 
 
 def net_of_flows(members: pl.DataFrame) -> pl.DataFrame:
-    """Money that enters a tracking fund raises all its share counts alike. This takes that out."""
+    """Removes the effect of an index fund's inflows and outflows from `quantity_ratio`.
+
+    That column is each member's share count today over its count at the previous close. Money that
+    enters the fund raises all of its share counts by the same factor.
+    """
     is_calm = pl.col("price_ratio").log().abs() < _ORDINARY_MOVE
     flow = pl.col("quantity_ratio").filter(is_calm).median().over("benchmark_id")
     return members.with_columns(pl.col("quantity_ratio") / flow.fill_null(1))
@@ -105,10 +119,13 @@ def actions_of(
     closes: pl.DataFrame,
     date: dt.date,
 ) -> Actions:
-    """`closes` has each security's closing `worth` per unit and its currency, `worth_in`."""
+    """Combines the listed corporate actions and the inferred splits into each security's totals.
+
+    `closes` gives each security's closing value per unit (`worth`) and its currency (`worth_in`).
+    """
     events, repeats = _without_repeats(events)
     changes_shape = pl.any_horizontal(pl.col("split", "receives").is_not_null(), "ends")
-    # What the files say of a security's shares wins over what was inferred.
+    # A listed split, spin-off, merger or delisting overrides an inferred split.
     inferred = inferred.join(events.filter(changes_shape), "security", "anti")
     splits = events.group_by("security", "ex_date").agg(of_the_day=pl.col("split").product())
     shares = splits.sort("ex_date").with_columns(
@@ -123,7 +140,7 @@ def actions_of(
         )
     )
     received = _received(events.drop_nulls("receives"), securities, closes)
-    # A dividend is per share after that day's split. The others are per share before it.
+    # A dividend is per share after that day's split. `cash` and `ratio` are per share before it.
     paid = pl.col("dividend").fill_null(0) * pl.col("after") + pl.col("cash").fill_null(0) * pl.col(
         "before"
     )
@@ -164,7 +181,10 @@ def actions_of(
 
 
 def _received(events: pl.DataFrame, securities: pl.DataFrame, closes: pl.DataFrame) -> pl.DataFrame:
-    """`receives` may be any kind of identifier, so each kind is tried, the strongest first."""
+    """Adds the number and closing value of the security that each spin-off or merger hands out.
+
+    The `receives` column may hold any kind of identifier, so each kind is tried, strongest first.
+    """
     names = events["receives"].unique().to_list()
     found: dict[str, int] = {}
     for kind in (*IDENTIFIERS, "name"):
@@ -179,9 +199,10 @@ def _received(events: pl.DataFrame, securities: pl.DataFrame, closes: pl.DataFra
 
 
 def _without_repeats(events: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Each event once, and by security where it was listed twice.
+    """Returns the events without duplicates, and a table of where each duplicate was listed.
 
-    Two feeds may round one dividend differently, or give it in pence and in pounds.
+    Dividends are compared loosely, because two feeds may round the same dividend differently, or
+    give it in pence and in pounds.
     """
     dividend = pl.col("dividend") * derive(events, currencies.unit, "currency", kind=NUMBER)
     terms = ("security", "ex_date", "split", "cash", "receives", "ratio")
@@ -223,6 +244,6 @@ def _kinds_of_identifier(rows: pl.DataFrame) -> set[str]:
     kinds = set(filled(rows, IDENTIFIERS))
     if "isin" in kinds and any(map(spelling.cusip_inside, rows["isin"].unique())):
         kinds.add("cusip")
-    # A name matches only where neither has any identifier.
+    # Two rows are matched by name only if neither has an identifier.
     is_named_alone = pl.all_horizontal(pl.col(IDENTIFIERS).is_null(), pl.col("name").is_not_null())
     return kinds | ({"name"} if rows.select(is_named_alone.any()).item() else set())

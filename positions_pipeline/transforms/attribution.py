@@ -1,4 +1,6 @@
-"""The period's table: opening weights and returns, each portfolio beside its benchmark."""
+"""Builds `attribution_input`: the start-of-period weight and the return of each security, in each
+portfolio and in its benchmark.
+"""
 
 from collections.abc import Iterator
 
@@ -28,7 +30,11 @@ _WEIGHT_TOLERANCE = 1e-12
 
 
 def attribute(books: Books, earlier: PartReturns, day: Day) -> Tables:
-    """`earlier` is what the blends have drifted by."""
+    """Builds the day's `attribution_input` table and its side tables.
+
+    `earlier` holds the benchmark returns of earlier days, from which the weights of blended
+    benchmarks are drifted.
+    """
     returns = books.returns
     reasons = left_out(returns.period, books.net_assets, day)
     securities, rates = returns.securities, returns.rates
@@ -70,7 +76,7 @@ def attribute(books: Books, earlier: PartReturns, day: Day) -> Tables:
             "portfolio_id"
         ),
     }
-    if apart := _of_composites_alone(portfolios, day):
+    if apart := _composite_only_benchmarks(portfolios, day):
         side_tables["composite_benchmarks"] = _described(
             members.join(
                 pl.DataFrame(apart, _BENCHMARK_KEY, orient="row"),
@@ -95,7 +101,7 @@ def attribute(books: Books, earlier: PartReturns, day: Day) -> Tables:
 
 
 def benchmark_returns(returns: Returns, day: Day) -> dict[str, float]:
-    """Each delivered benchmark's whole return, in one currency."""
+    """Returns each delivered benchmark's return for the period, all in the same currency."""
     currency = day.settings.firm_currency or returns.members["value_currency"].max()
     members = returns.members.with_columns(reporting_currency=pl.lit(currency, TEXT))
     members = in_reporting_currency(members, returns.rates)
@@ -104,21 +110,22 @@ def benchmark_returns(returns: Returns, day: Day) -> dict[str, float]:
 
 
 def require_whole_weights(rows: pl.DataFrame) -> None:
-    """The last guard. After the checks upstream, a breach is a bug and not bad data."""
+    """Raises ArithmeticError unless each portfolio's weights, and its benchmark's, sum to 1.
+
+    The earlier checks have refused bad data already, so a failure here is a bug.
+    """
     weights = pl.col("portfolio_weight", "benchmark_weight")
     sums = rows.lazy().group_by("portfolio_id").agg(weights.sum()).collect()
     if len(wrong := sums.filter(pl.any_horizontal((weights - 1).abs() > _WEIGHT_TOLERANCE))):
         raise ArithmeticError(f"weights do not come to 1: {wrong.row(0, named=True)}")
 
 
-def _of_composites_alone(portfolios: pl.DataFrame, day: Day) -> list[tuple[str, str | None]]:
-    """The benchmarks that a composite needs, and that no portfolio's rows have in its currency."""
+def _composite_only_benchmarks(portfolios: pl.DataFrame, day: Day) -> list[tuple[str, str | None]]:
     used = {(benchmark, day.currency_of(name)) for name, benchmark, _ in portfolios.rows()}
     return sorted(day.composite_benchmarks - used, key=str)
 
 
 def _described(members: pl.DataFrame, securities: pl.DataFrame) -> pl.DataFrame:
-    """A benchmark's members, in the columns that `attribution_input` gives them."""
     named = securities.select("security", "security_id", "ticker", "name", own_sector="sector")
     return (
         members.join(named, "security")
@@ -133,12 +140,14 @@ def _described(members: pl.DataFrame, securities: pl.DataFrame) -> pl.DataFrame:
 
 
 def _without(rows: pl.DataFrame, is_dropped: pl.Expr) -> pl.DataFrame:
-    """A filter that copies nothing when it drops nothing."""
+    """Drops the rows where `is_dropped` is true, without copying the table if there are none."""
     return rows.filter(~is_dropped) if rows.select(is_dropped.any()).item() else rows
 
 
 def _with_gains(holdings: pl.DataFrame, gains: pl.DataFrame) -> pl.DataFrame:
-    """Adds the contributions, and the rows that have one and were not held at the opening."""
+    """Adds each holding's contribution to its portfolio's return. Also adds rows for what
+    contributed but was not held at the previous close, such as a security bought today.
+    """
     keys = ["portfolio_id", "security"]
     return (
         holdings.lazy()
@@ -153,7 +162,9 @@ def _with_gains(holdings: pl.DataFrame, gains: pl.DataFrame) -> pl.DataFrame:
 def _with_reporting_currencies(
     holdings: pl.DataFrame, gains: pl.DataFrame | None, day: Day
 ) -> pl.DataFrame:
-    """Where the configuration names no currency, a portfolio reports in that of its values."""
+    """Returns each portfolio with its benchmark and its reporting currency. If no currency is
+    configured, the portfolio reports in the currency that its holdings are valued in.
+    """
     valued_in = holdings.group_by("portfolio_id").agg(pl.col("value_currency").first())
     if gains is not None:  # an account has no opening holdings on its first day
         valued_in = valued_in.join(
@@ -169,7 +180,7 @@ def _with_reporting_currencies(
 def _own_currencies(
     members: pl.DataFrame, portfolios: pl.DataFrame, day: Day
 ) -> list[tuple[str, str | None]]:
-    """Each benchmark in use, with the currency of its official return."""
+    """Returns each benchmark in use, with the currency that its official return is stated in."""
     of_feed = dict(members.group_by("benchmark_id").agg(pl.col("value_currency").first()).rows())
     settings, own = day.settings, {}
     for benchmark in portfolios["benchmark_id"].unique().drop_nulls():
@@ -186,7 +197,9 @@ def _members(
     rates: tuple[Rates, Rates],
     day: Day,
 ) -> tuple[pl.DataFrame, list[Finding]]:
-    """Each benchmark's members, blends included, in each currency that they are wanted in."""
+    """Returns the members of each benchmark and blend, with returns in each reporting currency that
+    is needed. Also returns a finding for each portfolio that a missing exchange rate affects.
+    """
     settings = day.settings
     wanted = {*portfolios.select("benchmark_id", "reporting_currency").rows()}
     wanted |= {*_own_currencies(members, portfolios, day), *day.composite_benchmarks}
@@ -224,7 +237,9 @@ def _paired(
     securities: pl.DataFrame,
     day: Day,
 ) -> pl.DataFrame:
-    """A portfolio or benchmark that does not hold a security repeats the other's return for it."""
+    """Joins each portfolio's holdings to its benchmark's members, with weights and returns for
+    both. If only one side holds a security, the other side gets weight 0 and the same return.
+    """
     theirs = members.select(
         "benchmark_id", "reporting_currency", "security", "sector",
         benchmark_weight="weight", benchmark_return="return",
@@ -236,7 +251,8 @@ def _paired(
     if day.settings.portfolio_prices == "own":
         follows = theirs_known & own.is_null()
     else:
-        # Equal holdings then show no selection effect, whatever price the custodian marks.
+        # Using the benchmark's return means that a security held on both sides shows no selection
+        # effect, whatever price the custodian uses.
         follows = theirs_known & pl.col("return_source").ne_missing("feed")
     ours = pl.when(follows).then("benchmark_return").otherwise(own).fill_null(0)
     is_member, is_held = pl.col("benchmark_weight").is_not_null(), pl.col("weight").is_not_null()
@@ -272,7 +288,9 @@ def _paired(
 
 
 def _unknown_returns(rows: pl.DataFrame, column: str, returns: Returns) -> Iterator[Finding]:
-    """For each entity, the first holding whose return lacks a rate or rests on a faulty action."""
+    """Yields findings for the portfolios or benchmarks in which a holding's return is unknown,
+    because an exchange rate is missing or a corporate action is listed wrongly.
+    """
     label = returns.securities.select(pl.coalesce("ticker", "security_id")).to_series()
     if faults := returns.actions.faults:
         is_faulty = pl.col("security").is_in(list(faults)) & (pl.col("return_source") != "feed")

@@ -1,4 +1,7 @@
-"""Benchmarks that are made of other benchmarks, whose parts drift until they are rebalanced."""
+"""Blended benchmarks: weighted mixes of other benchmarks, such as 60% equity and 40% bonds.
+
+The weights of the parts drift with their returns until the blend is rebalanced.
+"""
 
 import datetime as dt
 from collections.abc import Mapping
@@ -10,11 +13,16 @@ from positions_pipeline.model.schemas import NUMBER, TEXT
 from positions_pipeline.settings.mandates import Blend
 
 PartReturns = Mapping[dt.date, Mapping[str, float]]
-"""By day and benchmark, the returns of earlier periods, all in one currency."""
+"""The returns of a blend's component benchmarks on earlier days, by date and then by benchmark. All
+are in the same currency.
+"""
 
 
 def days_of_drift(blend: Blend, day: Day) -> list[Day]:
-    """The days whose returns have moved the parts off target by the time that `day` opens."""
+    """Returns the trading days from the blend's last rebalancing up to, but not including, `day`.
+
+    Their returns have moved the blend's weights off target. Skipped days are left out.
+    """
     dates = day.calendar.between(blend.first_day_of_cycle(day.date), day.previous)
     earlier = map(day.on, dates)
     return [each for each in earlier if each.has_period and not day.decisions.skip_of(each.date)]
@@ -38,7 +46,9 @@ def drifted_weights(blend: Blend, day: Day, returns: PartReturns) -> pl.DataFram
 
 
 def blended(name: str, shares: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:
-    """The blend's members in each currency. A security that is in two parts is one row."""
+    """Returns a blended benchmark's members in each reporting currency, given the `shares` of its
+    component benchmarks. A security that is in two components becomes one row.
+    """
     weight, known = pl.col("weight"), pl.col("return").is_not_null()
     return (
         members.join(shares, "benchmark_id")

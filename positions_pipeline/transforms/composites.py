@@ -1,4 +1,4 @@
-"""A composite's period: its members' rows, each member weighed by its base."""
+"""Combines several portfolios into a composite, each weighted by its start-of-period value."""
 
 import polars as pl
 
@@ -12,7 +12,11 @@ _DESCRIBING = ("ticker", "name", "sector", "currency", "currency_return")
 def combined(
     name: str, rows: pl.DataFrame, bases: pl.DataFrame, benchmark: pl.DataFrame
 ) -> pl.DataFrame:
-    """`rows` and `bases` are the members'. `benchmark` has the composite's benchmark's members."""
+    """Returns a composite's rows of `attribution_input`.
+
+    `rows` holds its member portfolios' rows, and `bases` the start-of-period values that they are
+    weighted by. `benchmark` holds the constituents of the composite's benchmark.
+    """
     share, weight, earned = pl.col("share"), pl.col("portfolio_weight"), pl.col("earned")
     contributions = pl.col("portfolio_contribution", "trading_contribution")
     held = (

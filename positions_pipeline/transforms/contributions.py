@@ -1,9 +1,10 @@
-"""Each security's gain, from two closes and the transactions between them.
+"""Calculates each security's gain from two closes and the transactions between them.
 
-    gain = closing value - opening value + the cash that it brought in - what was transferred in
+    gain = closing value - opening value + cash received from it - value transferred in
 
-A portfolio's gains add up to its change in net assets less the day's flow. Over its base, they are
-contributions that add up to its time-weighted return.
+A portfolio's gains add up to its change in net assets less the day's external flow. Its base is its
+net assets at the previous close plus any flow that counts from the start of the day. Gains divided
+by the base are contributions, which add up to the portfolio's time-weighted return.
 """
 
 from collections.abc import Sequence
@@ -25,13 +26,13 @@ from positions_pipeline.transforms.transactions import COSTS, TRADES
 from positions_pipeline.transforms.weights import ACCRUAL
 
 _BY_CURRENCY = ["portfolio_id", "cash_currency"]
-# Cash that is unexplained by less than this share of the base is the rounding of cents.
+# An unexplained cash difference below this fraction of the base is put down to rounding.
 _ROUNDING = 1e-7
 
 
 @dataclass(frozen=True)
 class Books:
-    """What the transactions add to a period."""
+    """A period's returns and net assets, with the contributions calculated from transactions."""
 
     returns: Returns
     net_assets: pl.DataFrame
@@ -39,7 +40,7 @@ class Books:
     """By portfolio and security: `weight`, `portfolio_contribution` and `trading_contribution`."""
     findings: Sequence[Finding] = ()
     workings: dict[str, pl.DataFrame] = field(default_factory=dict)
-    """For `rolls_forward`."""
+    """Intermediate tables (positions, cash and movements) that the `rolls_forward` check reads."""
 
 
 def keep_books(returns: Returns, day: Day) -> Books:
@@ -75,7 +76,7 @@ def keep_books(returns: Returns, day: Day) -> Books:
     gain = pl.col("closing_value") - pl.col("opening_value") + pl.col("cash") - pl.col("in_kind")
     gains = [
         positions.filter(~pl.col("is_cash")).select(*KEY, "opening_value", "trading", gain=gain),
-        *_of_cash(cash, positions.filter("is_cash"), period),
+        *_cash_gains(cash, positions.filter("is_cash"), period),
     ]
     faults += movements.without_a_rate(booked, returns)
     return Books(
@@ -104,12 +105,15 @@ def _opening_and_closing(period: Period, day: Day) -> pl.DataFrame:
 def _with_transactions(
     period: Period, net_assets: pl.DataFrame, day: Day
 ) -> tuple[pl.DataFrame, list[Finding]]:
-    """The accounts whose period their transactions must explain, each with its currency."""
+    """Returns the accounts whose returns are calculated from transactions, with their currencies.
+
+    Also returns a finding for each such account whose holdings have no market values.
+    """
     assert period.opening
     assert period.transactions is not None
     skipped = day.skipped_portfolios | day.on(day.last_close).skipped_portfolios
-    # An account with no opening is new only if something has come into it. Otherwise it may just
-    # have been configured, and is left out.
+    # An account with no holdings at the previous close is new only if it has a deposit or a
+    # transfer in. Otherwise it may just have been added to the configuration, and is left out.
     funded = period.transactions.filter(pl.col("type").is_in(["deposit", "transfer_in"]))
     opened = {
         *net_assets.filter("has_opening")["portfolio_id"],
@@ -142,7 +146,9 @@ def _with_transactions(
 
 
 def _positions(returns: Returns, accounts: pl.DataFrame, net_assets: pl.DataFrame) -> pl.DataFrame:
-    """Each holding of either close, with its quantity, value and value per unit on both."""
+    """Returns one row for each holding at the previous close or today's close, with its quantity,
+    value and value per unit on both dates.
+    """
     period, securities = returns.period, returns.securities
     totals = accounts.join(net_assets, "portfolio_id").lazy()
 
@@ -198,7 +204,9 @@ def _positions(returns: Returns, accounts: pl.DataFrame, net_assets: pl.DataFram
 def _with_bases(
     net_assets: pl.DataFrame, accounts: pl.DataFrame, booked: pl.DataFrame, day: Day
 ) -> pl.DataFrame:
-    """The base is the opening net assets plus the flow that counts from the start of the day."""
+    """Adds each portfolio's external `flow` and its `base`, the denominator of its return: net
+    assets at the previous close plus any flow that counts from the start of the day.
+    """
     flows = accounts.join(
         booked.group_by("portfolio_id").agg(pl.col("flow").sum()), "portfolio_id", "left"
     )
@@ -218,9 +226,11 @@ def _with_bases(
 def _cash(
     balances: pl.DataFrame, moved: pl.DataFrame, accounts: pl.DataFrame, net_assets: pl.DataFrame
 ) -> pl.DataFrame:
-    """By currency: how far the cash has `changed`, and how much of that is `unexplained`.
+    """Returns one row per portfolio and currency: how much the cash has `changed`, and how much of
+    that change is `unexplained` by transactions.
 
-    `security` is the largest balance, to which the currency's interest and exchanges are booked.
+    `security` is the largest cash balance in the currency. Interest and currency trades are
+    attributed to that balance.
     """
     grown = pl.col("opening_value") * (1 + pl.col("return").fill_null(0))
     whole = derive(balances, currencies.whole, "currency", kind=TEXT)
@@ -239,7 +249,7 @@ def _cash(
         moved.drop("value_currency")
         .join(accounts, "portfolio_id")
         .join(held.select(*_BY_CURRENCY, is_held=True), _BY_CURRENCY, "left")
-        # A currency that the account has no balance in is settled in its own.
+        # If the account has no balance in a currency, the cash settles in the account's currency.
         .with_columns(
             cash_currency=pl.when("is_held").then("cash_currency").otherwise("value_currency")
         )
@@ -263,11 +273,14 @@ def _cash(
     )
 
 
-def _of_cash(cash: pl.DataFrame, balances: pl.DataFrame, period: Period) -> list[pl.DataFrame]:
-    """The balances' own returns, then interest, exchanges, costs and what is unexplained."""
+def _cash_gains(cash: pl.DataFrame, balances: pl.DataFrame, period: Period) -> list[pl.DataFrame]:
+    """Returns five tables of gains on cash: the return on the balances themselves, interest,
+    currency trades, fees and taxes, and unexplained differences.
+    """
     fees, unexplained = _line(period, FEES), _line(period, UNEXPLAINED)
     balance = pl.coalesce("security", fees)
-    # The legs of a currency trade nearly cancel. What is left is its cost, and goes to one balance.
+    # The two legs of a currency trade nearly cancel. The remainder is the trade's cost, which is
+    # attributed to the balance that was bought.
     bought = balance.sort_by("exchanged").last().over("portfolio_id")
     is_rounding = pl.col("unexplained").abs() < _ROUNDING * pl.col("base")
     return [
@@ -291,7 +304,7 @@ def _over_the_base(
     gains: list[pl.DataFrame], cash: pl.DataFrame, net_assets: pl.DataFrame, period: Period
 ) -> pl.DataFrame:
     own_cash = cash.filter(pl.col("cash_currency").eq_missing(pl.col("value_currency")))
-    # The flow that counts from the start weighs as cash in the portfolio's own currency.
+    # A flow that counts from the start of the day is weighted as cash in the portfolio's currency.
     inflows = (
         net_assets.drop_nulls("flow")
         .join(own_cash.select(KEY), "portfolio_id", "left")
@@ -322,7 +335,9 @@ def _over_the_base(
 
 
 def _priced_by_sales(returns: Returns, booked: pl.DataFrame) -> Returns:
-    """A holding that has no close is priced by its sale, or by the value at which it left."""
+    """Fills in the return of each holding that has no closing price, using the price at which it
+    was sold or transferred out.
+    """
     left_at = pl.coalesce(
         "unit_value", pl.when(pl.col("amount") != 0).then(pl.col("in_kind") / pl.col("units"))
     )

@@ -14,15 +14,14 @@ from positions_pipeline.settings.feeds import Feed
 
 _HUNDREDTHS = {"GBX": "GBP", "ZAC": "ZAR", "ILA": "ILS", "USX": "USD"}
 _HUNDREDTHS_OF_COUNTRY = {code[:2]: code for code in _HUNDREDTHS}
-# A rate counts as upside down if it has moved this much, and its inverse would have moved less
-# than a fifth as much. Nearer to parity than that, the two cannot be told apart.
+# A rate is taken to be inverted if it has moved by this much and its inverse would have moved less
+# than a fifth as much. A rate very near 1 cannot be told from its inverse.
 _SUSPICIOUS_MOVE, _AS_INVERSE = 0.05, 0.2
 
 
 def code(written: str | None) -> str | None:
-    """The code in capitals. A small last letter means hundredths, so GBp becomes GBX.
-
-    Hundredths that are not known stay as they were written, which no rate will match.
+    """Returns a currency code in capitals. A lower-case last letter means a minor unit, so "GBp"
+    (pence) becomes "GBX". An unknown minor unit is left as written, and will match no rate.
     """
     if written and re.fullmatch("[A-Z]{2}[a-z]", written):
         return _HUNDREDTHS_OF_COUNTRY.get(written[:2], written)
@@ -30,12 +29,12 @@ def code(written: str | None) -> str | None:
 
 
 def whole(currency: str | None) -> str | None:
-    """Pounds for pence, and so on. Any other currency is itself."""
+    """Returns the major currency of a minor unit ("GBP" for "GBX"), and any other code as it is."""
     return _HUNDREDTHS.get(currency or "", currency)
 
 
 def unit(currency: str | None) -> float:
-    """One unit of this currency, in its whole currency."""
+    """Returns 0.01 for a minor unit such as "GBX" (pence), and 1 for any other currency."""
     return 0.01 if currency in _HUNDREDTHS else 1.0
 
 
@@ -46,23 +45,29 @@ def is_upside_down(rate: float, expected: float) -> bool:
 
 @dataclass
 class Rates:
-    """Answers NaN for a rate that it lacks, so that nothing is ever converted at 1 by default."""
+    """The exchange rates for one date. A missing rate is NaN, so it can never default to 1."""
 
     date: dt.date
     feed: Feed | None = None
     fixings: Callable[[], pl.DataFrame] = pl.DataFrame
-    """Reads the feed's rows for the days up to `date`. A day in one currency never asks."""
+    """Reads the FX feed's rows up to `date`. It is called only if a conversion needs a rate."""
     may_stand: Callable[[dt.date], bool] = lambda fixed_on: False
-    """Whether a rate of an earlier date is the last that will come for this day."""
+    """Given the date of an older rate, says whether that rate may be used because no newer rate is
+    expected for this day.
+    """
     used: dict[str, tuple[dt.date, float]] = field(default_factory=dict)
-    """Each rate that was asked for and found, in units per one `base`, with its own date."""
+    """The rates looked up so far: for each currency, the date of its rate and the number of its
+    units that one unit of the FX feed's base currency buys.
+    """
     problems: dict[str, str] = field(default_factory=dict)
-    """Each rate that was asked for and cannot be used, with the reason."""
+    """Maps each currency whose rate was needed but is missing or unusable to the reason."""
     late: set[str] = field(default_factory=set)
-    """Those of the `problems` that are only a wait for the day's rate."""
+    """The currencies in `problems` whose only problem is that the day's rate has not arrived."""
 
     def between(self, source: str | None, target: str | None) -> float:
-        """Units of `target` for one of `source`. Where either is unknown, they count as one."""
+        """Returns the units of `target` that one unit of `source` buys. If either currency is None,
+        the two are assumed to be the same currency.
+        """
         if source is None or target is None:
             return unit(source) / unit(target)
         whole_source, whole_target = str(whole(source)), str(whole(target))
@@ -72,14 +77,16 @@ class Rates:
         return rate * unit(source) / unit(target)
 
     def explain(self, *currencies: str | None) -> str | None:
-        """Why these currencies cannot be converted into each other, if they cannot."""
+        """Returns the reason why these currencies cannot be converted, or None if they can."""
         wanted = sorted({str(whole(currency)) for currency in currencies if currency})
         if len(wanted) > 1 and not self.feed:
             return f"converting {' and '.join(wanted)} needs rates. Add a file of them under [fx]."
         return next((self.problems[name] for name in wanted if name in self.problems), None)
 
     def outcome(self, *currencies: str | None) -> Outcome:
-        """How a day ends that cannot convert these currencies: it waits for a rate that is late."""
+        """Returns the outcome of a run that cannot convert these currencies: WAITING if the missing
+        rates are merely late, and BLOCKED otherwise.
+        """
         lacking = self.problems.keys() & set(map(whole, currencies))
         return Outcome.WAITING if lacking and lacking <= self.late else Outcome.BLOCKED
 
@@ -109,7 +116,7 @@ class Rates:
 
 
 def rows_of(fixings: pl.DataFrame, currencies: list[str]) -> pl.DataFrame:
-    """The rows of a rates file for these whole currencies, or for their hundredths."""
+    """Returns the rows of a rates file for these currencies and their minor units (GBP and GBX)."""
     if fixings.is_empty():
         return fixings
     written = [name for name in fixings["currency"].unique() if whole(code(name)) in currencies]
@@ -117,7 +124,9 @@ def rows_of(fixings: pl.DataFrame, currencies: list[str]) -> pl.DataFrame:
 
 
 def currency_move(opening: Rates, closing: Rates, source: str | None, target: str | None) -> float:
-    """What one unit of `source` is worth in `target` at the close, over that at the opening."""
+    """Returns the `source` to `target` exchange rate at today's close divided by the rate at the
+    previous close. For example, 1.01 means that `source` gained 1%.
+    """
     return closing.between(source, target) / opening.between(source, target)
 
 
@@ -161,7 +170,9 @@ def _problem(
 
 
 def _leap(place: str, currency: str, rate: float, before: float, then: dt.date) -> str | None:
-    """No devaluation is a whole power of ten, or lands on the rate's own inverse."""
+    """Returns an error message if `rate` is about the inverse of the earlier rate `before`, or
+    differs from it by a power of ten. Either is a mistake in the file, not a devaluation.
+    """
     tens = math.log10(rate / before)
     has_slipped = round(tens) != 0 and abs(tens - round(tens)) < math.log10(1 + _SUSPICIOUS_MOVE)
     if not (has_slipped or is_upside_down(rate, before)):

@@ -1,4 +1,4 @@
-"""Puts the deliveries of one kind of feed together as the table of its fetch."""
+"""Combines the deliveries of all feeds of one kind, such as positions, into a single table."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -31,9 +31,9 @@ class Delivery:
     feed: Feed
     rows: pl.DataFrame | PipelineError
     counts: Counter[str] = field(default_factory=Counter)
-    """Of its files, and of the lines in them that are not records."""
+    """Counts of the files that were read, and of the lines in them that were not data rows."""
     entities: Collection[str | None] = ()
-    """Those for whom a file of their own has come."""
+    """The portfolios or benchmarks for which the feed delivered a separate file."""
 
 
 def as_one_table(deliveries: Sequence[Delivery], day: Day, rates: Rates) -> Tables:
@@ -64,7 +64,9 @@ def as_one_table(deliveries: Sequence[Delivery], day: Day, rates: Rates) -> Tabl
 
 
 def fingerprints_by_entity(rows: pl.DataFrame, feed: Feed) -> dict[str, int | None]:
-    """A hash of each entity's holdings, whatever their order and their place in the file."""
+    """Returns a hash of each portfolio's or benchmark's holdings. The hash ignores the order of the
+    rows, their dates, and the file and line that they came from.
+    """
     held = rows.filter(selection.IS_HOLDING).drop(_PLACE, strict=False)
     held = held.with_columns(
         pl.selectors.float().round_sig_figs(_DIGITS), pl.selectors.categorical().cast(pl.String)
@@ -85,7 +87,10 @@ def _prepared(
 
 
 def _without_a_file(delivery: Delivery, day: Day) -> list[Finding]:
-    """A quiet account has a file with no rows, so the rows cannot show whose file is late."""
+    """Returns a finding for each account whose own transactions file has not arrived.
+
+    Files are counted rather than rows, because an account with no activity has an empty file.
+    """
     feed = delivery.feed
     if feed.kind != Kind.TRANSACTIONS or feed.entity not in feed.placeholders:
         return []

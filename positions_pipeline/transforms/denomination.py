@@ -1,4 +1,6 @@
-"""Which currency a feed's values are in: each row's own, or one for the whole portfolio."""
+"""Works out whether a feed's market values are in each holding's local currency, or have all been
+converted to one base currency.
+"""
 
 from collections.abc import Iterator
 
@@ -19,13 +21,19 @@ QUOTED_VALUE = pl.col("quantity") * pl.col("price") * pl.col("multiplier").fill_
 # Prices are rounded, and may be struck a moment apart from the values.
 _AGREES_WITHIN = 0.01
 Evidence = dict[str, bool | None]
-"""By currency, commonest first: whether one entity's values are in that currency, if it shows."""
+"""For one portfolio or benchmark, maps each currency held (commonest first) to whether those
+holdings' market values are stated in that currency. None means that the file does not show.
+"""
 
 
 def with_currencies(
     rows: pl.DataFrame, feed: Feed, day: Day, values_in: str | None
 ) -> tuple[pl.DataFrame, list[Finding]]:
-    """Adds the currency that each amount is `stated_in`, and the one that it is converted to."""
+    """Adds the currency that each row's value is delivered in (`stated_in`), the currency to
+    convert it to (`value_currency`), and the currency of its return (`return_currency`).
+
+    Also returns findings for the portfolios or benchmarks whose currency is unclear.
+    """
     column = feed.entity_column
     evidence = _evidence(rows, feed) if filled(rows, ["currency"]) else {}
     is_local, base, target, undecided = {}, {}, {}, []
@@ -62,7 +70,9 @@ def with_currencies(
 
 
 def contradicted_rates(rows: pl.DataFrame, feed: Feed, rates: Rates) -> Iterator[Finding]:
-    """Converted values beside local prices show the rate that the custodian used."""
+    """Yields a finding for each exchange rate that looks inverted when compared with the rate that
+    the custodian used, which is implied by its converted values and local prices.
+    """
     if not rates.feed or len(filled(rows, ("currency", "stated_in", "quantity", "price"))) < 4:
         return
     quoted = QUOTED_VALUE * derive(rows, currencies.unit, "currency", kind=NUMBER)
@@ -104,7 +114,9 @@ def _undecided(rows: pl.DataFrame, feed: Feed, entities: list[str]) -> Iterator[
 
 
 def _unlabelled(rows: pl.DataFrame, feed: Feed, entities: list[str]) -> Iterator[Finding]:
-    """Among values in several currencies, one that names none could be in any."""
+    """Yields a finding for each portfolio or benchmark that is valued in several currencies and has
+    non-cash holdings with no currency, since their values could be in any of them.
+    """
     if not (entities and rows["currency"].has_nulls() and filled(rows, ["market_value"])):
         return
     for entity, share in _shares(
@@ -123,9 +135,10 @@ def _unlabelled(rows: pl.DataFrame, feed: Feed, entities: list[str]) -> Iterator
 def _shares(
     rows: pl.DataFrame, feed: Feed, entities: list[str], is_meant: pl.Expr
 ) -> list[tuple[str, float]]:
-    """The share of each entity that some rows make up: by value, or by count if that is more.
+    """Returns the fraction of each portfolio or benchmark made up by the rows where `is_meant`.
 
-    Values in unknown currencies cannot be compared, so the count keeps the share from vanishing.
+    The fraction is by value or by row count, whichever is larger. Values in unknown currencies
+    cannot be compared, so value alone could understate it.
     """
     size, meant = pl.col("market_value").abs(), pl.col("is_meant")
     shares = (
@@ -140,12 +153,12 @@ def _shares(
 
 def _evidence(rows: pl.DataFrame, feed: Feed) -> dict[str, Evidence]:
     clean = pl.col("market_value") - pl.col("accrued").fill_null(0) * feed.accrued_in_value
-    # A hundredth allows for prices in pence, and for bonds that have no multiplier.
+    # Dividing by 100 allows for prices in pence, and for bonds that have no multiplier.
     is_local = _agrees(clean, QUOTED_VALUE) | _agrees(clean, QUOTED_VALUE / 100)
     held = rows.with_columns(currency=derive(rows, currencies.whole, "currency", kind=TEXT))
     held = held.lazy().filter(IS_HOLDING).collect()
     if filled(rows, ["weight"]) and not filled(rows, ["price"]):
-        # Values that give the delivered weights as they stand are in one currency.
+        # If the unconverted values reproduce the delivered weights, they are all in one currency.
         share, weight = (pl.col(n) / pl.col(n).sum() for n in ("market_value", "weight"))
         gives_weights = ((share - weight).abs().sum() < _AGREES_WITHIN).over(feed.entity_column)
         is_mixed = pl.col("currency").drop_nulls().n_unique().over(feed.entity_column) > 1
@@ -167,9 +180,11 @@ def _evidence(rows: pl.DataFrame, feed: Feed) -> dict[str, Evidence]:
 
 
 def _values_in(agrees: Evidence, feed_currency: str | None) -> str | None:
-    """Gives "local" or "base", as the file shows it, and None if it cannot tell."""
+    """Returns "local" if the evidence shows that market values are in each holding's own currency,
+    "base" if it shows that they are converted to one currency, and None if it is unclear.
+    """
     telling = [agree for name, agree in agrees.items() if name != feed_currency]
-    # If the feed's currency is not stated, any one of the entity's currencies may be it.
+    # If the feed's currency is not configured, any one of the currencies held may be the base.
     local = telling.count(True) - (0 if feed_currency else 1)
     if False in telling:
         return "base" if local <= telling.count(False) else None

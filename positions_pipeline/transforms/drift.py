@@ -1,7 +1,8 @@
-"""The returns of the blends' parts since their last reset, by which the blends have drifted.
+"""Calculates the returns of each blended benchmark's components since its last rebalancing.
 
-They are worked out again from each day's close, and not taken from its published period. A period
-that is refused for one portfolio's sake would otherwise hold up the rest of the month.
+The blend's weights drift with these returns. They are recalculated from each day's close rather
+than read from the published `attribution_input`. Otherwise a day that was refused because of one
+portfolio would hold up the rest of the month.
 """
 
 import datetime as dt
@@ -21,7 +22,9 @@ from positions_pipeline.transforms.returns import ReferenceRows, returns_between
 def drift_of_blends(
     period: Period, closes: Closes, references: ReferenceRows, day: Day
 ) -> tuple[PartReturns, list[Finding]]:
-    """The parts' returns on each earlier day, and a finding for each blend that lacks one."""
+    """Returns the daily returns of the blended benchmarks' components since the last rebalancing,
+    and a finding for each blend for which one of those returns is unknown.
+    """
     returns: dict[dt.date, dict[str, float]] = {}
     findings, blends = [], day.settings.blends
     used = set(benchmarks_of(period.today.holdings, day)["benchmark_id"]) if blends else set()

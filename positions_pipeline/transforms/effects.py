@@ -1,7 +1,8 @@
-"""Brinson-Fachler effects for one day, with interaction in selection, and Carino's linking.
+"""Daily Brinson-Fachler attribution effects, linked over several days by Carino's method.
 
-Each day's effects are multiplied by its own factor and added up. Divided by the factor of the
-whole range, they then add up to the range's active return exactly.
+Interaction is included in selection. Each day's effects are multiplied by that day's Carino factor
+and summed. Divided by the factor for the whole range, they add up exactly to the range's active
+return.
 """
 
 import math
@@ -22,7 +23,9 @@ def carino(ours: float, theirs: float) -> float:
 
 
 def totals(rows: pl.DataFrame) -> pl.DataFrame:
-    """Each portfolio's return and its benchmark's, and what weights and returns leave out."""
+    """Returns each portfolio's return (`ours`) and its benchmark's (`theirs`), with the parts of
+    the portfolio's return that weight x return does not explain, such as trading and fees.
+    """
     contribution, trading = pl.col("portfolio_contribution"), pl.col("trading_contribution")
     is_fees, is_unexplained = (
         (pl.col("security_id") == name) & (_OURS == 0) for name in (FEES, UNEXPLAINED)
@@ -35,16 +38,19 @@ def totals(rows: pl.DataFrame) -> pl.DataFrame:
         trading=trading.sum(),
         fees=rest.filter(is_fees).sum(),
         unexplained_cash=rest.filter(is_unexplained).sum(),
-        # Income counts on its ex-date in a return, and on the day that it is booked in a
-        # contribution. And a return may be the index's, where the books have the custodian's price.
+        # A return counts income on its ex-date, but a contribution counts it when it is booked. A
+        # return may also use the index's price where a contribution uses the custodian's.
         income_and_price_differences=rest.filter(~is_fees & ~is_unexplained).sum(),
     )
 
 
 def by_group(rows: pl.DataFrame, days: pl.DataFrame, column: str) -> pl.DataFrame:
-    """`days` has each portfolio's benchmark return, `theirs`, and its Carino `factor`."""
+    """Returns one day's allocation and selection effects by portfolio and `column` (e.g. sector).
+
+    `days` gives each portfolio's benchmark return (`theirs`) and the Carino `factor` to scale by.
+    """
     ours, theirs, active = pl.col("we_earned"), pl.col("they_earned"), _OURS - _THEIRS
-    # A group that the benchmark lacks is all allocation.
+    # If the benchmark holds nothing in a group, the group's whole effect is allocation.
     at_their_return = pl.when(_THEIRS != 0).then(active * theirs / _THEIRS).otherwise(ours - theirs)
     return (
         rows.filter((_OURS != 0) | (_THEIRS != 0))
@@ -63,7 +69,9 @@ def by_group(rows: pl.DataFrame, days: pl.DataFrame, column: str) -> pl.DataFram
 
 
 def by_holding(rows: pl.DataFrame, days: pl.DataFrame) -> pl.DataFrame:
-    """What each security added to the active return. Together they are the groups' effects."""
+    """Returns each security's contribution to its portfolio's active return for one day. These add
+    up to the same total as the allocation and selection effects from `by_group`.
+    """
     effect = _WE_EARNED - _THEY_EARNED - (_OURS - _THEIRS) * pl.col("theirs")
     return (
         rows.filter((_OURS != 0) | (_THEIRS != 0))

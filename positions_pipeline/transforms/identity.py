@@ -1,6 +1,7 @@
 """Decides which listings are the same security: within a feed, across feeds and across days.
 
-The loops here run over distinct listings, never over rows.
+A listing is one source's description of a security: its identifiers, name and price. For speed, the
+loops here run over distinct listings, never over rows.
 """
 
 import math
@@ -14,7 +15,7 @@ from positions_pipeline.model import names, spelling
 from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.transforms import currencies
 
-# Lots of one security are priced alike, but for rounding and the odd second pricing source.
+# Lots of one security have the same price, apart from rounding or a second pricing source.
 SAME_FEED_PRICE_RATIO = 1.05
 # Two vendors may differ in currency or by a day, so only a gross difference separates them.
 _OTHER_FEED_PRICE_RATIO = 2.0
@@ -26,7 +27,7 @@ _NO_KEY = frozenset[str]()
 
 
 class Listing(NamedTuple):
-    """One way in which one source describes a security."""
+    """A security's identifiers, name and price, as one source (such as a feed) gives them."""
 
     security_id: str | None = None
     isin: str | None = None
@@ -56,21 +57,24 @@ class _Security:
     market: str | None
     name: str | None
     variants: dict[str, str]
-    """By source, which of several holdings under one identifier this is."""
+    """Maps each source to a label that tells this security apart from others that the source lists
+    under the same identifier.
+    """
     description: Listing
 
 
 def resolve(listings: Sequence[Listing], *, one_per_source: bool = False) -> list[list[int]]:
-    """The listings' indexes, grouped by security, in order of first appearance.
+    """Groups the listings that describe the same security, and returns each group's indexes. Groups
+    are in order of first appearance.
 
-    `one_per_source` links two days: each day's securities are already distinct, and a price
-    that differs is a return rather than a sign of another company.
+    Set `one_per_source` when linking two days. Each day's securities are then already distinct, and
+    a difference in price is a return rather than a sign of a different company.
     """
     return _Resolver(listings, one_per_source).run()
 
 
 def merge(listings: Sequence[Listing]) -> Listing:
-    """One description, each field from the first listing that has it."""
+    """Merges listings of one security, taking each field from the first listing that has it."""
     first, *others = listings
     for other in others:
         fields = [b if a is None else a for a, b in zip(first, other, strict=True)]
@@ -88,7 +92,9 @@ def merge(listings: Sequence[Listing]) -> Listing:
 
 
 def labels(securities: Sequence[Listing]) -> list[str]:
-    """Each security's strongest identifier, made unique by exchange, name, currency or number."""
+    """Returns a unique label for each security: its strongest identifier, followed if necessary by
+    its exchange, name, currency or a number.
+    """
     found = [_label(security) for security in securities]
     for detail in ("exchange", "name", "currency"):
         counts = Counter(found)
@@ -125,9 +131,10 @@ def _cusip_label(cusip: str | None) -> str | None:
 
 
 def doubtful_price_ratio(ours: Listing, theirs: Listing) -> float | None:
-    """Of two listings that were matched: how far apart their prices are, if that is a doubt.
+    """Returns the ratio of two matched listings' prices if it suggests a wrong match, or None.
 
-    It is one if they are further apart than lots may be, and only a ticker vouches for the match.
+    A match is doubtful if the prices are over 5% apart, the names are not alike, and the listings
+    have no kind of identifier in common that is stronger than a ticker.
     """
     ratio = _price_ratio(ours, theirs)
     if not ratio > SAME_FEED_PRICE_RATIO or names.are_alike(ours.name, theirs.name):
@@ -143,9 +150,9 @@ def _kinds_of_code(listing: Listing) -> set[int]:
 
 
 def _share_only_a_ticker(ours: Listing, theirs: Listing) -> bool:
-    """Whether two sources' descriptions show two securities behind one ticker."""
+    """True if two listings with the same ticker appear to be different securities."""
     ratio = _price_ratio(ours, theirs)
-    # The securities file is there to tie other names to a ticker.
+    # The securities file exists to link other names to a ticker, so its names may differ.
     if ratio <= _AGREEING_PRICE_RATIO or Kind.SECURITIES in (ours.source, theirs.source):
         return False
     instruments = {spelling.instrument(each.asset_class) for each in (ours, theirs)} - {None}
@@ -165,7 +172,9 @@ def _share_only_a_ticker(ours: Listing, theirs: Listing) -> bool:
 
 
 def _price_ratio(ours: Listing, theirs: Listing) -> float:
-    """How far apart two prices of the same kind are, from 1 up; NaN if there are no two."""
+    """Returns the higher of the two listings' prices divided by the lower, or NaN if they have no
+    comparable prices.
+    """
     for a, b, priced_in in (
         (ours.unit_value, theirs.unit_value, {ours.value_currency, theirs.value_currency}),
         (ours.quote, theirs.quote, {ours.currency, theirs.currency}),
@@ -178,7 +187,8 @@ def _price_ratio(ours: Listing, theirs: Listing) -> float:
 class _Resolver:
     def __init__(self, listings: Sequence[Listing], one_per_source: bool) -> None:
         self._one_per_source = one_per_source
-        # A short CUSIP can be read in two ways. It takes the reading that is among these.
+        # A CUSIP that has lost a digit can be completed in two ways. The completion that is among
+        # these unambiguous CUSIPs is preferred.
         self._certain_cusips = {spelling.cusip_inside(spelling.code(x.isin)) for x in listings}
         for listing in listings:
             if len(readings := spelling.cusip_readings(listing.cusip)) == 1:
@@ -226,7 +236,9 @@ class _Resolver:
         )
 
     def _join(self, candidates: list[_Security], level: int) -> None:
-        """Merge those that share a key at `level`, closest first, unless a third fits as well."""
+        """Merges candidates that share the identifier at `level` (ISIN, ticker and so on), most
+        similar pair first. A pair is not merged if a third candidate makes the match ambiguous.
+        """
         if len(candidates) < 2:
             return
         # For each stronger identifier: each candidate's code, and how many of them differ.
@@ -256,7 +268,9 @@ class _Resolver:
     def _has_rival(
         self, one: _Security, other: _Security, among: list[_Security], level: int
     ) -> bool:
-        """Whether a third fits one of the two as well, while it differs from the other."""
+        """True if matching `one` with `other` is ambiguous: a third security matches one of them at
+        least as closely, and cannot be the same security as the other.
+        """
         rivals = {self._security_of[candidate.members[0]] for candidate in among} - {one, other}
         return any(
             self._may_be_same(a, rival, level)
@@ -282,7 +296,7 @@ class _Resolver:
         ratio = _price_ratio(one.description, other.description)
         a, b = one.exchange, other.exchange
         if a and b and a not in b and b not in a:
-            # Two vendors may each have a name of their own for one exchange; the price tells.
+            # Two vendors may name the same exchange differently, so the prices decide.
             own_names = len(self._exchange_users[a]) == len(self._exchange_users[b]) == 1
             return own_names and not same_source and ratio <= _AGREEING_PRICE_RATIO
         if same_source and ratio > SAME_FEED_PRICE_RATIO:

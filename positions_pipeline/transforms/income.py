@@ -1,26 +1,29 @@
-"""Income that is in a holding's value as `accrued`, counted once: when it is earned."""
+"""Adjusts returns so that accrued interest and dividends are counted once, when they are earned."""
 
 import polars as pl
 
-# Exchange rates and a day's interest move an accrual a little. A payment takes much of it away.
+# An accrual that falls below this fraction of its previous amount has been paid out. Exchange rates
+# and a day's interest move it much less.
 _LEFT_AFTER_A_PAYMENT = 0.8
 # A dividend may be accrued net of tax.
 _LEAST_ACCRUED_SHARE = 0.5
 
 
 def with_accrued_income(rows: pl.DataFrame) -> pl.DataFrame:
-    """Corrects `held` and `paid`, which are what one opening unit is worth and was paid.
+    """Corrects two per-unit columns for accrued income: `held` (the value at the close) and `paid`
+    (the income paid during the period).
 
-    - A listed dividend that shows as a rise in the accrual is in the value already.
-    - An accrual that falls with nothing listed was paid out in cash.
+    - A listed dividend that shows as a rise in the accrual is already in the value, so is not
+      `paid`.
+    - An accrual that falls with no payment listed was paid out in cash.
 
-    `unaccrued` is what a listed payment has beyond the accrual that it should have replaced.
+    Also adds `unaccrued`: the amount by which a listed payment exceeds the fall in the accrual.
     """
     paid, is_in_price = pl.col("paid"), pl.col("is_by_value") & pl.col("end").is_not_null()
     opening = pl.col("accrued").fill_null(0) / pl.col("quantity")
     closing = pl.col("closing_accrued").fill_null(0)
-    # Interest accrues on each unit that is held. A dividend stays owed on the opening shares,
-    # whatever is traded afterwards. The reading that leaves less unexplained is taken.
+    # Interest accrues on the units held now, but a dividend is due on the shares held at the
+    # previous close, whatever is traded afterwards. Use whichever leaves less unexplained.
     on_each_unit = closing / pl.col("closing_quantity") * pl.col("shares")
     on_the_opening = closing / pl.col("quantity")
     unexplained = [(reading - opening - paid).abs() for reading in (on_each_unit, on_the_opening)]

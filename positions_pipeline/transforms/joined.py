@@ -1,4 +1,6 @@
-"""A close as the tables of `joined`, and those tables as a close again."""
+"""Converts a day's holdings and benchmark members (a `Close`) to the tables that the `joined` stage
+stores, and back again.
+"""
 
 import polars as pl
 
@@ -83,7 +85,10 @@ def benchmarks_of(holdings: pl.DataFrame, day: Day) -> pl.DataFrame:
 
 
 def without_benchmark(close: Close, day: Day) -> list[Finding]:
-    """With several feeds, no one of them can tell that a benchmark has come from none."""
+    """Returns a finding for each benchmark that a portfolio needs and that no feed delivered.
+
+    With several feeds, this can be seen only after their deliveries have been combined.
+    """
     delivered = set(close.members["benchmark_id"].unique())
     if all(feed.may_be_empty for feed in day.settings.constituents):
         return []
@@ -104,7 +109,9 @@ def _details(holdings: pl.DataFrame) -> list[str]:
 
 
 def _blends(close: Close, day: Day) -> list[pl.DataFrame]:
-    """A close shows each blend on target. Only a period has the drifted weights."""
+    """Returns the members of each blended benchmark at the blend's target weights. Drifted weights
+    appear only later, in `attribution_input`.
+    """
     return [
         close.members.join(target_weights(blend), "benchmark_id")
         .group_by("security")

@@ -1,4 +1,6 @@
-"""From rows to listings and back. `identity` then decides which listings are one security."""
+"""Extracts listings (distinct descriptions of a security) from table rows, and maps rows to
+securities once the `identity` module has decided which listings are the same security.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,19 +15,21 @@ from positions_pipeline.transforms.identity import SAME_FEED_PRICE_RATIO, Listin
 SECURITY = pl.UInt32()
 DESCRIBING = (*DESCRIPTIONS, "currency", "value_currency", "variant")
 _SCHEMA = dict.fromkeys(DESCRIBING, TEXT) | {"unit_value": NUMBER, "quote": NUMBER}
-# A value may be rounded to a whole number, and a price worked out from it is no better than that.
+# A value may be rounded to a whole number, which limits the precision of value / quantity.
 _ROUNDING = 0.5
 
 
 def listings_of(rows: pl.DataFrame, source: str) -> tuple[list[Listing], pl.Series]:
-    """The distinct listings among the rows, in a fixed order, and each row's index among them."""
+    """Returns the distinct security descriptions (listings) in `rows`, in a fixed order, and for
+    each row the index of its listing.
+    """
     if rows.is_empty():
         return [], pl.Series(dtype=SECURITY)
     if not filled(rows, DESCRIBING):
         rows = rows.with_columns(name=pl.lit(f"Unidentified in {source}", TEXT))
     keys = filled(rows, DESCRIBING)
     prices = {"unit_value": _unit_value(rows).max(), "quote": _column(rows, "price").max()}
-    # Prices settle only what a ticker leaves open, and a `security_id` leaves nothing open.
+    # Prices are needed only to confirm a match by ticker, so not if every row has a `security_id`.
     is_settled = "security_id" in keys and not rows["security_id"].has_nulls()
     distinct = rows.lazy().group_by(keys).agg(**{} if is_settled else prices).collect().sort(keys)
     numbers = pl.Series("listing", range(len(distinct)), SECURITY)
@@ -35,26 +39,29 @@ def listings_of(rows: pl.DataFrame, source: str) -> tuple[list[Listing], pl.Seri
 
 
 def security_of_row(groups: Sequence[Sequence[int]], listing_of_row: pl.Series) -> pl.Series:
-    """Each row's security: the number of the group that its listing is in, or null."""
+    """Returns each row's security number: the index of the group that contains the row's listing,
+    or null if no group does.
+    """
     numbers = {listing: number for number, group in enumerate(groups) for listing in group}
     by_listing = [numbers.get(listing) for listing in range(int(listing_of_row.max() or 0) + 1)]  # type: ignore[arg-type]
     return pl.Series("security", by_listing, SECURITY).gather(listing_of_row)
 
 
 def as_table(securities: Iterable[Listing]) -> pl.DataFrame:
-    """One row per security, under its number."""
     rows = [[getattr(security, name) for name in _SCHEMA] for security in securities]
     return pl.DataFrame(rows, _SCHEMA, orient="row").with_row_index("security")
 
 
 def from_table(securities: pl.DataFrame, source: str) -> list[Listing]:
-    """The listings in a stored `securities` table, where `security_id` is the published label."""
+    """Converts a stored `securities` table back to listings. Each listing gets the id that was
+    delivered (`mapped_id`), because the table's `security_id` is a label made for publishing.
+    """
     described = conform(securities.with_columns(security_id="mapped_id"), _SCHEMA)
     return [_tidied(Listing(**row, source=source)) for row in described.to_dicts()]
 
 
 def find(listings: list[Listing], securities: pl.DataFrame) -> list[int | None]:
-    """For each listing, the number of the security in this table that it names."""
+    """Returns, for each listing, the number of the matching security in `securities`, or None."""
     held = [own._replace(source=str(n)) for n, own in enumerate(from_table(securities, ""))]
     numbers = securities["security"].to_list()
     found = {
@@ -67,7 +74,10 @@ def find(listings: list[Listing], securities: pl.DataFrame) -> list[int | None]:
 
 
 def is_cash(rows: pl.DataFrame) -> pl.Expr:
-    """By asset class, ticker or name. A sector is not enough: vendors put futures under "Cash"."""
+    """True for rows whose asset class, ticker or name says that they are cash.
+
+    The sector is not used, because vendors put futures in the "Cash" sector.
+    """
 
     def says_cash(kind: str | None, ticker: str | None, name: str | None) -> bool:
         is_security = spelling.instrument(kind) in ("share", "option", "future")
@@ -77,7 +87,7 @@ def is_cash(rows: pl.DataFrame) -> pl.Expr:
 
 
 def is_instrument(rows: pl.DataFrame, *instruments: str) -> pl.Expr:
-    """Whether the row's asset class says that it is one of these, such as a "future"."""
+    """True for rows whose asset class is one of `instruments`, such as "future" or "bond"."""
     return derive(
         rows,
         lambda kind: spelling.instrument(kind) in instruments,
@@ -87,14 +97,18 @@ def is_instrument(rows: pl.DataFrame, *instruments: str) -> pl.Expr:
 
 
 def may_be_balance(rows: pl.DataFrame) -> pl.Expr:
-    """Cash is often given as one unit that is worth the whole balance. That is no price."""
+    """True for rows that may be a cash balance, judging by asset class, ticker, name or sector.
+
+    Cash is often delivered as one unit worth the whole balance, so its value per unit is no price.
+    """
     return is_cash(rows) | derive(rows, spelling.is_cash, "sector", kind=pl.Boolean())
 
 
 def with_variants(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
-    """Rows under one identifier are lots only if they agree in kind, currency and price.
+    """Adds a `variant` column that separates different securities which share an identifier.
 
-    Where they do not, each sort gets a `variant`, which keeps them apart from here on.
+    Rows with one identifier are lots of one security only if they agree in asset class, currency
+    and price. Rows with different variants are never added together.
     """
     names = filled(rows, (*IDENTIFIERS, "name"))
     if not names:
@@ -131,8 +145,9 @@ def _variants(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
         "position",
         "identifier",
         entity=entity_column,
-        # Two companies may share a ticker across the feed. Stronger identifiers differ in price
-        # between entities for innocent reasons, so they are compared within one entity only.
+        # Two companies may share a ticker, so prices under a ticker are compared across the whole
+        # feed. Prices under a stronger identifier may differ between portfolios for innocent
+        # reasons, so they are compared only within each portfolio or benchmark.
         scope=pl.when(~is_ticker_alone).then(entity_column),
         price=pl.coalesce(from_value, _column(rows, "price")),
         doubt=doubt.fill_null(0),
@@ -166,7 +181,10 @@ def _are_apart(higher: pl.Expr, lower: pl.Expr) -> pl.Expr:
 
 
 def _unit_value(rows: pl.DataFrame) -> pl.Expr:
-    """A future's value is its profit so far, which differs by lot. Its exposure does not."""
+    """Returns value / quantity, or exposure / quantity for rows that have an exposure.
+
+    A future's value is its profit so far, which differs by lot. Its exposure per unit does not.
+    """
     worth = pl.coalesce(*filled(rows, ["exposure"]), _column(rows, "value"))
     quantity = _column(rows, "quantity")
     return pl.when(quantity != 0, worth != 0).then(worth / quantity)
@@ -181,5 +199,5 @@ def _tidied(listing: Listing) -> Listing:
     codes = (listing.isin, listing.cusip, listing.sedol)
     if listing.security_id or listing.ticker or listing.name or any(map(spelling.code, codes)):
         return listing
-    # Named after its feed, so that the blanks of two feeds never match each other.
+    # A listing with no identifier is named after its source, so that it never matches another's.
     return listing._replace(name=next(filter(None, codes), f"Unidentified in {listing.source}"))

@@ -1,4 +1,4 @@
-"""Adds up the rows that are one security in one entity."""
+"""Adds up tax lots, to give one row per security in each portfolio or benchmark."""
 
 import polars as pl
 
@@ -27,18 +27,22 @@ _ROUNDING_ERROR = 1e-12
 
 
 def holdings_of(delivered: pl.DataFrame, feeds: list[Feed]) -> Tables:
-    """A fetch's holdings, still lot by lot, with all its other rows in `rejected`."""
+    """Returns the delivered rows that are holdings, still one row per lot. All other rows go in the
+    side table `rejected`.
+    """
     held, rejected = split_off_rejected(delivered)
     notes = dropped_weight(held, rejected)
     if "rate" in held:
-        # `value` is converted already. These amounts stand beside it.
+        # `value` is already converted. Convert the accrued income and the exposure to match.
         held = held.with_columns(pl.col(filled(held, ("accrued", "exposure"))) * pl.col("rate"))
     lots = with_variants(with_remainders(held, feeds), feeds[0].entity_column)
     return Tables(lots, {"rejected": rejected}, notes=notes)
 
 
 def sum_holdings(rows: pl.DataFrame, day: Day) -> pl.DataFrame:
-    """One row per portfolio and security, with the security's fullest description."""
+    """Adds up lots to one row per portfolio and security, with all the identifiers that any of the
+    security's lots gave.
+    """
     if rows.is_empty():
         return pl.DataFrame(None, SCHEMAS[Stage.FILTERED])
     listings, listing_of_row = listings_of(rows, Kind.POSITIONS)
@@ -58,7 +62,9 @@ def sum_holdings(rows: pl.DataFrame, day: Day) -> pl.DataFrame:
 
 
 def sum_lots(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
-    """One row per entity and `security`. Prices and returns are averaged by the lots' size."""
+    """Adds up lots to one row per security in each portfolio or benchmark. Prices and returns are
+    averaged, weighted by the size of each lot.
+    """
     size, averaged = pl.coalesce(filled(rows, ("value", "weight"))), filled(rows, _AVERAGED)
     # A sum would pass over a lot that lacks the amount. As NaN, that lot makes the sum unknown.
     sums = [pl.col(name).fill_null(float("nan")).sum() for name in filled(rows, _SUMMED)]
@@ -86,17 +92,24 @@ def sum_lots(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
 
 
 def place_in_order(rows: pl.DataFrame, entity_column: str) -> pl.Expr:
-    """A number that sorts by these rows' entities and then by `security`. Text is slow to sort."""
+    """Returns an integer sort key that orders rows by portfolio or benchmark and then by
+    `security`. Sorting by the text itself would be slow.
+    """
     entities = pl.Enum(sorted(distinct_values(rows[entity_column])))
     rank = pl.col(entity_column).cast(entities).to_physical().cast(pl.UInt64)
     return rank * 2**32 + pl.col("security")
 
 
 def require_own_identifiers(listings: list[Listing], groups: list[list[int]], kind: Kind) -> None:
-    """Some vendors put the fund's own ISIN on every row, which would make them all one security."""
+    """Raises DeliveryError if rows with different names all have the same identifier.
+
+    Some vendors put the fund's own ISIN on every row, which would make them all one security.
+    """
     identifiers = {(listing.security_id, listing.isin, listing.cusip) for listing in listings}
     is_shared = len(groups) == 1 or (len(identifiers) == 1 and any(*identifiers))
-    if is_shared and len({listing.ticker or listing.name for listing in listings}) > 2:
+    tickers = {listing.ticker.casefold() for listing in listings if listing.ticker}
+    names = {listing.name.casefold() for listing in listings if listing.name}
+    if is_shared and len(tickers or names) > 2:
         raise DeliveryError(
             f"{kind}: rows with different names all share one identifier, as if it were the "
             f"fund's own. Check the identifiers under [{kind}.columns]."
@@ -104,7 +117,9 @@ def require_own_identifiers(listings: list[Listing], groups: list[list[int]], ki
 
 
 def _weighted_mean(name: str) -> pl.Expr:
-    """Lots that agree keep their figure to the last digit."""
+    """Returns the size-weighted mean of a column over a security's lots. If the lots all have the
+    same figure, that figure is returned exactly, with no rounding error.
+    """
     mean = pl.col(f"{name}_times_size") / pl.col(f"{name}_size")
     agree = ~mean.is_finite() | mean.is_close(pl.col(name), rel_tol=_ROUNDING_ERROR)
     return pl.when(agree).then(name).otherwise(mean).alias(name)

@@ -1,4 +1,4 @@
-"""What each transaction and listed action moved: units of a security, cash, and money from outside.
+"""Calculates the units, cash and external flow that each transaction or corporate action moved.
 
 All amounts are converted to the portfolio's own currency at the day's closing rate.
 """
@@ -21,10 +21,11 @@ from positions_pipeline.transforms.transactions import (
 
 KEY = ["portfolio_id", "security"]
 _ACTION, _EXCHANGE = TransactionType.CORPORATE_ACTION.value, TransactionType.EXCHANGE.value
-# An amount that is further than this from units x price is something else: on a transfer it is the
-# book cost, and on a trade it shows that the price is in another unit.
+# If an amount differs from units x price by more than this fraction, then on a transfer the amount
+# is the book cost, and on a trade the price is quoted in another unit.
 _NEAR_THE_PRICE = 0.15
-# A future's trade settles its commission. A larger amount is margin, which its exposure shows.
+# The only cash paid on a futures trade is commission. An amount above this fraction of the notional
+# value is margin, which the change in exposure already accounts for.
 _LARGEST_COMMISSION = 0.001
 # No security closes at this many times the price at which it traded on the day.
 _LEAP = 3
@@ -33,9 +34,11 @@ _LEAP = 3
 def booked_movements(
     returns: Returns, positions: pl.DataFrame, accounts: pl.DataFrame
 ) -> pl.DataFrame:
-    """One row per transaction, with its `units`, its `cash`, and its `flow` from outside.
+    """Returns one row per transaction, with the `units` and `cash` that it moved and its external
+    `flow` (a deposit, withdrawal or transfer).
 
-    `unit_value` is what one unit is worth at the close, and `in_kind` what was transferred in.
+    `unit_value` is one unit's value at the close, and `in_kind` the value of securities
+    transferred.
     """
     assert returns.period.transactions is not None
     rate = returns.rates[1].between
@@ -61,7 +64,8 @@ def booked_movements(
         cash_currency=derive(rows, currencies.whole, "currency", kind=TEXT),
     )
     kind, units, amount = pl.col("type"), pl.col("units"), pl.col("amount") * pl.col("rate")
-    # A name alone, beside a payment, describes the payment unless the account holds that security.
+    # On a payment with no identifier, the name is only a description, unless the account holds a
+    # security of that name.
     is_named = pl.any_horizontal(pl.col(IDENTIFIERS).is_not_null(), pl.col("is_cash").is_not_null())
     has_units = MOVES_UNITS & (pl.col("quantity") != 0).fill_null(False)
     is_of_a_security = ~kind.is_in([*CASH_FLOWS, _EXCHANGE]) & (
@@ -118,9 +122,10 @@ def booked_movements(
 def listed_movements(
     returns: Returns, positions: pl.DataFrame, booked: pl.DataFrame
 ) -> pl.DataFrame:
-    """What the listed actions moved. One that the custodian has booked too counts once, as booked.
+    """Returns the units and cash moved by the actions in the corporate-actions files.
 
-    A security that is received counts as transferred in, from the holding that it came from.
+    Units or cash that the custodian has also booked as a transaction are left out, so that they
+    count once. A security received in a spin-off or merger counts as a transfer from its parent.
     """
     actions, rate = returns.actions, returns.rates[1].between
     is_action = pl.col("type") == _ACTION
@@ -188,7 +193,10 @@ def without_a_rate(booked: pl.DataFrame, returns: Returns) -> list[Finding]:
 def far_from_the_close(
     booked: pl.DataFrame, returns: Returns, net_assets: pl.DataFrame
 ) -> list[Finding]:
-    """A new holding has no opening price, so only its trade can cast doubt on its close."""
+    """Returns a finding for each trade whose price is far from the security's closing price.
+
+    A new holding has no previous close, so only its trade can reveal a wrong closing price.
+    """
     ratio = pl.col("close") / pl.col("dealt")
     far = booked.filter(pl.col("dealt") > 0, ~ratio.is_between(1 / _LEAP, _LEAP)).with_columns(
         ratio=ratio

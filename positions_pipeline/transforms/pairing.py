@@ -1,4 +1,4 @@
-"""Sets each portfolio beside its benchmark, security by security."""
+"""Joins each portfolio's holdings to its benchmark's members, security by security."""
 
 import polars as pl
 
@@ -11,12 +11,13 @@ def pair(
     portfolios: pl.DataFrame,
     securities: pl.DataFrame,
 ) -> pl.LazyFrame:
-    """One row per portfolio and security that it or its benchmark holds, in that order.
+    """Returns one row for each portfolio and each security that it or its benchmark holds, sorted
+    by portfolio and security.
 
-    Each row gets its security's label, ticker and name, and its sector if the benchmark gives none.
-    `portfolios` has one row for each, with the columns that pick its rows out of `members`.
-    This is a full join. It is made of smaller steps, so that no table of every portfolio's
-    every benchmark member has to be built, searched and sorted.
+    Each row gets the security's id, ticker and name, and its sector if the benchmark gives none.
+    `portfolios` has one row per portfolio, with the columns that select its benchmark in `members`.
+    The result is a full join, done in smaller steps to avoid building, searching and sorting a
+    table of every benchmark member for every portfolio.
     """
     keys = [name for name in portfolios.columns if name in members.columns]
     place = place_in_order(portfolios, "portfolio_id")

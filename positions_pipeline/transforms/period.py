@@ -1,4 +1,6 @@
-"""Links a day's close to the one that opens its period, and says who has no whole period."""
+"""Links a day's close to the previous close to form a return period, and lists the portfolios for
+which no return can be calculated.
+"""
 
 import datetime as dt
 from collections.abc import Callable
@@ -25,35 +27,45 @@ from positions_pipeline.transforms.weights import CASH, HOLDING
 NO_OPENING, NO_CLOSE = "it has no opening", "it has no holdings on this day"
 FEES, UNEXPLAINED, INFLOW = "Fees", "Unexplained", "Cash inflow"
 LINES = {FEES: FEES, UNEXPLAINED: UNEXPLAINED, INFLOW: CASH}
-"""The rows of a period with transactions that are no security, each with its sector."""
+"""Maps the name of each extra output row that is not a security, such as fees, to its sector. Only
+portfolios with transactions have these rows.
+"""
 MonthSoFar = Callable[[], list[pl.DataFrame] | None]
-"""Gives the `reconciliation` of each earlier period of the month, or None if one is lacking."""
+"""A function that returns the `reconciliation` table of each earlier day of the month, or None if
+any of them is missing.
+"""
 _PRICE_FILE = {"as_of": pl.Date(), "security": SECURITY, **HOLDING}
 
 
 @dataclass(frozen=True)
 class Closes:
-    """The days of `joined` that a period rests on."""
+    """The published `joined` tables from which one day's returns are calculated."""
 
     today: Tables
     opening: Tables | None
-    """None if both kinds of feed deliver opening weights themselves."""
+    """The previous close. None if the positions and constituents feeds both deliver start-of-day
+    weights, so that it is not needed.
+    """
     benchmarks_on: Callable[[dt.date], Tables | None]
-    """An earlier day without its portfolios, for a blend's drift. None if it is not published."""
+    """Returns an earlier day's `joined` tables with benchmarks only, or None if that day is not
+    published. It is used to drift the weights of blended benchmarks.
+    """
     month_so_far: MonthSoFar = lambda: None
 
 
 @dataclass(frozen=True)
 class Period:
-    """Two closes and the `[prices]` between them, with one number for each security."""
+    """Today's close, the previous close and the rows of any `[prices]` file, with each security
+    given the same number in all of them.
+    """
 
     today: Close
     opening: Close | None
     prices: pl.DataFrame
     former: pl.DataFrame | None = None
-    """The securities as the opening described them, since an identifier may have changed."""
+    """The securities as described at the previous close, in case an identifier has changed."""
     transactions: pl.DataFrame | None = None
-    """Those of the period, each with the number of the `security` that it names."""
+    """The period's transactions, each with the number of its security in the column `security`."""
 
     @property
     def securities(self) -> pl.DataFrame:
@@ -66,7 +78,9 @@ def link(
     price_file: pl.DataFrame,
     booked: pl.DataFrame | None = None,
 ) -> Period:
-    """Each day's securities are distinct already. This finds which are the same on both."""
+    """Matches securities across today's close, the previous close, the price file and the
+    transactions (`booked`), and returns a Period in which each security has one number.
+    """
     if opening is None and price_file.is_empty():
         return Period(today, None, pl.DataFrame(None, _PRICE_FILE))
     now = from_table(today.securities, "today")
@@ -75,7 +89,7 @@ def link(
     traded, listing_of_transaction = _traded(booked)
     listings, held = now + before + priced + traded, len(now) + len(before)
     linked = identity.resolve(listings, one_per_source=True)
-    # Prices and transactions describe only the securities that no feed of holdings does.
+    # A security is described by the price file or a transaction only if neither close has it.
     described = [
         identity.merge([listings[n] for n in group if n < held] or [listings[n] for n in group])
         for group in linked
@@ -109,18 +123,23 @@ def link(
 
 
 def _traded(booked: pl.DataFrame | None) -> tuple[list[Listing], pl.Series]:
-    """Each way in which a transaction names a security, and then the rows that are no security."""
+    """Returns the distinct security descriptions (listings) in the transactions, and each
+    transaction's index among them. Listings for the fee, unexplained and inflow rows are appended.
+    """
     if booked is None:
         return [], pl.Series(dtype=SECURITY)
     # A transaction's currency is that of its cash, which need not be the security's.
     listings, listing_of_row = listings_of(booked.select(DESCRIPTIONS), Kind.TRANSACTIONS)
     listings += [Listing(name, name=name, sector=sector) for name, sector in LINES.items()]
-    # Two listings may be one security, which listings of one source never are in a period.
+    # `link` never merges listings from one source, but two of these may be the same security, so
+    # each gets a source of its own.
     return [each._replace(source=str(n)) for n, each in enumerate(listings)], listing_of_row
 
 
 def opening_holdings(period: Period, day: Day) -> pl.DataFrame:
-    """A closing feed's weights are the close's before. An opening feed delivers them on the day."""
+    """Returns the portfolios' holdings at the start of the period: those of the previous close, or
+    those of today's file if the feed delivers start-of-day weights.
+    """
     is_closing = period.opening and day.settings.is_closing(Kind.POSITIONS)
     return (period.opening if period.opening and is_closing else period.today).holdings
 
@@ -131,12 +150,12 @@ def opening_members(period: Period, day: Day) -> pl.DataFrame:
 
 
 def left_out(period: Period, net_assets: pl.DataFrame, day: Day) -> pl.DataFrame:
-    """The portfolios that have no whole period, each with its `reason`."""
+    """Returns the portfolios for which no return can be calculated today, each with a `reason`."""
     holdings, members = opening_holdings(period, day), opening_members(period, day)
     closed, opened = (
         set(distinct_values(rows["portfolio_id"])) for rows in (period.today.holdings, holdings)
     )
-    # With its transactions, an account's first and last days are whole periods too.
+    # An account with transactions has a return on its first and last days too.
     booked = net_assets.drop_nulls("flow")
     closed, opened = (each | set(booked["portfolio_id"]) for each in (closed, opened))
     whole = set(period.today.members["benchmark_id"].unique()) & set(

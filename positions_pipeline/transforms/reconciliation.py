@@ -1,4 +1,6 @@
-"""Compares each return that is rebuilt from holdings with the official one, and names suspects."""
+"""Compares each return calculated from holdings with the official return, and names the holdings
+most likely to explain a difference.
+"""
 
 import datetime as dt
 from dataclasses import replace
@@ -16,11 +18,12 @@ from positions_pipeline.transforms.period import MonthSoFar
 from positions_pipeline.transforms.returns import ReferenceRows
 
 _SUSPECTS = 3
-# A return is extreme if it is this many typical deviations, or this far, from its entity's median.
+# A holding's return is extreme if it is this many median deviations, or this far, from the median
+# return in its portfolio or benchmark.
 _EXTREME_DEVIATIONS, _EXTREME_MOVE = 3, 0.05
-# A suspect that fits less than this share as well as the likeliest is left unnamed.
+# A suspect is named only if its score is at least this fraction of the likeliest suspect's.
 _AS_LIKELY = 0.25
-# Below this a gap is rounding, and nothing is to be blamed for it.
+# A gap below this is rounding, so no suspects are named.
 _SMALLEST_GAP_BP = 0.5
 
 
@@ -35,7 +38,7 @@ def with_reconciliation(
     gaps = reconcile(tables.rows, tables.side_tables["benchmark_returns"], official)
     if day.ends_a_month and (earlier := month_so_far()) is not None:
         gaps = _with_the_month(gaps, earlier, _monthly_returns(references, day))
-    # The whole files show who usually has a figure.
+    # The rows for all dates show which portfolios and benchmarks usually have an official return.
     whole_files = references.whole_files(Kind.OFFICIAL)
     workings = {**tables.workings, "official": figures, "with_figures": whole_files}
     return replace(tables, workings=workings).with_side_tables(reconciliation=gaps)
@@ -44,7 +47,9 @@ def with_reconciliation(
 def _with_the_month(
     gaps: pl.DataFrame, earlier: list[pl.DataFrame], monthly: pl.DataFrame
 ) -> pl.DataFrame:
-    """Links the month's days. Gaps that are each within a day's limit can add up to a wide one."""
+    """Adds each portfolio's and benchmark's compounded return for the month, its official return
+    and the gap between them. Daily gaps that are each within the limit can add up to a wide one.
+    """
     rebuilt, official = pl.col("rebuilt"), pl.col("official")
     is_known, is_whole = official.is_not_null(), pl.col("days") == len(earlier) + 1
     months = (
@@ -59,7 +64,7 @@ def _with_the_month(
             linked=(1 + official.drop_nulls()).product() - 1,
         )
         .join(monthly, "id", "left")
-        # A month's own figure says nothing of an account that has only a part of the month.
+        # An official monthly return cannot be used for an account that has only part of the month.
         .with_columns(by_month=is_whole & pl.col("is_monthly").fill_null(False))
         .select(
             "id",
@@ -78,7 +83,9 @@ def _with_the_month(
 
 
 def _monthly_returns(references: ReferenceRows, day: Day) -> pl.DataFrame:
-    """By `id`, the month's official return, or null for one who usually has it and lacks it now."""
+    """Returns the official monthly return of each portfolio or benchmark that usually has one. The
+    return is null if this month's has not arrived.
+    """
     none = pl.DataFrame(None, {"id": TEXT, "is_monthly": pl.Boolean(), "official": NUMBER})
     first = day.date.replace(day=1)
     opened = next(iter(day.earlier_in_the_month), day).last_close
@@ -102,7 +109,9 @@ def _monthly_returns(references: ReferenceRows, day: Day) -> pl.DataFrame:
 
 
 def official_returns(figures: pl.DataFrame, last_close: dt.date, day: Day) -> pl.DataFrame:
-    """By `id`, the official return from the last close through the day, if it is known."""
+    """Returns the official return from `last_close` to `day` of each portfolio or benchmark for
+    which `figures` has the daily returns or index levels to calculate it.
+    """
     days = day.calendar.between(last_close + ONE_DAY, day.date)
     if figures.is_empty():
         return pl.DataFrame(None, {"id": TEXT, "official": NUMBER})
@@ -132,7 +141,9 @@ def _without_repeats(figures: pl.DataFrame) -> pl.DataFrame:
 
 
 def reconcile(rows: pl.DataFrame, benchmarks: pl.DataFrame, official: pl.DataFrame) -> pl.DataFrame:
-    """One row per portfolio and benchmark. `official` and the gap are null where there is none."""
+    """Returns one row per portfolio and benchmark: its calculated return, its official return and
+    the gap between them. The last two are null if there is no official return.
+    """
     portfolios = rows.lazy().select(
         "security_id", "ticker", "return_source", id="portfolio_id", weight="portfolio_weight",
         contribution="portfolio_contribution", **{"return": "portfolio_return"},
@@ -164,7 +175,9 @@ def _reconciled(holdings: pl.LazyFrame, kind: str, official: pl.DataFrame) -> pl
 
 
 def _suspects(holdings: pl.LazyFrame, breaks: pl.DataFrame) -> pl.DataFrame:
-    """The holdings with extreme returns that would close the gap if they were ordinary."""
+    """Names up to three holdings that could explain each gap from an official return in `breaks`:
+    those with no price, or with an extreme return whose correction would narrow the gap.
+    """
     own_return, gap = pl.col("return").fill_null(0), pl.col("gap_bp") * BASIS_POINT
     excess, fit = pl.col("excess"), pl.col("fit")
     is_extreme = (excess.abs() > _EXTREME_MOVE) | (

@@ -1,6 +1,8 @@
-"""Each opening holding's return for the period, in a portfolio or a benchmark alike.
+"""Calculates the return of each security held at the start of the period, in portfolios and
+benchmarks alike.
 
-A rate that is missing is NaN, and so is every return that needs it. `attribution` reports those.
+A missing exchange rate makes every return that needs it NaN. The `attribution` module reports
+these.
 """
 
 import datetime as dt
@@ -29,8 +31,8 @@ from positions_pipeline.transforms.weights import HOLDING
 FEED, BENCHMARK, PRICE, NONE = (
     pl.lit(name, TEXT) for name in ("feed", "benchmark", "price", "none")
 )
-# A value of 0 may be anything under a half. For a holding that was worth less than this, that
-# leaves its loss too uncertain to publish.
+# A delivered value of 0 may be anything under 0.5, rounded. If the holding was worth less than this
+# before, its loss is too uncertain to publish.
 _LEAST_VALUE_TO_WRITE_OFF = 200
 # Cash may earn interest, or show its currency's move as a price. Neither comes near this.
 _LARGEST_MOVE_OF_CASH = 0.1
@@ -38,7 +40,7 @@ _PRICING = [name for name in HOLDING if name not in ("weight", "return", "return
 
 
 class ReferenceRows(Protocol):
-    """Where the rows of the reference files come from."""
+    """Reads the reference files, such as prices, corporate actions and exchange rates."""
 
     def whole_files(self, kind: Kind) -> pl.DataFrame: ...
     def dated(self, kind: Kind, first: dt.date, last: dt.date) -> pl.DataFrame: ...
@@ -47,16 +49,20 @@ class ReferenceRows(Protocol):
 
 @dataclass(frozen=True)
 class Returns:
-    """The opening rows, each with a `return` in its `return_currency` and a `return_source`."""
+    """The holdings and benchmark members at the start of a period, each with its `return`, the
+    currency of that return (`return_currency`) and where it came from (`return_source`).
+    """
 
     holdings: pl.DataFrame
     members: pl.DataFrame
     actions: Actions
     period: Period
     rates: tuple[Rates, Rates]
-    """At the opening and at the close."""
+    """The exchange rates at the previous close and at today's close."""
     market: pl.DataFrame | None
-    """Each security's `price_return` according to each `source` that prices it on both days."""
+    """Each security's `price_return` according to each `source` of prices: the benchmarks, the
+    portfolios and the price file. None if no prices are needed.
+    """
 
     @property
     def securities(self) -> pl.DataFrame:
@@ -70,7 +76,11 @@ def returns_between(
     day: Day,
     transactions: Tables | None = None,
 ) -> Returns:
-    """The first that is known: the feed's own return, the entity's prices, anyone's prices."""
+    """Calculates each holding's and benchmark member's return from the previous close to `close`.
+
+    It uses the first of these that is available: the return delivered in the feed, the prices in
+    the same portfolio or benchmark, and the prices in another one or in the price file.
+    """
     prices = references.dated(Kind.PRICES, day.last_close, day.date)
     booked = transactions.rows.filter(IS_HOLDING) if transactions else None
     period = link(as_close(close), as_close(opening) if opening else None, prices, booked)
@@ -92,7 +102,8 @@ def returns_between(
     if period.transactions is not None:
         holdings = _with_booked_splits(holdings, period.transactions)
 
-    # A feed's own returns include the actions, so with opening feeds they bear on `[prices]` alone.
+    # A delivered return already includes corporate actions. So if all feeds deliver start-of-day
+    # weights and returns, actions apply only to prices from the `[prices]` file.
     needs_prices = settings.needs_opening or len(period.prices)
     events = corporate_actions.listed_events(listed if needs_prices else listed.clear(), period)
     market = _market(period, day) if needs_prices else None
@@ -111,7 +122,9 @@ def returns_between(
 
 
 def in_reporting_currency(rows: pl.DataFrame, rates: tuple[Rates, Rates]) -> pl.DataFrame:
-    """Converts `return` to the row's `reporting_currency`, and adds the currency's part in it."""
+    """Converts `return` to each row's `reporting_currency`, and adds `currency_return`: the move of
+    the security's currency against the reporting currency.
+    """
     if not filled(rows, ("currency", "return_currency")):
         return rows.with_columns(currency_return=0.0)
     move = partial(currency_move, *rates)
@@ -128,7 +141,9 @@ def in_reporting_currency(rows: pl.DataFrame, rates: tuple[Rates, Rates]) -> pl.
 
 
 def _with_close(opening: pl.DataFrame, today: pl.DataFrame, entity: str) -> pl.DataFrame:
-    """The opening rows, with today's prices beside their own, and today's return and sector."""
+    """Returns the previous close's rows joined to today's return, sector, prices and quantities.
+    Today's prices and quantities are in columns prefixed `closing_`.
+    """
     closing = today.rename({name: f"closing_{name}" for name in ("weight", *_PRICING)})
     rows = opening.drop("return", "return_currency").join(
         closing, [entity, "security"], "left", suffix="_today", maintain_order="left"
@@ -139,7 +154,9 @@ def _with_close(opening: pl.DataFrame, today: pl.DataFrame, entity: str) -> pl.D
 
 
 def _with_booked_splits(holdings: pl.DataFrame, transactions: pl.DataFrame) -> pl.DataFrame:
-    """Takes the trades out of `quantity_ratio`, and adds any split that the custodian booked."""
+    """Removes the day's trades from `quantity_ratio` (closing over previous quantity), and adds
+    `booked_split`: the ratio of any split that appears in the custodian's transactions.
+    """
     is_action = pl.col("type") == TransactionType.CORPORATE_ACTION.value
     moved = transactions.group_by("portfolio_id", "security").agg(
         traded=pl.col("quantity").filter(~is_action & MOVES_UNITS).sum(),
@@ -158,7 +175,9 @@ def _with_booked_splits(holdings: pl.DataFrame, transactions: pl.DataFrame) -> p
 
 
 def _with_ratios(rows: pl.DataFrame) -> pl.DataFrame:
-    """Like is compared with like: value / quantity on both days, or else the quotes on both."""
+    """Adds each holding's `start` and `end` price, and the ratios by which its price and quantity
+    changed. Both prices are value / quantity or both are quoted prices, never one of each.
+    """
     source, closing_source = pl.col("price_source"), pl.col("closing_price_source")
     quote, closing_quote = pl.col("quote"), pl.col("closing_quote")
     # Some vendors write 0 for a remnant that they have not valued.
@@ -172,7 +191,7 @@ def _with_ratios(rows: pl.DataFrame) -> pl.DataFrame:
     by_value = source.ne_missing("quote") & (
         has_no_close | (closing_source.ne_missing("quote") & ~is_unvalued)
     )
-    # A future's price can fall below nothing.
+    # A future's price can be negative.
     is_future = pl.col("exposure").is_not_null()
     multiplier = pl.coalesce("multiplier", "closing_multiplier", 1.0)
     currency = pl.coalesce("currency", "closing_currency")
@@ -203,7 +222,9 @@ def _with_ratios(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _price_returns(rows: pl.DataFrame, actions: Actions, closing: Rates) -> pl.DataFrame:
-    """(closing price x shares + payouts) / opening price - 1, in the opening price's currency."""
+    """Adds `price_return`: (closing price x shares after splits + payouts) / previous price - 1, in
+    the currency of the previous price.
+    """
     rows = rows.join(
         actions.summary.select("security", "shares"), "security", "left", maintain_order="left"
     )
@@ -249,10 +270,12 @@ def _with_payouts(rows: pl.DataFrame, payouts: pl.DataFrame, rates: Rates) -> pl
 
 
 def _market(period: Period, day: Day) -> pl.DataFrame:
-    """Each security's two prices according to the benchmarks, the portfolios and `[prices]`."""
+    """Returns each security's previous and closing price from each of three sources: the
+    benchmarks, the portfolios and the `[prices]` file.
+    """
 
     def largest(rows: pl.DataFrame) -> pl.DataFrame:
-        """The largest holding has the price that rounding has touched least."""
+        """Returns each security's largest holding, whose price is least affected by rounding."""
         size = pl.col("quantity").abs().fill_null(0)
         priced = rows.lazy().filter(
             pl.col("price").is_not_null(), size == size.max().over("security")
@@ -269,7 +292,7 @@ def _market(period: Period, day: Day) -> pl.DataFrame:
         if opening
         else [closes[0].clear()] * 2
     )
-    # A feed's own quote may open the period for a price that only the file closes.
+    # If the price file has only the closing price, a feed's quote serves as the previous price.
     quotes = [
         rows.drop_nulls("quote").with_columns(price_source=pl.lit("quote", TEXT)) for rows in opens
     ]
@@ -289,7 +312,7 @@ def _market(period: Period, day: Day) -> pl.DataFrame:
 
 
 def worth_at_the_close(market: pl.DataFrame | None) -> pl.DataFrame:
-    """What one unit of each security is worth at the close, for those who receive it."""
+    """Returns each security's closing value per unit (`worth`) and its currency (`worth_in`)."""
     if market is None:
         return pl.DataFrame(None, {"security": pl.UInt32, "worth": NUMBER, "worth_in": TEXT})
     is_quoted = pl.col("closing_price_source").eq_missing("quote")
@@ -349,7 +372,7 @@ def _first_known(
             rows = rows.with_columns(other=pl.when(pl.col(wanted).is_not_null()).then("other"))
             rows = _filled_in(rows, "other", "other_in").drop("other", "other_in")
 
-    # Income that is still owed on a holding which was sold is as good as cash.
+    # Income that is still receivable on a holding that was sold is treated as cash.
     is_receivable = (pl.col("quantity") == 0) & (pl.col("accrued") != 0)
     at_par = pl.when(is_cash_row | is_receivable).then(0.0)
     in_own = pl.coalesce(derive(rows, currencies.whole, "currency", kind=TEXT), "value_currency")
@@ -358,7 +381,9 @@ def _first_known(
 
 
 def _filled_in(rows: pl.DataFrame, figure: str, currency: str) -> pl.DataFrame:
-    """Gives the rows that have no return yet this one, which is worked out from prices."""
+    """Fills each missing `return` from the column named by `figure`, and marks it as calculated
+    from prices. `currency` names the column that holds that figure's currency.
+    """
     takes_it = pl.col("return").is_null() & pl.col(figure).is_not_null()
     return rows.with_columns(
         pl.coalesce("return", figure),

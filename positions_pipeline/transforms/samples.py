@@ -1,4 +1,4 @@
-"""A sample of each entity's prices, which the next day's delivery is compared with."""
+"""Samples the prices in a delivery, so that the next day's delivery can be compared with them."""
 
 from zlib import crc32
 
@@ -8,14 +8,16 @@ from positions_pipeline.model.schemas import NUMBER, TEXT
 from positions_pipeline.model.tables import derive, filled
 from positions_pipeline.settings.kinds import IDENTIFIERS
 
-# Ordinary entities are sampled whole. Ten thousand accounts keep about 64 rows each.
+# A delivery of ordinary size is kept whole. With ten thousand accounts, each keeps about 64 rows.
 _SAMPLED_ROWS, _FEWEST_PER_ENTITY = 200_000, 64
 _CASH_PRICES = [1.0, 100.0]
 SAMPLE = {"feed": TEXT, "entity": TEXT, "security": TEXT, "price": NUMBER, "return": NUMBER}
 
 
 def price_sample(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
-    """One row per feed, entity and security. Cash, whose price stands still, is left out."""
+    """Returns a sample of prices and returns, with one row per feed, portfolio or benchmark, and
+    security. Prices of exactly 1 or 100 are left out as cash, whose price never changes.
+    """
     names = filled(rows, (*IDENTIFIERS, "name"))
     if not names:
         return pl.DataFrame(None, SAMPLE)
@@ -26,7 +28,7 @@ def price_sample(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
     price = pl.coalesce(
         pl.when(quantity != 0).then(value / quantity),
         "price",
-        # With neither a price nor a return, a value that stands still is the only sign left.
+        # With neither a price nor a return, only an unchanged value can reveal a stale file.
         pl.when(own_return.is_null()).then(value),
     )
     return (
@@ -41,7 +43,9 @@ def price_sample(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
 
 
 def _is_chosen(rows: pl.DataFrame) -> pl.Expr:
-    """Each security draws a fixed lot from its name, so that every day chooses the same ones."""
+    """True for the rows to keep in the price sample. The choice depends on a hash of the security's
+    identifier, so the same securities are chosen every day.
+    """
     wanted = max(_FEWEST_PER_ENTITY, _SAMPLED_ROWS / rows["entity"].n_unique())
     lot = derive(
         rows, lambda name: crc32(str(name).encode()) / 2**32, "security", kind=pl.Float32()

@@ -1,4 +1,4 @@
-"""One identity and one sector for each security of a day, across all the feeds."""
+"""Matches a day's securities across all feeds, and gives each security one id and one sector."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -42,9 +42,9 @@ class Close:
     members: pl.DataFrame
     securities: pl.DataFrame
     totals: pl.DataFrame
-    """Each portfolio's net assets. A holding's value is its weight times those."""
+    """Each portfolio's net assets. A holding's value is its weight times this total."""
     doubts: Sequence[Finding] = ()
-    """About matches between the feeds that may be wrong."""
+    """Findings about holdings that may have been matched to the wrong benchmark member."""
 
 
 def identify_and_weigh(
@@ -91,7 +91,9 @@ def net_assets(holdings: pl.DataFrame) -> pl.DataFrame:
 def in_label_order(
     groups: Sequence[list[int]], securities: Sequence[Listing]
 ) -> tuple[list[list[int]], pl.DataFrame]:
-    """The groups and a table of their securities, both in the order of the published labels."""
+    """Gives each security its published `security_id` and sorts by it. Returns the `groups` (each
+    security's listing indexes) and a table of the securities, both in that order.
+    """
     labels = identity.labels(securities)
     order = sorted(range(len(labels)), key=labels.__getitem__)
     table = as_table(securities[n] for n in order).with_columns(
@@ -107,7 +109,9 @@ def in_label_order(
 def _doubtful_matches(
     listings: Sequence[Listing], groups: Sequence[list[int]], close: Close
 ) -> list[Finding]:
-    """Two companies may share a ticker, and the holding would then get the other's return."""
+    """Returns a finding for each holding that matches a benchmark member by ticker alone, at a
+    different price. If two companies share the ticker, the holding would get the wrong return.
+    """
     apart: dict[int, float] = {}
     for security, group in enumerate(groups):
         ours, theirs = (
@@ -145,7 +149,7 @@ def _weighed(rows: pl.DataFrame, entity_column: str, securities: pl.DataFrame) -
 
 
 def _sector_spellings(listings: list[Listing]) -> dict[str, str]:
-    """One spelling for each sector: the benchmark's, and of several the commonest."""
+    """Chooses one spelling for each sector, preferring the benchmarks' and then the commonest."""
     uses = Counter((listing.source, listing.sector) for listing in listings if listing.sector)
     best_last = sorted(uses, key=lambda use: (-_SECTOR_PRECEDENCE.index(use[0]), uses[use]))
     return {sector_key(sector): sector for _, sector in best_last}

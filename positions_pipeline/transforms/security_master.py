@@ -1,4 +1,4 @@
-"""The securities file: which of its rows hold on a day, and which bear on the day's securities."""
+"""Selects and validates the rows of the `[securities]` file that apply to a day's securities."""
 
 import datetime as dt
 
@@ -21,7 +21,9 @@ def in_force(rows: pl.DataFrame, date: dt.date) -> pl.DataFrame:
 
 
 def bearing_on(rows: pl.DataFrame, securities: pl.DataFrame) -> pl.DataFrame:
-    """The rows that describe one of these securities, each with that one's number."""
+    """Returns the rows of the securities file that describe one of `securities`, each with that
+    security's number in the column `security`.
+    """
     listings, listing_of_row = listings_of(rows, Kind.SECURITIES)
     numbered = securities.drop("security", strict=False).with_row_index("security")
     found = pl.Series("security", find(listings, numbered), SECURITY)
@@ -29,7 +31,7 @@ def bearing_on(rows: pl.DataFrame, securities: pl.DataFrame) -> pl.DataFrame:
 
 
 def require_agreement(rows: pl.DataFrame, securities: pl.DataFrame) -> None:
-    """Refuses rows that give one of the day's securities two sectors, or two ids."""
+    """Raises DeliveryError if the securities file gives one security two sectors or two ids."""
     if rows.is_empty():
         return
     sector = derive(

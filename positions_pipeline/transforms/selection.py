@@ -1,4 +1,6 @@
-"""Whose each delivered row is, which rows are holdings of the day, and why the others are not."""
+"""Assigns each delivered row to a portfolio or benchmark, and records the reason why any row is not
+one of the day's holdings.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -19,11 +21,17 @@ _NAMES = (*IDENTIFIERS, "name")
 REASON = pl.Enum(Reason)
 IS_HOLDING = pl.col("reason").is_null()
 IS_OF_THE_DAY = IS_HOLDING | (pl.col("reason") > Reason.ANOTHER_DAY.value)
-"""The rows of a configured entity for this day, whether or not they are holdings."""
+"""True for this day's rows of a configured portfolio or benchmark, including rows that are not
+holdings, such as zero or excluded rows.
+"""
 
 
 def with_entities(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
-    """A row that names no entity is the one's that was asked for, or the only one's there is."""
+    """Fills in each row's portfolio or benchmark id, spelled as in the configuration.
+
+    A row with no id gets the id that its file was requested for or, failing that, the id of the
+    only portfolio or benchmark that the feed supplies.
+    """
     named = day.named_entities(feed)
     as_configured = {_comparable(entity): entity for entity in sorted(named)}
     only = _only_entity(feed, day)
@@ -45,7 +53,9 @@ def with_entities(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
 
 
 def with_copy_numbers(rows: pl.DataFrame, feed: Feed) -> pl.DataFrame:
-    """For each row, how many earlier ones equal it in every cell, unmapped ones too."""
+    """Adds `copy`: the number of earlier rows that equal this row in every delivered column,
+    including columns that are not mapped.
+    """
     if rows["fingerprint"].n_unique() == len(rows):
         copy = pl.lit(0, COUNT)
     else:
@@ -80,7 +90,11 @@ def with_reasons(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
 def with_first_reason(
     rows: pl.DataFrame, feed: Feed, day: Day, tests: Mapping[Reason, pl.Expr]
 ) -> pl.DataFrame:
-    """Adds why a row does not count: by whose it is, by `keep` and `drop`, or by these tests."""
+    """Adds `reason`: why a row is rejected, or null if it is kept.
+
+    A row is rejected if its portfolio or benchmark is in the wrong file, not configured or skipped,
+    if the feed's `keep` or `drop` setting excludes it, or if one of `tests` is true for it.
+    """
     entity, delivered = pl.col(feed.entity_column), distinct_values(rows[feed.entity_column])
     if feed.entity == "portfolio":
         unknown = [portfolio for portfolio in delivered if not day.benchmark_of(portfolio)]
@@ -101,7 +115,9 @@ def with_first_reason(
 
 
 def bad_rows(rows: pl.DataFrame, feed: Feed) -> list[Finding]:
-    """Each entity's first unreadable holding. A bad cell in a row that is dropped does no harm."""
+    """Returns a finding for the first unreadable row of each portfolio or benchmark. Rows that are
+    already rejected are ignored, since a bad cell in them does no harm.
+    """
     column = feed.entity_column
     is_bad = IS_HOLDING & (pl.col("fault").is_not_null() | pl.col(column).is_null())
     bad = rows.lazy().filter(is_bad).unique(column, keep="first", maintain_order=True)
@@ -113,7 +129,9 @@ def bad_rows(rows: pl.DataFrame, feed: Feed) -> list[Finding]:
 
 
 def misdelivered(rows: pl.DataFrame, kind: Kind, day: Day) -> list[Finding]:
-    """Entities that came from a feed which does not owe them, and so might be counted twice."""
+    """Returns findings for portfolios or benchmarks that came from an unexpected feed, and so might
+    be counted twice, or whose parts from several feeds have no values to add up.
+    """
     feeds = day.settings.feeds_of(kind)
     if len(feeds) == 1 and feeds[0].listed_entities is None:
         return []
@@ -127,10 +145,10 @@ def misdelivered(rows: pl.DataFrame, kind: Kind, day: Day) -> list[Finding]:
         may_be_split = bool(day.settings.feeds_listing(kind, entity))
         said = f"{entity} is delivered by {' and '.join(sorted(delivering))}"
         if not allowed.issuperset(delivering) or (len(delivering) > 1 and not may_be_split):
+            expected = " and ".join(sorted(allowed)) if may_be_split else "no one feed"
             said += (
-                f", and expected from {' and '.join(sorted(allowed)) if may_be_split else 'no one feed'}."
-                f" If each has a part of it, list it under `{key}` for each;"
-                " else `drop` it from one."
+                f", and expected from {expected}. If each has a part of it, list it under `{key}` "
+                "for each; else `drop` it from one."
             )
             findings.append(about(column, entity, said, check="no_duplicates"))
         elif len(delivering) > 1 and unvalued:
@@ -140,7 +158,9 @@ def misdelivered(rows: pl.DataFrame, kind: Kind, day: Day) -> list[Finding]:
 
 
 def split_off_rejected(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The holdings, in the columns that say anything about them, and all other rows."""
+    """Returns the rows that are holdings, without empty or bookkeeping columns such as the line
+    number, and a second table of all the rejected rows.
+    """
     if rows.is_empty():
         return rows, rows
     useful = [name for name in filled(rows) if name not in ("file", "row", "copy", "as_of")]
@@ -148,7 +168,9 @@ def split_off_rejected(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 def dropped_weight(held: pl.DataFrame, rejected: pl.DataFrame) -> dict[str, float]:
-    """What `keep` and `drop` took out, in the delivery's own amounts."""
+    """Returns the total weight and market value that the feed's `keep` and `drop` settings
+    excluded, with the totals before and after. Amounts are as delivered, not converted.
+    """
     dropped = rejected.filter(reason=Reason.EXCLUDED.value)
     notes: dict[str, float] = {}
     for name in filled(held, ("weight", "market_value")) if len(dropped) else ():

@@ -1,4 +1,4 @@
-"""Delivered transactions in our words and signs: what the account gets is positive."""
+"""Converts delivered transactions to standard types and signs: what an account gets is positive."""
 
 import polars as pl
 
@@ -19,8 +19,10 @@ COSTS = [Type.FEE.value, Type.TAX.value]
 MOVES_UNITS = pl.col("amount").fill_null(0).eq(0) | pl.col("type").is_in(
     [*TRADES, *TRANSFERS, Type.CORPORATE_ACTION.value]
 )
-"""The quantity beside a payment, such as a dividend, only says what it was paid on."""
-# In a feed that is not signed: the sign of a type's quantity, and of its amount.
+"""True for transactions whose quantity changes the holding. The quantity on a payment, such as a
+dividend, is only the number of units that it was paid on.
+"""
+# For feeds whose figures have no signs: the sign of each type's quantity and of its amount.
 _DIRECTIONS = {
     Type.BUY: (1, -1),
     Type.SELL: (-1, 1),
@@ -54,7 +56,9 @@ def prepared(rows: pl.DataFrame, feed: Feed, day: Day) -> tuple[pl.DataFrame, li
 
 
 def _is_of_another_day(feed: Feed, day: Day) -> pl.Expr:
-    """A row that is dated on a weekend or a skipped day belongs to the period that spans it."""
+    """True for transactions that are outside this day's period. The period includes any weekend or
+    skipped day since the previous close.
+    """
     opened, closed = day.on(day.last_close).file_date(feed), day.file_date(feed)
     is_outside = ~pl.col("as_of").is_between(opened, closed, closed="right")
     if not day.spanned:
@@ -65,7 +69,9 @@ def _is_of_another_day(feed: Feed, day: Day) -> pl.Expr:
 
 
 def _signed(rows: pl.DataFrame) -> pl.DataFrame:
-    """The type gives the direction. A negative figure turns it round, as does a cancellation."""
+    """Gives each transaction's quantity and amount the sign that its type implies: a buy adds units
+    and removes cash. A negative figure or a cancellation reverses the sign.
+    """
     kind, turned = (
         pl.col("type").cast(pl.String),
         pl.when(pl.col("cancels").is_not_null()).then(-1).otherwise(1),

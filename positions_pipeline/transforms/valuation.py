@@ -1,4 +1,4 @@
-"""What each delivered holding is worth: multipliers, accrued income and currencies."""
+"""Calculates each delivered holding's value, applying multipliers, accrued income and FX rates."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ from positions_pipeline.transforms.listings import is_instrument
 from positions_pipeline.transforms.selection import IS_HOLDING
 from positions_pipeline.transforms.weights import ACCRUAL, CASH
 
-# A future's value says nothing of its size, so it counts as large as its whole portfolio.
+# A future's value does not show its size, so one with no exposure is assumed to weigh 100%.
 _WEIGHT_OF_AN_UNSIZED_FUTURE = 1
 _LABEL = pl.coalesce("security_id", "isin", "cusip", "sedol", "ticker", "name")
 
@@ -30,7 +30,9 @@ _LABEL = pl.coalesce("security_id", "isin", "cusip", "sedol", "ticker", "name")
 def with_values(
     rows: pl.DataFrame, feed: Feed, day: Day, rates: Rates
 ) -> tuple[pl.DataFrame, list[Finding]]:
-    """Adds `value`, in the entity's currency, and says what stands in the way of that."""
+    """Adds `value`, each holding's value in the currency of its portfolio or benchmark. Also
+    returns findings for the holdings that cannot be valued, or whose value is in doubt.
+    """
     by_class = {fold(name): multiplier for name, multiplier in feed.multipliers.items()}
     rows = rows.with_columns(currency=derive(rows, currencies.code, "currency", kind=TEXT))
     if feed.cash_classes or feed.accrual_classes:
@@ -53,7 +55,7 @@ def with_values(
         quoted = QUOTED_VALUE * derive(rows, currencies.unit, "currency", kind=NUMBER)
         rows = rows.with_columns(market_value=quoted)
     if filled(rows, ["exposure"]):
-        # Quantity x price is a future's size. It is worth nothing until a value says so.
+        # For a future, quantity x price is the exposure. Its value is 0 unless one is delivered.
         is_sized = is_instrument(rows, "future") & pl.col("exposure").is_not_null()
         stated = pl.when(~(is_sized & is_unvalued)).then("market_value")
         rows = rows.with_columns(market_value=pl.coalesce(stated, pl.col("exposure") * 0))
@@ -74,7 +76,9 @@ def with_values(
 def _first_of_each_entity(
     rows: pl.DataFrame, feed: Feed, is_wrong: pl.Expr, *details: str
 ) -> Iterator[tuple[str, str, dict[str, str]]]:
-    """The entity, the place and some details of its first holding that is wrong in this way."""
+    """Yields the first holding where `is_wrong` in each portfolio or benchmark, as a tuple: the
+    portfolio's or benchmark's id, the file and row in words, and a dict with the `details` columns.
+    """
     column = feed.entity_column
     wrong = rows.lazy().filter(IS_HOLDING, pl.col("fault").is_null(), is_wrong)
     first = wrong.unique(column, keep="first", maintain_order=True)
@@ -117,7 +121,9 @@ def _in_unknown_currency(rows: pl.DataFrame, feed: Feed) -> Iterator[Finding]:
 
 
 def _without_value(rows: pl.DataFrame, feed: Feed) -> Iterator[Finding]:
-    """An entity's weights come from its values or, if it has none, its delivered weights."""
+    """Yields a finding for each portfolio or benchmark in which a holding has no market value. If
+    it was delivered with weights and no values at all, a missing weight is reported instead.
+    """
     if not rows["value"].has_nulls():
         return
     has_values = (IS_HOLDING & pl.col("value").is_not_null()).any().over(feed.entity_column)

@@ -1,4 +1,4 @@
-"""Each holding's weight and price, and the cash rows that make the weights whole."""
+"""Calculates each holding's weight and price, and adds cash rows so that weights sum to 100%."""
 
 import polars as pl
 
@@ -8,7 +8,7 @@ from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.transforms import currencies
 
 CASH, ACCRUAL = "Cash", "Cash accrual"
-"""The asset classes that a feed's `cash_classes` and `accrual_classes` are given."""
+"""The standard asset classes for rows in a feed's `cash_classes` and `accrual_classes` settings."""
 HOLDING = {
     "weight": NUMBER,
     "price": NUMBER,
@@ -23,12 +23,14 @@ HOLDING = {
     "value_currency": TEXT,
     "return_currency": TEXT,
 }
-"""What is known of a holding at a close, in a portfolio or a benchmark alike."""
+"""The columns that describe a holding at a close, in a portfolio or a benchmark alike."""
 _ROUNDING = 0.5
 
 
 def with_remainders(rows: pl.DataFrame, feeds: list[Feed]) -> pl.DataFrame:
-    """Under `remainder`, weights that come to less than 100% leave a row of cash."""
+    """Adds a cash row for the shortfall where delivered weights sum to less than 100%, for feeds
+    that have the `remainder` setting.
+    """
     column = feeds[0].entity_column
     names = {feed.name: feed.remainder for feed in feeds if feed.remainder}
     if not names or "weight" not in rows:
@@ -49,7 +51,9 @@ def with_remainders(rows: pl.DataFrame, feeds: list[Feed]) -> pl.DataFrame:
 
 
 def with_offsets(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
-    """A future counts at its exposure. A row of cash in its currency keeps the total as it was."""
+    """Values each future at its exposure, and adds an offsetting cash row in the same currency so
+    that the total value of the portfolio or benchmark is unchanged.
+    """
     if len(filled(rows, ("exposure", "value"))) < 2:
         return rows
     offset = pl.col("value") - pl.col("exposure")
@@ -69,19 +73,23 @@ def with_offsets(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
 
 
 def with_weights(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
-    """Each holding's share of its entity's value, or else of its weights. Shorts are negative."""
+    """Sets `weight` to each holding's share of its portfolio's or benchmark's total value. If there
+    are no values, the delivered weights are scaled to sum to 1. Shorts are negative.
+    """
     size = pl.coalesce(filled(rows, ("value", "weight")))
     return rows.lazy().with_columns(weight=size / size.sum().over(entity_column)).collect()
 
 
 def with_prices(rows: pl.DataFrame) -> pl.DataFrame:
-    """`price` is value / quantity, which is in the entity's currency, and else the `quote`."""
+    """Sets `price` to value / quantity where possible, and otherwise to the delivered price, which
+    is kept as `quote`. `price_source` says which of the two was used.
+    """
     known = conform(rows, dict.fromkeys(("value", "quantity", "price", "multiplier"), NUMBER))
     rows = rows.with_columns(known.rename({"price": "quote"}))
     value, quantity, quote = pl.col("value"), pl.col("quantity"), pl.col("quote")
     from_value: pl.Expr = pl.when(quantity != 0).then(value / quantity)
     if filled(rows, ["quote"]):
-        # If the value is just quantity x quote rounded to a whole number, the quote is the finer.
+        # If the value is just quantity x quote rounded to a whole number, the quote is more exact.
         per_unit = quote * pl.col("multiplier").fill_null(1)
         is_rounded = (value == value.round()) & ((quantity * per_unit - value).abs() <= _ROUNDING)
         from_value = pl.when(is_rounded, quantity != 0).then(per_unit).otherwise(from_value)
