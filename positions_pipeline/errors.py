@@ -1,6 +1,7 @@
 """Exit codes, attempt outcomes and the expected errors. Any other exception is a bug."""
 
 import datetime as dt
+from collections.abc import Iterable
 from enum import IntEnum, StrEnum
 
 
@@ -9,6 +10,11 @@ class Exit(IntEnum):
     FAILED = 1
     USAGE = 2
     UNFINISHED = 3
+
+    @classmethod
+    def gravest(cls, codes: Iterable["Exit"]) -> "Exit":
+        """Returns the lowest of these exit codes that is not OK, or OK if they all are."""
+        return min({*codes} - {cls.OK}, default=cls.OK)
 
 
 class Outcome(StrEnum):

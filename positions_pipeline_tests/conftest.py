@@ -1,5 +1,7 @@
 import gc
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -16,6 +18,10 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Every run flushes dozens of small files, and on a disk that is half of the tests' time.
+    in_memory = Path("/dev/shm")
+    if in_memory.is_dir() and shutil.disk_usage(in_memory).free > 4 * 2**30:
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(in_memory))
     settings.register_profile(
         "seeded",
         derandomize=True,

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from positions_pipeline.pipeline import Pipeline
     from positions_pipeline.reporting.report import Report
 
+_ENDINGS = (".html", ".htm", ".xlsx")
+
 
 @click.command()
 @click.argument("first", metavar="DATE|MONTH")
@@ -66,7 +68,7 @@ def attribution(
 
     if bool(portfolio) == everyone:
         raise click.UsageError("Give --portfolio or --all.")
-    if portfolio and out and out.suffix.lower() not in (".html", ".htm", ".xlsx"):
+    if portfolio and out and out.suffix.lower() not in _ENDINGS:
         raise click.BadParameter("name a file that ends in .html or .xlsx", param_hint="--out")
     pipeline = open_pipeline()
     days, moment = _days(pipeline, first, last or first), pipeline.moment(as_of)
@@ -124,7 +126,7 @@ def _for_everyone(
         bar.update(reading, completed=len(days))
         if out:
             # If --out names a file, each portfolio's name is added to that file name.
-            is_a_file = out.suffix.lower() in (".html", ".xlsx")
+            is_a_file = out.suffix.lower() in _ENDINGS
             for report in bar.track(reports, len(names) - len(refusals), description="Writing"):
                 name = quote(report.name, safe=" ").replace(".", "%2E")
                 write_report(

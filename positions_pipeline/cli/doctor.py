@@ -28,4 +28,4 @@ def doctor(send: bool) -> None:
         health = click.style(f"{found.health:8}", fg=_COLOURS[found.health])
         click.echo(f"{health} {found.subject}: " + found.message.replace("\n", "\n" + " " * 9))
         codes.add(found.exit)
-    click.get_current_context().exit(min(codes - {Exit.OK}, default=Exit.OK))
+    click.get_current_context().exit(Exit.gravest(codes))

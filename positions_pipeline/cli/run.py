@@ -87,8 +87,7 @@ def rerun(date: dt.date, last: dt.date | None) -> None:
     days = days_to_rerun(pipeline, _days_that_have_come(pipeline, date, last))
     steps = len(days) * len(stages_of(pipeline.settings))
     code, found = _run(pipeline, plan_reruns(pipeline, days), days, steps, as_backfill=False)
-    codes = {code, *(status.state.exit for status in found)} - {Exit.OK}
-    click.get_current_context().exit(min(codes, default=Exit.OK))
+    click.get_current_context().exit(Exit.gravest([code, *(each.state.exit for each in found)]))
 
 
 def _days_that_have_come(
@@ -148,5 +147,4 @@ def _run(
     if len(days) > 1:
         counts = Counter(status.state for status in found).most_common()
         click.echo(f"{len(days)} days: " + ", ".join(f"{n} {state}" for state, n in counts))
-    codes = {attempts.exit_of(row) for row in tried} - {Exit.OK}
-    return Exit.FAILED if ran.faults else min(codes, default=Exit.OK), found
+    return Exit.FAILED if ran.faults else Exit.gravest(map(attempts.exit_of, tried)), found

@@ -50,6 +50,4 @@ def status(
         click.echo(json.dumps([*map(status_as_json, found)], default=str))
     else:
         print_days(found, with_warnings=True)
-    click.get_current_context().exit(
-        min({day.state.exit for day in found} - {Exit.OK}, default=Exit.OK)
-    )
+    click.get_current_context().exit(Exit.gravest(day.state.exit for day in found))

@@ -94,6 +94,8 @@ def live_runs(
             was_killed = was_killed or _has_an_abandoned_step(instance, run, tried, names, now)
             if was_killed or now - last_seen > patience:
                 instance.report_run_failed(run, "The process that ran this has gone.")
+                # The daemon would free the run's place in the pools too, but it may not be running.
+                instance.event_log_storage.free_concurrency_slots_for_run(run.run_id)
                 continue
         live.append(record)
     return live

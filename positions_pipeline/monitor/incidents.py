@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from positions_pipeline.monitor import outbox
 from positions_pipeline.monitor.addresses import addresses
-from positions_pipeline.monitor.problems import Level, Problem
+from positions_pipeline.monitor.problems import ALL_CLEAR, Level, Problem
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
 from positions_pipeline.store.database import Row
@@ -19,7 +19,6 @@ from positions_pipeline.store.schema import incidents, suppressions
 _PATIENCE = dt.timedelta(minutes=10)
 _SPELLED_OUT, _NAMED = 8, 30
 _RECORDED = ("key", "title", "body", "audience", "level")
-_ALL_CLEAR = "This is resolved; there is nothing to do."
 
 
 def suppressed(pipeline: Pipeline, problems: Sequence[Problem], now: dt.datetime) -> dict[str, Row]:
@@ -126,7 +125,7 @@ def _clear(
     for row in over:
         by_routes[tuple(row.told)].append(row)
     for routes, rows in by_routes.items():
-        title, body = _digest([(f"Cleared: {row.title}", _ALL_CLEAR) for row in rows])
+        title, body = _digest([(f"Cleared: {row.title}", ALL_CLEAR) for row in rows])
         for number, route in enumerate(routes):
             outbox.enqueue(
                 connection,

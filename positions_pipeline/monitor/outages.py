@@ -17,7 +17,7 @@ from platformdirs import user_state_path
 
 from positions_pipeline.errors import PipelineError
 from positions_pipeline.monitor.addresses import addresses, configured, fingerprint, send
-from positions_pipeline.monitor.problems import Audience, Level, route_to
+from positions_pipeline.monitor.problems import ALL_CLEAR, Audience, Level, route_to
 from positions_pipeline.monitor.store_probe import store_fault
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings import Settings
@@ -83,7 +83,7 @@ def page(settings: Settings, monitor: str, title: str, said: str) -> None:
 def _clear(settings: Settings, monitor: str) -> None:
     if not (outage := _recall(settings, monitor)):
         return
-    title, body = f"Cleared: {outage.title}", "This is resolved; there is nothing to do."
+    title, body = f"Cleared: {outage.title}", ALL_CLEAR
     outage.told = {
         fingerprint(url): outage.told[fingerprint(url)]
         for url in _everyone(settings)

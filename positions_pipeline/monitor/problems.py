@@ -4,6 +4,8 @@ import datetime as dt
 from dataclasses import dataclass
 from enum import StrEnum
 
+ALL_CLEAR = "This is resolved; there is nothing to do."
+
 
 class Audience(StrEnum):
     ENGINEERING = "engineering"

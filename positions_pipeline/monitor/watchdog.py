@@ -13,7 +13,7 @@ from positions_pipeline.monitor.incidents import raise_incidents, suppressed
 from positions_pipeline.monitor.outages import OutageError, page, paging_on_failure
 from positions_pipeline.monitor.problems import Level, Problem
 from positions_pipeline.monitor.store_probe import store_problems
-from positions_pipeline.monitor.survey import survey
+from positions_pipeline.monitor.survey import LOST, survey
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings import Settings
@@ -104,7 +104,7 @@ def _reason_not_to_ping(settings: Settings, found: Patrol) -> str | None:
         return "only the demo is watched"
     if found.is_unheard:
         return "it is the one way left to reach a person"
-    if any(problem.key.startswith("lost:") for problem in found.problems):
+    if any(problem.key.startswith(LOST) for problem in found.problems):
         return "a published file is lost"
     return None
 

@@ -21,7 +21,7 @@ from positions_pipeline_tests.support.project import FRI, MON
         (["show", "joined", MON, "--quarantined"], 3, "nothing in quarantine"),
         (["sql", "select * from nowhere"], 2, "The tables are"),
         (["sql", "select * from 'positions.toml'"], 2, "The tables are"),
-        (["export", MON, "--portfolio", "NOBODY", "--out", "out"], 2, "not one of FUND"),
+        (["export", MON, "--portfolio", "NOBODY", "--out", "out"], 2, "nearest names are FUND"),
         (["watchdog", "--now", "noon"], 2, "write it like"),
         (["status"], 3, f"{FRI}  overdue"),
     ],

@@ -169,7 +169,8 @@ def test_a_partial_day_is_a_failed_partition_and_so_is_the_day_after(project):
     project("run", WED, expect=3)
     said = red_steps(project)["attribution_input"]
     assert f"Its period opens on {TUE}" in said
-    assert f"positions run {TUE} --to {WED}" in said
+    assert f"positions rerun {WED}" in said
+    assert f'"Materialize all" for {TUE} and then {WED}' in said
     assert materialised(project, "attribution_input") == {MON}
     assert published_accounts(project, WED) == ["N1", "N2"]
 

@@ -9,8 +9,11 @@ import sqlalchemy as sa
 
 from positions_pipeline.config import load_settings
 from positions_pipeline.defs.project import definitions_for
+from positions_pipeline.stages.publishing import publish
+from positions_pipeline.store.attempts import Run, Trigger
 from positions_pipeline.store.database import utc_now
-from positions_pipeline_tests.support.project import MON, THU, TUE, WED, book
+from positions_pipeline_tests.support import direct
+from positions_pipeline_tests.support.project import FIVE, MON, THU, TUE, WED, book
 from positions_pipeline_tests.support.ui import check_states
 
 pytestmark = pytest.mark.slow
@@ -210,3 +213,62 @@ def test_a_tick_asks_as_many_queries_for_2000_days_as_for_20(project, monkeypatc
         return len(asked)
 
     assert 0 < queries("2024-02-08") == queries("2016-03-24")
+
+
+def test_the_schedules_run_publishes_its_day(project):
+    project.configure(timing="open").deliver_books(MON)
+    daemon = Daemon(project)
+    moment = dt.datetime.fromisoformat(f"{TUE}T06:00").replace(tzinfo=ZoneInfo("America/New_York"))
+    schedule = daemon.definitions.resolve_schedule_def("daily")
+    repository = daemon.definitions.get_repository_def()
+    with dg.build_schedule_context(daemon.instance, moment, repository_def=repository) as context:
+        (request,) = schedule.evaluate_tick(context).run_requests
+    job = daemon.definitions.resolve_job_def(schedule.job_name)
+    assert job.execute_in_process(instance=daemon.instance, tags=request.tags).success
+    assert project.status(MON)["state"] == "published"
+    assert project.sql("select distinct trigger from pipeline_run_facts") == [
+        {"trigger": "schedule"}
+    ]
+
+
+def test_a_run_whose_worker_died_just_after_it_published_is_ended(project, monkeypatch):
+    project.configure(timing="open", end=MON).deliver_books(MON)
+    daemon = Daemon(project)
+    job = daemon.definitions.resolve_job_def("positions")
+    run = daemon.instance.create_run_for_job(
+        job, status=dg.DagsterRunStatus.STARTED, tags={"dagster/partition": MON, **job.run_tags}
+    )
+    with project.open() as pipeline:
+        date = dt.date.fromisoformat(MON)
+        publish(pipeline, direct.build(pipeline, FIVE[0], date, Run(run.run_id, Trigger.MANUAL)))
+    assert not daemon.tick(run=False)
+    later(monkeypatch, minutes=1)
+    assert list(daemon.tick(run=False)) == [MON]
+    assert daemon.instance.get_run_by_id(run.run_id).is_failure
+
+
+def test_the_sensor_keeps_a_reference_feeds_rate_limit(project, server, monkeypatch):
+    server.answer = lambda request: (200, "ex_date,ticker,dividend\n2024-01-02,S1,1")
+    actions = {"source": server.url + "/{date}", "requests_per_minute": 600}
+    project.configure(end=WED, corporate_actions=actions).deliver_books(MON, TUE, WED)
+    direct.run(project, MON, WED)
+    turns = []
+    monkeypatch.setattr("positions_pipeline.stages.fetching.sleep", turns.append)
+    server.requests.clear()
+    Daemon(project).tick(run=False)
+    assert len(turns) == len(server.requests) > 1
+
+
+def test_the_sensor_holds_a_correction_to_a_locked_day_and_sends_one_ticket(project, server):
+    project.configure(end=WED, alerts=server.alert_channels()).deliver_books(MON, TUE, WED)
+    direct.run(project, MON, WED)
+    project("lock", WED, "--reason", "Signed off")
+    before, daemon = project.published(), Daemon(project)
+    project.deliver(TUE, book(21, day=1))
+    assert [list(daemon.tick()) for _ in range(2)] == [[TUE], []]
+    for _ in range(2):
+        daemon.tick("overdue_sensor")
+    assert project.published() == before
+    (ticket,) = server.posts
+    assert (ticket["route"], ticket["title"]) == ("data/ticket", f"A correction to {TUE} is held")
+    assert "it would move FUND by" in ticket["message"]

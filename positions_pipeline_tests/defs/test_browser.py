@@ -1,12 +1,14 @@
 """Dagster's own UI, in Chromium."""
 
 import re
+from contextlib import contextmanager
 
 import dagster as dg
 import pytest
 
 from positions_pipeline_tests.support import servers
-from positions_pipeline_tests.support.project import FRI, MON, THU, TUE, WED, eventually
+from positions_pipeline_tests.support.firm import open_firm, send, send_all
+from positions_pipeline_tests.support.project import MON, TUE, WED, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -54,29 +56,38 @@ def re_execute(page, url, instance, run_id, choice, step=None):
     return instance.get_run_by_id(new_id)
 
 
-def test_the_ui_backfills_shows_bad_days_and_re_executes_the_commands_run(project, page):
-    project.configure(end="2024-03-11", monitor={"catch_up_days": 0, "tick_seconds": 5})
-    project.deliver_books(MON, TUE, WED, THU, FRI)
-    project.deliver(WED, "")
-    project("run", WED, "--to", FRI, expect=3)
+@contextmanager
+def serving(project):
     port = servers.free_port()
-    url = f"http://{servers.LOOPBACK}:{port}"
     with (
         project.instance() as instance,
         (project.folder / "ui.log").open("w") as log,
         servers.running(project.start("positions", "ui", "--port", port, stdout=log)),
     ):
-        commands = instance.get_runs(dg.RunsFilter(job_name="positions"))[-1].run_id
         eventually(lambda: servers.is_listening(port))
+        yield f"http://{servers.LOOPBACK}:{port}", instance
+
+
+def ended(instance):
+    """The status of the newest backfill, once it has ended."""
+    eventually(lambda: instance.get_backfills()[0].status.value.startswith("COMPLETED"), 300)
+    return instance.get_backfills()[0].status.value
+
+
+def test_a_backfill_with_a_late_custodian_fails_and_a_re_execution_finishes_the_day(project, page):
+    quiet = {"catch_up_days": 0, "correction_days": 0, "max_launches": 1, "watch_from": WED}
+    send_all(open_firm(project, timing="open", end=WED, monitor=quiet), MON, TUE)
+    (project.folder / f"south-{TUE}.csv").unlink()
+    with serving(project) as (url, instance):
         materialize(page, url, f"[{MON}...{TUE}]")
-        see_failed(page, url, "fetch_positions", "not_empty", WED, "There are no rows")
-        see_failed(page, url, "attribution_input", "arrived", "2024-03-11", "never ran")
+        assert ended(instance) == "COMPLETED_FAILED"
+        assert project.states(MON, TUE) == ["published", "partial"]
+        see_failed(page, url, "attribution_input", "all_present", TUE, "south: there is no file")
+        see_failed(page, url, "attribution_input", "arrived", WED, "never ran")
 
-        alone = re_execute(page, url, instance, commands, "Selected step", "fetch_positions")
-        assert alone.is_failure
-        assert re_execute(page, url, instance, commands, "From failure").is_failure
+        send(project, "south", TUE)
+        (red,) = instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE]))
+        assert re_execute(page, url, instance, red.run_id, "From failure").is_failure
         page.get_by_text('launch "Materialize all"').first.wait_for()
-
-        eventually(lambda: instance.get_backfills()[0].status.value.startswith("COMPLETED"))
-        assert instance.get_backfills()[0].status.value == "COMPLETED_SUCCESS"
-        assert project.states() == ["skipped", "published", "blocked", "waiting", "published"]
+        assert re_execute(page, url, instance, red.run_id, "All steps in root run").is_success
+        assert project.states(MON, TUE) == ["published", "published"]

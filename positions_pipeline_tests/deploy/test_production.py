@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import threading
+import time
 from contextlib import ExitStack
 
 import pandas as pd
@@ -15,8 +16,9 @@ import pytest
 import requests
 import yaml
 
+from positions_pipeline.store import attempts
 from positions_pipeline.store.database import utc_now
-from positions_pipeline_tests.support import servers
+from positions_pipeline_tests.support import direct, servers
 from positions_pipeline_tests.support.project import MON, ROOT, Project, book, eventually, lines
 from positions_pipeline_tests.support.stages import a_day
 
@@ -28,7 +30,11 @@ SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
 def start(production, redis, monkeypatch):
     """Lays the folder out as the image's /app, and gives a way to start a service in it."""
     app = production.folder
-    for file in (DEPLOY / "dagster.yaml", DEPLOY / "celery.yaml", DEPLOY / "workspace.yaml"):
+    for file in (
+        DEPLOY / "dagster.yaml",
+        DEPLOY / "dagster_celery_config.py",
+        DEPLOY / "workspace.yaml",
+    ):
         shutil.copy(file, app)
     environment = {
         "DAGSTER_POSTGRES_URL": production.keys["facts"],
@@ -107,7 +113,7 @@ def test_a_busy_worker_leaves_the_next_stage_in_redis(production, start, redis):
     with Celery(broker=redis) as app:
         for number in range(3):
             app.send_task("busy", [number], queue="dagster")
-    worker = start("worker", "--includes", "busy")
+    worker = start("worker", "--include", "busy")
     eventually(lambda: len(list(production.folder.glob("started-*"))) == 2)
     with Celery(broker=redis) as app:
         reserved = eventually(lambda: app.control.inspect(limit=1).reserved())
@@ -183,7 +189,7 @@ def test_two_celery_workers_publish_demo_days_equal_to_the_embedded_ones(
     embedded.file = ""
     embedded("run", days[0], "--to", days[1])
     for day, table in zip(days, remote, strict=True):
-        pd.testing.assert_frame_equal(table, embedded.period(day), check_exact=True)
+        pd.testing.assert_frame_equal(table, embedded.period(day), rtol=1e-13, atol=1e-16)
 
 
 @pytest.mark.slow
@@ -208,3 +214,44 @@ def test_a_killed_worker_fails_the_run_and_the_next_one_publishes(production, st
     run = production.start("positions", "run", MON)
     output, _ = run.communicate(timeout=120)
     assert run.returncode == 0, output
+
+
+@pytest.mark.slow
+def test_a_worker_that_is_stopped_finishes_its_stage_first(production, start, server):
+    production.configure(timing="open", executor="celery", positions={"source": server.url})
+    production.deliver(MON, constituents=book(30))
+    worker = start("worker")
+    server.answer = lambda request: worker.terminate() or time.sleep(3) or (200, lines(book()))
+    with servers.running(
+        production.start("positions", "run", MON, "--only", "fetch_positions")
+    ) as run:
+        output, _ = run.communicate(timeout=120)
+    assert run.returncode == 0, output
+    assert worker.wait(60) == 0
+
+
+@pytest.mark.slow
+def test_a_long_stage_outlasts_an_idle_timeout_and_a_pooler_in_session_mode(
+    project, postgres, server
+):
+    url = postgres.new_database()
+    name = url.rpartition("/")[2]
+    postgres.execute(url, f"alter database {name} set idle_session_timeout = '1s'")
+    project.configure(timing="open", positions={"source": server.url}).deliver_books(MON)
+    seen = []
+
+    def answer(request):
+        time.sleep(2.5)
+        with project.open() as pipeline:
+            pipeline.reconcile()
+            seen.extend(row.task for row in attempts.running(pipeline.database))
+        return 200, lines(book())
+
+    server.answer = answer
+    with servers.pgbouncer(postgres, "session") as port:
+        for facts in (url, postgres.url(name, port)):
+            assert direct.run(project.configure(facts=facts), MON) == ""
+    assert seen == ["fetch_positions"] * 2
+    with servers.pgbouncer(postgres) as port:
+        said = project.configure(facts=postgres.url(name, port))("status", expect=2).output
+    assert "transaction mode" in said

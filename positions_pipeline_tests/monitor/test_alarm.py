@@ -5,6 +5,7 @@ import errno
 import re
 import sqlite3
 import threading
+import time
 from contextlib import closing
 
 import exchange_calendars
@@ -12,6 +13,7 @@ import pytest
 
 from positions_pipeline.model.calendar import Calendar
 from positions_pipeline.monitor import addresses, watchdog
+from positions_pipeline.monitor.infrastructure import of_calendar
 from positions_pipeline.monitor.outages import OutageError
 from positions_pipeline_tests.defs.test_automation import Daemon
 from positions_pipeline_tests.support import servers
@@ -44,7 +46,7 @@ def test_seven_days_are_one_pagerduty_incident_that_the_last_of_them_resolves(
     project("watchdog", expect=3)
     (summary,) = server.incidents.values()
     assert all(day in summary for day in days)
-    assert f"positions run {MON}" in summary
+    assert f"positions rerun {MON}" in summary
 
     project("skip", MON, "--reason", "a strike")
     project("watchdog", expect=3)
@@ -90,7 +92,7 @@ def test_an_address_that_hangs_holds_up_no_other(project, server, monkeypatch):
     with servers.Http() as stuck:
         stuck.answer = lambda request: over.wait(60) and (500, "")
         paging(project, *(s.alert_channels()["data"]["page"][0] for s in (stuck, server)), end=MON)
-        assert "1 alerts could not be sent" in project("watchdog", expect=3).output
+        assert "1 alert could not be sent" in project("watchdog", expect=3).output
         over.set()
     assert len(server.posts) == 1
 
@@ -133,7 +135,7 @@ def test_a_store_that_turns_read_only_pages_and_clears(watched, server, monkeypa
     title = "The store is out of reach"
     assert told(server) == [("engineering/page", title), ("engineering/page", f"Cleared: {title}")]
     assert "Read-only file system" in server.posts[0]["message"]
-    assert not list(watched.store.glob("probe*"))
+    assert [file.name for file in watched.store.glob("probe*")] == ["probe.txt"]
 
 
 @pytest.mark.slow
@@ -227,3 +229,53 @@ def test_the_sensor_keeps_the_stores_incident_open_and_pages_when_it_fails_itsel
     with pytest.raises(OutageError):
         daemon.tick("overdue_sensor", run=False)
     assert [post["type"] for post in server.posts] == ["failure", "failure"]
+
+
+def test_a_bouncing_recipient_costs_the_other_no_copy_and_does_not_stop_the_switch(project, server):
+    with servers.Mail() as mail:
+        address = f"mailto://{servers.LOOPBACK}:{mail.port}?from=p@firm.example&to=gone@firm.example,ops@firm.example"
+        paging(project, address, end=MON, monitor={"ping_url": f"{server.url}/alive"})
+        for minute in range(0, 40, 2):
+            project("watchdog", "--now", f"{TUE}T09:{minute:02}", expect=3)
+    assert mail.delivered == ["ops@firm.example"]
+    assert 3 < len(mail.bounced) < 12
+    assert len(server.requests) == 20
+
+
+@pytest.mark.slow
+def test_a_webhook_that_answers_after_five_seconds_has_been_reached(project, server):
+    server.answer = lambda request: time.sleep(5) or (200, "")
+    paging(project, *server.alert_channels()["engineering"]["page"], end=MON)
+    assert "could not be sent" not in project("watchdog", expect=3).output
+    assert len(server.posts) == 1
+
+
+@pytest.mark.parametrize("fault", ['store = "${NOT_SET}"', "due = [", 'calendars = "XNYS"'])
+def test_a_watchdog_that_cannot_load_its_configuration_pages_once_and_clears(
+    project, server, fault
+):
+    (address,) = server.alert_channels()["engineering"]["page"]
+    sound = project.configure(timing="open").file.read_text()
+    sound += f'[alerts.engineering]\npage = ["{address}"]\n'
+    project.file.write_text(f"{fault}\n{sound}")
+    for _ in range(2):
+        project("watchdog", "--now", EARLY, expect=2)
+    project.file.write_text(sound)
+    project("watchdog", "--now", EARLY)
+    title = "The configuration cannot be loaded"
+    assert [post["title"] for post in server.posts] == [title, f"Cleared: {title}"]
+
+
+@pytest.mark.parametrize(("name", "is_lacking"), [("XIDX", True), ("XKAR", True), ("XNYS", False)])
+def test_a_year_whose_holidays_the_library_lacks_is_a_ticket_in_good_time(
+    project, name, is_lacking
+):
+    """These exchanges announce their holidays year by year, so no release knows those of 2029."""
+    project.configure(calendar=name, start="2025-01-02", end="2030-01-01")
+    with project.open() as pipeline:
+        found = [
+            problem.title
+            for year in range(2025, 2029)
+            for problem in of_calendar(pipeline.calendar, dt.datetime(year, 11, 15, tzinfo=dt.UTC))
+        ]
+    assert any("lacks most holidays" in title for title in found) == is_lacking

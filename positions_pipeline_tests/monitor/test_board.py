@@ -5,11 +5,11 @@ from importlib.resources import files
 
 import pytest
 
-from positions_pipeline.monitor.board import plots
-from positions_pipeline.monitor.board.days import Standing, gather_days
+from positions_pipeline.monitor.board import plots, write_board
+from positions_pipeline.monitor.board.days import gather_days
 from positions_pipeline.monitor.board.drawing import as_svg
 from positions_pipeline.monitor.board.plots import Mark, Plot, Point
-from positions_pipeline.monitor.board.prose import as_html
+from positions_pipeline.monitor.states import State
 from positions_pipeline.store import schema
 from positions_pipeline_tests.support import board as days
 from positions_pipeline_tests.support import direct, servers
@@ -42,8 +42,8 @@ def test_an_unreconciled_day_counts_however_old_until_its_figure_comes(project):
     project.configure(monitor={"correction_days": 1})
     board = Board(with_official(project, f"{TUE},FUND,0.02"), "--days", 1)
     assert board.texts("h1") == ["1 trading day needs attention"]
-    assert board.texts("counts") == ["1 unreconciled"]
-    assert board.texts("names", board.case(MON)) == ["FUND"]
+    assert board.texts("counts") == ["1 published"]
+    assert board.texts("cause", board.case(MON))[0].startswith("FUND is not reconciled")
 
     project.write("official.csv", f"as_of,id,return / {MON},FUND,0.0099 / {TUE},FUND,0.02")
     board = Board(project)
@@ -76,14 +76,14 @@ def test_skips_and_refused_reruns_never_look_like_a_clean_record(project):
     project("skip", TUE, "--reason", "No file")
     board = Board(project)
     assert board.texts("h1") == ["Everything due is published, except for skips on 1 trading day"]
-    assert "nothing is reconciled" in board.texts("headline")[0]
-    assert board.all("headline")[0].get("class").split()[-1] == "quiet"
+    assert "nothing is compared" in board.texts("headline")[-1]
+    assert board.all("headline")[-1].get("class").split()[-1] == "quiet"
 
     project.deliver(MON, "")
     direct.run(project, MON)
     board = Board(project)
-    assert board.texts("counts") == ["1 rerun refused1 skipped"]
-    assert "The earlier version stands" in board.texts("case-head")[0]
+    assert board.texts("h1") == ["1 trading day needs attention"]
+    assert "The version published earlier remains" in board.texts("case-head")[0]
 
 
 def test_arrival_is_the_first_whole_publication_against_due(project):
@@ -102,7 +102,7 @@ def test_days_that_never_ran_are_one_case_and_every_incident_can_be_reached(proj
     board = Board(project.configure(end="2024-04-30"), "--days", 5)
     assert board.texts("h1") == ["41 trading days need attention"]
     assert len(board.all("case")) == 1
-    assert board.steps(MON) == [[f"positions run {MON} --to 2024-04-30"]]
+    assert board.steps(MON) == [[f"positions rerun {MON}"]]
     assert len(board.all("incident")) == 41
     assert [row.split()[1] for row in board.texts("tr")[1:3]] == [
         "2024-04-30overdue",
@@ -113,7 +113,7 @@ def test_days_that_never_ran_are_one_case_and_every_incident_can_be_reached(proj
 def test_it_reads_a_store_that_the_first_release_wrote(tmp_path):
     shutil.unpack_archive(ROOT / "positions_pipeline_tests/store/fixtures/format-1.zip", tmp_path)
     board = Board(Project(tmp_path))
-    assert board.texts("counts") == ["1 overdue1 skipped"]
+    assert board.texts("counts") == ["1 overdue"]
     assert "never corrected" in board.texts("decisions")[0]
 
 
@@ -122,7 +122,7 @@ def test_days_that_new_settings_outdate_are_one_case_and_one_command(project):
     direct.run(project, MON, WED)
     board = Board(project.configure(portfolios={"FUND": "OTHER"}))
     assert board.texts("counts") == ["2 outdated"]
-    assert board.steps(WED) == [[f"positions run {MON} --to {WED}"]]
+    assert board.steps(WED) == [[f"positions rerun {TUE}"]]
 
 
 def test_a_pipeline_that_has_not_begun_has_nothing_due(project):
@@ -138,31 +138,36 @@ def test_a_stopped_daemon_turns_the_headline(project):
         pipeline.database.set_mark("daemon", {"queued": {}}, pipeline.moment(TUE))
     board = Board(project)
     assert board.texts("h1") == ["1 incident needs attention"]
-    assert "positions ui" in board.texts("command")
+    assert "positions ui" in board.texts("attention")[0]
 
 
-@pytest.mark.parametrize(
-    ("message", "command"),
-    [
-        (
-            "Run: positions run 2024-03-04 --to 2024-03-05",
-            "positions run 2024-03-04 --to 2024-03-05",
-        ),
-        (
-            "So: positions accept 2024-03-04 priced It is late.",
-            "positions accept 2024-03-04 priced",
-        ),
-        (
-            "Or: positions skip 2024-03-04 --portfolio 'A B'",
-            "positions skip 2024-03-04 --portfolio &#39;A B&#39;",
-        ),
-        ("'x: positions run 2024-03-04; reboot' is not a number", None),
-        ("feed: positions run late on Fridays", None),
-    ],
-)
-def test_only_a_whole_plain_command_is_set_as_one(message, command):
-    found = re.findall(r'<code class="command">(.*?)</code>', as_html(message))
-    assert found == ([command] if command else [])
+def test_a_missing_file_is_not_red_until_it_is_due(project):
+    direct.run(project.configure(end=MON), MON)
+    with project.open() as pipeline:
+        for time, tone in (("07:00", "warn"), ("08:00", "bad")):
+            write_board(pipeline, project.folder / "out.html", pipeline.moment(f"{TUE}T{time}"), 5)
+            assert (
+                f'<section class="card headline {tone}">'
+                in (project.folder / "out.html").read_text()
+            )
+
+
+def test_a_report_that_fails_replaces_the_green_page(project):
+    project.configure(timing="open", end=MON).deliver_books(MON)
+    direct.run(project, MON)
+    board = Board(project)
+    project.configure(calendar="NOWHERE")("report", "--out", board.file, expect=2)
+    page = board.file.read_text(encoding="utf-8")
+    assert "<h1>The board could not be written</h1>" in page
+    assert "NOWHERE" in page
+
+
+def test_one_huge_gap_leaves_the_band_in_view_and_each_day_can_be_told(project):
+    with_official(project, f"{MON},FUND,0.01 / {TUE},FUND,0.18")
+    with project.open() as pipeline:
+        (plot,) = plots.gaps(pipeline, in_view(pipeline))
+    assert points_of(plot)[TUE] == (-150, Mark.BAD)
+    assert f"<title>Tue {TUE}\nFUND -1,600.0 bp</title>" in as_svg(plot)
 
 
 @pytest.mark.parametrize("name", ["</text><b>x", "$a_{$", "#000001", "日本\x00"])
@@ -200,9 +205,9 @@ def test_every_colour_meets_wcag_aa_on_every_ground_that_it_has(scheme):
         assert contrast(colours["edge"], colours[ground]) >= 3
 
 
-def test_no_two_standings_share_a_shape():
+def test_no_two_states_share_a_shape():
     shapes = dict(re.findall(r'^  "([a-z ]+)": "(M.*)",$', (PAGE / "parts.html").read_text(), re.M))
-    assert set(Standing) - shapes.keys() == {Standing.NOT_BUILT, Standing.NOT_WATCHED}
+    assert set(State) - shapes.keys() == {State.WITHHELD}
     assert len(set(shapes.values())) == len(shapes)
 
 
@@ -211,8 +216,8 @@ def test_the_headline_counts_each_kind_of_trouble_beyond_the_days_in_view(troubl
     board = Board(troubled, "--days", 1)
     assert board.texts("h1") == ["11 trading days need attention"]
     assert board.texts("li", board.all("counts")[0]) == [
-        *("1 lost", "1 blocked", "1 missing", "1 overdue"),
-        *("3 partial", "1 outdated", "3 waiting", "1 skipped"),
+        *("1 failed", "1 blocked", "1 missing", "1 overdue"),
+        *("3 partial", "1 outdated", "3 waiting"),
     ]
 
 
@@ -222,9 +227,7 @@ def test_a_case_says_for_whom_and_why_and_takes_in_the_day_that_it_holds_up(trou
     assert board.case(days.AFTER_PARTIAL) is case
     assert board.texts("names", case) == ["N1", "N2"]
     assert "N1 has 5 rows" in board.texts("cause", case)[0]
-    assert board.steps(days.PARTIAL)[0] == [
-        f"positions run {days.PARTIAL} --to {days.AFTER_PARTIAL} --feed north"
-    ]
+    assert board.steps(days.PARTIAL)[0] == [f"positions rerun {days.PARTIAL}"]
     assert "Nothing in S1 matches its benchmark" in board.texts("warnings")[0]
     assert f"The vendor lost it {HOSTILE}" in board.texts("decisions")[0]
 
@@ -251,9 +254,10 @@ def test_in_a_browser_it_is_offline_fits_a_phone_and_works_by_keyboard(troubled)
         page.set_default_timeout(90_000)
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
+        page.clock.install()
         page.goto(board.file.as_uri())
         assert (requests, complaints) == ([board.file.as_uri()], [])
-        assert page.locator("script").count() == 0
+        assert page.title() == "11 trading days need attention · positions"
         assert page.get_by_role("cell", name=HOSTILE).first.is_visible()
 
         ink = "getComputedStyle(document.querySelector('figure text')).fill"
@@ -261,18 +265,22 @@ def test_in_a_browser_it_is_offline_fits_a_phone_and_works_by_keyboard(troubled)
         page.emulate_media(color_scheme="dark")
         assert page.evaluate(ink) != in_light
 
-        command = page.locator(f".case:has(#day-{days.MISSING}) .step .command").first
-        command.click()
-        assert page.evaluate("String(getSelection())").strip() == board.steps(days.MISSING)[0][0]
-        page.locator("h1").click()
+        step = page.locator(f".case:has(#day-{days.MISSING}) .step").first
+        (command,) = board.steps(days.MISSING)[0]
+        step.get_by_role("button").focus()
+        page.keyboard.press("Space")
+        assert page.evaluate("String(getSelection())").strip() == command
+        assert step.inner_text().split("\n")[-2:] == [command, "Copied"]
         page.keyboard.press("Tab")
-        command.focus()
-        page.keyboard.press("Control+a")
-        assert page.evaluate("String(getSelection())").strip() == board.steps(days.MISSING)[0][0]
-        page.keyboard.press("Tab")
-        assert page.evaluate("document.activeElement.innerText") == "If it cannot be fixed"
+        assert page.evaluate("document.activeElement.innerText") == "If no fix will come"
         page.keyboard.press("Enter")
-        assert page.get_by_text(f"positions skip {days.MISSING}").first.is_visible()
+        skip = page.get_by_text(f"positions skip {days.MISSING}").first
+        assert skip.is_visible()
+
+        assert not page.get_by_role("alert").is_visible()
+        page.clock.run_for("31:00")
+        assert "out of date" in page.get_by_role("alert").inner_text()
+        assert skip.is_visible()
 
         page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
         for width in (320, 768, 1024, 1280):
@@ -283,3 +291,14 @@ def test_in_a_browser_it_is_offline_fits_a_phone_and_works_by_keyboard(troubled)
         stage, frame = page.locator("th.stage").last, page.locator("#days .scroll")
         assert stage.bounding_box()["y"] >= frame.bounding_box()["y"]
         browser.close()
+
+
+@pytest.mark.slow
+def test_a_board_on_postgresql_with_a_remote_store(production):
+    production.configure(end=WED).deliver_books(MON, TUE)
+    direct.run(production, MON, WED)
+    board = Board(production)
+    assert board.texts("counts") == ["1 missing"]
+    assert board.steps(WED)[0] == [f"positions rerun {WED}"]
+    assert "Latest: 30 rows" in board.texts("figcaption", board.figure("Attribution input"))[0]
+    assert board.texts("unmatched") == []

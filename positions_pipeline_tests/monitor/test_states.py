@@ -8,7 +8,8 @@ import pytest
 from positions_pipeline.errors import Outcome
 from positions_pipeline.model.decisions import Decision, Decisions, Ruling
 from positions_pipeline.model.findings import Withheld
-from positions_pipeline.monitor.states import Observed, Tried, judge
+from positions_pipeline.monitor.observed import Observed, Tried
+from positions_pipeline.monitor.states import status_of
 from positions_pipeline.store.manifests import Input, Manifest
 from positions_pipeline.store.versions import Version
 from positions_pipeline_tests.support.project import FIVE, MON, WED
@@ -79,7 +80,7 @@ CASES = {
         "partial",
         POSITIONS,
     ),
-    "given up": (observe(tried={POSITIONS: "blocked"}, skips=[(DAY.date, None)]), "skipped", None),
+    "skipped": (observe(tried={POSITIONS: "blocked"}, skips=[(DAY.date, None)]), "skipped", None),
     "the opening was restated": (observe(ALL, changed=RESTATED), "outdated", PERIOD),
     "its own fetch was restated": (
         observe(ALL, changed=[(DAY.date, POSITIONS)]),
@@ -98,8 +99,8 @@ CASES = {
     "restated and partial": (observe(ALL, changed=RESTATED, withheld=WITHHELD), "outdated", PERIOD),
     "a split was listed": (observe(ALL, noted=SPLIT_LISTED), "outdated", PERIOD),
     "a figure came that agrees": (observe(ALL, noted=FIGURE_CAME), "published", None),
-    "its opening was given up": (observe(ALL, skips=[(TUESDAY, None)]), "outdated", PERIOD),
-    "an account was given up": (observe(ALL, skips=[(DAY.date, "P")]), "outdated", POSITIONS),
+    "its opening was skipped": (observe(ALL, skips=[(TUESDAY, None)]), "outdated", PERIOD),
+    "an account was skipped": (observe(ALL, skips=[(DAY.date, "P")]), "outdated", POSITIONS),
     "its period was withdrawn": (observe(CLOSE, was_withdrawn=True), "outdated", PERIOD),
     "its file is lost": (observe(ALL, lost_file="data.parquet"), "failed", PERIOD),
 }
@@ -108,7 +109,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_the_state_of_a_day(case):
     observed, state, stage = CASES[case]
-    status = judge(observed, LATE)
+    status = status_of(observed, LATE)
     assert (status.state, status.stage) == (state, stage)
     # The clock matters to a day on which nothing has gone wrong, and to no other.
-    assert judge(observed, EARLY).state == ("pending" if state == "overdue" else state)
+    assert status_of(observed, EARLY).state == ("pending" if state == "overdue" else state)

@@ -6,7 +6,7 @@ import pytest
 from positions_pipeline.store import schema
 from positions_pipeline_tests.support.project import FRI, MON, THU, TUE, WED, book
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_dagster")]
 
 EARLY, LATE = f"{TUE}T07:00", f"{TUE}T08:00"
 NOW = dt.datetime(2024, 3, 5, 12, tzinfo=dt.UTC)
@@ -40,7 +40,7 @@ def test_a_day_that_never_ran_pages_engineering_once_and_clears_once(either, ser
         either("watchdog", "--now", LATE, expect=3)
     (page,) = server.posts
     assert (page["route"], page["title"]) == ("engineering/page", f"{MON} is overdue")
-    for part in ("never ran", "Attribution has no input", f"positions run {MON}"):
+    for part in ("never ran", "Attribution has no input", f"positions rerun {MON}"):
         assert part in page["message"]
 
     either.deliver_books(MON)
@@ -70,7 +70,7 @@ def test_refused_data_pages_at_once_and_a_refused_rerun_is_a_ticket(watched, ser
 
 
 def test_a_code_failure_pages_engineering(watched, server, monkeypatch):
-    monkeypatch.setattr("positions_pipeline.stages.steps.join_benchmarks", None)
+    monkeypatch.setattr("positions_pipeline.defs.assets.join_benchmarks", None)
     watched.deliver_books(MON)
     watched("run", MON, expect=1)
     watched("watchdog", "--now", EARLY, expect=3)

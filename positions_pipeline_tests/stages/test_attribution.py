@@ -1,5 +1,6 @@
 """Published answers, through the five assets, the export and `perfattr`."""
 
+import json
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 from positions_pipeline_tests.support.project import MON, TOOLS, TUE
 
+pytestmark = pytest.mark.usefixtures("without_dagster")
 EFFECTS = ["allocation_effect", "selection_effect", "interaction_effect"]
 
 
@@ -28,6 +30,15 @@ def effects(project, day):
     ).period_detail[EFFECTS]
 
 
+def explained(project, day):
+    """The command's allocation and selection. Its selection includes interaction."""
+    said = project("attribution", day, "--portfolio", "FUND", "--format", "json").stdout
+    return [
+        sum(row[name] for row in json.loads(said)["effects"])
+        for name in ("allocation", "selection")
+    ]
+
+
 def test_bacons_three_countries(project):
     header = "security_id,sector,weight,return / "
     ours, theirs = (
@@ -36,6 +47,7 @@ def test_bacons_three_countries(project):
     )
     project.configure(timing="open").deliver(MON, header + ours, header + theirs)
     assert effects(project, MON).sum().tolist() == pytest.approx([-0.012, 0.030, 0.001], abs=1e-8)
+    assert explained(project, MON) == pytest.approx([-0.012, 0.031], abs=1e-8)
 
 
 def test_the_january_data_of_the_r_package_pa(project, shared):
@@ -50,6 +62,7 @@ def test_the_january_data_of_the_r_package_pa(project, shared):
     assert effects(project, "2010-01-01").sum().tolist() == pytest.approx(
         [-0.00139661, 0.01417657, 0.00190947], abs=1e-8
     )
+    assert explained(project, "2010-01-01") == pytest.approx([-0.00139661, 0.01608604], abs=1e-8)
 
 
 def test_a_portfolio_that_equals_its_benchmark_has_no_effects_whatever_it_calls_its_sectors(

@@ -78,7 +78,7 @@ def test_rows_that_a_new_setting_brings_in_are_checked_before_they_are_used(proj
 
 def test_a_new_keep_rule_applies_from_the_stored_delivery(week):
     week.configure(positions={"drop": {"ticker": ["S0"]}})
-    assert f"positions run {TUE} --stored" in run(week, TUE, stages=FROM_FILTERED)
+    assert f"positions rerun {TUE}" in run(week, TUE, stages=FROM_FILTERED)
     week("run", MON, "--to", TUE, "--from-stage", "filtered")
     assert week.show("filtered", TUE, "--rejected").ticker.tolist() == ["S0"]
 
@@ -91,7 +91,7 @@ def test_another_benchmark_outdates_its_days_and_no_other(week):
     ]
     week.configure(portfolios={"FUND": mandates})
     assert week.states(TUE, THU) == ["published", "outdated", "published"]
-    assert f"positions run {TUE} --to {WED}" in week.status(WED)["message"]
+    assert f"positions rerun {WED}" in week.status(WED)["message"]
     week.configure(portfolios={"FUND": "INDEX"})
     assert week.states(TUE, THU) == ["published"] * 3
 

@@ -93,7 +93,7 @@ def test_a_late_custodian_withholds_what_it_owes_and_is_then_fetched_alone(firm)
     assert withheld(firm, TUE) == {"S1": None, "SPLIT": None}
     said = firm.status(TUE)["message"]
     assert "there is no file" in said
-    assert f"positions run {TUE} --feed south" in said
+    assert f"positions rerun {TUE}" in said
     assert "size has changed" not in said
     (firm.folder / f"north-{TUE}.csv").unlink()
     send(firm, "south", TUE)
@@ -265,7 +265,9 @@ def test_a_partial_day_is_one_alert_that_escalates_when_due_and_clears_when_whol
 
 
 def stocks(count, each, day):
-    return [f"P,S{n},Tech,{each / 100},{each * (1 + (n + day) / 10000):.2f}" for n in range(count)]
+    return [
+        f"P,S{n},Tech,{each / 100},{each * (1000 + 10 * n + day) / 1000:.2f}" for n in range(count)
+    ]
 
 
 @pytest.mark.slow
@@ -285,7 +287,8 @@ def test_an_accounts_ordinary_life_needs_no_person(project):
     project.configure(start=days[0], portfolios={"*": "INDEX"})
     for number, (day, rows) in enumerate(zip(days, life, strict=True)):
         header = "portfolio_id,ticker,sector,quantity,market_value"
-        project.deliver(day, " / ".join([header, *holdings("Q", day), *rows]), book(30, number))
+        others = [row.replace("P,", "Q,") for row in stocks(20, 1000, number)]
+        project.deliver(day, " / ".join([header, *others, *rows]), book(30, number))
     assert run(project, days[0], days[-1]) == ""
 
 
@@ -322,7 +325,7 @@ def test_an_account_that_is_configured_late_is_missing_until_its_days_are_fetche
 def test_the_status_of_a_range_says_why_a_day_is_partial(firm):
     (firm.folder / f"south-{TUE}.csv").unlink()
     run(firm, MON, TUE)
-    assert f"positions run {TUE} --feed south" in firm("status", MON, "--to", TUE, expect=3).output
+    assert f"positions rerun {TUE}" in firm("status", MON, "--to", TUE, expect=3).output
 
 
 def test_one_accounts_late_official_figure_that_breaks_leaves_the_others_served(firm):

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from positions_pipeline.model.stages import Stage
 from positions_pipeline_tests.support.crash import after_each_kill, is_killed
 from positions_pipeline_tests.support.direct import run
 from positions_pipeline_tests.support.firm import (
@@ -44,8 +43,8 @@ def assert_whole(project):
     with project.open() as pipeline:
         store, day = pipeline.store, pipeline.settings.start
         stored = {stage: store.load(pipeline.published(stage, day)) for stage in FIVE}
-        assert all(side.width for s in stored.values() for side in s.tables.side_tables.values())
-        in_files = {s: store.lineage(pipeline.folder.published(s, day)).version for s in Stage}
+        assert all(side.width for s in stored.values() for side in s.read().side_tables.values())
+        in_files = {s: store.lineage(pipeline.folder.published(s, day)).version for s in FIVE}
     assert recorded == in_files
 
 

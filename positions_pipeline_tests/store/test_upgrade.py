@@ -1,4 +1,4 @@
-"""A store and history that the first release filled go on working."""
+"""A store and history that an earlier release filled go on working."""
 
 import json
 import shutil
@@ -15,9 +15,10 @@ HEADER = "ticker,sector,quantity,market_value / "
 STATES = ["skipped", "published", "skipped", "published", "overdue"]
 
 
-@pytest.fixture
-def released(tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("fixtures") / "format-1.zip", tmp_path)
+@pytest.fixture(params=[1, 2])
+def released(tmp_path, request):
+    fixture = Path(__file__).with_name("fixtures") / f"format-{request.param}.zip"
+    shutil.unpack_archive(fixture, tmp_path)
     return Project(tmp_path)
 
 
@@ -60,6 +61,7 @@ def test_a_restated_released_day_outdates_the_next_and_is_still_there_as_reporte
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("released", [1], indirect=True)
 def test_kill_9_in_mid_migration_needs_no_cleaning_up(released):
     for _ in after_each_kill(released, "sql", "select 1"):
         assert released.states() == STATES

@@ -125,6 +125,34 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+class Mail(_InThread, socketserver.ThreadingTCPServer):
+    """An SMTP server that refuses any recipient whose address has "gone" in it."""
+
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__((LOOPBACK, 0), _MailHandler)
+        self.delivered, self.bounced = [], []
+
+
+class _MailHandler(socketserver.StreamRequestHandler):
+    def handle(self):
+        self.wfile.write(b"220 ready\r\n")
+        for line in self.rfile:
+            verb, answer = line[:4].upper(), b"250 ok"
+            if verb == b"RCPT":
+                recipient = line.decode().partition("<")[2].partition(">")[0]
+                if "gone" in recipient:
+                    self.server.bounced.append(recipient)
+                    answer = b"550 no such user"
+            elif verb == b"DATA":
+                self.wfile.write(b"354 go on\r\n")
+                while self.rfile.readline() not in (b".\r\n", b""):
+                    pass
+                self.server.delivered.append(recipient)
+            self.wfile.write(b"221 bye\r\n" if verb == b"QUIT" else answer + b"\r\n")
+
+
 class Line(_InThread, socketserver.ThreadingTCPServer):
     """Passes connections on to one of our own servers, until it is cut."""
 
@@ -258,8 +286,8 @@ def new_bucket(server_port, client_port, monkeypatch):
 
 
 @contextmanager
-def pgbouncer(postgres):
-    """In transaction mode, with one connection to the server for all its clients."""
+def pgbouncer(postgres, mode="transaction"):
+    """In transaction mode it has one connection to the server for all its clients."""
     port, user = free_port(), "nobody" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory() as folder:
         if user:
@@ -268,7 +296,8 @@ def pgbouncer(postgres):
         Path(folder, "pool.ini").write_text(
             f"[databases]\n* = host={LOOPBACK} port={postgres.port}\n"
             f"[pgbouncer]\nlisten_addr = {LOOPBACK}\nlisten_port = {port}\nunix_socket_dir =\n"
-            "auth_file = users\npool_mode = transaction\ndefault_pool_size = 1\n"
+            f"auth_file = users\npool_mode = {mode}\n"
+            f"default_pool_size = {1 if mode == 'transaction' else 20}\n"
         )
         with _serve([program("pgbouncer", "/usr/sbin"), "pool.ini"], cwd=folder, user=user):
             eventually(lambda: is_listening(port))

@@ -1,0 +1,280 @@
+"""Every kind of bad day has one list of steps, and from the top that list finishes the day."""
+
+import json
+import re
+import shlex
+
+import pytest
+from click.testing import CliRunner
+
+from positions_pipeline.cli import main
+from positions_pipeline_tests.support import direct, firm
+from positions_pipeline_tests.support.board import Board
+from positions_pipeline_tests.support.project import FRI, MON, THU, TUE, WED, book, lines
+
+pytestmark = pytest.mark.usefixtures("without_dagster")
+# As a person would copy it: from the program's name to the end of the line.
+OFFERED = re.compile(rf"(?<![\w/])positions (?:{'|'.join(main.commands)})\b.*")
+HEADER = "ticker,sector,quantity,market_value"
+
+
+def paste(project, command):
+    environment = {"POSITIONS_CONFIG": str(project.file)}
+    done = CliRunner().invoke(main, shlex.split(command)[1:], "A reason\n", environment)
+    assert done.exit_code in ((0, 1, 3) if "rerun" in command else (0,)), (command, done.output)
+
+
+def needs_nothing(project, day):
+    status = project.status(day)
+    return status["state"] in ("published", "skipped") and "next_steps" not in status
+
+
+def fund(project, **keys):
+    project.configure(end=WED, **keys).deliver_books(MON, TUE, WED)
+    return project
+
+
+def four_accounts(project, end=WED):
+    firm.open_firm(project, end=end)
+    with project.open() as pipeline:
+        firm.send_all(project, *pipeline.calendar.between())
+    return project
+
+
+def ran(project, last=WED):
+    direct.run(project, MON, last)
+    return project
+
+
+def never_ran(project):
+    fund(project)
+
+
+def no_file(project):
+    (fund(project).folder / f"positions-{TUE}.csv").unlink()
+    ran(project)
+
+
+def half_a_file(project):
+    fund(project).deliver(TUE, book(8, day=1))
+    ran(project)
+
+
+def empty_benchmark(project):
+    fund(project).deliver(TUE, constituents=HEADER)
+    ran(project)
+
+
+def two_faults(project):
+    fund(project).deliver(TUE, book(8, day=1))
+    (project.folder / f"constituents-{TUE}.csv").unlink()
+    ran(project)
+
+
+def broken_cell(project):
+    fund(project).deliver(TUE, f"{HEADER} / S1,Tech,10,ten")
+    ran(project)
+
+
+def missed_official_return(project):
+    fund(project, official={"source": "official.csv"})
+    project.write("official.csv", f"as_of,id,return / {TUE},FUND,0.02 / {WED},FUND,0.001")
+    ran(project)
+
+
+def awaited_official_return(project):
+    fund(project, official={"source": "official.csv", "require": True})
+    project.write("official.csv", f"as_of,id,return / {WED},FUND,0.001")
+    ran(project)
+
+
+def broken_own_check(project):
+    fund(project)
+    direct.run(project, MON)
+    project.configure(checks={"ours": {"on": "joined", "sql": "select * from nothing"}})
+    project("run", TUE, expect=1)
+
+
+def late_custodian(project):
+    (four_accounts(project).folder / f"south-{TUE}.csv").unlink()
+    ran(project)
+
+
+def one_short_account(project):
+    firm.send(four_accounts(project), "north", TUE, N1=firm.holdings("N1", TUE, names=5))
+    ran(project)
+
+
+def replaced_file(project):
+    ran(fund(project)).deliver(TUE, book(21, day=1))
+
+
+def replaced_by_a_bad_file(project):
+    ran(fund(project)).deliver(TUE, HEADER)
+    direct.run(project, TUE)
+
+
+def refused_resend_of_one_account(project):
+    firm.send(ran(four_accounts(project)), "north", TUE, N1=firm.holdings("N1", TUE, names=5))
+    direct.run(project, TUE)
+
+
+def listed_dividend(project):
+    project.write("actions.csv", "ex_date,ticker,dividend / 2024-01-02,S1,1")
+    ran(fund(project, corporate_actions={"source": "actions.csv"}))
+    project.write("actions.csv", f"ex_date,ticker,dividend / {TUE},S1,0.1")
+
+
+def new_benchmark(project):
+    ran(fund(project)).configure(portfolios={"FUND": "OTHER"})
+
+
+def new_way_of_valuing(project):
+    ran(fund(project)).configure(positions={"accrued_in_value": True})
+
+
+def lost_file(project):
+    (ran(fund(project)).store / f"published/attribution_input/date={TUE}/data.parquet").unlink()
+
+
+def every_file_lost(project):
+    for file in ran(fund(project)).store.glob(f"published/*/date={TUE}/data.parquet"):
+        file.unlink()
+
+
+def correction_to_a_locked_day(project):
+    ran(fund(project))("lock", WED, "--reason", "Signed off")
+    project.deliver(TUE, book(21, day=1))
+    direct.run(project, TUE)
+
+
+BAD_DAYS = [
+    *(no_file, empty_benchmark, one_short_account, replaced_by_a_bad_file),
+    *(
+        pytest.param(each, marks=pytest.mark.slow)
+        for each in (
+            *(never_ran, half_a_file, two_faults, broken_cell, broken_own_check, late_custodian),
+            *(missed_official_return, awaited_official_return, replaced_file, listed_dividend),
+            *(refused_resend_of_one_account, new_benchmark, new_way_of_valuing, lost_file),
+            *(every_file_lost, correction_to_a_locked_day),
+        )
+    ),
+]
+
+
+@pytest.mark.parametrize("make_bad", BAD_DAYS)
+def test_the_steps_from_the_top_finish_the_day(project, make_bad):
+    make_bad(project)
+    assert not needs_nothing(project, TUE)
+    for step in project.status(TUE)["next_steps"]:
+        for command in step["commands"]:
+            paste(project, command)
+        if needs_nothing(project, TUE):
+            break
+    assert needs_nothing(project, TUE), project.status(TUE)["message"]
+    if make_bad is not broken_own_check:
+        assert project.status(WED)["state"] in ("published", "skipped", "blocked", "partial")
+
+
+@pytest.mark.parametrize(
+    "make_bad", [no_file, pytest.param(one_short_account, marks=pytest.mark.slow)]
+)
+def test_status_the_board_and_the_alert_offer_the_same_steps(project, server, make_bad):
+    make_bad(project)
+    project.configure(alerts=server.alert_channels())
+    offered = [step["commands"] for step in project.status(TUE)["next_steps"]]
+    commands = [command for step in offered for command in step]
+    assert Board(project).steps(TUE) == offered
+    assert OFFERED.findall(project("status", TUE, "--to", WED, expect=3).output) == commands
+    project("watchdog", expect=3)
+    assert OFFERED.findall(server.posts[-1]["message"])[: len(commands)] == commands
+
+
+@pytest.mark.slow
+def test_a_custodian_who_was_out_for_five_days_is_one_card_and_one_command(project):
+    out, last = [TUE, WED, THU, FRI, "2024-03-11"], "2024-03-12"
+    four_accounts(project, end=last)
+    for day in out:
+        (project.folder / f"south-{day}.csv").unlink()
+    board = Board(ran(project, last))
+    assert len(board.all("case")) == 1
+    (command,) = board.steps(TUE)[0]
+    for day in out:
+        firm.send(project, "south", day)
+    paste(project, command)
+    assert project.states(TUE, last) == ["published"] * 6
+
+
+def test_two_faults_on_one_day_are_both_named(project):
+    two_faults(project)
+    for said in (project.status(TUE)["message"], Board(project).texts("why")[0]):
+        assert "FUND has 8 rows" in said
+        assert "constituents: there is no file" in said
+
+
+def test_an_accept_that_has_not_been_rerun_leaves_only_the_rerun_to_offer(project):
+    missed_official_return(project)
+    project("accept", TUE, "reconciles", "--reason", "A large inflow")
+    assert Board(project).steps(TUE) == [[f"positions rerun {TUE}"]]
+    project("rerun", TUE)
+    board = Board(project)
+    assert board.texts("h1") == ["Everything due is published"]
+    assert "accepted on 1 trading day" in board.texts("headline")[-1]
+
+
+def test_a_dismissed_resend_stays_out_when_the_day_is_rebuilt_for_another_reason(project):
+    replaced_by_a_bad_file(project)
+    before = project.period(TUE)
+    project("dismiss", TUE, "--reason", "The vendor will not resend it")
+    project.deliver(MON, book(20, day=2))
+    project("rerun", MON)
+    assert needs_nothing(project, TUE)
+    assert project.period(TUE).index.equals(before.index)
+
+
+def test_a_skipped_portfolio_is_said_to_be_lacking_from_the_next_day_too(project):
+    late_custodian(project)
+    environment = {"POSITIONS_CONFIG": str(project.file)}
+    said = CliRunner().invoke(main, ["skip", TUE, "--held-back"], "No file\n", environment).output
+    assert said.index(f"{WED} will lack S1, SPLIT too") < said.index("Why, for the record")
+    project("rerun", TUE)
+    assert project.status(WED)["message"].startswith("Published without S1, SPLIT, because of a")
+    board = Board(project)
+    assert board.texts("h1") == ["Everything due is published, except for skips on 2 trading days"]
+    assert len(board.all("note")) == 3  # with the first close
+
+
+def test_rerun_asks_a_vendor_only_if_the_fault_may_be_the_vendors(project, server):
+    files = {MON: book(20), TUE: book(8, day=1), WED: book(8, day=2)}
+    server.answer = lambda request: (200, lines(files[request.path.strip("/")]))
+    ran(fund(project, positions={"source": server.url + "/{date}"}))
+
+    def asked(*command, expect=0):
+        server.requests.clear()
+        project(*command, expect=expect)
+        return [request.path.strip("/") for request in server.requests]
+
+    files |= {TUE: book(20, day=1), WED: book(20, day=2)}
+    assert asked("rerun", TUE) == [TUE, WED]
+    (project.store / f"published/attribution_input/date={TUE}/data.parquet").unlink()
+    assert asked("rerun", TUE) == []
+    files[TUE] = book(21, day=1)
+    assert asked("rerun", TUE) == [TUE]
+    assert project.states(TUE, WED) == ["published"] * 2
+    assert "S20" in project.period(WED).query("portfolio_weight > 0").index
+
+
+def test_rerun_takes_an_archived_file_from_the_store_and_runs_the_close_that_it_needs(project):
+    fund(project)
+    direct.run(project, TUE)
+    (project.folder / f"positions-{TUE}.csv").unlink()
+    project("rerun", TUE)
+    assert project.states(MON, WED) == ["skipped", "published", "overdue"]
+
+
+def test_a_decision_in_the_container_asks_who_makes_it(project, monkeypatch):
+    monkeypatch.setenv("LOGNAME", "positions")
+    assert "--by" in fund(project)("skip", TUE, "--reason", "No file", expect=2).output
+    project("skip", TUE, "--reason", "No file", "--by", "on-call")
+    (status,) = json.loads(project("status", TUE, "--json").stdout)
+    assert status["message"] == "Skipped by on-call: No file"

@@ -1,0 +1,89 @@
+"""Transactions from their file to the export. `transforms/test_transactions` has the arithmetic."""
+
+import json
+
+import pandas as pd
+import pytest
+
+from positions_pipeline_tests.support.direct import run
+from positions_pipeline_tests.support.project import MON, TUE, WED
+
+HOLDINGS = "portfolio_id,ticker,asset_class,quantity,market_value"
+TRADES = "portfolio_id,type,ticker,quantity,amount"
+QUIET = "QUIET,A,,10,{} / QUIET,USD,Cash,50,50"
+
+
+@pytest.fixture
+def books(project):
+    """FUND buys B on Tuesday for 40 less than its close, and takes in 1,000 on Wednesday."""
+    project.configure(
+        end=WED,
+        currency="USD",
+        on_bad_portfolio="withhold",
+        portfolios={"FUND": "INDEX", "QUIET": "INDEX"},
+        transactions={"source": "trades-{date}.csv"},
+    )
+    closes = {
+        MON: (60, "FUND,A,,100,6000 / FUND,USD,Cash,4000,4000"),
+        TUE: (61.2, "FUND,A,,100,6120 / FUND,B,,50,2050 / FUND,USD,Cash,1985,1985"),
+        WED: (61.2, "FUND,A,,100,6120 / FUND,B,,50,2100 / FUND,USD,Cash,2985,2985"),
+    }
+    for day, (price, rows) in closes.items():
+        index = f"ticker,sector,quantity,market_value / A,Tech,1,{price}"
+        project.deliver(day, f"{HOLDINGS} / {rows} / {QUIET.format(10 * price)}", index)
+    project.write(f"trades-{TUE}.csv", f"{TRADES} / FUND,buy,B,50,2010 / FUND,fee,,,5")
+    project.write(f"trades-{WED}.csv", f"{TRADES} / FUND,deposit,,,1000")
+    return project
+
+
+def returns(project):
+    query = "select * from portfolio_returns where portfolio_id = 'FUND' order by date"
+    return {row["date"]: (row["flow"], row["portfolio_return"]) for row in project.sql(query)}
+
+
+def test_the_export_and_the_report_tie_to_the_books_with_no_residual(books):
+    books("run", MON, "--to", WED)
+    assert returns(books) == {
+        TUE: (0, pytest.approx(155 / 10_000)),
+        WED: (1000, pytest.approx(50 / 11_155)),
+    }
+    assert books.check("rolls_forward", TUE, "attribution_input")["passed"]
+    books("export", TUE, "--portfolio", "FUND", "--out", books.folder / "out")
+    assert pd.read_csv(books.folder / "out/portfolio.csv").contribution.sum() == pytest.approx(
+        0.0155
+    )
+    said = books("attribution", TUE, "--portfolio", "FUND", "--format", "json").stdout
+    other = json.loads(said)["other"]
+    assert (other["trading"], other["fees"]) == pytest.approx((0.004, -0.0005))
+
+
+def test_a_missing_trade_holds_back_its_account_alone_until_the_file_is_resent(
+    books, without_dagster
+):
+    books.write(f"trades-{TUE}.csv", f"{TRADES} / FUND,fee,,,5")
+    run(books, MON, TUE)
+    (entry,) = books.status(TUE)["withheld"]
+    assert (entry["portfolio"], entry["check"]) == ("FUND", "rolls_forward")
+    books.write(f"trades-{TUE}.csv", f"{TRADES} / FUND,buy,B,50,2010 / FUND,fee,,,5")
+    books("rerun", TUE)
+    assert returns(books)[TUE][1] == pytest.approx(0.0155)
+
+
+def test_a_late_file_of_transactions_leaves_the_next_day_to_be_published(books):
+    (books.folder / f"trades-{TUE}.csv").unlink()
+    run(books, MON, WED)
+    assert books.states(TUE, WED) == ["missing", "published"]
+
+
+def test_a_period_that_spans_a_skipped_day_takes_in_that_days_transactions(books):
+    books("skip", TUE, "--reason", "No holdings came")
+    run(books, MON, WED)
+    assert returns(books) == {WED: (1000, pytest.approx(205 / 11_000))}
+
+
+def test_a_restated_fee_outdates_the_day_and_shows_in_diff(books, without_dagster):
+    run(books, MON, TUE)
+    books.write(f"trades-{TUE}.csv", f"{TRADES} / FUND,buy,B,50,2000 / FUND,fee,,,15")
+    assert books.status(TUE)["state"] == "outdated"
+    books("rerun", TUE)
+    assert "trading_contribution" in books("diff", TUE).output
