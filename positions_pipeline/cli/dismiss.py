@@ -27,11 +27,17 @@ def dismiss(date: dt.date, reason: str | None, by: str | None) -> None:
 
     pipeline = open_pipeline()
     (status,) = statuses(pipeline, pipeline.trading_days(date), dt.datetime.now(dt.UTC))
-    if not (status.state.is_finished and status.stage):
+    if not status.can_be_dismissed:
         raise UsageError(
             f"{date} is {status.state}, with no refused rerun that could be dismissed."
         )
     if status.check == LOCKED and not status.observed.failures:
-        raise UsageError(f"{status.message} First size the correction: {command('rerun', date)}")
-    pipeline.decide(Ruling.DISMISS, date, **who_and_why(by, reason), check_name=status.check)
+        raise UsageError(
+            f"{status.message} First see what the correction would change: {command('rerun', date)}"
+        )
+    resends = {} if status.state.is_finished else status.observed.resends
+    record = who_and_why(by, reason)
+    pipeline.decide(Ruling.DISMISS, date, **record, check_name=status.check, deliveries=resends)
     click.echo(f"{date} stays as it was published.")
+    if resends:
+        click.echo(f"To go back to the earlier delivery, run: {command('rerun', date)}")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from positions_pipeline.model.wording import command
+from positions_pipeline.model.wording import command, counted
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -103,7 +103,7 @@ def print_table(table: "pa.Table", style: str) -> None:
             shown.column_names, list(zip(*(c.to_pylist() for c in shown.columns), strict=True))
         )
         more = f", {len(shown):,} shown; --format csv gives all" if len(shown) < len(table) else ""
-        click.echo(f"{len(table):,} rows{more}")
+        click.echo(counted(len(table), "row") + more)
 
 
 def print_rows(

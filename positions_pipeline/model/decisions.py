@@ -27,8 +27,9 @@ class Decision:
     covers: Sequence[str] = ()
     """For a `positions accept` decision, the `key` of each finding that the user accepted."""
     deliveries: Mapping[str, str] = field(default_factory=dict)
-    """The hashes of the deliveries that were accepted. Only storage format 1 uses this field, since
-    it has no finding keys to put in `covers`.
+    """For a `positions dismiss` decision, maps "<feed> <hash>" of each dismissed delivery to the
+    hash of the delivery to read instead. For an accept in storage format 1, which has no finding
+    keys, it holds the hashes of the deliveries that were accepted.
     """
 
 
@@ -73,6 +74,11 @@ class Decisions:
         To dismiss a rerun is to choose to keep the day as it is published.
         """
         return any(d.kind == Ruling.DISMISS and d.decided_at > started_at for d in self.on(day))
+
+    def in_place_of(self, day: dt.date, feed: str, digest: str | None) -> str | None:
+        """Returns the hash of the delivery to read instead of a dismissed one, or else None."""
+        dismissals = (d for d in reversed(self.on(day)) if d.kind == Ruling.DISMISS)
+        return next(filter(None, (d.deliveries.get(f"{feed} {digest}") for d in dismissals)), None)
 
     def skip_of(self, day: dt.date) -> Decision | None:
         return self.skips(day).get(None)

@@ -1,13 +1,14 @@
 """Works out which commands a person should run for a trading day that needs attention.
 
-A person takes the steps in order, and stops when the day is finished. The last step needs no new
-file from a vendor, so the steps can always finish the day.
+A person takes the steps in order, and stops when the day is finished. The first step is a rerun.
+The later steps are decisions, which finish the day even if no vendor sends a new file.
 """
 
 import datetime as dt
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.wording import accept_command, command, span_of
 from positions_pipeline.monitor.causes import Cause, Trouble
 from positions_pipeline.monitor.states import CAUSES_SHOWN, State, Status
@@ -17,7 +18,7 @@ _WHEN_TO_RERUN = {
     Trouble.REFUSED: "When a corrected file has come",
     Trouble.MISSING: "When the file has come",
     Trouble.NEW_SETTINGS: "If the new settings should apply",
-    Trouble.LOCKED: "To size the correction, which publishes nothing",
+    Trouble.LOCKED: "To see what the correction would change, without publishing it",
 }
 _NEED_NOTHING_NEW = {Trouble.LOST, Trouble.NOT_RUN, Trouble.CHANGED, Trouble.NEW_SETTINGS}
 Dated = Sequence[tuple[dt.date, Cause]]
@@ -78,17 +79,16 @@ def _when_to_rerun(causes: Sequence[Cause]) -> str:
 
 def _decisions(days: Sequence[Status], causes: Dated, rerun: str) -> Iterator[Step]:
     first = days[0]
-    if first.state.is_finished:
-        dismissals = [command("dismiss", status.date) for status in days]
-        yield Step("To keep the published version", dismissals, is_a_decision=True)
+    if dismissals := [command("dismiss", each.date) for each in days if each.can_be_dismissed]:
+        # An outdated day's earlier stages hold the resend, and must be built again without it.
+        rebuild = [] if first.state.is_finished else [rerun]
+        yield Step("To keep the published version", [*dismissals, *rebuild], is_a_decision=True)
     unlock = [command("unlock", first.date)] if first.observed.day.is_locked else []
     accepts = {
         accept_command(date, *each): None for date, cause in causes for each in cause.acceptable
     }
     if accepts:
-        label = (
-            "To publish the new data instead" if first.state.is_finished else "If the data is right"
-        )
+        label = "To publish the new data instead" if dismissals else "If the data is right"
         yield Step(label, [*unlock, *accepts, rerun], is_a_decision=True)
     elif any(cause.kind == Trouble.LOCKED for _, cause in causes):
         yield Step("To restate the day", [*unlock, rerun], is_a_decision=True)
@@ -108,6 +108,7 @@ def _skips(days: Sequence[Status], causes: Dated, rerun: str) -> Iterator[Step]:
         skip = command("skip", opening)
         yield Step(f"To go on without {opening}", [skip, rerun], is_a_decision=True)
         return
-    label = "To go on without " + ("this day" if first.date == last else "these days")
-    skip = command("skip", *span_of(first.date, last))
-    yield Step(label, [skip, rerun], is_a_decision=True)
+    if not first.observed.is_published(first.date, Stage.ATTRIBUTION_INPUT):
+        label = "To go on without " + ("this day" if first.date == last else "these days")
+        skip = command("skip", *span_of(first.date, last))
+        yield Step(label, [skip, rerun], is_a_decision=True)

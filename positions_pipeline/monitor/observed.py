@@ -111,6 +111,21 @@ class Observed:
         last = self.versions.get(Stage.ATTRIBUTION_INPUT if self.day.has_period else Stage.JOINED)
         return last.manifest.withheld if last else []
 
+    @property
+    def resends(self) -> dict[str, str]:
+        """The deliveries that have been fetched since `attribution_input` was published.
+
+        Maps each one's "<feed> <hash>" to the hash of the delivery that the published table used.
+        """
+        period = self.versions.get(Stage.ATTRIBUTION_INPUT)
+        used = period.manifest.own_digests if period else {}
+        return {
+            f"{feed} {digest}": used[feed]
+            for stage in FETCHES.keys() & self.versions.keys()
+            for feed, digest in self.versions[stage].manifest.own_digests.items()
+            if used.get(feed, digest) != digest
+        }
+
     @cached_property
     def changes(self) -> dict[Stage, list[Staleness]]:
         """What has changed since each published stage was built, by stage in running order."""
@@ -148,6 +163,9 @@ def _staleness(observed: Observed, version: Version) -> Iterator[Staleness]:
         said = "A portfolio has been skipped, or its skip undone, since the day was built."
         changed = sorted(day.skipped_portfolios.symmetric_difference(manifest.skipped_portfolios))
         yield Staleness(said, "skip", portfolios=changed)
+    for feed, digest in manifest.own_digests.items() if stage in FETCHES else ():
+        if day.decisions.in_place_of(day.date, feed, digest):
+            yield Staleness(f"The resend of {feed} has been dismissed.", "dismissal")
     if stage.declared.covers_a_period and manifest.opening != day.opening:
         yield Staleness(f"Its period now opens on {day.last_close}.", "skip", lies_on=day.opening)
     for aspect, change in version.changes.items():

@@ -109,6 +109,13 @@ class Status:
         return sorted(day.skipped_portfolios.union(filter(day.benchmark_of, earlier)))
 
     @property
+    def can_be_dismissed(self) -> bool:
+        """True if a resend was not published, and the day can stay as it was published before."""
+        if self.state == State.OUTDATED:
+            return bool(self.observed.failures and self.observed.resends)
+        return self.state.is_finished and self.stage is not None
+
+    @property
     def has_an_accepted_break(self) -> bool:
         return RECONCILES in self.observed.accepted_checks
 

@@ -188,6 +188,8 @@ class Fetch:
             else:
                 stamp = receiver.stamp()
                 delivery = receiver.keep_and_parse(receiver.fetch(), read)
+            if earlier := self._day.decisions.in_place_of(self._day.date, name, receiver.digest):
+                delivery = read(receiver.load(earlier))
         except TryAgainError as again:
             self.results[name] = FeedResult(name, Outcome.MISSING, stamp=stamp, message=str(again))
             return again

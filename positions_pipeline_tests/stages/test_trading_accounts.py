@@ -87,3 +87,24 @@ def test_a_restated_fee_outdates_the_day_and_shows_in_diff(books, without_dagste
     assert books.status(TUE)["state"] == "outdated"
     books("rerun", TUE)
     assert "trading_contribution" in books("diff", TUE).output
+
+
+@pytest.mark.parametrize(
+    ("file", "right", "wrong"),
+    [("trades", "B,50,2010", "B,5,201"), ("positions", "B,,50,2050", "B,,60,2460")],
+)
+def test_a_resend_that_only_the_last_stage_refuses_can_be_dismissed(books, file, right, wrong):
+    books.configure(on_bad_portfolio="block")
+    run(books, MON, WED)
+    before, path = returns(books), books.folder / f"{file}-{TUE}.csv"
+    path.write_text(path.read_text().replace(right, wrong))
+    books("rerun", TUE, expect=3)
+    offered = [step["commands"] for step in books.status(TUE)["next_steps"]]
+    assert [f"positions dismiss {TUE}", f"positions rerun {TUE}"] in offered
+    assert "positions skip" not in str(offered)  # a published day cannot be skipped
+
+    books("dismiss", TUE, "--reason", "The resend is wrong")
+    books("rerun", TUE)
+    assert (books.states(TUE, WED), returns(books)) == (["published"] * 2, before)
+    books("run", TUE)  # the dismissed file is still at the source
+    assert (books.states(TUE, WED), returns(books)) == (["published"] * 2, before)
