@@ -1,6 +1,8 @@
-"""The README's commands run, the examples load, and the reference leaves no key out."""
+"""Every example in the manual runs and prints what it shows, and no key is left out."""
 
 import re
+import shlex
+import shutil
 import tomllib
 
 import pytest
@@ -11,7 +13,17 @@ from positions_pipeline.settings import Monitor, Settings
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline_tests.support.project import MON, ROOT, TOOLS, TUE, WED, Project, book
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+# A block, with the name of the file that it shows if that stands above it.
+BLOCK = re.compile(r"(?:^`([\w.-]+)`\n\n)?^```(\w+)\n(.*?)^```", re.S | re.M)
+# The events that a page tells of in words, by the command that it shows next.
+EDITS_BEFORE = {
+    ("checks", "positions rerun"): ("trades-20240308.csv", "Bought,BBB,50,2010\n", ""),
+    ("firm", "positions rerun"): ("holdings-20240308.csv", "6120", "6121"),
+    ("runbook", "positions status"): ("holdings-20240308.csv", "6120", "6121"),
+}
+# These examples need more than the first run's pipeline, and have tests of their own.
+TESTED_ELSEWHERE = {"architecture", "deployment", "first-run", "reading"}
 
 
 def blocks(language, *pages):
@@ -39,7 +51,8 @@ def test_the_readmes_commands_run(project):
         "refused by not_empty",
         "cut short, so the day is partial",
         "Suspects: ",
-        "17 rows",
+        "does not roll forward",
+        "US_EQUITY against",
         "RUN_SUCCESS",
     ):
         assert said in output
@@ -47,14 +60,61 @@ def test_the_readmes_commands_run(project):
     assert "<h1>10 trading days need attention</h1>" in board
 
 
+def run_console(project, block):
+    """Runs each `$` line. The lines under it must be printed, with `...` for any text."""
+    for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.M):
+        printed = " ".join(project.start("bash", "-c", command).communicate()[0].split())
+        for line in shown.splitlines():
+            parts = (re.escape(part) for part in " ".join(line.split()).split("..."))
+            assert re.search(".*".join(parts), printed), (command, line, printed)
+
+
+def follow(project, page):
+    text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
+    for name, language, block in BLOCK.findall(text):
+        if edit := EDITS_BEFORE.get((page, " ".join(block.split()[1:3]))):
+            file = project.folder / edit[0]
+            file.write_text(file.read_text().replace(*edit[1:]))
+        if language == "csv":
+            (project.folder / name).write_text(block)
+        elif language == "toml" and page == "first-run":
+            project.file.write_text(project.file.read_text() + block)
+        elif language == "sh":
+            run_in_shell(project, block)
+        elif language == "console":
+            run_console(project, block)
+        elif language == "python":
+            run_in_shell(project, f"python -c {shlex.quote(block)}")
+
+
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory):
+    """The folder in which the first run was followed, and a copy of it as it then was."""
+    project = Project(tmp_path_factory.mktemp("first-run"))
+    project.file.write_text("")
+    follow(project, "first-run")
+    return project, shutil.copytree(project.folder, tmp_path_factory.mktemp("kept") / "copy")
+
+
 @pytest.mark.slow
-def test_the_first_run_can_be_followed(project):
-    page = ROOT / "docs/first-run.md"
-    project.file.write_text(blocks("toml", page)[0])
-    for day, price in (("20240307", 100), ("20240308", 101)):
-        project.write(f"holdings-{day}.csv", f"Symbol,Shares,Value / A,1,{price}")
-        project.write(f"index-{day}.csv", f"Ticker,Price,Weight / A,{price},60 / B,5,40")
-    assert "Wrote 1 periods" in run_in_shell(project, "".join(blocks("sh", page)))
+@pytest.mark.parametrize(
+    "page",
+    [
+        page.stem
+        for page in PAGES[2:]
+        if page.stem not in TESTED_ELSEWHERE and blocks("(?:sh|console|python)", page)
+    ],
+)
+def test_each_pages_examples_run_on_the_pipeline_of_the_first_run(first_run, page):
+    project, kept = first_run
+    shutil.rmtree(project.folder)
+    shutil.copytree(kept, project.folder)
+    follow(project, page)
+
+
+def test_the_asset_that_the_architecture_shows_is_in_the_source():
+    (example,) = blocks("python", ROOT / "docs/architecture.md")
+    assert example in (ROOT / "positions_pipeline/defs/assets.py").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("example", blocks("toml"), ids=lambda example: example.split()[0])
@@ -109,5 +169,10 @@ def test_every_key_and_check_is_documented():
 
 def test_every_link_leads_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), (page, target)
+        links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+        for target, anchor in links:
+            linked = page.parent / target if target else page
+            assert linked.exists(), (page, target)
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M) if anchor else []
+            slugs = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+            assert not anchor or anchor in slugs, (page, target, anchor)
