@@ -1,4 +1,4 @@
-"""`python run.py [small] [history] [accounts] [large] [firm]` prints the manual's tables."""
+"""`python run.py [PART ...]` prints the manual's tables. The parts are listed at the end."""
 
 import datetime as dt
 import os
@@ -182,6 +182,38 @@ def firm(folder, lots=10_000_000):
         print(f"| {work} | {_cost(cost)} | {cost[0] / costs['plain'][0]:.2f}x |")
 
 
+def trading(folder):
+    """A large day of closing files, without and with its transactions."""
+    for count in (1_000, 10_000):
+        place = _trading_feeds(folder, accounts=count, lots=1000, trades=50, days=1)
+        costs = []
+        for file in ("holdings.toml", "positions.toml"):
+            measure(place, "positions", "run", "2024-06-27", POSITIONS_CONFIG=file)
+            costs.append(measure(place, "positions", "run", LAST, POSITIONS_CONFIG=file))
+        ratios = ", ".join(f"{after / before:.2f}x" for before, after in zip(*costs, strict=True))
+        print(f"| {count * 1000:,} | {' | '.join(map(_cost, costs))} | {ratios} |")
+
+
+def month(folder):
+    """A page for every account, over June and over the whole quarter."""
+    for count in (250, 1_000):
+        place = _trading_feeds(folder, accounts=count, lots=50, trades=2, days=63)
+        measure(place, "positions", "run", "2024-03-28", "--to", LAST)
+        every_page = ("--to", "2024-06", "--all", "--out", "pages")
+        costs = [
+            measure(place, "positions", "attribution", first, *every_page)
+            for first in ("2024-06", "2024-04")
+        ]
+        print(f"| {count:,} | {' | '.join(map(_cost, costs))} |")
+
+
+def _trading_feeds(folder, *, accounts, lots, trades, days):
+    (place := folder / f"trading-{accounts}").mkdir()
+    sizes = map(str, (accounts, lots, trades, days))
+    subprocess.run([sys.executable, HERE / "trading_feeds.py", place, *sizes], check=True)
+    return place
+
+
 def _large_feeds(folder, lots, kind):
     """Written by another process, so that its memory is not counted in a measured one's."""
     (place := folder / f"{kind}-{lots}").mkdir()
@@ -194,7 +226,7 @@ def _cost(measured):
 
 
 if __name__ == "__main__":
-    for part in (small, history, accounts, large, firm):
+    for part in (small, history, accounts, large, firm, trading, month):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print(f"\n{part.__name__}", flush=True)
             with tempfile.TemporaryDirectory() as scratch:

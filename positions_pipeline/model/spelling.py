@@ -19,7 +19,7 @@ _COUNTRIES = (
     *("MM", "NA", "NO", "NZ", "PL", "PM", "PW", "SJ", "SP", "SS", "TB", "TI", "TT", "UH"),
 )
 _MARKETS = {code: codes[:2] for codes in _COUNTRIES for code in codes.split()}
-_CASH = re.compile(r"\bcash\b|liquidit|barmittel|^(usd|eur|gbp|chf|jpy)$", re.I)
+_CASH = re.compile(r"(\b|_)cash(\b|_)|liquidit|barmittel|^(usd|eur|gbp|chf|jpy)$", re.I)
 # The first matching pattern wins, so that "bond fund" is classed as a fund and not as a bond.
 _INSTRUMENTS = {
     "fund": r"etfs?|funds?|fonds",

@@ -74,16 +74,18 @@ def find(listings: list[Listing], securities: pl.DataFrame) -> list[int | None]:
 
 
 def is_cash(rows: pl.DataFrame) -> pl.Expr:
-    """True for rows whose asset class, ticker or name says that they are cash.
+    """True for rows whose asset class or label says that they are cash.
 
-    The sector is not used, because vendors put futures in the "Cash" sector.
+    The label is the ticker, or else the name, or else the id. The sector is not used, because
+    vendors put futures in the "Cash" sector.
     """
 
-    def says_cash(kind: str | None, ticker: str | None, name: str | None) -> bool:
+    def says_cash(kind: str | None, *labels: str | None) -> bool:
         is_security = spelling.instrument(kind) in ("share", "option", "future")
-        return spelling.is_cash(kind, None if is_security else ticker or name)
+        return spelling.is_cash(kind, None if is_security else next(filter(None, labels), None))
 
-    return derive(rows, says_cash, "asset_class", "ticker", "name", kind=pl.Boolean())
+    columns = ("asset_class", "ticker", "name", "security_id")
+    return derive(rows, says_cash, *columns, kind=pl.Boolean())
 
 
 def is_instrument(rows: pl.DataFrame, *instruments: str) -> pl.Expr:

@@ -49,7 +49,7 @@ def test_a_purchase_below_the_close_is_trading_and_a_fee_has_a_row_of_its_own():
 
 
 @pytest.mark.parametrize(
-    "rows", permutations(["deposit,,,1000", "buy,A,10,1000", "sell,A,10,1010"])
+    "rows", list(permutations(["deposit,,,1000", "buy,A,10,1000", "sell,A,10,1010"]))
 )
 def test_an_empty_account_that_is_funded_and_trades_has_a_return(rows):
     assert published(cash(0), cash(1010), " / ".join(rows)).total == pytest.approx(0.01)
@@ -255,3 +255,16 @@ def test_the_official_return_must_be_met_within_two_basis_points():
     files = "A,,1,1000", "A,,1,1010", ""
     assert not day(*files, official=f"as_of,id,return / {TUE},FUND,0.0101").refused
     assert "5.0 bp apart" in day(*files, official=f"as_of,id,return / {TUE},FUND,0.0105").refused
+
+
+@pytest.mark.parametrize("column", ["ticker", "security_id"])
+@pytest.mark.parametrize("label", ["USD", "Cash", "CASH_USD", "USD-CASH"])
+def test_cash_is_known_by_its_label_in_a_file_with_no_asset_class(column, label):
+    found = published(
+        f"A,100,6000 / {label},4000,4000",
+        f"A,110,6710 / {label},3395,3395",
+        "buy,A,10,605",
+        header=f"type,{column},quantity,amount",
+        holdings=f"{column},quantity,market_value",
+    )
+    assert found.total == pytest.approx(0.0105)
