@@ -84,8 +84,8 @@ def _about_quantities(rows: pl.DataFrame, booked: dict[Any, _Rows]) -> Iterator[
         own = [each for each in booked.get(account, ()) if each["security"] == row["security"]]
         cause = _blamed_row(own, "units", gap) or _unbooked(row)
         yield Finding(
-            f"{row['label']} in {account} does not roll forward: {row['opening']:,.10g} at the "
-            f"opening and {row['units']:+,.10g} since make {row['closing'] - gap:,.10g}, and the "
+            f"{row['label']} in {account} does not roll forward: it opened with "
+            f"{row['opening']:,.10g} and should close with {row['closing'] - gap:,.10g}, but the "
             f"holdings have {row['closing']:,.10g}. Likely cause: {cause}.",
             account,
             security=row["security_id"],

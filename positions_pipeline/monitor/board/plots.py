@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from positions_pipeline.errors import Outcome
 from positions_pipeline.model.findings import RECONCILES, Severity
-from positions_pipeline.model.stages import FETCHES, Stage
+from positions_pipeline.model.stages import FETCHES, NEVER_QUIET, Stage
 from positions_pipeline.model.wording import counted
 from positions_pipeline.monitor.board.returns import Gap, gaps_of, limits_bp
 from positions_pipeline.monitor.states import Status
@@ -184,6 +184,8 @@ def rows(pipeline: Pipeline, days: Sequence[Status]) -> list[Plot]:
     outcomes = attempts.latest_feed_results(pipeline.database, dates)
     plots = []
     for stage, kind in FETCHES.items():
+        if stage not in NEVER_QUIET:  # the number of transactions has no band
+            continue
         for feed in (each.name for each in pipeline.settings.feeds_of(kind)):
             own, found = (
                 [row for row in among if (row.task, row.feed) == (stage, feed)]
