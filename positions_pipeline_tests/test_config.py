@@ -42,7 +42,7 @@ DAILY = {"rebalance": "daily"}
         ({"positions": [NORTH, NORTH]}, "two feeds are named 'north'"),
         (
             {"positions": [NORTH], "portfolios": {"FUND": "INDEX", "OTHER": "INDEX"}},
-            "no positions feed owes OTHER",
+            "no positions feed delivers OTHER",
         ),
         ({"blends": {"MIX": {"weights": {"A": 60, "B": 40}, **DAILY}}}, "the weights come to 100"),
         ({"blends": {"MIX": {"weights": {"MIX": 1}, **DAILY}}}, "MIX is a blend itself"),

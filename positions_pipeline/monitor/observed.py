@@ -97,10 +97,14 @@ class Observed:
 
     @property
     def failures(self) -> list[Tried]:
-        """The failed attempts in stage order, with code and infrastructure failures before bad
-        data.
+        """The failed attempts that no one has dismissed, in stage order, with code and
+        infrastructure failures before bad data.
         """
-        failed = [tried for tried in self.attempts.values() if tried.outcome in TROUBLE]
+        failed = [
+            tried
+            for tried in self.attempts.values()
+            if tried.outcome in TROUBLE and not self.is_dismissed(tried)
+        ]
         return sorted(failed, key=lambda tried: tried.outcome in (Outcome.BLOCKED, Outcome.MISSING))
 
     @property

@@ -31,6 +31,10 @@ def days_to_rerun(pipeline: Pipeline, asked: Sequence[dt.date]) -> set[dt.date]:
     while earlier := _needed_first(pipeline, status):
         dates.add(earlier.date)
         status = earlier
+    # A new benchmark or way of valuing is needed for the previous close too.
+    opening = status.observed.day.opening
+    if opening and any(cause.kind == Trouble.NEW_SETTINGS for cause in status.causes):
+        dates.add(opening)
     return dates
 
 
@@ -68,16 +72,8 @@ def _needed_first(pipeline: Pipeline, status: Status) -> Status | None:
         earlier = _status(pipeline, min(dates))
         if not earlier.state.is_finished or earlier.date in awaited:
             return earlier
-    # A new benchmark or way of valuing is needed for the previous close too.
-    has_new_settings = any(cause.kind == Trouble.NEW_SETTINGS for cause in status.causes)
     if day.opening and not observed.is_published(day.opening):
         return _status(pipeline, day.opening)
-    if (
-        day.opening
-        and has_new_settings
-        and (close := _status(pipeline, day.opening)).state.is_finished
-    ):
-        return close
     return None
 
 

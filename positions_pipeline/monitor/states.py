@@ -188,9 +188,13 @@ def _of_current(observed: Observed) -> tuple[State, list[Cause]]:
         return State.PARTIAL, of_held_back(observed, withheld) + _failures(observed)
     state = State.PUBLISHED if Stage.ATTRIBUTION_INPUT in observed.versions else State.SKIPPED
     # A rerun that was refused, wholly or in part, leaves the earlier rows published.
-    in_part = [tried for tried in observed.attempts.values() if tried.outcome == Outcome.PARTIAL]
+    in_part = [
+        tried
+        for tried in observed.attempts.values()
+        if tried.outcome == Outcome.PARTIAL and not observed.is_dismissed(tried)
+    ]
     if reruns := observed.failures or in_part[:1]:
-        return state, [of_attempt(observed, t) for t in reruns if not observed.is_dismissed(t)]
+        return state, [of_attempt(observed, tried) for tried in reruns]
     changes = [of_change(observed, stage, why) for stage, (why, *_) in observed.changes.items()]
     return state, changes[:1]
 

@@ -155,7 +155,7 @@ def test_a_hosts_asset_that_is_run_alone_is_refused_an_outdated_or_partial_day(e
     equity.configure(portfolios={"FUND": "INDEX", "LATE": "INDEX"}, on_bad_portfolio="withhold")
     equity.deliver(MON, "portfolio_id,ticker,weight / FUND,S1,1")
     run(equity, MON)
-    assert "LATE is withheld" in report()
+    assert "LATE is held back" in report()
 
 
 def test_the_manuals_first_example_loads_as_it_is_written(project, monkeypatch):

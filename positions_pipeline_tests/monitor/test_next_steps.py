@@ -1,5 +1,6 @@
 """Every kind of bad day has one list of steps, and from the top that list finishes the day."""
 
+import datetime as dt
 import json
 import re
 import shlex
@@ -27,6 +28,11 @@ def paste(project, command):
 def needs_nothing(project, day):
     status = project.status(day)
     return status["state"] in ("published", "skipped") and "next_steps" not in status
+
+
+def one_more_holding(day):
+    """At the same prices as the day's first delivery."""
+    return book(21, dt.date.fromisoformat(day).toordinal() % 300)
 
 
 def fund(project, **keys):
@@ -106,7 +112,7 @@ def one_short_account(project):
 
 
 def replaced_file(project):
-    ran(fund(project)).deliver(TUE, book(21, day=1))
+    ran(fund(project)).deliver(TUE, one_more_holding(TUE))
 
 
 def replaced_by_a_bad_file(project):
@@ -144,7 +150,7 @@ def every_file_lost(project):
 
 def correction_to_a_locked_day(project):
     ran(fund(project))("lock", WED, "--reason", "Signed off")
-    project.deliver(TUE, book(21, day=1))
+    project.deliver(TUE, one_more_holding(TUE))
     direct.run(project, TUE)
 
 
@@ -226,10 +232,13 @@ def test_a_dismissed_resend_stays_out_when_the_day_is_rebuilt_for_another_reason
     replaced_by_a_bad_file(project)
     before = project.period(TUE)
     project("dismiss", TUE, "--reason", "The vendor will not resend it")
-    project.deliver(MON, book(20, day=2))
+    project.deliver(MON, one_more_holding(MON))
     project("rerun", MON)
     assert needs_nothing(project, TUE)
-    assert project.period(TUE).index.equals(before.index)
+    assert [(table.portfolio_weight > 0).sum() for table in (before, project.period(TUE))] == [
+        20,
+        21,
+    ]
 
 
 def test_a_skipped_portfolio_is_said_to_be_lacking_from_the_next_day_too(project):

@@ -297,8 +297,9 @@ def test_an_accept_with_a_code_covers_what_its_message_showed_and_nothing_else(p
         return " / ".join(["portfolio_id,ticker,quantity,market_value", *rows])
 
     def offered():
-        said = run(project, TUE)
-        return re.search("positions (accept .*)", said)[1].split(), set(re.findall(r"P\d\d", said))
+        shown = set(re.findall(r"P\d\d", run(project, TUE)))
+        steps = project("status", TUE, expect=3).output
+        return re.search("positions (accept .*)", steps)[1].split(), shown
 
     project.configure(portfolios={"*": "INDEX"}).deliver_books(MON, TUE)
     project.deliver(MON, deliver(20))

@@ -73,7 +73,7 @@ def test_a_broken_cell_withholds_its_account_for_that_day_and_the_period_it_open
         )
     assert len(positions_pipeline.read("attribution_input", TUE, THU, "N1", config=firm.file)) == 90
     for account in ("N2", None):
-        with pytest.raises(positions_pipeline.NotPublishedError, match="N2 is withheld"):
+        with pytest.raises(positions_pipeline.NotPublishedError, match="N2 is held back"):
             positions_pipeline.read("attribution_input", TUE, THU, account, config=firm.file)
 
     send(firm, "north", TUE)
@@ -150,7 +150,7 @@ def test_an_account_that_is_refused_in_a_rerun_keeps_its_last_good_rows(firm):
     run(firm, MON, WED)
     before = firm.show("attribution_input", WED).set_index("portfolio_id")
     send(firm, "north", TUE, N1=holdings("N1", TUE, first_quantity=20), N2=broken("N2", TUE))
-    assert "still stand for N2" in run(firm, TUE, WED)
+    assert "remain for N2" in run(firm, TUE, WED)
     after = firm.show("attribution_input", WED).set_index("portfolio_id")
     assert after.loc["N2"].equals(before.loc["N2"])
     assert not after.loc["N1"].equals(before.loc["N1"])
@@ -265,8 +265,10 @@ def test_a_partial_day_is_one_alert_that_escalates_when_due_and_clears_when_whol
 
 
 def stocks(count, each, day):
+    """Each was worth `each` on day 0, and has the index's price."""
+    quantities = [round(each / (100 + n)) for n in range(count)]
     return [
-        f"P,S{n},Tech,{each / 100},{each * (1000 + 10 * n + day) / 1000:.2f}" for n in range(count)
+        f"P,S{n},Tech,{q},{q * (1000 + 10 * n + day) / 10:.2f}" for n, q in enumerate(quantities)
     ]
 
 

@@ -74,8 +74,12 @@ def partial(project):
 def test_kill_9_at_any_point_leaves_the_old_day_or_the_new(project, first):
     for _ in after_each_kill(published_once(project), "run", MON, first=first, step=2):
         assert_whole(project)
+        assert names_published(project) == 21 or project.status(MON)["next_steps"]
+        # With the new file out of sight, the state depends on the stored stages alone.
+        (project.folder / f"positions-{MON}.csv").unlink()
         is_behind = names_published(project) != len(project.show("fetch_positions", MON)) - 1
         assert project.status(MON)["state"] == ("outdated" if is_behind else "published")
+        project.deliver(MON, held(21))
         run(project, MON)
         assert names_published(project) == 21
 
