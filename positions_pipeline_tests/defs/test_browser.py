@@ -50,6 +50,7 @@ def re_execute(page, url, instance, run_id, choice, step=None):
     button = page.get_by_role("button", name=re.compile("Re-execute")).first
     button.locator("xpath=following::button[1]").click()
     page.get_by_role("menuitem", name=choice).click()
+    page.get_by_role("button", name="Confirm").click()  # asked of a run that a backfill started
     page.wait_for_url(lambda address: run_id not in address)
     new_id = re.search("/runs/([0-9a-f-]+)", page.url)[1]
     eventually(lambda: instance.get_run_by_id(new_id).is_finished)
