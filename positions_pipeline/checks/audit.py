@@ -142,8 +142,9 @@ def _weigh_doubts(
     """Turns doubts (uncertain figures) into warnings or blocking findings on each evaluation, and
     returns the doubts that are left for a later stage.
 
-    A doubt is reported once: at the stage that it blocks, or else at `attribution_input`. If
-    official returns are configured, they may yet resolve it, so its size blocks no earlier stage.
+    A doubt is reported once: at the stage that it blocks, or else at `attribution_input`. It blocks
+    no earlier stage if official returns may yet resolve it. Nor does it block the very first close,
+    which has no return of its own: the doubt is judged in the period that this close opens.
     """
     settings, is_period = candidate.day.settings, candidate.stage == Stage.ATTRIBUTION_INPUT
     proved = {entity for each in evaluations for entity in each.verdict.proves}
@@ -161,7 +162,7 @@ def _weigh_doubts(
         *inherited,
         *(doubt for each in evaluations for doubt in each.doubts if is_open(doubt)),
     ]
-    may_refuse = is_period or not settings.official
+    may_refuse = is_period or (candidate.day.has_period and not settings.official)
     refused = doubts.over_the_limit(left_open, settings.max_doubt_bp) if may_refuse else set()
     for each in evaluations:
         for doubt in each.doubts:

@@ -134,6 +134,11 @@ def test_a_future_with_no_exposure_is_refused_unless_the_official_return_agrees(
     )
 
 
+def test_a_doubt_in_the_first_close_refuses_the_period_that_it_opens():
+    found = fund("ES,Future,1,0,", "ES,Future,1,0,18000", **FUTURE)
+    assert "ES in FUND is a future with no exposure" in found.refused
+
+
 def test_a_future_may_fall_below_nothing_but_not_just_change_its_sign():
     day = fund("CL,Future,1,0,18000", "CL,Future,1,0,-37000", **FUTURE)
     assert not day.refused
@@ -146,7 +151,7 @@ YEN = f"as_of,currency,rate / {MON},JPY,150 / {TUE},JPY,150"
 
 def test_values_that_may_be_in_yen_or_in_dollars_are_refused_until_a_key_says_which():
     file = "ticker,quantity,market_value,currency / A,1,5000,USD / B,1,750000,JPY"
-    assert "`values_in`" in judged((file, INDEX), fx=YEN, top=DOLLARS).refused
+    assert "`values_in`" in judged((file, INDEX), (file, INDEX), fx=YEN, top=DOLLARS).refused
     told = judged((file, INDEX), (file, INDEX), fx=YEN, top=DOLLARS, ours={"values_in": "local"})
     assert told.table.portfolio_weight["B"] == pytest.approx(0.5)
 
@@ -164,7 +169,8 @@ def test_a_holding_that_changes_its_currency_or_loses_it_is_refused():
         "now in EUR"
         in judged((file.format("USD"), INDEX), (file.format("EUR"), INDEX), **keys).refused
     )
-    assert "names none" in judged((file.format("") + " / C,1,1,USD,1", INDEX), **keys).refused
+    unlabelled = (file.format("") + " / C,1,1,USD,1", INDEX)
+    assert "names none" in judged(unlabelled, unlabelled, **keys).refused
 
 
 @pytest.mark.parametrize(

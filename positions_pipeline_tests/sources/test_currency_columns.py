@@ -55,6 +55,11 @@ def test_weights_may_show_that_an_unmapped_currency_is_only_a_label(row, expecte
     assert currencies(file) == expected
 
 
+def test_a_small_cash_balance_that_is_priced_per_100_leaves_the_currency_a_label():
+    rows = "A,1,4000,4000,0.4,USD / B,1,5997,5997,0.5997,EUR / NOK,30,10,3,0.0003,NOK"
+    assert currencies(f"ticker,quantity,price,market_value,weight,Ccy / {rows}") is None
+
+
 @pytest.mark.parametrize("header", ["currency", "Ccy"])
 def test_names_of_currencies_become_codes(header):
     names = ["Japanese Yen", "YEN", "Euros", "U.S. Dollar", "Pound Sterling", "Schweizer Franken"]

@@ -8,6 +8,7 @@ from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.sources.reading.rows import read_part
 from positions_pipeline_tests.sources.reader import read
+from positions_pipeline_tests.support.direct import run
 
 HOLDINGS = {
     "ishares-us-ivv.csv": "ishares",
@@ -29,6 +30,17 @@ def test_each_vendors_file_gives_its_published_totals_or_is_refused(shared):
         assert len(rows) == case.get("rows", 0), case["file"]
         if case.get("market_value"):
             assert rows["market_value"].sum() == pytest.approx(case["market_value"], rel=1e-9)
+
+
+@pytest.mark.parametrize("name", HOLDINGS)
+def test_each_vendors_file_passes_the_checks_as_a_first_close(project, shared, name):
+    file = shared / "vendor-files" / name
+    (case,) = (
+        c for c in json.loads(file.with_name("cases.json").read_bytes()) if c["file"] == name
+    )
+    feed, day = {"source": str(file), **case["feed"]}, case["day"]
+    project.configure(calendar="24/7", start=day, end=day, positions=feed, constituents=feed)
+    assert run(project, day) == ""
 
 
 @pytest.mark.parametrize("name", HOLDINGS)

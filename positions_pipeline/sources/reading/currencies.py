@@ -29,6 +29,8 @@ _SHARED_SIGNS = {
 # Two currencies are seldom this close to parity, and rounding seldom moves a price or weight more.
 _SAME_CURRENCY_WITHIN = 0.005
 _WEIGHT_ROUNDING = 0.00005
+# A currency below this weight is a leftover cash balance, whose "price" is often a rate per 100.
+_SMALLEST_PRICED_WEIGHT = 0.001
 
 
 @lru_cache(maxsize=1 << 12)
@@ -113,10 +115,12 @@ def is_only_a_label(
         .filter(is_record, value != 0, weight.is_not_null(), pl.col("currency").is_not_null())
         .with_columns(fits=(share - weight).abs() <= allowed, rate=value / quoted_value)
         .group_by("currency")
-        .agg(pl.col("fits").mean(), (pl.col("rate") - 1).abs().median())
+        .agg(pl.col("fits").mean(), (pl.col("rate") - 1).abs().median(), weight.abs().sum())
         .collect()
     )
-    is_one = (pl.col("fits") > 0.5) & (pl.col("rate").fill_null(0) < _SAME_CURRENCY_WITHIN)
+    is_slight = weight < _SMALLEST_PRICED_WEIGHT * weight.sum()
+    has_same_prices = pl.col("rate").fill_null(0) < _SAME_CURRENCY_WITHIN
+    is_one = (pl.col("fits") > 0.5) & (has_same_prices | is_slight)
     return len(by_currency) > 1 and bool(by_currency.select(is_one.all()).item())
 
 
