@@ -39,7 +39,7 @@ class Provenance:
     """
     deliveries: Mapping[str, str] = field(default_factory=dict)
     doubts: Sequence[Finding] = ()
-    """Findings about uncertain figures that earlier stages left for a later stage to judge."""
+    """The doubts that earlier stages left for a later stage to judge."""
 
 
 @dataclass
@@ -139,12 +139,11 @@ def _as_found_by(declared: Check, finding: Finding, feed: str | None) -> Finding
 def _weigh_doubts(
     evaluations: Sequence[_Evaluation], candidate: Candidate, provenance: Provenance
 ) -> list[Finding]:
-    """Turns doubts (uncertain figures) into warnings or blocking findings on each evaluation, and
-    returns the doubts that are left for a later stage.
+    """Turns doubts into warnings or blocking findings. Returns the doubts left for a later stage.
 
     A doubt is reported once: at the stage that it blocks, or else at `attribution_input`. It blocks
-    no earlier stage if official returns may yet resolve it. Nor does it block the very first close,
-    which has no return of its own: the doubt is judged in the period that this close opens.
+    no earlier stage if official returns may yet resolve it. The very first close has no return, so
+    its doubts are left for the next trading day.
     """
     settings, is_period = candidate.day.settings, candidate.stage == Stage.ATTRIBUTION_INPUT
     proved = {entity for each in evaluations for entity in each.verdict.proves}

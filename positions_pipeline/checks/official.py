@@ -133,9 +133,9 @@ def lacking_a_figure(
 ) -> pl.DataFrame:
     """Returns the rows of a `reconciliation` table that lack an expected daily official return.
 
-    A daily return is expected for any portfolio or benchmark that has one on some date. It is also
-    expected for every other portfolio, unless that portfolio has monthly returns or transactions,
-    or the daily files cover only benchmarks.
+    A daily return is expected for each portfolio or benchmark that has one on some date. Unless the
+    daily files cover only benchmarks, it is also expected for each portfolio that has neither
+    monthly returns nor transactions.
     """
     daily, monthly = (figures.filter(is_monthly=each)["id"].implode() for each in (False, True))
     is_covered, is_portfolio = pl.col("id").is_in(daily), pl.col("kind") == "portfolio"

@@ -75,8 +75,8 @@ def _warning(candidate: Candidate, entity: str, text: str, advice: str = "") -> 
 
 
 def _emptied(candidate: Candidate) -> set[str]:
-    """Returns the accounts that may legitimately have no holdings today, for example because they
-    are closing or their transactions can explain it.
+    """Returns the accounts that may legitimately have no holdings today, such as an account that is
+    closing, or one whose transactions may show that everything was sold.
     """
     day = candidate.day
     if candidate.stage != Stage.FETCH_POSITIONS:

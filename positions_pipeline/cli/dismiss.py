@@ -22,7 +22,7 @@ from positions_pipeline.model.wording import command
 @reason_option
 @by_option
 def dismiss(date: dt.date, reason: str | None, by: str | None) -> None:
-    """Keep a published day as it is, and stop reporting a resend that was refused or held back."""
+    """Keep a published day as it is, and stop reporting a resend that was not published."""
     from positions_pipeline.monitor.observing import statuses
 
     pipeline = open_pipeline()

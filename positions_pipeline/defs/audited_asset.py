@@ -186,7 +186,7 @@ def _require_finished(
 
 
 def _with_state(said: str, pipeline: Pipeline, day: Day) -> str:
-    """Adds the day's state, its other causes and its next steps to a failure's message."""
+    """Adds to the failure message `said` the day's state, any further causes and the next steps."""
     (status,) = statuses(pipeline, [day.date], utc_now())
     others = [line for line in status.message.splitlines() if line not in said]
     first = min([day.date, *(cause.lies_on for cause in status.causes if cause.lies_on)])

@@ -187,7 +187,7 @@ class Day:
         return listed | unlisted if is_only_open_feed else listed
 
     def optional_entities(self, feed: Feed) -> set[str]:
-        """Returns the portfolios or benchmarks to request from the feed that it may fail to supply.
+        """Returns the portfolios or benchmarks that are requested from the feed but not required.
 
         The fetch continues if any of them is absent.
         """

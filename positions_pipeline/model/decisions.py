@@ -27,9 +27,9 @@ class Decision:
     covers: Sequence[str] = ()
     """For a `positions accept` decision, the `key` of each finding that the user accepted."""
     deliveries: Mapping[str, str] = field(default_factory=dict)
-    """For a `positions dismiss` decision, maps "<feed> <hash>" of each dismissed delivery to the
-    hash of the delivery to read instead. For an accept in storage format 1, which has no finding
-    keys, it holds the hashes of the deliveries that were accepted.
+    """For `positions dismiss`, maps "<feed> <hash>" of each dismissed delivery to the hash of the
+    delivery to read instead. For a `positions accept` recorded in storage format 1, which has no
+    finding keys, it holds the hashes of the accepted deliveries.
     """
 
 

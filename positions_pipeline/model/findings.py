@@ -45,7 +45,7 @@ class Finding:
     waits_for: dt.date | None = None
     """If the finding makes the attempt wait, the day whose input is awaited."""
     stake_bp: float | None = None
-    """For data that can be read in two ways, how far the return would differ, in basis points.
+    """How far a missing or ambiguous figure could move the return, in basis points.
 
     A finding that has this value is called a doubt.
     """
@@ -62,7 +62,7 @@ class Finding:
 
     @property
     def is_fault(self) -> bool:
-        """True if this finding, made by a transform, blocks the table regardless of any check."""
+        """True if this problem, met while building a table, blocks it whatever the checks say."""
         return self.severity is None and self.stake_bp is None
 
 
@@ -125,7 +125,7 @@ class Withheld:
 
 @dataclass(frozen=True)
 class Profile:
-    """Statistics of a stage's table on one published day, which checks compare later days with."""
+    """Statistics of a stage's table on one published day, kept for the checks on later days."""
 
     day: dt.date
     measures: Mapping[str, Mapping[str, float]]
@@ -136,4 +136,4 @@ class Profile:
     "*" means all portfolios and benchmarks.
     """
     doubts: Sequence[Finding] = ()
-    """Findings that may make a return wrong, passed on for `attribution_input` to decide on."""
+    """The doubts that are passed on for the `attribution_input` stage to judge."""

@@ -31,6 +31,6 @@ def _words(name: str | None) -> list[str]:
 
 
 def _starts_in(words: list[str], others: list[str]) -> bool:
-    """True if the first four letters of `words[0]` start a word in `others`, or their initials."""
+    """True if the first 4 letters of `words[0]` begin one of `others`, or their joined initials."""
     stem, initials = words[0][:_LETTERS_OF_A_WORD], "".join(word[0] for word in others)
     return any(word.startswith(stem) for word in (*others, initials))

@@ -90,7 +90,7 @@ def code(value: str | None) -> str | None:
 def _has_check_digit_0(value: str) -> bool:
     """True if the value is a valid SEDOL, CUSIP or ISIN with letters and the check digit 0.
 
-    This tells a real code whose only digit is 0, such as the SEDOL BSTJWN0, from a word.
+    Such a code may have no other digit, like the SEDOL BSTJWN0, and must not be taken for a word.
     """
     is_candidate = value.endswith("0") and re.search("[A-Z]", value[2:])
     kinds = (gb_sedol, cusip, stdnum_isin)

@@ -9,7 +9,7 @@ from positions_pipeline.monitor.states import Status
 
 @dataclass
 class Case:
-    """A run of consecutive trading days that need attention for the same cause."""
+    """Consecutive trading days that need attention for the same cause."""
 
     days: list[Status]
     held_up: list[Status] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""Records problems as incidents. Each route gets one alert per incident, and one all-clear."""
+"""Records problems as incidents, and queues an alert when one opens and when it clears."""
 
 import datetime as dt
 from collections import defaultdict

@@ -55,7 +55,7 @@ def plan_launches(
     in_flight: Collection[dt.date],
     launched: Mapping[dt.date, Launched],
 ) -> tuple[list[Launch], set[dt.date]]:
-    """Returns the runs that the sensor should launch now, oldest first, and the days it watches."""
+    """Returns the runs to launch now, oldest first, and the days that the sensor is watching."""
     calendar, monitor = pipeline.calendar, pipeline.settings.monitor
     runnable = [day for day in calendar.runnable(now) if day >= monitor.watch_from]
     recent = set(runnable[::-1][: monitor.catch_up_days])
@@ -112,8 +112,7 @@ def in_the_daemons_hands(
 
 
 def with_fetches_to_repeat(observed: Observed, stages: Collection[Stage]) -> list[Stage]:
-    """Returns `stages`, plus any fetch stage that they read whose settings have changed since it
-    ran.
+    """Returns `stages`, plus each fetch stage they read that was built with different settings.
 
     The fetch is repeated because new settings may select rows that no check has seen.
     """

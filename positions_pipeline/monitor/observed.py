@@ -82,7 +82,7 @@ class Observed:
     """True if this day's period covered a skipped day that has since been published."""
     lost_file: str | None = None
     opening: "Observed | None" = None
-    """The published versions of the close that opens this day's period."""
+    """The record of the previous close, with only its published versions filled in."""
 
     @property
     def unbuilt(self) -> list[Stage]:

@@ -131,9 +131,7 @@ def send_pending(pipeline: Pipeline, now: dt.datetime) -> Unsent:
 
 
 def _send_all(url: str, letters: dict[int, _Letter]) -> None:
-    """Sends the queued alerts to one address, oldest first, and continues after any that is
-    refused.
-    """
+    """Sends the queued alerts to one address, oldest first, and continues if a send fails."""
     started, address = time.monotonic(), fingerprint(url)
     for letter in letters.values():
         limit = _RETRIES_SECONDS if letter.row.tries else _ROUND_SECONDS
