@@ -132,7 +132,7 @@ class Pipeline:
     def unrecorded(self, stage: Stage, day: dt.date) -> versions.Version | None:
         """Returns the version whose file is published but not yet marked so in the run history.
 
-        Returns None unless a run stopped between those two steps.
+        Returns None unless a run stopped between replacing the file and recording that it had.
         """
         announced = versions.select(
             self.database,

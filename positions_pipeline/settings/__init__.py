@@ -124,7 +124,7 @@ class Settings(Section):
         return self._listing_feeds.get((kind, entity), [])
 
     def open_feeds(self, kind: Kind) -> list[Feed]:
-        """Returns the feeds of this kind that may deliver any portfolio or benchmark no feed lists.
+        """Returns the feeds of this kind that may deliver an unlisted portfolio or benchmark.
 
         These are the feeds that have no `portfolios` or `benchmarks` list, or have "*" in it.
         """
@@ -239,5 +239,5 @@ def _require_usable_in_address(entity: str, feed: Feed) -> None:
 
 
 def _plain(name: str) -> str:
-    """Returns a name's letters and digits in lower case, since feeds may spell it either way."""
+    """Returns a name's letters and digits in lower case, since feeds vary case and punctuation."""
     return "".join(filter(str.isalnum, name.casefold()))

@@ -151,10 +151,10 @@ class _States:
                 )
 
     def _of_the_month(self, day: Day) -> str:
-        """Returns what else, besides the day's own files, decides how the day reconciles.
+        """Returns a text that changes when the day must be reconciled again with the same files.
 
-        That is whether the day is locked, which freezes its official returns, and, on a month's
-        last day, a hash of the tables and official returns of the month's earlier days.
+        The text says whether the day is locked, since a lock freezes the official returns. At a
+        month's end, it also has a hash of the earlier days' tables and official returns.
         """
         state = " locked" if day.is_locked else ""
         if not day.ends_a_month:

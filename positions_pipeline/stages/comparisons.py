@@ -188,8 +188,8 @@ class Comparer:
     def _reconciled_late(self, manifest: Manifest, day: Day, now: References, state: str) -> Change:
         """Reconciles a published day again, with official returns that arrived after publication.
 
-        A late official return changes no published row. It outdates only the portfolios whose gap
-        breaks a blocking limit. On a locked day, any changed figure is reported as a change.
+        A late official return changes no published row. It makes a portfolio outdated only if it
+        reveals a break that blocks publication. On a locked day, any changed figure is reported.
         """
         checks = {each.name: each for each in checks_on(manifest.stage, day.settings)}
         if not (check := checks.get("reconciles")):

@@ -30,7 +30,7 @@ _PERIOD = Stage.ATTRIBUTION_INPUT
 def unless_held(audited: Audited, pipeline: Pipeline, assets: Mapping[Stage, MakeTable]) -> Ended:
     """Tries to publish a locked day's table, which succeeds only if the table is unchanged.
 
-    A changed table is held back, and the result's message says by how many basis points the
+    A changed table is refused, and the result's message says by how many basis points the
     correction would move each return.
     """
     held, day = publish(pipeline, audited), audited.day
@@ -47,7 +47,7 @@ def unless_held(audited: Audited, pipeline: Pipeline, assets: Mapping[Stage, Mak
 
 
 def _following(pipeline: Pipeline, day: Day) -> list[Day]:
-    """Returns the published day whose period starts at this day's close, in a list, or []."""
+    """Returns a list of the one published day whose period starts at this day's close, or []."""
     for date in pipeline.calendar.between(day.date)[1:]:
         if not day.decisions.skip_of(date):
             is_published = versions.current_of(pipeline.database, _PERIOD, date)

@@ -219,8 +219,8 @@ def _relying_on(
 ) -> set[str]:
     """Returns the portfolios or benchmarks that a fault in this feed affects.
 
-    They are those that the feed delivered or is expected to deliver, and any that it may supply and
-    no other feed has supplied.
+    These are the ones that the feed delivered or must deliver. An optional one counts too, if no
+    other feed has supplied it.
     """
     own = tables.workings.get(feed.name, tables.rows.clear())
     delivered = distinct_values(own.filter(pl.col("reason").is_null())[feed.entity_column])

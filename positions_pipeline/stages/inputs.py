@@ -42,7 +42,7 @@ def published_for(pipeline: Pipeline, stage: Stage, day: Day) -> dict[dt.date, S
 
 
 class Sources:
-    """Reads the feeds of one stage and trading day. Retries share it, so that they are counted."""
+    """Reads the feeds of one stage and trading day. All retries share one instance."""
 
     def __init__(self, pipeline: Pipeline, stage: Stage, day: Day, options: Options) -> None:
         self._pipeline, self._date = pipeline, day.date

@@ -39,7 +39,7 @@ _ABOUT_THE_FILE = {
 
 @dataclass
 class Audited:
-    """A table that has been checked and may be published. Its attempt is open until then."""
+    """A checked table that may be published. Its attempt stays open until `publish` is called."""
 
     attempt: Attempt
     day: Day

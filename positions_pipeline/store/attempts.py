@@ -210,7 +210,7 @@ def latest_attempts(
 ) -> dict[tuple[dt.date, str], Row]:
     """Returns the latest attempt for each (day, stage).
 
-    Attempts that did nothing (unready, superseded or skipped) are ignored.
+    Attempts whose outcome is UNREADY, SUPERSEDED or SKIPPED did nothing, and are ignored.
     """
     says_something = sa.func.coalesce(facts.c.outcome, "").not_in(
         [Outcome.UNREADY, Outcome.SUPERSEDED, Outcome.SKIPPED]

@@ -104,8 +104,8 @@ class Manifest(_Record):
     withheld: list[Withheld] = []
     restarts: dict[str, list[str]] = {}
     doubts: list[Finding] = []
-    """Findings that may make a return wrong. The `attribution_input` stage later decides whether
-    their combined effect is too large to publish.
+    """The doubts about this table's figures. The `attribution_input` stage later decides whether
+    their combined stake is too large to publish.
     """
     notice: str | None = None
 

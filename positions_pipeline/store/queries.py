@@ -143,8 +143,8 @@ class _Files:
     def _refused(self) -> dict[dt.date, str]:
         """Maps each day to the path of its quarantined reconciliation table.
 
-        A published day uses the rows held back by its current build. An unpublished day uses the
-        last refused build.
+        For a published day, that table has the portfolios held back from the current version. For
+        an unpublished day, it comes from the last refused attempt.
         """
         builds = {day: version.manifest.build for day, version in self._versions(_PERIOD).items()}
         paths = {}

@@ -29,7 +29,7 @@ def expired(
     """Returns the store's folders that were last written before `before` and are no longer needed.
 
     With `keep_reported`, every `attribution_input` that was ever published is kept. Everything for
-    a locked day is kept, including corrections that the lock holds back.
+    a locked day is kept, including corrections that were refused because of the lock.
     """
     # List the files first, then running attempts, then versions. In this order, anything that a
     # concurrent run writes is either not listed, on a running day, or published, and so is kept.

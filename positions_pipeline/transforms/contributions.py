@@ -274,8 +274,8 @@ def _cash(
 
 
 def _cash_gains(cash: pl.DataFrame, balances: pl.DataFrame, period: Period) -> list[pl.DataFrame]:
-    """Returns five tables of gains on cash: the return on the balances themselves, interest,
-    currency trades, fees and taxes, and unexplained differences.
+    """Returns five tables of gains on cash, one each for: the balances' own return; interest;
+    currency trades; fees and taxes; and unexplained differences.
     """
     fees, unexplained = _line(period, FEES), _line(period, UNEXPLAINED)
     balance = pl.coalesce("security", fees)

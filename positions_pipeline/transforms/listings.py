@@ -101,7 +101,7 @@ def is_instrument(rows: pl.DataFrame, *instruments: str) -> pl.Expr:
 def may_be_balance(rows: pl.DataFrame) -> pl.Expr:
     """True for rows that may be a cash balance, judging by asset class, ticker, name or sector.
 
-    Cash is often delivered as one unit worth the whole balance, so its value per unit is no price.
+    Cash is often delivered as one unit worth the whole balance, so value / quantity is not a price.
     """
     return is_cash(rows) | derive(rows, spelling.is_cash, "sector", kind=pl.Boolean())
 

@@ -175,8 +175,8 @@ def _reconciled(holdings: pl.LazyFrame, kind: str, official: pl.DataFrame) -> pl
 
 
 def _suspects(holdings: pl.LazyFrame, breaks: pl.DataFrame) -> pl.DataFrame:
-    """Names up to three holdings that could explain each gap from an official return in `breaks`:
-    those with no price, or with an extreme return whose correction would narrow the gap.
+    """Names up to three holdings that could explain each break. A holding is suspect if it has no
+    price, or has an extreme return whose correction would narrow the gap.
     """
     own_return, gap = pl.col("return").fill_null(0), pl.col("gap_bp") * BASIS_POINT
     excess, fit = pl.col("excess"), pl.col("fit")

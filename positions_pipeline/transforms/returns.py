@@ -78,8 +78,8 @@ def returns_between(
 ) -> Returns:
     """Calculates each holding's and benchmark member's return from the previous close to `close`.
 
-    It uses the first of these that is available: the return delivered in the feed, the prices in
-    the same portfolio or benchmark, and the prices in another one or in the price file.
+    A return delivered in the feed is used first. Failing that, prices are used: first those in the
+    same portfolio or benchmark, then those in another one or in the price file.
     """
     prices = references.dated(Kind.PRICES, day.last_close, day.date)
     booked = transactions.rows.filter(IS_HOLDING) if transactions else None

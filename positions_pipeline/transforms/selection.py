@@ -129,8 +129,8 @@ def bad_rows(rows: pl.DataFrame, feed: Feed) -> list[Finding]:
 
 
 def misdelivered(rows: pl.DataFrame, kind: Kind, day: Day) -> list[Finding]:
-    """Returns findings for portfolios or benchmarks that came from an unexpected feed, and so might
-    be counted twice, or whose parts from several feeds have no values to add up.
+    """Returns a finding for each portfolio or benchmark that came from an unexpected feed, or that
+    is split across feeds without the market values needed to add up its parts.
     """
     feeds = day.settings.feeds_of(kind)
     if len(feeds) == 1 and feeds[0].listed_entities is None:

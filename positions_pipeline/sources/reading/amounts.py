@@ -22,8 +22,8 @@ _PERCENT_OF_PAR = 0.01
 def parse_amounts(cells: Cells) -> dict[str, pl.Series]:
     """Parses every numeric column into `cells.parsed`.
 
-    Returns the columns in which a value suggests that a line is a record. That leaves out an
-    unmapped unit, multiplier, accrued or exposure column, which may hold labels.
+    Returns the parsed columns, for use in telling records from other lines. An unmapped unit,
+    multiplier, accrued or exposure column is not returned, because it may hold labels.
     """
     written = {name: _written(cells, name) for name in cells.columns if name in NUMBER_COLUMNS}
     for name, mark in _decimal_marks(cells, written).items():

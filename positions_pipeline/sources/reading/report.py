@@ -122,7 +122,7 @@ class Report:
     def is_named_in(self, key: Literal["keep", "drop"], line: Line) -> bool:
         """True if the feed's `keep` or `drop` setting (chosen by `key`) matches this line.
 
-        `keep` counts only if it matches the line's name or identifier, or if its list has "*" too.
+        A `keep` list without "*" counts only if it matches the line's name or identifier.
         """
         for column, values in getattr(self.cells.feed, key).items():
             position = self.cells.position(column)

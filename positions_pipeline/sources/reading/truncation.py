@@ -52,7 +52,7 @@ def _lacks_code(report: Report, line: Line) -> bool:
 def _may_start_a_row(report: Report, line: Line) -> bool:
     """True if a short last line may be the start of a cut-off record, rather than a footer.
 
-    A record that is cut off inside a long name has several words too, but no full stop.
+    A footer and a cut-off name may both have several words, but only a footer ends in a full stop.
     """
     words = line.text.split()
     is_sentence = len(words) >= _LONG_SENTENCE_WORDS or re.search(r" .*\.$|。$", line.text)
@@ -63,7 +63,7 @@ def _may_start_a_row(report: Report, line: Line) -> bool:
 
 
 def _has_lost_digits(report: Report) -> bool:
-    """True if the file's last cell has fewer decimals than the fixed number in its column."""
+    """True if the file's last cell has fewer decimals than the cells above it, which all agree."""
     cells = report.cells
     column = cells.grid.cells.to_series(-1).tail(_SAMPLE)
     is_amount = cells.grid.cells.width - 1 in (cells.columns[name] for name in report.amounts)

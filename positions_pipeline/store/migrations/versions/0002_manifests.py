@@ -1,6 +1,6 @@
 """Gives each version a manifest, and adds the tables of findings and of each feed's results.
 
-It touches the history alone, in one transaction. The files of format 1 stay as they are.
+Only the run history changes, in one transaction. Files in storage format 1 stay as they are.
 """
 
 import datetime as dt
@@ -140,7 +140,7 @@ def _manifest(row: Any, inputs: list[dict[str, str]]) -> dict[str, Any]:
 
 
 def _tie_accepts_to_deliveries(connection: sa.Connection, tables: sa.MetaData) -> None:
-    """An accept named its rows by a hash that is no longer made. Their bytes name them instead."""
+    """Makes each decision refer to its deliveries' hashes, in place of obsolete hashes of rows."""
     versions, decisions = tables.tables["versions"], tables.tables["decisions"]
     fetched = sa.select(versions.c.content_hash, versions.c.manifest).where(
         versions.c.task.in_(_FEEDS)
