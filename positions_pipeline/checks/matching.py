@@ -18,9 +18,11 @@ def match_rate(candidate: Candidate, *, max_fall: float = 0.5, min_points: float
     its usual level.
     """
     # Cash is left out, so that an account that sells down is not taken for one that stops matching.
+    # A benchmark that is all cash therefore has nothing to match.
     securities = candidate.tables.side_tables["securities"]
     cash = securities.filter(is_cash(securities))["security_id"]
-    weight = pl.col("portfolio_weight").abs() * ~pl.col("security_id").is_in(cash.implode())
+    is_security = ~pl.col("security_id").is_in(cash.implode())
+    weight = pl.col("portfolio_weight").abs() * is_security
     usual = pl.col("usual")
     past = (
         candidate.history("match_rate")
@@ -33,7 +35,7 @@ def match_rate(candidate: Candidate, *, max_fall: float = 0.5, min_points: float
         .agg(
             matched=(weight * (pl.col("held_by") == "both")).sum(),
             whole=weight.sum(),
-            benchmark=pl.col("benchmark_weight").sum(),
+            benchmark=(pl.col("benchmark_weight") * is_security).sum(),
         )
         .filter(pl.col("benchmark") > 0, pl.col("whole") > 0)
         .join(past.lazy(), "entity", "left")

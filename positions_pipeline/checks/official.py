@@ -17,6 +17,7 @@ from positions_pipeline.model.wording import listed
 
 # A return calculated without transactions misses the day's trades and fees, so its limit is wider.
 HOLDINGS_ALONE_BP, WITH_TRANSACTIONS_BP = 25.0, 2.0
+_MONTH_BP = 25.0
 _ADVICE = (
     "List a missing split, spin-off, merger or dividend in the corporate-actions file, "
     "or fix the price."
@@ -29,7 +30,7 @@ def reconciles(
     *,
     portfolio_bp: float | None = None,
     benchmark_bp: float = 2,
-    month_bp: float = 25,
+    month_bp: float | None = None,
     require: bool = False,
 ) -> Verdict:
     """The contributions, summed, are close to the official return for the same period."""
@@ -59,12 +60,14 @@ def with_limits(
     days = table.select(
         pl.exclude("^month_.*$"), limit=limit_of(side_tables, limits), is_month=False
     )
-    # The monthly limit is never tighter than the daily limit.
+    # A firm that sets a wide daily limit has returns that differ by design, and more so in a month.
+    widened = max(_MONTH_BP, 2 * (limits["portfolio_bp"] or 0))
+    month_bp = widened if limits["month_bp"] is None else limits["month_bp"]
     months = table.drop_nulls("month_gap_bp").select(
         "id",
         "kind",
         pl.col("^month_.*$").name.map(lambda name: name.removeprefix("month_")),
-        limit=pl.max_horizontal(limits["month_bp"], limit_of(side_tables, limits)),
+        limit=pl.lit(month_bp, pl.Float64),
         is_month=True,
     )
     return pl.concat([days, months], how="diagonal_relaxed")

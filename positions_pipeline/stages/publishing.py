@@ -215,7 +215,9 @@ def _objection(
     ]
     if any(day.on(date).is_locked for date in (day.date, *replaced)):
         if not (incumbent and incumbent.manifest.content_hash == manifest.content_hash):
-            said = f"{manifest.stage} {day}: the day is locked, so this correction is held."
+            said = (
+                f"{manifest.stage} {day}: the day is locked, so this correction is not published."
+            )
             return Ended(Outcome.BLOCKED, said, audited.results, is_held=True)
         if incumbent.manifest.version == manifest.version:
             # The rows are the same, so the manifest is kept, and the change is noted as harmless.

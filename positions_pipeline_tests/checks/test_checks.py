@@ -191,3 +191,10 @@ def test_percents_given_as_fractions_block():
     result = audit_days([file], Stage.ATTRIBUTION_INPUT)["plausible_returns"]
     assert result.blocks
     assert "return_unit" in result.findings[0].advice
+
+
+@pytest.mark.parametrize(("member", "warns"), [("X,Tech,1,100", True), ("USD,,100,100", False)])
+def test_only_a_benchmark_of_cash_may_match_no_holding_without_a_warning(project, member, warns):
+    project.deliver(MON, book(20), f"ticker,sector,quantity,market_value / {member}")
+    run(project, MON)
+    assert ("Nothing in FUND matches" in project("status", MON).output) == warns

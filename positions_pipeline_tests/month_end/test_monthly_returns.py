@@ -32,6 +32,16 @@ def test_daily_gaps_within_their_limit_can_break_the_months(project):
     assert "FUND comes to +3.03% for the month and its official return is +2.42%" in said
 
 
+@pytest.mark.parametrize(
+    ("limits", "state"),
+    [({"portfolio_bp": 45}, "published"), ({"portfolio_bp": 45, "month_bp": 25}, "blocked")],
+)
+def test_a_wide_daily_limit_widens_the_months_unless_that_is_set(project, limits, state):
+    project.configure(checks={"reconciles": limits})
+    february(project, " / ".join(f"{day},FUND,0.008" for day in DAYS[1:]))
+    assert project.states(DAYS[-1], DAYS[-1]) == [state]
+
+
 def test_a_figure_that_fits_no_portfolio_is_named(project):
     february(project, f"{DAYS[1]},FUND_A,0.01")
     assert "The figures for FUND_A fit no portfolio" in project.status(DAYS[1])["message"]
