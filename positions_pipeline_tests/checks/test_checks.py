@@ -5,7 +5,8 @@ import pytest
 
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.wording import message_of
-from positions_pipeline_tests.support.project import book
+from positions_pipeline_tests.support.direct import run
+from positions_pipeline_tests.support.project import MON, book
 from positions_pipeline_tests.support.stages import a_day, audit_of, build
 
 
