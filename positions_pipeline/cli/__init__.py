@@ -1,5 +1,6 @@
 """The `positions` command. Each subcommand imports slow libraries only when it runs."""
 
+import atexit
 import gc
 import io
 import sys
@@ -100,7 +101,9 @@ for _command in (
 
 def console() -> None:
     """The entry point of the installed `positions` command."""
-    gc.set_threshold(20_000)  # importing Dagster makes many objects, and next to no garbage
+    # Importing Dagster makes many objects and next to no garbage, so looking for it wastes time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # The locale's encoding may lack the letters in a security's name.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
