@@ -115,7 +115,7 @@ def _in_doubt(
         absent = [name for name in _DETAILS if name not in rows]
         return rows.with_columns(pl.lit(None, _kind_of(name)).alias(name) for name in absent)
 
-    rows = _with_evidence(rows.filter(is_not_cash(candidate)), candidate, min_split)
+    judged = _with_evidence(rows, candidate, min_split).filter(is_not_cash(candidate))
     move, growth, price = pl.col("price_return"), pl.col("price_return") + 1, pl.col("price_ratio")
     is_real = pl.col("split").eq_missing(1) | pl.col("ends").fill_null(False)
     # Prices contradict a listed action if the return would be nearer to zero without the action.
@@ -164,7 +164,7 @@ def _in_doubt(
             move,
         ),
     }
-    rows = rows.with_columns(
+    judged = judged.with_columns(
         doubt=pl.coalesce(pl.when(test).then(pl.lit(name)) for name, (test, _) in tests.items()),
         at_risk=pl.coalesce(pl.when(test).then(size) for test, size in tests.values()),
         move=pl.coalesce(own, move),
@@ -173,7 +173,7 @@ def _in_doubt(
         income=income,
     ).filter(pl.col("doubt").is_not_null(), ~pl.col("at_risk").is_nan())
     # A return that the feed delivered is used whatever the prices do, so price doubts are dropped.
-    rows = rows.filter(~is_from_feed | (pl.col("doubt") == "own return"))
+    rows = judged.filter(~is_from_feed | (pl.col("doubt") == "own return")).collect()
     if "closing_weight" in rows:
         # A holding priced at 0 at the previous close has no weight, so its closing weight is used.
         rows = rows.with_columns(
@@ -182,7 +182,7 @@ def _in_doubt(
     return rows
 
 
-def _with_evidence(rows: pl.DataFrame, candidate: Candidate, min_split: float) -> pl.DataFrame:
+def _with_evidence(rows: pl.DataFrame, candidate: Candidate, min_split: float) -> pl.LazyFrame:
     """Adds the columns used to judge a price move: the security's corporate actions, and flags such
     as `is_bond` and `is_like_a_split`.
     """
@@ -190,18 +190,20 @@ def _with_evidence(rows: pl.DataFrame, candidate: Candidate, min_split: float) -
     securities = workings["securities"]
     bonds = securities.filter(is_instrument(securities, "bond"))["security"]
     actions = workings["actions"].select("security", "split", "ends", "receives", "repeated_at")
-    rows = rows.join(actions, "security", "left")
-    if "booked_split" in rows:
-        rows = rows.with_columns(pl.coalesce("split", "booked_split"))
     opening, closing = (
         derive(rows, currencies.whole, name, kind=TEXT) for name in ("currency", "closing_currency")
     )
-    return rows.with_columns(
+    rows = rows.with_columns(
+        has_new_currency=opening != closing, is_like_a_split=_is_like_a_split(rows, min_split)
+    )
+    with_actions = rows.lazy().join(actions.lazy(), "security", "left")
+    if "booked_split" in rows:
+        with_actions = with_actions.with_columns(pl.coalesce("split", "booked_split"))
+    return with_actions.with_columns(
         is_bond=pl.col("security").is_in(bonds.implode())
         | (pl.col("multiplier") < 1).fill_null(False),
-        has_new_currency=opening != closing,
         is_revived=(pl.col("price") == 0) & (pl.col("closing_price") > 0),
-        is_like_a_split=_is_like_a_split(rows, min_split) & pl.col("receives").is_null(),
+        is_like_a_split=pl.col("is_like_a_split") & pl.col("receives").is_null(),
     )
 
 

@@ -58,9 +58,9 @@ def _quantities_that_do_not_follow(candidate: Candidate) -> pl.DataFrame:
     gap = pl.col("gap").abs()
     share = gap * pl.coalesce("closing_unit", "opening_unit").abs() / pl.col("base")
     return (
-        candidate.tables.workings["positions"]
+        candidate.tables.workings["unfollowed"]
         .lazy()
-        .filter(~pl.col("is_cash"), pl.col("is_accrual").ne_missing(True))
+        .filter(pl.col("is_accrual").ne_missing(True))
         .with_columns(opening=opening, closing=closing, gap=closing - opening - pl.col("units"))
         # A holding that has no quantity has NaN, and cannot be followed.
         .filter(gap.is_not_nan(), gap > 1e-9 * pl.max_horizontal(opening.abs(), closing.abs()))

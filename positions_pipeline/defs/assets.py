@@ -13,7 +13,7 @@ import dagster as dg
 
 from positions_pipeline.defs.audited_asset import audited_asset
 from positions_pipeline.model.day import Day
-from positions_pipeline.model.tables import Tables
+from positions_pipeline.model.tables import Tables, Upstream
 from positions_pipeline.stages.references import References
 from positions_pipeline.transforms.attribution import attribute
 from positions_pipeline.transforms.contributions import keep_books
@@ -51,7 +51,7 @@ def fetch_transactions(day: Day, deliveries: list[Delivery]) -> Tables:
 
 
 @audited_asset()
-def filtered(day: Day, fetch_positions: Tables) -> Tables:
+def filtered(day: Day, fetch_positions: Upstream) -> Tables:
     """One row per portfolio and security held on the day."""
     lots = holdings_of(fetch_positions.rows, day.settings.positions)
     return replace(lots, rows=sum_holdings(lots.rows, day))
@@ -59,7 +59,7 @@ def filtered(day: Day, fetch_positions: Tables) -> Tables:
 
 @audited_asset()
 def joined(
-    day: Day, filtered: Tables, fetch_constituents: Tables, references: References
+    day: Day, filtered: Upstream, fetch_constituents: Upstream, references: References
 ) -> Tables:
     """One row per portfolio and security that the portfolio or its benchmark holds."""
     members = holdings_of(fetch_constituents.rows, day.settings.constituents)
@@ -71,7 +71,7 @@ def joined(
 
 @audited_asset(partition_mappings={"joined": TODAY_AND_THE_CLOSE_BEFORE})
 def attribution_input(
-    day: Day, closes: Closes, fetch_transactions: Tables | None, references: References
+    day: Day, closes: Closes, fetch_transactions: Upstream | None, references: References
 ) -> Tables:
     """One row per portfolio, security and period: opening weights, and returns for the period."""
     returns = returns_between(closes.today, closes.opening, references, day, fetch_transactions)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import polars as pl
 
@@ -31,6 +31,15 @@ class Tables:
 
     def with_side_tables(self, **tables: pl.DataFrame) -> "Tables":
         return replace(self, side_tables={**self.side_tables, **tables})
+
+
+class Upstream(Protocol):
+    """An earlier stage's table. A stored table is read each time that `rows` is asked for, so that
+    a large one stays in memory no longer than it is used.
+    """
+
+    @property
+    def rows(self) -> pl.DataFrame: ...
 
 
 def filled(rows: pl.DataFrame, names: Iterable[str] | None = None) -> list[str]:

@@ -14,7 +14,7 @@ from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.stages import fingerprints
 from positions_pipeline.stages.auditing import audit_table
 from positions_pipeline.stages.fetching import Options, TryAgainError
-from positions_pipeline.stages.inputs import Inputs, Sources, Upstream
+from positions_pipeline.stages.inputs import Inputs, Sources, StoredInputs
 from positions_pipeline.stages.publishing import Audited, Ended, stop
 from positions_pipeline.store.attempts import Attempt, Run, Trigger
 from positions_pipeline.store.database import utc_now
@@ -27,7 +27,7 @@ def attempt(
     make_table: MakeTable,
     pipeline: Pipeline,
     day: Day,
-    upstream: Upstream,
+    upstream: StoredInputs,
     run: Run,
     options: Options,
 ) -> Audited | Ended:

@@ -27,7 +27,7 @@ from positions_pipeline.store.parquet import Stored
 from positions_pipeline.transforms.deliveries import Delivery
 from positions_pipeline.transforms.period import Closes
 
-Upstream = Mapping[Stage, Mapping[dt.date, Stored]]
+StoredInputs = Mapping[Stage, Mapping[dt.date, Stored]]
 """The published upstream versions that the IO manager has loaded, by stage and trading day."""
 
 
@@ -78,7 +78,9 @@ class Sources:
 class Inputs:
     """Supplies an asset function's arguments: `argument` returns the value for a parameter name."""
 
-    def __init__(self, pipeline: Pipeline, day: Day, upstream: Upstream, sources: Sources) -> None:
+    def __init__(
+        self, pipeline: Pipeline, day: Day, upstream: StoredInputs, sources: Sources
+    ) -> None:
         self._pipeline, self._day, self._upstream = pipeline, day, upstream
         self.sources, self.references = sources, References(day, sources.reference_rows)
         self.manifests: list[Manifest] = []
@@ -86,7 +88,7 @@ class Inputs:
         self.withheld: dict[str, dict[str, Withheld]] = {"portfolio_id": {}, "benchmark_id": {}}
         """The portfolios and the benchmarks that were held back from the input tables."""
 
-    def argument(self, name: str) -> Day | References | list[Delivery] | Closes | Tables | None:
+    def argument(self, name: str) -> Day | References | list[Delivery] | Closes | Stored | None:
         if name == "day":
             return self._day
         if name == "references":
@@ -97,9 +99,8 @@ class Inputs:
             month = partial(
                 late_figures.of_the_month, self._pipeline.store, self._pipeline.database, self._day
             )
-            return Closes(
-                self._table(Stage.JOINED), self._opening(), cache(self.benchmarks_on), month
-            )
+            today = self._table(Stage.JOINED).read()
+            return Closes(today, self._opening(), cache(self.benchmarks_on), month)
         return self._table(Stage(name)) if name in self._upstream else None
 
     @property
@@ -111,7 +112,7 @@ class Inputs:
         behind = (d for m in self.manifests for d in self._pipeline.store.deliveries_behind(m))
         return list(dict.fromkeys([*behind, *self.sources.delivered()]))
 
-    def _table(self, stage: Stage) -> Tables:
+    def _table(self, stage: Stage) -> Stored:
         day = self._day
         if not (stored := self._upstream[stage].get(day.date)):
             raise NotPublishedError(
@@ -123,7 +124,7 @@ class Inputs:
                 f"check has seen. Run: {command('rerun', day)}"
             )
         self.withheld[entity_column(stage)] |= {e.entity: e for e in stored.manifest.withheld}
-        return self._read(stored)
+        return self._recorded(stored)
 
     def _opening(self) -> Tables | None:
         """Returns the `joined` table of the previous close, or None if no feed needs that close."""
@@ -145,7 +146,7 @@ class Inputs:
                 said = f"Its period opens on {day.opening}, when it was held back: {entry.message}"
                 inherited = replace(entry, message=said, day=day.opening)
                 self.withheld["portfolio_id"].setdefault(entry.entity, inherited)
-        return self._read(stored)
+        return self._recorded(stored).read()
 
     def benchmarks_on(self, date: dt.date) -> Tables | None:
         """Returns the side tables of an earlier day's `joined`, or None if it is not published.
@@ -161,8 +162,8 @@ class Inputs:
         no_rows = pl.DataFrame(None, SCHEMAS[Stage.JOINED])
         return Tables(no_rows, self._pipeline.store.side_tables(version.manifest))
 
-    def _read(self, stored: Stored) -> Tables:
+    def _recorded(self, stored: Stored) -> Stored:
         manifest = stored.manifest
         self.manifests.append(manifest)
         self.versions[manifest.stage, manifest.day] = manifest.as_input
-        return stored.read()
+        return stored

@@ -32,8 +32,12 @@ class Stored:
     manifest: Manifest
     store: "ParquetStore"
 
+    @property
+    def rows(self) -> pl.DataFrame:
+        return self.store.read(self.manifest)
+
     def read(self) -> Tables:
-        return Tables(self.store.read(self.manifest), self.store.side_tables(self.manifest))
+        return Tables(self.rows, self.store.side_tables(self.manifest))
 
 
 class ParquetStore:

@@ -38,11 +38,10 @@ def attribute(books: Books, earlier: PartReturns, day: Day) -> Tables:
     returns = books.returns
     reasons = left_out(returns.period, books.net_assets, day)
     securities, rates = returns.securities, returns.rates
-    present = _without(
-        returns.holdings, pl.col("portfolio_id").is_in(reasons["portfolio_id"].implode())
-    )
+    is_left_out = pl.col("portfolio_id").is_in(reasons["portfolio_id"].implode())
+    present = _without(returns.holdings, is_left_out)
     holdings = _without(present, pl.col("weight") == 0)
-    gains = None if books.gains is None else books.gains.join(reasons, "portfolio_id", "anti")
+    gains = None if books.gains is None else _without(books.gains, is_left_out)
     portfolios = _with_reporting_currencies(holdings, gains, day)
     reporting = dict(portfolios.select("portfolio_id", "reporting_currency").rows())
     holdings = holdings.with_columns(

@@ -40,7 +40,9 @@ class Books:
     """By portfolio and security: `weight`, `portfolio_contribution` and `trading_contribution`."""
     findings: Sequence[Finding] = ()
     workings: dict[str, pl.DataFrame] = field(default_factory=dict)
-    """Intermediate tables (positions, cash and movements) that the `rolls_forward` check reads."""
+    """Tables for the `rolls_forward` check: cash, movements, and holdings whose quantity does not
+    follow from the movements.
+    """
 
 
 def keep_books(returns: Returns, day: Day) -> Books:
@@ -66,7 +68,11 @@ def keep_books(returns: Returns, day: Day) -> Books:
             has_listed_action=pl.col("file").is_null().any(),
         )
     )
-    positions = positions.join(by_security, KEY, "full", coalesce=True).with_columns(
+    # A security that was bought and sold within the day is at neither close.
+    held = positions.lazy().select(KEY).join(by_security.lazy(), KEY, "semi")
+    round_trips = by_security.lazy().select(KEY).join(held, KEY, "anti").collect()
+    positions = pl.concat([positions, round_trips], how="diagonal")
+    positions = positions.join(by_security, KEY, "left", maintain_order="left").with_columns(
         pl.col("opening_value", "closing_value", "units", "cash", "in_kind", "trading").fill_null(
             0
         ),
@@ -75,16 +81,20 @@ def keep_books(returns: Returns, day: Day) -> Books:
     cash = _cash(positions.filter("is_cash"), moved, accounts, net_assets)
     gain = pl.col("closing_value") - pl.col("opening_value") + pl.col("cash") - pl.col("in_kind")
     gains = [
-        positions.filter(~pl.col("is_cash")).select(*KEY, "opening_value", "trading", gain=gain),
-        *_cash_gains(cash, positions.filter("is_cash"), period),
+        positions.lazy()
+        .filter(~pl.col("is_cash"))
+        .select(*KEY, "opening_value", "trading", gain=gain),
+        *(table.lazy() for table in _cash_gains(cash, positions.filter("is_cash"), period)),
     ]
+    opening, closing = (pl.col(f"{when}_quantity").fill_null(0) for when in ("opening", "closing"))
+    unfollowed = positions.filter(~pl.col("is_cash"), closing != opening + pl.col("units"))
     faults += movements.without_a_rate(booked, returns)
     return Books(
         _priced_by_sales(returns, booked),
         net_assets,
         _over_the_base(gains, cash, net_assets, period),
         [*faults, *movements.far_from_the_close(booked, returns, net_assets)],
-        {"positions": positions, "cash": cash, "movements": moved},
+        {"unfollowed": unfollowed, "cash": cash, "movements": moved},
     )
 
 
@@ -301,7 +311,7 @@ def _cash_gains(cash: pl.DataFrame, balances: pl.DataFrame, period: Period) -> l
 
 
 def _over_the_base(
-    gains: list[pl.DataFrame], cash: pl.DataFrame, net_assets: pl.DataFrame, period: Period
+    gains: list[pl.LazyFrame], cash: pl.DataFrame, net_assets: pl.DataFrame, period: Period
 ) -> pl.DataFrame:
     own_cash = cash.filter(pl.col("cash_currency").eq_missing(pl.col("value_currency")))
     # A flow that counts from the start of the day is weighted as cash in the portfolio's currency.
@@ -316,7 +326,7 @@ def _over_the_base(
     )
     amounts = pl.col("opening_value", "gain", "trading")
     return (
-        pl.concat([table.lazy() for table in (*gains, inflows)], how="diagonal")
+        pl.concat([*gains, inflows.lazy()], how="diagonal")
         .group_by(KEY)
         .agg(amounts.sum())
         .filter(pl.any_horizontal(amounts != 0))

@@ -132,7 +132,8 @@ def listed_movements(
     own = booked.group_by(KEY).agg(
         has_units=(is_action & (pl.col("units") != 0)).any(), has_cash=(pl.col("cash") > 0).any()
     )
-    opened = positions.filter(pl.col("opening_quantity") != 0, ~pl.col("is_cash"))
+    is_affected = pl.col("security").is_in(actions.summary["security"].implode())
+    opened = positions.filter(is_affected, pl.col("opening_quantity") != 0, ~pl.col("is_cash"))
     changed = opened.join(actions.summary, "security").with_columns(
         paid_in=pl.coalesce("cash_in", "currency", "value_currency")
     )

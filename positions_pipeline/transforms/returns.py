@@ -14,7 +14,7 @@ import polars as pl
 
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.schemas import NUMBER, TEXT
-from positions_pipeline.model.tables import Tables, derive, filled
+from positions_pipeline.model.tables import Tables, Upstream, derive, filled
 from positions_pipeline.settings.kinds import Kind, TransactionType
 from positions_pipeline.transforms import actions as corporate_actions
 from positions_pipeline.transforms import currencies
@@ -74,7 +74,7 @@ def returns_between(
     opening: Tables | None,
     references: ReferenceRows,
     day: Day,
-    transactions: Tables | None = None,
+    transactions: Upstream | None = None,
 ) -> Returns:
     """Calculates each holding's and benchmark member's return from the previous close to `close`.
 
@@ -165,12 +165,14 @@ def _with_booked_splits(holdings: pl.DataFrame, transactions: pl.DataFrame) -> p
     booked = 1 + pl.col("issued") / pl.col("quantity")
     # New shares from a merger or a rights issue are no split: the price does not fall with them.
     is_split = (booked * pl.col("price_ratio")).log().abs() < pl.col("price_ratio").log().abs()
-    return holdings.join(
-        moved, ["portfolio_id", "security"], "left", maintain_order="left"
-    ).with_columns(
-        quantity_ratio=(pl.col("closing_quantity") - pl.col("traded").fill_null(0))
-        / pl.col("quantity"),
-        booked_split=pl.when(is_split, booked > 0).then(booked),
+    return (
+        holdings.join(moved, ["portfolio_id", "security"], "left", maintain_order="left")
+        .with_columns(
+            quantity_ratio=(pl.col("closing_quantity") - pl.col("traded").fill_null(0))
+            / pl.col("quantity"),
+            booked_split=pl.when(is_split, booked > 0).then(booked),
+        )
+        .drop("traded", "issued")
     )
 
 

@@ -2,6 +2,7 @@ import pytest
 
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.stages import Stage
+from positions_pipeline_tests.support.project import TUE
 from positions_pipeline_tests.support.stages import a_day, audit_of, build, join, period
 
 
@@ -70,7 +71,7 @@ def test_a_shared_weak_or_empty_identifier_does_not_make_one_security(ours, thei
     ],
 )
 def test_a_match_on_the_ticker_alone_is_refused_if_the_prices_differ(ours, theirs, is_refused):
-    day, files = a_day(), (f"ticker,isin,name,price,weight / {row},1" for row in (ours, theirs))
+    day, files = a_day(TUE), (f"ticker,isin,name,price,weight / {row},1" for row in (ours, theirs))
     joined = build(day, *files)[Stage.JOINED]
     found = audit_of(day, Stage.JOINED, joined)[0]["match_rate"].findings
     assert joined.rows["held_by"].to_list() == ["both"]
