@@ -181,9 +181,10 @@ def actions_of(
 
 
 def _received(events: pl.DataFrame, securities: pl.DataFrame, closes: pl.DataFrame) -> pl.DataFrame:
-    """Adds the number and closing value of the security that each spin-off or merger hands out.
+    """Adds the security that each spin-off or merger hands out: its integer id (`received`) and its
+    closing value per unit (`worth`).
 
-    The `receives` column may hold any kind of identifier, so each kind is tried, strongest first.
+    `receives` may be an ISIN, a ticker, a name and so on. The most reliable kind is tried first.
     """
     names = events["receives"].unique().to_list()
     found: dict[str, int] = {}

@@ -32,8 +32,8 @@ _WEIGHT_TOLERANCE = 1e-12
 def attribute(books: Books, earlier: PartReturns, day: Day) -> Tables:
     """Builds the day's `attribution_input` table and its side tables.
 
-    `earlier` holds the benchmark returns of earlier days, from which the weights of blended
-    benchmarks are drifted.
+    `earlier` holds the benchmark returns of earlier days. They are needed because the weights of a
+    blend's parts move with those returns until it is rebalanced.
     """
     returns = books.returns
     reasons = left_out(returns.period, books.net_assets, day)

@@ -46,8 +46,8 @@ def drifted_weights(blend: Blend, day: Day, returns: PartReturns) -> pl.DataFram
 
 
 def blended(name: str, shares: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:
-    """Returns a blended benchmark's members in each reporting currency, given the `shares` of its
-    component benchmarks. A security that is in two components becomes one row.
+    """Returns a blend's constituents in each reporting currency. `shares` gives the weight of each
+    benchmark in the blend. A security that is in two of them becomes one row.
     """
     weight, known = pl.col("weight"), pl.col("return").is_not_null()
     return (

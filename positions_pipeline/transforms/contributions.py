@@ -239,8 +239,8 @@ def _cash(
     """Returns one row per portfolio and currency: how much the cash has `changed`, and how much of
     that change is `unexplained` by transactions.
 
-    `security` is the largest cash balance in the currency. Interest and currency trades are
-    attributed to that balance.
+    The `security` column identifies the largest cash holding in that currency. Interest and
+    currency trades are attributed to that holding.
     """
     grown = pl.col("opening_value") * (1 + pl.col("return").fill_null(0))
     whole = derive(balances, currencies.whole, "currency", kind=TEXT)

@@ -64,17 +64,17 @@ class _Security:
 
 
 def resolve(listings: Sequence[Listing], *, one_per_source: bool = False) -> list[list[int]]:
-    """Groups the listings that describe the same security, and returns each group's indexes. Groups
-    are in order of first appearance.
+    """Groups the `listings` (descriptions of securities) that mean the same security. Returns each
+    group as indexes into `listings`, in order of first appearance.
 
-    Set `one_per_source` when linking two days. Each day's securities are then already distinct, and
-    a difference in price is a return rather than a sign of a different company.
+    Set `one_per_source` when matching two days. Listings from one source are then never merged, and
+    a difference in price is taken for a price move, not a sign of a different company.
     """
     return _Resolver(listings, one_per_source).run()
 
 
 def merge(listings: Sequence[Listing]) -> Listing:
-    """Merges listings of one security, taking each field from the first listing that has it."""
+    """Merges descriptions of one security, taking each field from the first that has it."""
     first, *others = listings
     for other in others:
         fields = [b if a is None else a for a, b in zip(first, other, strict=True)]
@@ -92,8 +92,8 @@ def merge(listings: Sequence[Listing]) -> Listing:
 
 
 def labels(securities: Sequence[Listing]) -> list[str]:
-    """Returns a unique label for each security: its strongest identifier, followed if necessary by
-    its exchange, name, currency or a number.
+    """Returns a unique label for each security: its most reliable identifier (an ISIN before a
+    ticker, say). Equal labels get the exchange, name, currency or "#2" added.
     """
     found = [_label(security) for security in securities]
     for detail in ("exchange", "name", "currency"):
@@ -131,10 +131,10 @@ def _cusip_label(cusip: str | None) -> str | None:
 
 
 def doubtful_price_ratio(ours: Listing, theirs: Listing) -> float | None:
-    """Returns the ratio of two matched listings' prices if it suggests a wrong match, or None.
+    """Returns the price ratio of two securities that were matched, if the match looks wrong.
 
-    A match is doubtful if the prices are over 5% apart, the names are not alike, and the listings
-    have no kind of identifier in common that is stronger than a ticker.
+    It looks wrong if the prices are over 5% apart, the names are not alike, and there is no kind of
+    code (id, ISIN, CUSIP or SEDOL) that both have. Otherwise returns None.
     """
     ratio = _price_ratio(ours, theirs)
     if not ratio > SAME_FEED_PRICE_RATIO or names.are_alike(ours.name, theirs.name):
@@ -150,7 +150,7 @@ def _kinds_of_code(listing: Listing) -> set[int]:
 
 
 def _share_only_a_ticker(ours: Listing, theirs: Listing) -> bool:
-    """True if two listings with the same ticker appear to be different securities."""
+    """True if two descriptions with the same ticker appear to be of different securities."""
     ratio = _price_ratio(ours, theirs)
     # The securities file exists to link other names to a ticker, so its names may differ.
     if ratio <= _AGREEING_PRICE_RATIO or Kind.SECURITIES in (ours.source, theirs.source):
@@ -172,9 +172,7 @@ def _share_only_a_ticker(ours: Listing, theirs: Listing) -> bool:
 
 
 def _price_ratio(ours: Listing, theirs: Listing) -> float:
-    """Returns the higher of the two listings' prices divided by the lower, or NaN if they have no
-    comparable prices.
-    """
+    """Returns the higher of the two prices over the lower, or NaN if they cannot be compared."""
     for a, b, priced_in in (
         (ours.unit_value, theirs.unit_value, {ours.value_currency, theirs.value_currency}),
         (ours.quote, theirs.quote, {ours.currency, theirs.currency}),

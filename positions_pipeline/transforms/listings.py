@@ -39,8 +39,8 @@ def listings_of(rows: pl.DataFrame, source: str) -> tuple[list[Listing], pl.Seri
 
 
 def security_of_row(groups: Sequence[Sequence[int]], listing_of_row: pl.Series) -> pl.Series:
-    """Returns each row's security number: the index of the group that contains the row's listing,
-    or null if no group does.
+    """Returns an integer id for each row's security: the index of the group that contains the row's
+    listing (its description of the security), or null if no group does.
     """
     numbers = {listing: number for number, group in enumerate(groups) for listing in group}
     by_listing = [numbers.get(listing) for listing in range(int(listing_of_row.max() or 0) + 1)]  # type: ignore[arg-type]
@@ -53,15 +53,15 @@ def as_table(securities: Iterable[Listing]) -> pl.DataFrame:
 
 
 def from_table(securities: pl.DataFrame, source: str) -> list[Listing]:
-    """Converts a stored `securities` table back to listings. Each listing gets the id that was
-    delivered (`mapped_id`), because the table's `security_id` is a label made for publishing.
+    """Converts a stored `securities` table back to `Listing` objects. Each gets the id that the
+    feed delivered (`mapped_id`), not the table's `security_id`, which the pipeline made up.
     """
     described = conform(securities.with_columns(security_id="mapped_id"), _SCHEMA)
     return [_tidied(Listing(**row, source=source)) for row in described.to_dicts()]
 
 
 def find(listings: list[Listing], securities: pl.DataFrame) -> list[int | None]:
-    """Returns, for each listing, the number of the matching security in `securities`, or None."""
+    """Looks up each described security in `securities`. Returns its integer id there, or None."""
     held = [own._replace(source=str(n)) for n, own in enumerate(from_table(securities, ""))]
     numbers = securities["security"].to_list()
     found = {
@@ -101,7 +101,7 @@ def is_instrument(rows: pl.DataFrame, *instruments: str) -> pl.Expr:
 def may_be_balance(rows: pl.DataFrame) -> pl.Expr:
     """True for rows that may be a cash balance, judging by asset class, ticker, name or sector.
 
-    Cash is often delivered as one unit worth the whole balance, so value / quantity is not a price.
+    Such a row often has quantity 1, so value / quantity is the whole balance and not a price.
     """
     return is_cash(rows) | derive(rows, spelling.is_cash, "sector", kind=pl.Boolean())
 

@@ -196,7 +196,7 @@ def far_from_the_close(
 ) -> list[Finding]:
     """Returns a finding for each trade whose price is far from the security's closing price.
 
-    A new holding has no previous close, so only its trade can reveal a wrong closing price.
+    A new holding has no earlier price to compare with, so only this reveals a wrong closing price.
     """
     ratio = pl.col("close") / pl.col("dealt")
     far = booked.filter(pl.col("dealt") > 0, ~ratio.is_between(1 / _LEAP, _LEAP)).with_columns(

@@ -55,8 +55,8 @@ class Closes:
 
 @dataclass(frozen=True)
 class Period:
-    """Today's close, the previous close and the rows of any `[prices]` file, with each security
-    given the same number in all of them.
+    """Today's close, the previous close and the rows of any `[prices]` file. A security has the
+    same integer id, in the column `security`, in all of them.
     """
 
     today: Close
@@ -79,7 +79,7 @@ def link(
     booked: pl.DataFrame | None = None,
 ) -> Period:
     """Matches securities across today's close, the previous close, the price file and the
-    transactions (`booked`), and returns a Period in which each security has one number.
+    transactions (`booked`). Returns a Period in which each security has one integer id.
     """
     if opening is None and price_file.is_empty():
         return Period(today, None, pl.DataFrame(None, _PRICE_FILE))
@@ -123,8 +123,8 @@ def link(
 
 
 def _traded(booked: pl.DataFrame | None) -> tuple[list[Listing], pl.Series]:
-    """Returns the distinct security descriptions (listings) in the transactions, and each
-    transaction's index among them. Listings for the fee, unexplained and inflow rows are appended.
+    """Returns the distinct security descriptions in the transactions, and each transaction's index
+    among them. Three dummy securities are appended, for fees, unexplained amounts and inflows.
     """
     if booked is None:
         return [], pl.Series(dtype=SECURITY)

@@ -277,7 +277,9 @@ def _market(period: Period, day: Day) -> pl.DataFrame:
     """
 
     def largest(rows: pl.DataFrame) -> pl.DataFrame:
-        """Returns each security's largest holding, whose price is least affected by rounding."""
+        """Returns each security's price from the row with the largest quantity. A price is usually
+        value / quantity, so a rounded value distorts it least in that row.
+        """
         size = pl.col("quantity").abs().fill_null(0)
         priced = rows.lazy().filter(
             pl.col("price").is_not_null(), size == size.max().over("security")

@@ -36,7 +36,9 @@ _SECTOR_PRECEDENCE = (Kind.CONSTITUENTS, Kind.SECURITIES, Kind.POSITIONS)
 
 @dataclass(frozen=True)
 class Close:
-    """A day's holdings and benchmark members. Their `security` is a row number in `securities`."""
+    """A day's holdings and benchmark constituents. In both tables, the column `security` is a row
+    index into the table `securities`.
+    """
 
     holdings: pl.DataFrame
     members: pl.DataFrame
@@ -91,8 +93,8 @@ def net_assets(holdings: pl.DataFrame) -> pl.DataFrame:
 def in_label_order(
     groups: Sequence[list[int]], securities: Sequence[Listing]
 ) -> tuple[list[list[int]], pl.DataFrame]:
-    """Gives each security its published `security_id` and sorts by it. Returns the `groups` (each
-    security's listing indexes) and a table of the securities, both in that order.
+    """Gives each security its published `security_id` and sorts by it. Returns `groups`, which has
+    one item per security, and a table of the securities, both in that order.
     """
     labels = identity.labels(securities)
     order = sorted(range(len(labels)), key=labels.__getitem__)

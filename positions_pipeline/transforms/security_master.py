@@ -21,8 +21,8 @@ def in_force(rows: pl.DataFrame, date: dt.date) -> pl.DataFrame:
 
 
 def bearing_on(rows: pl.DataFrame, securities: pl.DataFrame) -> pl.DataFrame:
-    """Returns the rows of the securities file that describe one of `securities`, each with that
-    security's number in the column `security`.
+    """Returns the rows of the securities file that describe one of `securities`. The added column
+    `security` is that security's row index in `securities`.
     """
     listings, listing_of_row = listings_of(rows, Kind.SECURITIES)
     numbered = securities.drop("security", strict=False).with_row_index("security")

@@ -51,8 +51,8 @@ def with_remainders(rows: pl.DataFrame, feeds: list[Feed]) -> pl.DataFrame:
 
 
 def with_offsets(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
-    """Values each future at its exposure, and adds an offsetting cash row in the same currency so
-    that the total value of the portfolio or benchmark is unchanged.
+    """Values each future at its exposure (the value of what it tracks). Adds an offsetting cash row
+    in the same currency, so that the portfolio's or benchmark's total value is unchanged.
     """
     if len(filled(rows, ("exposure", "value"))) < 2:
         return rows
