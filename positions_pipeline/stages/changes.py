@@ -72,9 +72,9 @@ def compared(
 
 
 def valued_under_other_settings(pipeline: Pipeline, date: dt.date) -> str | None:
-    """Says how the settings that value a day's close have changed since the day was fetched.
+    """Describes any change, since a day was fetched, to the settings used to value its holdings.
 
-    Returns None if no change affects the close.
+    Returns None if no change affects that day's holdings or constituents.
     """
     current = versions.current(pipeline.database, [date])
     fetches = FETCHES.keys() & with_upstream(Stage.JOINED)
@@ -151,9 +151,9 @@ class _States:
                 )
 
     def _of_the_month(self, day: Day) -> str:
-        """Returns a text that changes when the day must be reconciled again with the same files.
+        """Returns a key for what the day's reconciliation depends on, other than its own files.
 
-        The text says whether the day is locked, since a lock freezes the official returns. At a
+        The key says whether the day is locked, since a lock freezes the official returns. At a
         month's end, it also has a hash of the earlier days' tables and official returns.
         """
         state = " locked" if day.is_locked else ""

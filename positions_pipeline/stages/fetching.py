@@ -111,7 +111,7 @@ class Receiver:
         """Fetches the feed's files for the day.
 
         If none has come and the feed's own market is on holiday, returns the files of the market's
-        last open day, or no files for a kind of feed that does not carry over.
+        last open day. Data that must not be repeated, such as transactions, gives no files instead.
         """
         feed, day = self._feed, self._day
         try:

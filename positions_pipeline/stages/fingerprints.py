@@ -93,8 +93,8 @@ def digest(*values: object) -> str:
 def _days_read(feed: Feed, day: Day) -> list[dt.date]:
     """Returns the dates whose files of this reference feed can affect `day`.
 
-    For exchange rates these include the next trading day, whose file can show that the rates for
-    `day` will never come.
+    For exchange rates these include the next trading day. Once its rates have arrived, any still
+    missing for `day` will never come, so older rates are used.
     """
     if not feed.is_dated:
         return [day.date]

@@ -28,8 +28,8 @@ def inherited(
 ) -> dict[str, Withheld]:
     """Returns the portfolios to hold back because they or their benchmarks were held back upstream.
 
-    `lacking` has the portfolios and benchmarks that this stage's inputs lack. Raises `WaitingError`
-    if no portfolio would be left.
+    `lacking` has what was held back upstream, under the keys "portfolio_id" and "benchmark_id".
+    Raises `WaitingError` if no portfolio would be left.
     """
     if not any(lacking.values()):
         return {}
@@ -54,7 +54,7 @@ def inherited(
 def owners(findings: Sequence[Finding], stage: Stage, day: Day, tables: Tables) -> set[str]:
     """Returns the portfolios and benchmarks that the findings name.
 
-    In a table of portfolios, a named benchmark also brings in the portfolios measured against it.
+    If the stage's table has portfolios, those measured against a named benchmark are included too.
     """
     named = {finding.entity for finding in findings if finding.entity}
     benchmarks = {finding.benchmark for finding in findings if finding.benchmark}
@@ -195,7 +195,7 @@ def _keep_earlier_deliveries(
 
 
 def _verdicts(tables: Tables, withheld: Mapping[str, Withheld], day: Day) -> pl.DataFrame:
-    """Returns one row per portfolio, saying whether it was published, left out or held back.
+    """Returns one row per portfolio: published, held back, or left out as having no return.
 
     The row also has the reason, and the benchmark and currency that the portfolio was built with.
     """

@@ -234,7 +234,7 @@ def _objection(
         return Ended(Outcome.UNREADY, f"{manifest.stage} {day}: {said}")
 
     def rank(candidate: Manifest, attempt_id: int) -> tuple[bool, int]:
-        """Ranks rival tables: one built from current inputs wins, then the later attempt."""
+        """Returns a sort key that prefers a table with current inputs, then a later attempt."""
         return versions.has_current_inputs(pipeline.database, candidate), attempt_id
 
     if incumbent and rank(incumbent.manifest, incumbent.attempt_id) > rank(

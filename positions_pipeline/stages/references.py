@@ -165,9 +165,9 @@ def parse(parts: Sequence[Part], feed: Feed, day: Day) -> pl.DataFrame:
 
 
 def _oldest_rate(date: dt.date, feed: Feed) -> dt.date:
-    """Returns the earliest date to read rates from: a week before the oldest rate still allowed.
+    """Returns the earliest date to read exchange rates from, when valuing holdings on `date`.
 
-    The extra week brings in the previous rate, which the oldest rate is compared with.
+    A rate may be `max_age_days` old. A week more is read, to check it against the rate before it.
     """
     return date - feed.max_age_days * ONE_DAY - _A_WEEK
 

@@ -106,7 +106,8 @@ def deliveries_behind(manifest: Manifest, store: "ParquetStore") -> list[Deliver
 def slices_of(manifest: Manifest) -> list[Slice]:
     """Returns the date ranges of reference data that a version was built from.
 
-    A `joined` manifest older than format 3 records none, so its own day's securities are assumed.
+    A `joined` manifest from before storage format 3 has no ranges, so it is assumed to have used
+    the securities file for its own day.
     """
     if manifest.stage == Stage.JOINED and not manifest.slices:
         return [Slice(kind=Kind.SECURITIES, first=manifest.day, last=manifest.day)]

@@ -117,7 +117,7 @@ class Manifest(_Record):
     def own_digests(self) -> dict[str, str]:
         """Maps each feed to the hash of the delivery that was read for this manifest's day.
 
-        If rows were also kept from an earlier delivery, the newer one is listed last and so wins.
+        If the table has rows from two of a feed's deliveries, the newer delivery's hash is given.
         """
         return {each.feed: each.digest for each in self.deliveries if each.day == self.day}
 

@@ -173,8 +173,8 @@ def has_current_inputs(database: Database, manifest: Manifest) -> bool:
 def profiles(database: Database, stage: Stage, before: dt.date) -> list[Profile]:
     """Returns the stage's statistics for recent published days before `before`, newest first.
 
-    `measures` is loaded only for the latest days and the latest days of the same weekday, since the
-    checks use no others.
+    The figures (`Profile.measures`) are loaded only for the days that checks compare with: the
+    latest few, and the latest few on the same weekday as `before`.
     """
     recent = database.rows(
         sa.select(versions.c.version, versions.c.logical_period, versions.c.restarts)

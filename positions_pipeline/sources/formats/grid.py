@@ -88,8 +88,8 @@ def from_rows(
 def cell_text(value: Any) -> str:
     """Converts a cell's value to text.
 
-    A fraction gets an exponent (1.5 becomes "1.5e0"), so that it is parsed correctly even if the
-    feed uses a decimal comma.
+    A non-integer gets an exponent (1.5 becomes "1.5e0"). The exponent tells the number parser that
+    "." is the decimal point, even if the feed uses a decimal comma.
     """
     if value is None or isinstance(value, str):
         return value or ""

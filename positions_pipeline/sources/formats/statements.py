@@ -181,8 +181,8 @@ def _at_one_level(rows: dict[int, Row]) -> dict[int, Row]:
 def _checkable_totals(rows: dict[int, Row], totals: dict[int, Row]) -> dict[int, Row]:
     """Returns the total rows that can be checked against the data rows above them.
 
-    Only the first total below rows in a single currency can be checked. The other totals have been
-    converted to another currency.
+    A total can be checked if it directly follows rows that are all in one currency. Any other total
+    has been converted to another currency, so it is not the plain sum of the rows.
     """
     checkable = {}
     for is_total, run in groupby(sorted(rows | totals), key=totals.__contains__):

@@ -22,8 +22,8 @@ _PERCENT_OF_PAR = 0.01
 def parse_amounts(cells: Cells) -> dict[str, pl.Series]:
     """Parses every numeric column into `cells.parsed`.
 
-    Returns the parsed columns, for use in telling records from other lines. An unmapped unit,
-    multiplier, accrued or exposure column is not returned, because it may hold labels.
+    Returns the parsed columns, for telling records from titles and notes. A unit, multiplier,
+    accrued or exposure column may hold labels, so it is returned only if the feed maps it.
     """
     written = {name: _written(cells, name) for name in cells.columns if name in NUMBER_COLUMNS}
     for name, mark in _decimal_marks(cells, written).items():

@@ -102,7 +102,7 @@ class Line:
     def is_described(self) -> bool:
         """True if the line has a name or identifier, and an asset class, sector or exposure.
 
-        A remark never has these details.
+        Such a line describes a holding, and cannot be a footnote or other free text.
         """
         details = {self.named.get(name) for name in ("asset_class", "sector", "exposure")}
         names = {self.named.get(name) for name in NAMING}
@@ -204,7 +204,7 @@ class Shapes:
     def last_rows(self) -> pl.Series:
         """Returns a mask of the last row in each group of consecutive rows that have amounts.
 
-        A total that looks just like a holding can only be found in that position.
+        A total ends its group, so these rows may be totals even if they look just like holdings.
         """
         return self._has_amount & ~self._has_amount.shift(-1, fill_value=False)
 

@@ -47,7 +47,7 @@ class Report:
 
     @cached_property
     def is_plain(self) -> pl.Series:
-        """A mask of the ordinary records: the rows that are neither blank nor unusual `lines`."""
+        """A mask of the ordinary records: rows that are not blank, nor picked out as unusual."""
         everything = pl.repeat(True, len(self.cells.grid), eager=True)
         return everything.scatter(self.blank, False).scatter(list(self.by_index), False)
 

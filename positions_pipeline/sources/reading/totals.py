@@ -128,8 +128,8 @@ class _Totals:
     def _matching(self, line: Line, runs: Iterable[Run]) -> Run | None:
         """Returns the first range of rows in `runs` whose sum equals the line's amount.
 
-        If a labelled total matches only with the unidentified lines in that range included, those
-        lines are accepted as holdings.
+        A range may have lines that are not yet known to be holdings. If `line` is labelled as a
+        total and the sum matches only with those lines included, they are accepted as holdings.
         """
         for run in runs:
             for figure in self._figures[line.index]:
@@ -171,9 +171,9 @@ class _Totals:
                 self._bare.append(line)
 
     def _outweighs(self, line: Line, section: Run, has_cents: bool) -> bool:
-        """True if a line that looks partly like a holding may be a total whose rows are missing.
+        """True if a line that partly resembles a holding may be an incomplete section's total.
 
-        Such a line has no identifier, ends its section, and exceeds the sum of that section.
+        Such a line has no identifier, ends its section, and exceeds the sum of the section's rows.
         """
         below = self._report.by_index.get(line.index + 1)
         is_last = self._report.is_beside_gap(line.index, 1) or (below and not below.has_code)
@@ -185,10 +185,10 @@ class _Totals:
         return bool(line.gaps and not line.has_code and is_last and is_large and has_section)
 
     def _is_no_coincidence(self, line: Line, run: Run, has_cents: bool) -> bool:
-        """True if a match between the line's amount and the sum of `run` would be no coincidence.
+        """True if the line must be a total, supposing that its amount equals the sum of `run`.
 
-        Coincidences do occur: cash of 100 may follow holdings of 60 and 40, and a tax lot may equal
-        the lots above it.
+        A holding can equal that sum by chance: cash of 100 may follow holdings of 60 and 40, and a
+        tax lot may equal the lots above it.
         """
         above = self._report.by_index.get(line.index - 1)
         is_alike = above and above.role == Role.RECORD and above.gaps >= line.gaps

@@ -63,7 +63,7 @@ def _may_start_a_row(report: Report, line: Line) -> bool:
 
 
 def _has_lost_digits(report: Report) -> bool:
-    """True if the file's last cell has fewer decimals than the cells above it, which all agree."""
+    """True if a file's last cell has fewer decimal places than its column otherwise always has."""
     cells = report.cells
     column = cells.grid.cells.to_series(-1).tail(_SAMPLE)
     is_amount = cells.grid.cells.width - 1 in (cells.columns[name] for name in report.amounts)

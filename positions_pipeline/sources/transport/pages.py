@@ -134,7 +134,7 @@ class Page:
 
     @property
     def hint_of_more(self) -> Fact | None:
-        """Weak evidence that more pages follow: a cursor, or a page size that the rows fill.
+        """Weak evidence that more pages follow: a cursor, or as many rows as the stated page size.
 
         None if the reply has a next link, a count or a last-page flag, which are better evidence.
         """

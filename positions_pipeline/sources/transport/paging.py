@@ -180,7 +180,7 @@ class _Walk:
     def _at(self, url: str, position: str) -> str:
         """Returns `url` with the feed's page parameter set to `position`.
 
-        The other query parameters keep their exact spelling, because they may be signed.
+        The other query parameters are not re-encoded, since that could break a URL's signature.
         """
         address, name = urlsplit(url), str(self._feed.page_parameter)
         pairs = filter(None, address.query.split("&"))
