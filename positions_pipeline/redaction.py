@@ -30,7 +30,7 @@ _secrets: dict[str, Secret] = {}
 def keep_secret(value: str, stand_in: str = "***", *, is_credential: bool = False) -> None:
     """Registers `value` as a secret, to be replaced by `stand_in` in messages.
 
-    For a credential, long fragments are masked too, and so are echoes in a server's replies.
+    With `is_credential`, long fragments of it are masked too, as is any copy in a server's reply.
     """
     if len(value) < _SHORTEST_SECRET:
         return

@@ -75,7 +75,7 @@ def with_faults(
     """Adds `faults` (errors met while building the table) to the check results as failures.
 
     Returns the new results, and the faults whose check does not run on this stage. A fault that
-    names no check, such as a missing file, has left rows out, so it is shown under `all_present`.
+    names no check, such as a missing file, means rows are missing, so it fails `all_present`.
     """
     declared = {each.name for each in checks_on(stage, settings)}
     by_result: dict[tuple[str, str], list[Finding]] = {}
@@ -141,9 +141,9 @@ def _weigh_doubts(
 ) -> list[Finding]:
     """Turns doubts into warnings or blocking findings. Returns the doubts left for a later stage.
 
-    A doubt is reported once: at the stage that it blocks, or else at `attribution_input`. It blocks
-    no earlier stage if official returns may yet resolve it. The very first close has no return, so
-    its doubts are left for the next trading day.
+    A doubt is reported once: at the stage that it blocks, or else at `attribution_input`. Only that
+    last stage is blocked if official returns are configured, since a matching return settles the
+    doubt. The pipeline's first close has no return, so its doubts wait for the next trading day.
     """
     settings, is_period = candidate.day.settings, candidate.stage == Stage.ATTRIBUTION_INPUT
     proved = {entity for each in evaluations for entity in each.verdict.proves}

@@ -90,7 +90,7 @@ class Candidate:
 
     @cached_property
     def sample(self) -> pl.DataFrame:
-        """This feed's sampled prices and returns, joined to those of the last day that passed."""
+        """This feed's sampled prices and returns, beside those of the last day to pass checks."""
         assert self.feed
         today = self.tables.side_tables["sample"].filter(feed=self.feed.name)
         before = today.clear() if self.previous_sample is None else self.previous_sample
@@ -105,10 +105,10 @@ class Candidate:
         return f"{measure}:{self.feed.name}" if self.feed and is_named else measure
 
     def history(self, measure: str) -> pl.DataFrame:
-        """Returns a measure's values on earlier days, newest first, by portfolio or benchmark.
+        """Returns the earlier days' values of a measure, such as the row count, newest first.
 
-        The columns are `day`, `entity` and `past` (the value). Days before an accepted change of
-        level are left out.
+        The columns are `day`, `entity` and `past` (the value). Once a person has accepted an
+        unusual value, that entity's older values are left out.
         """
         name, restarted = self.remembered_as(measure), set[str]()
         days: list[dt.date] = []

@@ -84,7 +84,9 @@ _DETAILS = (
 def plausible_returns(
     candidate: Candidate, *, max_fall: float = 0.8, min_split: float = 0.05
 ) -> Verdict:
-    """No move looks like an unlisted split or a wrong price, and prices show each listed action."""
+    """No price move looks like a wrong price or a split that the corporate-actions files lack, and
+    each action in those files shows in the price.
+    """
     workings, findings = candidate.tables.workings, list[Finding]()
     doubtful = {
         name: _unsettled(_in_doubt(rows, candidate, max_fall, min_split), name, candidate)

@@ -136,9 +136,9 @@ def lacking_a_figure(
 ) -> pl.DataFrame:
     """Returns the rows of a `reconciliation` table that lack an expected daily official return.
 
-    A daily return is expected for each portfolio or benchmark that has one on some date. Unless the
-    daily files cover only benchmarks, it is also expected for each portfolio that has neither
-    monthly returns nor transactions.
+    One is expected for each portfolio or benchmark that has a daily return in `figures`, the
+    official returns. It is also expected for a portfolio that has no monthly returns or
+    transactions to be checked against, unless all the daily returns are for benchmarks.
     """
     daily, monthly = (figures.filter(is_monthly=each)["id"].implode() for each in (False, True))
     is_covered, is_portfolio = pl.col("id").is_in(daily), pl.col("kind") == "portfolio"

@@ -18,7 +18,7 @@ def is_not_cash(candidate: Candidate) -> pl.Expr:
 
 
 def labelled(rows: pl.DataFrame, candidate: Candidate) -> pl.DataFrame:
-    """Adds `security_id`, and a `label` for messages that has the ticker too."""
+    """Adds each row's `security_id`, and a `label` for messages, in the form "ticker (id)"."""
     ticker, code = pl.col("ticker").cast(pl.String), pl.col("security_id").cast(pl.String)
     label = pl.when(ticker != code).then(pl.format("{} ({})", ticker, code)).otherwise(code)
     described = candidate.tables.workings["securities"].select(

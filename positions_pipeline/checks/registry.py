@@ -43,7 +43,7 @@ CHECKS: dict[str, list[Check]] = {}
 
 
 def check(*stages: Stage, **traits: object) -> Callable[[Evaluate], Evaluate]:
-    """Declares a built-in check. Its keyword arguments become the keys of `[checks.NAME]`."""
+    """Declares a built-in check. The function's keyword parameters are set in `[checks.NAME]`."""
 
     def declare(evaluate: Evaluate) -> Evaluate:
         name, about = evaluate.__name__, inspect.getdoc(evaluate) or ""

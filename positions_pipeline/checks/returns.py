@@ -57,7 +57,7 @@ def priced(candidate: Candidate, *, max_weight: float = 0.001) -> Verdict:
     advice="Ask which is right, or list the price in a [prices] file.",
 )
 def prices_agree(candidate: Candidate, *, max_gap: float = AGREEING_RETURNS) -> Verdict:
-    """A portfolio's own figures give the same return for a security as its benchmark's do."""
+    """A security's return is the same in a portfolio's data as in its benchmark's data."""
     own, theirs, gap = pl.col("own_return"), pl.col("benchmark_return"), pl.col("gap")
     is_stale = (theirs.abs() < _STILL) & (gap > _MOVE_BESIDE_A_STALE_PRICE)
     compared = (

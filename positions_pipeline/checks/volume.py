@@ -114,8 +114,8 @@ def volume_band(
         (explained if is_explained else findings).append(finding)
 
     def total_band(compared: pl.DataFrame) -> tuple[float, float]:
-        """Returns the lowest and highest total row count allowed. The range comes from the past
-        counts of the portfolios or benchmarks in `compared`; all others count at today's size.
+        """Returns the lowest and highest total row count allowed: the usual range for the
+        portfolios or benchmarks in `compared`, plus today's row count for all the others.
         """
         usual = past.join(compared, "entity", "semi").with_columns(usual=middle.over("entity"))
         base = usual.unique("entity")["usual"].sum()

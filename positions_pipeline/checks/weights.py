@@ -21,7 +21,7 @@ _WEIGHT_ROUNDING, _WEIGHT_DRIFT = 0.002, 0.1
 
 @check(*SNAPSHOTS, rank=5, advice="Check `weight_unit` and `decimal`, or ask for the whole file.")
 def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: float = 3) -> Verdict:
-    """Delivered weights come to 100% before scaling, and the total value has not leapt."""
+    """The weights, as delivered, add up to 100%, and the total value has not changed abruptly."""
     assert candidate.feed
     may_lack = candidate.feed.max_remainder if candidate.feed.remainder else 0
     limits = (1 - max(tolerance, may_lack), 1 + tolerance)

@@ -93,10 +93,10 @@ def accept(
 
 
 def _with_code(findings: Sequence["Row"], code: str, date: dt.date) -> Sequence["Row"]:
-    """Returns the findings that were shown in the message that printed this `--code`.
+    """Returns the findings that `code` stands for. Raises `UsageError` if they have changed.
 
-    A message shows the first few findings of a check: overall, for one feed, or for one portfolio
-    or benchmark. Raises `UsageError` if the findings have changed since.
+    A refusal message lists a check's first few findings (overall, or for one feed, portfolio or
+    benchmark), and prints their hash for the user to pass as `--code`.
     """
     groups: dict[object, list[Row]] = defaultdict(list)
     for row in (row for row in findings if row.severity == Severity.BLOCK):

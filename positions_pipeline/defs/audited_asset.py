@@ -144,8 +144,8 @@ class AuditedAsset:
     ) -> Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]:
         """Reports a stage that has nothing to build: on a skipped day, or the very first close.
 
-        A Dagster backfill builds a day only if the previous close is materialised, so the earlier
-        stages of a skipped day are materialised with no rows.
+        On a skipped day, the stages before `attribution_input` are materialised with no rows.
+        Otherwise a Dagster backfill would not build the next trading day, which depends on them.
         """
         context.log.info(why)
         passed = metadata.nothing_to_check(context, why)

@@ -10,7 +10,8 @@ from positions_pipeline.model.calendar import ONE_DAY, Calendar
 def trading_day_partitions(calendar: Calendar) -> dg.PartitionsDefinition[str]:
     """Returns one partition per trading day: daily partitions, without weekends and holidays.
 
-    A weekday cron schedule would not do, because Friday's partition would not exist until Monday.
+    A weekday cron schedule would not do: Dagster creates a partition when its time window ends, and
+    Friday's window would last until Monday.
     """
     settings, trading = calendar.settings, set(calendar.days)
     last = min(settings.end, calendar.days[-1])

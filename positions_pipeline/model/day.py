@@ -87,7 +87,7 @@ class Day:
     def last_open(self, feed: Feed) -> dt.date:
         """Returns the latest date, up to and including this day, when the feed's market was open.
 
-        On that market's holiday, the file or rate of the returned date applies.
+        While that market is on holiday, its file or exchange rate from that date is used.
         """
         return self.calendar.of(feed).last_open(self.date)
 

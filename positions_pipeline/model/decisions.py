@@ -76,7 +76,9 @@ class Decisions:
         return any(d.kind == Ruling.DISMISS and d.decided_at > started_at for d in self.on(day))
 
     def in_place_of(self, day: dt.date, feed: str, digest: str | None) -> str | None:
-        """Returns the hash of the delivery to read instead of a dismissed one, or else None."""
+        """If the resend whose hash is `digest` was dismissed, returns the hash of the earlier
+        delivery to read instead. Otherwise returns None.
+        """
         dismissals = (d for d in reversed(self.on(day)) if d.kind == Ruling.DISMISS)
         return next(filter(None, (d.deliveries.get(f"{feed} {digest}") for d in dismissals)), None)
 

@@ -67,7 +67,7 @@ class Finding:
 
 
 def stake(weight: float, move: float = UNKNOWN_MOVE) -> float:
-    """Returns how many basis points a price move in one holding changes the total return."""
+    """Returns the effect on the total return, in basis points, of one holding's price `move`."""
     return abs(weight * move) / BASIS_POINT
 
 

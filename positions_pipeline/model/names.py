@@ -16,7 +16,9 @@ def are_alike(one: str | None, other: str | None) -> bool:
 
 
 def are_unrelated(one: str | None, other: str | None) -> bool:
-    """True for "Roche" and "Roper". False for "IBM" and "Intl Business Machines"."""
+    """True if two company names clearly differ, as "Roche" and "Roper" do. An abbreviation, such as
+    "IBM" for "Intl Business Machines", does not count as different.
+    """
     ours, theirs = _words(one), _words(other)
     return bool(ours and theirs) and not (_starts_in(ours, theirs) or _starts_in(theirs, ours))
 
@@ -31,6 +33,6 @@ def _words(name: str | None) -> list[str]:
 
 
 def _starts_in(words: list[str], others: list[str]) -> bool:
-    """True if the first 4 letters of `words[0]` begin one of `others`, or their joined initials."""
+    """True if the first 4 letters of `words[0]` begin a word in `others`, or their acronym."""
     stem, initials = words[0][:_LETTERS_OF_A_WORD], "".join(word[0] for word in others)
     return any(word.startswith(stem) for word in (*others, initials))

@@ -20,7 +20,7 @@ _PLAIN_ACTIONS = ("map", "trigger", "create", "new", "critical")
 
 
 def configured(settings: Settings) -> dict[str, list[str]]:
-    """Returns the Apprise URLs configured for each route, such as "data/page", with pages first."""
+    """Returns the Apprise URLs by route (team and alert level, as in "data/page"), pages first."""
     return {
         route_to(audience, level): [
             each
@@ -33,9 +33,9 @@ def configured(settings: Settings) -> dict[str, list[str]]:
 
 
 def addresses(settings: Settings, route: str) -> list[str]:
-    """Returns the URLs to alert for a route, such as "data/page".
+    """Returns the URLs to alert for a route: a team and an alert level, such as "data/page".
 
-    A route with no URL of its own falls back to another route, engineering's first.
+    A route with no URL uses the engineering team's. Failing that, a page uses any route's URLs.
     """
     audience, level = route.split("/")
     own = configured(settings)
@@ -57,8 +57,8 @@ def keeps_incidents(url: str) -> bool:
 
 
 def webhook_server(url: str) -> tuple[str, int] | None:
-    """Returns a plain webhook's host and port. Returns None for other URLs, whose host may be a
-    key.
+    """Returns a plain webhook's host and port. Returns None for other kinds of alert URL, which may
+    have a secret token in place of the host.
     """
     if not re.match("(json|xml|form)s?://", url, re.I):
         return None

@@ -112,7 +112,7 @@ def in_the_daemons_hands(
 
 
 def with_fetches_to_repeat(observed: Observed, stages: Collection[Stage]) -> list[Stage]:
-    """Returns `stages`, plus each fetch stage they read that was built with different settings.
+    """Returns `stages`, plus any upstream fetch stage whose row-selection settings have changed.
 
     The fetch is repeated because new settings may select rows that no check has seen.
     """

@@ -64,7 +64,7 @@ class Staleness:
 
     @property
     def needs_a_person(self) -> bool:
-        """True if the settings changed. A rerun would restate past days, so a person decides."""
+        """True if a setting changed. A person must start the rerun, as it restates past days."""
         return self.aspect == SETTINGS
 
 
@@ -119,7 +119,7 @@ class Observed:
     def resends(self) -> dict[str, str]:
         """The deliveries that have been fetched since `attribution_input` was published.
 
-        Maps each one's "<feed> <hash>" to the hash of the delivery that the published table used.
+        Each key is a resend's "<feed> <hash>". Its value is the hash of the delivery it replaces.
         """
         period = self.versions.get(Stage.ATTRIBUTION_INPUT)
         used = period.manifest.own_digests if period else {}

@@ -179,8 +179,8 @@ def _forward(letters: list[_Letter], settings: Settings) -> None:
 def _key(alert: Row) -> str:
     """Returns the key that identifies an alert at a service such as PagerDuty.
 
-    The key includes the time, so that it differs from the keys of another pipeline that pages the
-    same people.
+    The key includes the time as well as the alert's id, because another pipeline that uses the same
+    service may have an alert with the same id.
     """
     return f"{alert.id}-{alert.created_at:%Y%m%dT%H%M%S%f}"
 

@@ -153,7 +153,9 @@ class _Sums:
             )
 
     def _add_totals(self, period: Period, row: dict[str, Any]) -> float:
-        """Adds one day's total returns to a portfolio's report. Returns the day's Carino factor."""
+        """Adds one day's total returns to a portfolio's report. Returns the day's Carino factor,
+        the multiplier that makes daily effects add up over a range.
+        """
         name, day = row["portfolio_id"], period.day
         if min(row["ours"], row["theirs"]) <= -1:
             raise NotPublishedError(

@@ -43,10 +43,10 @@ class Trust:
             self._link(daily, days=1)
 
     def end_month(self, monthly: tuple[float, float] | None, days: int) -> None:
-        """Ends the month, and counts its monthly (computed, official) returns as reconciled.
+        """Ends a month, and adds its (computed, official) returns, `monthly`, to those reconciled.
 
-        They count only if the report covers all `days` of the month and none had an official
-        return.
+        They are added only if the report covers all `days` trading days of the month, and no day
+        had a daily official return, which would then be counted twice.
         """
         if monthly and len(self._month) == days and not any(self._month):
             self._link(monthly, days)

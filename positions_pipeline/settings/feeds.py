@@ -106,7 +106,7 @@ class Feed(Section):
 
     @property
     def listed_entities(self) -> list[str] | None:
-        """The portfolios or benchmarks that the feed is configured to deliver. None if unlisted."""
+        """The feed's `portfolios` or `benchmarks` setting, or None if it has no such list."""
         return self.portfolios if self.entity == "portfolio" else self.benchmarks
 
     @property

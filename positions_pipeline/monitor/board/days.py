@@ -81,7 +81,7 @@ def gather_days(
 def _maybe_unreconciled(pipeline: Pipeline) -> set[dt.date]:
     """Returns the published days that may not be reconciled with their official returns.
 
-    A day that only lacks an official return opens no incident, so `survey` does not find it.
+    The search for problems (`survey`) misses a day that merely lacks an official return.
     """
     checks, stored = schema.check_results.c, schema.versions.c
     is_period = versions.IS_CURRENT & (stored.task == Stage.ATTRIBUTION_INPUT)

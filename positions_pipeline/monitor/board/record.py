@@ -120,8 +120,8 @@ def incidents(pipeline: Pipeline, problems: Sequence[Problem]) -> list[Incident]
 
 
 def largest_unmatched(pipeline: Pipeline, days: Sequence[Status]) -> Unmatched | None:
-    """Returns the largest holdings that are not in their benchmark, on the latest day with
-    `joined`.
+    """Returns the largest holdings that are not in their portfolio's benchmark, on the latest of
+    `days` whose `joined` table is published.
     """
     built = (day.observed.versions.get(Stage.JOINED) for day in reversed(days))
     version = next(filter(None, built), None)
