@@ -15,6 +15,7 @@ import jinja2
 from positions_pipeline.model.findings import BASIS_POINT
 from positions_pipeline.reporting import tables
 from positions_pipeline.reporting.report import Report
+from positions_pipeline.templates import templates_of
 
 _HOLDINGS_NAMED, _TICKS = 8, 4
 
@@ -62,13 +63,7 @@ def _page(report: Report) -> str:
 
 @cache
 def _template() -> jinja2.Template:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "page"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    templates = templates_of(__package__)
     templates.filters |= {
         "bp": lambda value: tables.shown(value, tables.BP).replace("-", "−"),
         "weight": lambda value: f"{value:z.1%}".replace("-", "−"),

@@ -17,6 +17,7 @@ from positions_pipeline.transforms.contributions import Books
 from positions_pipeline.transforms.currencies import Rates
 from positions_pipeline.transforms.joined import benchmarks_of
 from positions_pipeline.transforms.listings import SECURITY
+from positions_pipeline.transforms.lots import place_in_order
 from positions_pipeline.transforms.pairing import pair
 from positions_pipeline.transforms.period import left_out
 from positions_pipeline.transforms.returns import BENCHMARK, NONE, Returns, in_reporting_currency
@@ -54,7 +55,7 @@ def attribute(books: Books, earlier: PartReturns, day: Day) -> Tables:
     faults += _unknown_returns(returns.members, "benchmark_id", returns)
 
     ours = holdings.select("portfolio_id", "security", *filled(holdings, list(_RETURN)[1:]))
-    ours = ours if gains is None else _with_gains(ours, gains)
+    ours = ours if gains is None else _with_gains(ours, gains, portfolios)
     rows = _paired(ours, members, portfolios, securities, day)
     rows = rows.with_columns(from_date=day.from_date, thru_date=day.date)
     own_currency = dict(_own_currencies(returns.members, portfolios, day))
@@ -143,7 +144,9 @@ def _without(rows: pl.DataFrame, is_dropped: pl.Expr) -> pl.DataFrame:
     return rows.filter(~is_dropped) if rows.select(is_dropped.any()).item() else rows
 
 
-def _with_gains(holdings: pl.DataFrame, gains: pl.DataFrame) -> pl.DataFrame:
+def _with_gains(
+    holdings: pl.DataFrame, gains: pl.DataFrame, portfolios: pl.DataFrame
+) -> pl.DataFrame:
     """Adds each holding's contribution to its portfolio's return. Also adds rows for what
     contributed but was not held at the previous close, such as a security bought today.
     """
@@ -154,6 +157,7 @@ def _with_gains(holdings: pl.DataFrame, gains: pl.DataFrame) -> pl.DataFrame:
         .join(gains.lazy(), keys, "full", coalesce=True, suffix="_of_base")
         .with_columns(weight=pl.coalesce("weight_of_base", "weight"))
         .drop("weight_of_base")
+        .sort(place_in_order(portfolios, "portfolio_id"))
         .collect()
     )
 

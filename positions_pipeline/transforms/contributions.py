@@ -80,11 +80,14 @@ def keep_books(returns: Returns, day: Day) -> Books:
     )
     cash = _cash(positions.filter("is_cash"), moved, accounts, net_assets)
     gain = pl.col("closing_value") - pl.col("opening_value") + pl.col("cash") - pl.col("in_kind")
-    gains = [
+    on_securities = (
         positions.lazy()
         .filter(~pl.col("is_cash"))
-        .select(*KEY, "opening_value", "trading", gain=gain),
-        *(table.lazy() for table in _cash_gains(cash, positions.filter("is_cash"), period)),
+        .select(*KEY, "opening_value", "trading", gain=gain)
+    )
+    on_cash = [
+        *_cash_gains(cash, positions.filter("is_cash"), period),
+        _inflows(cash, net_assets, period),
     ]
     opening, closing = (pl.col(f"{when}_quantity").fill_null(0) for when in ("opening", "closing"))
     unfollowed = positions.filter(~pl.col("is_cash"), closing != opening + pl.col("units"))
@@ -92,7 +95,7 @@ def keep_books(returns: Returns, day: Day) -> Books:
     return Books(
         _priced_by_sales(returns, booked),
         net_assets,
-        _over_the_base(gains, cash, net_assets, period),
+        _over_the_base(on_securities, pl.concat(on_cash, how="diagonal"), net_assets),
         [*faults, *movements.far_from_the_close(booked, returns, net_assets)],
         {"unfollowed": unfollowed, "cash": cash, "movements": moved},
     )
@@ -310,12 +313,12 @@ def _cash_gains(cash: pl.DataFrame, balances: pl.DataFrame, period: Period) -> l
     ]
 
 
-def _over_the_base(
-    gains: list[pl.LazyFrame], cash: pl.DataFrame, net_assets: pl.DataFrame, period: Period
-) -> pl.DataFrame:
+def _inflows(cash: pl.DataFrame, net_assets: pl.DataFrame, period: Period) -> pl.DataFrame:
+    """Returns the flows that count from the start of the day, as opening cash in each portfolio's
+    own currency.
+    """
     own_cash = cash.filter(pl.col("cash_currency").eq_missing(pl.col("value_currency")))
-    # A flow that counts from the start of the day is weighted as cash in the portfolio's currency.
-    inflows = (
+    return (
         net_assets.drop_nulls("flow")
         .join(own_cash.select(KEY), "portfolio_id", "left")
         .select(
@@ -324,11 +327,18 @@ def _over_the_base(
             opening_value=pl.col("base") - pl.col("opening_value"),
         )
     )
+
+
+def _over_the_base(
+    on_securities: pl.LazyFrame, on_cash: pl.DataFrame, net_assets: pl.DataFrame
+) -> pl.DataFrame:
     amounts = pl.col("opening_value", "gain", "trading")
+    # Most securities have one row for each portfolio already, and need no adding up.
+    has_several = pl.col("security").is_in(on_cash["security"].unique().implode())
+    several = pl.concat([on_securities.filter(has_several), on_cash.lazy()], how="diagonal")
+    added_up = several.group_by(KEY).agg(amounts.sum())
     return (
-        pl.concat([*gains, inflows.lazy()], how="diagonal")
-        .group_by(KEY)
-        .agg(amounts.sum())
+        pl.concat([on_securities.filter(~has_several), added_up], how="diagonal")
         .filter(pl.any_horizontal(amounts != 0))
         .join(
             net_assets.lazy().filter(pl.col("base") > 0).select("portfolio_id", "base"),

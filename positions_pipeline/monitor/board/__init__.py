@@ -23,6 +23,7 @@ from positions_pipeline.monitor.problems import Level
 from positions_pipeline.monitor.survey import consequence_of, incident_key, survey
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
+from positions_pipeline.templates import templates_of
 
 
 def write_board(
@@ -79,13 +80,7 @@ def _replace(out: Path, page: str) -> None:
 
 
 def _template(name: str, zone: dt.tzinfo) -> jinja2.Template:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "page"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    templates = templates_of(__package__)
     templates.filters |= {
         "prose": _as_html,
         "counted": counted,

@@ -108,9 +108,8 @@ class _Totals:
         self._flag_below_the_end()
 
     def _flag_below_the_end(self) -> None:
-        """Flags doubtful lines below the table's final total.
-
-        In that position, only cash and lines with an identifier are accepted as holdings.
+        """Flags each line other than cash below the table's grand total, unless ordinary holdings
+        follow that total too.
         """
         report = self._report
         totals = [line for line in report.with_role(Role.TOTAL) if line.index in self._figures]
