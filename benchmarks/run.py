@@ -150,7 +150,12 @@ def _repeat_first_day(pipeline, first):
                 "id": None,
                 "run_id": str(day),
                 "backfill_id": None,
-                "manifest": {**row.get("manifest", {}), "day": str(day), "inputs": []},
+                "manifest": {
+                    **row.get("manifest", {}),
+                    "day": str(day),
+                    "inputs": [],
+                    "version": f"{row.get('version')}{day}",
+                },
                 "measures": row.get("measures") if day >= first - RECENT else {},
             }
             for day in days
