@@ -13,10 +13,10 @@ from platformdirs import user_cache_path
 
 
 def remembered(library: str, question: object, ask: Callable[[], Any]) -> Any:
-    """Returns the result of `ask()`, cached on disk under `question` until `library` is upgraded.
+    """Returns the result of `ask()`, cached on disk until `library` is upgraded.
 
-    The result must be JSON-serialisable. Only a hash of `question` is stored, so it may be a
-    secret.
+    `question` is the cache key. It can safely contain a secret, because only its hash is stored.
+    The result must be JSON-serialisable.
     """
     # An upgrade rewrites the library's files, and so makes a new key.
     found = find_spec(library)

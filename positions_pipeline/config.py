@@ -42,9 +42,9 @@ def load_settings(file: str | Path | None = None) -> Settings:
 
 
 def alerts_alone() -> Settings:
-    """Returns default settings plus any alert addresses readable from a broken configuration file.
+    """Reads only the alert addresses from a configuration file that cannot be loaded.
 
-    They let the watchdog report that the configuration cannot be loaded.
+    Returns them with default settings, so that the watchdog can report the broken file.
     """
     path, alerts = Path(os.environ.get(CONFIG_VARIABLE, "")).expanduser().absolute(), {}
     with suppress(OSError, ValueError):

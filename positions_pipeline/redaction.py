@@ -28,9 +28,10 @@ _secrets: dict[str, Secret] = {}
 
 
 def keep_secret(value: str, stand_in: str = "***", *, is_credential: bool = False) -> None:
-    """Registers `value` as a secret, to be replaced by `stand_in` in messages.
+    """Registers `value` as a secret, so that messages show `stand_in` in its place.
 
-    With `is_credential`, long fragments of it are masked too, as is any copy in a server's reply.
+    If `is_credential` is true, long fragments of the secret are masked too. A credential is also
+    masked if a server's reply repeats it.
     """
     if len(value) < _SHORTEST_SECRET:
         return
@@ -59,10 +60,10 @@ def redact(text: str) -> str:
 
 
 def echoable_secrets(sent: str, spared: Collection[str]) -> list[Secret]:
-    """Returns the known credentials in the request text `sent`, which the reply may echo.
+    """Returns the known credentials that appear in the request text `sent`.
 
-    A credential that could also be real data (a short word or number, or a name in `spared`) is
-    left out.
+    The server's reply may repeat them, so they must be masked in the reply. A credential is left
+    out if it could also be real data: a short word or number, or a name in `spared`.
     """
     return [
         secret

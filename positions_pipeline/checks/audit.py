@@ -1,5 +1,6 @@
-"""Runs a stage's checks on a table that awaits publication, and sets aside the findings that an
-operator has accepted.
+"""Runs a stage's checks on a table before it is published.
+
+Findings that a person has accepted are set aside, and do not block publication.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -139,11 +140,14 @@ def _as_found_by(declared: Check, finding: Finding, feed: str | None) -> Finding
 def _weigh_doubts(
     evaluations: Sequence[_Evaluation], candidate: Candidate, provenance: Provenance
 ) -> list[Finding]:
-    """Turns doubts into warnings or blocking findings. Returns the doubts left for a later stage.
+    """Turns each doubt into a warning or a blocking finding, and returns the doubts that a later
+    stage must decide.
 
-    A doubt is reported once: at the stage that it blocks, or else at `attribution_input`. Only that
-    last stage is blocked if official returns are configured, since a matching return settles the
-    doubt. The pipeline's first close has no return, so its doubts wait for the next trading day.
+    A doubt is reported only once. A blocking doubt is reported at the stage that it blocks, and any
+    other at `attribution_input`. If official returns are configured, only `attribution_input` is
+    blocked, because a matching official return settles the doubt.
+
+    The pipeline's first close has no return, so its doubts wait for the next trading day.
     """
     settings, is_period = candidate.day.settings, candidate.stage == Stage.ATTRIBUTION_INPUT
     proved = {entity for each in evaluations for entity in each.verdict.proves}
@@ -233,10 +237,10 @@ def _accepted_upstream(declared: Check, candidate: Candidate) -> str:
 
 
 def _with_keys(findings: Sequence[Finding], candidate: Candidate) -> list[Finding]:
-    """Gives each finding a `key`, the hash by which `positions accept` refers to it.
+    """Gives each finding a `key`: a hash that `positions accept` uses to refer to the finding.
 
-    If the finding may block, the hash also covers the rows of its portfolio or benchmark, so an
-    acceptance no longer matches once those rows change.
+    For a finding that can block, the hash also covers the portfolio's or benchmark's rows. If those
+    rows change, the key changes and an earlier acceptance no longer applies.
     """
 
     def may_block(finding: Finding) -> bool:

@@ -57,11 +57,12 @@ class Candidate:
         return entity_column(self.stage) == "portfolio_id"
 
     def is_left_to_transactions(self, entity: str) -> bool:
-        """True if a change in this account's size should be checked against its transactions (by
-        `rolls_forward`) rather than against earlier days.
+        """True if this account need not be compared in size with earlier days, because the
+        `rolls_forward` check will compare its holdings with its transactions.
 
-        False if the account's size was normal in a version already published for the day, so that a
-        resent file of a very different size is refused before it replaces that version.
+        There is one exception. If the day is already published with a normal size for the account,
+        the answer is False. A resent file of a very different size is then refused before it can
+        replace the published version.
         """
         has_transactions = self.is_of_portfolios and self.day.has_transactions(entity)
         return has_transactions and entity not in self.ordinary
@@ -90,7 +91,11 @@ class Candidate:
 
     @cached_property
     def sample(self) -> pl.DataFrame:
-        """This feed's sampled prices and returns, beside those of the last day to pass checks."""
+        """Returns prices and returns for a sample of this feed's securities.
+
+        Each row has today's figures, and those of the latest earlier day that passed its checks.
+        The earlier figures are in columns that end in `_before`.
+        """
         assert self.feed
         today = self.tables.side_tables["sample"].filter(feed=self.feed.name)
         before = today.clear() if self.previous_sample is None else self.previous_sample
@@ -98,8 +103,9 @@ class Candidate:
         return today.join(before, ["entity", "security"], "left", suffix="_before")
 
     def remembered_as(self, measure: str) -> str:
-        """Returns the key under which a measure is stored for later days. It includes the name of a
-        named feed, as in "volume_band:custodian_a", so that each feed has its own record.
+        """Returns the key under which a figure, such as a row count, is stored for later days.
+
+        If the feed has a name, the key includes it, as in "volume_band:custodian_a".
         """
         is_named = self.feed and self.feed.name != self.feed.kind
         return f"{measure}:{self.feed.name}" if self.feed and is_named else measure
@@ -107,8 +113,8 @@ class Candidate:
     def history(self, measure: str) -> pl.DataFrame:
         """Returns the earlier days' values of a measure, such as the row count, newest first.
 
-        The columns are `day`, `entity` and `past` (the value). Once a person has accepted an
-        unusual value, that entity's older values are left out.
+        The columns are `day`, `entity` and `past` (the value). If a person has accepted an unusual
+        value for a portfolio or benchmark, the values from before that day are left out.
         """
         name, restarted = self.remembered_as(measure), set[str]()
         days: list[dt.date] = []

@@ -108,8 +108,10 @@ def no_duplicates(candidate: Candidate, *, max_share: float = 0.25) -> Verdict:
 
 
 def _is_holiday_repeat(candidate: Candidate, entity: str, repeated: dt.date) -> bool:
-    """True if a portfolio or benchmark may repeat the prices of the date `repeated` because its
-    market has been closed since. Returns may never repeat, as they would be counted twice.
+    """True if the market has been closed since the date `repeated`, so that a portfolio or
+    benchmark may still carry that date's prices.
+
+    Delivered returns may never repeat, as they would be counted twice.
     """
     assert candidate.feed
     returns = candidate.sample.filter(entity=entity)["return"]

@@ -31,8 +31,10 @@ def over_the_limit(doubts: Iterable[Finding], max_doubt_bp: float) -> set[Whose]
 
 
 def unsettled(doubts: Sequence[Finding], proved: Collection[Whose]) -> list[Finding]:
-    """Returns the doubts without duplicates, and without those about a portfolio or benchmark in
-    `proved`, whose return agrees with its official return.
+    """Returns the doubts that are still open, with duplicates removed.
+
+    `proved` lists the portfolios and benchmarks that agree with their official returns. Doubts
+    about those are dropped.
     """
     # Both closes of a period may raise the same doubt.
     once = {

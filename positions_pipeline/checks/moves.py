@@ -256,8 +256,10 @@ def _unsettled(rows: pl.DataFrame, name: str, candidate: Candidate) -> pl.DataFr
 def _borrowed(
     rows: pl.DataFrame, column: str, doubtful: dict[str, pl.DataFrame], candidate: Candidate
 ) -> pl.DataFrame:
-    """Returns the holdings that have no prices of their own and take their return from another
-    source whose price move is suspicious. Each row carries the details of that suspicion.
+    """Returns the holdings whose return was taken from a suspicious price move elsewhere.
+
+    A holding with no prices of its own takes its return from another source, such as the benchmark.
+    Each returned row says what is suspicious about that source's price move.
     """
     lent = [doubtful["members"].select(_DETAILS)] if column == "portfolio_id" else []
     if "market" in doubtful:

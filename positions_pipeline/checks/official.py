@@ -136,9 +136,11 @@ def lacking_a_figure(
 ) -> pl.DataFrame:
     """Returns the rows of a `reconciliation` table that lack an expected daily official return.
 
-    One is expected for each portfolio or benchmark that has a daily return in `figures`, the
-    official returns. It is also expected for a portfolio that has no monthly returns or
-    transactions to be checked against, unless all the daily returns are for benchmarks.
+    `figures` holds the official returns. A portfolio or benchmark that has any daily return there
+    is expected to have today's.
+
+    A portfolio with no monthly returns and no transactions is also expected to have one, since
+    nothing else can check it. That rule is dropped if all the daily returns are for benchmarks.
     """
     daily, monthly = (figures.filter(is_monthly=each)["id"].implode() for each in (False, True))
     is_covered, is_portfolio = pl.col("id").is_in(daily), pl.col("kind") == "portfolio"

@@ -110,7 +110,9 @@ def _comings_and_goings(candidate: Candidate, unnamed: set[str]) -> list[Finding
 
 def _unrecognisable(candidate: Candidate) -> list[Finding]:
     """Returns a finding for each portfolio or benchmark that shares almost no securities with its
-    last delivery. If a file does not name its fund, this is the only sign of a wrong file.
+    last delivery.
+
+    This catches another fund's file sent by mistake, when the file does not name its fund.
     """
     if candidate.previous_sample is None:
         return []

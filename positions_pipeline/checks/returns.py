@@ -92,8 +92,10 @@ def prices_agree(candidate: Candidate, *, max_gap: float = AGREEING_RETURNS) -> 
 
 
 def _in_percent(compared: pl.LazyFrame, members: pl.DataFrame) -> Iterator[Finding]:
-    """Yields a finding where a portfolio's returns are about 100 times its benchmark's for the same
-    securities, or the reverse. This suggests that percentages were read as fractions.
+    """Yields a finding where percentages seem to have been read as fractions.
+
+    The sign is that a portfolio's returns are about 100 times its benchmark's returns for the same
+    securities, or the reverse.
     """
     own, theirs = pl.col("own_return"), pl.col("benchmark_return")
     delivering = members.filter(return_source="feed")["benchmark_id"].unique().implode()
@@ -120,10 +122,11 @@ def _in_percent(compared: pl.LazyFrame, members: pl.DataFrame) -> Iterator[Findi
 
 
 def _renamed(security: int, candidate: Candidate) -> str | None:
-    """Returns advice for an unpriced security whose identifier seems to have changed, or None.
+    """Returns advice for a security that has no price because its identifier seems to have changed.
+    Returns None for any other security.
 
-    If a new security has the same name or ticker, the advice gives the rows to add to the
-    securities file to link the two.
+    The sign is a new security with the same name or ticker. The advice gives the rows that would
+    link the old and new identifiers in the securities file.
     """
     securities, workings = candidate.tables.workings["securities"], candidate.tables.workings
     old = securities.row(security, named=True)

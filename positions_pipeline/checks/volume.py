@@ -114,8 +114,10 @@ def volume_band(
         (explained if is_explained else findings).append(finding)
 
     def total_band(compared: pl.DataFrame) -> tuple[float, float]:
-        """Returns the lowest and highest total row count allowed: the usual range for the
-        portfolios or benchmarks in `compared`, plus today's row count for all the others.
+        """Returns the lowest and highest total row count that is allowed today.
+
+        Each portfolio or benchmark in `compared` adds its usual range to the total. Every other one
+        adds the row count that it has today.
         """
         usual = past.join(compared, "entity", "semi").with_columns(usual=middle.over("entity"))
         base = usual.unique("entity")["usual"].sum()
@@ -151,8 +153,10 @@ def departed(candidate: Candidate) -> dict[str, float]:
 
 
 def _on_trend(outside: pl.DataFrame, candidate: Candidate, ordinary: pl.Expr) -> pl.DataFrame:
-    """Returns the portfolios or benchmarks in `outside` whose row count has left its usual range
-    gradually: today's change is small, and the past week's trend is in that direction.
+    """Returns the portfolios or benchmarks that are growing or shrinking gradually.
+
+    `outside` holds those whose row count is outside the usual range. One counts as gradual if
+    today's change is small, and the past week moved in the same direction.
     """
     if outside.is_empty():
         return outside
@@ -221,8 +225,10 @@ def _comparable_days(candidate: Candidate) -> pl.DataFrame:
 
 
 def _with_explanations(outside: pl.DataFrame, candidate: Candidate, level: float) -> pl.DataFrame:
-    """Adds `is_explained`: True for an account whose unusual row count is explained by investing
-    its cash or selling down to cash, either of which leaves its total value about the same.
+    """Adds `is_explained`, which is True if an account's unusual row count has a normal cause.
+
+    The normal causes are investing its cash and selling down to cash. Both change the number of
+    holdings, and leave the total value about the same.
     """
     if candidate.stage != Stage.FETCH_POSITIONS or outside.is_empty():
         return outside.with_columns(is_explained=False)

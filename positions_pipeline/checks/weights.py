@@ -86,8 +86,10 @@ def weights_sum(candidate: Candidate, *, tolerance: float = 0.015, max_jump: flo
 
 
 def _weight_sums(candidate: Candidate) -> pl.DataFrame:
-    """Returns each portfolio's or benchmark's total weight as `delivered` and as `kept` after
-    exclusions, and how far `apart` those weights are from the weights that its values imply.
+    """Returns three figures for each portfolio or benchmark.
+
+    `delivered` is the sum of its weights in the file. `kept` is that sum after excluded rows are
+    removed. `apart` is how far the weights differ from those that its market values imply.
     """
     # A future's weight may be that of its exposure, and not of its value.
     is_compared = IS_HOLDING & pl.col("exposure").is_null()

@@ -93,10 +93,11 @@ def accept(
 
 
 def _with_code(findings: Sequence["Row"], code: str, date: dt.date) -> Sequence["Row"]:
-    """Returns the findings that `code` stands for. Raises `UsageError` if they have changed.
+    """Returns the findings that the user's `--code` refers to.
 
-    A refusal message lists a check's first few findings (overall, or for one feed, portfolio or
-    benchmark), and prints their hash for the user to pass as `--code`.
+    A refusal message lists a few findings and prints their hash as the code. The list may cover a
+    whole check, or one feed, portfolio or benchmark. Raises `UsageError` if the findings have
+    changed since the code was printed.
     """
     groups: dict[object, list[Row]] = defaultdict(list)
     for row in (row for row in findings if row.severity == Severity.BLOCK):

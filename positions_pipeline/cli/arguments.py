@@ -61,7 +61,7 @@ format_option = click.option(
 def open_pipeline() -> "Pipeline":
     """Opens the configured pipeline, and closes it when the command ends.
 
-    Any attempt that a crash left half recorded is resolved first.
+    If an earlier run crashed, the outcome of its unfinished attempts is recorded first.
     """
     from positions_pipeline.config import load_settings
     from positions_pipeline.pipeline import Pipeline

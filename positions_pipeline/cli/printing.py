@@ -1,4 +1,7 @@
-"""Prints tables and day states. A feed's text is never read as markup or as a formula."""
+"""Prints tables and day states in the terminal.
+
+Text from a feed is printed as plain text, and is never treated as markup or as a formula.
+"""
 
 import datetime as dt
 import json

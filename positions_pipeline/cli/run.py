@@ -107,7 +107,10 @@ def _run(
     *,
     as_backfill: bool,
 ) -> tuple[Exit, list["Status"]]:
-    """Runs the launches and prints the results. Returns the exit code and each day's status."""
+    """Executes the planned runs and prints the results.
+
+    Returns the exit code and each trading day's status.
+    """
     from positions_pipeline.defs.instance import materialize
     from positions_pipeline.monitor.backfills import send_summary
     from positions_pipeline.monitor.observing import statuses

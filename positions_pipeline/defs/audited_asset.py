@@ -142,10 +142,11 @@ class AuditedAsset:
     def _nothing_to_build(
         self, context: dg.AssetExecutionContext, pipeline: Pipeline, day: Day, why: str
     ) -> Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]:
-        """Reports a stage that has nothing to build: on a skipped day, or the very first close.
+        """Tells Dagster that a stage has nothing to build.
 
-        On a skipped day, the stages before `attribution_input` are materialised with no rows.
-        Otherwise a Dagster backfill would not build the next trading day, which depends on them.
+        This happens on a skipped day, and on the pipeline's first day, which has no return yet. On
+        a skipped day, the stages before `attribution_input` are materialised with no rows. Without
+        that, a Dagster backfill would not go on to the next trading day.
         """
         context.log.info(why)
         passed = metadata.nothing_to_check(context, why)
@@ -186,7 +187,9 @@ def _require_finished(
 
 
 def _with_state(said: str, pipeline: Pipeline, day: Day) -> str:
-    """Adds to the failure message `said` the day's state, any further causes and the next steps."""
+    """Returns the failure message `said`, followed by the trading day's state, any other causes and
+    the next steps.
+    """
     (status,) = statuses(pipeline, [day.date], utc_now())
     others = [line for line in status.message.splitlines() if line not in said]
     first = min([day.date, *(cause.lies_on for cause in status.causes if cause.lies_on)])

@@ -36,10 +36,11 @@ def flags_to_raise(
     flagged: Mapping[str, int],
     now: dt.datetime,
 ) -> tuple[list[str], dict[str, int]]:
-    """Returns the days whose `arrived` check must be written now, and the sensor's new cursor.
+    """Returns the overdue days to flag in Dagster's UI now, and the sensor's new cursor.
 
-    The cursor, like `flagged`, maps each flagged day to the id of its latest attempt. A run resets
-    a day's checks in the UI, so a day that is still late is flagged again after each run.
+    To flag a day is to fail its `arrived` check. `flagged` and the new cursor both map each flagged
+    day to the id of its latest attempt. Every run resets a day's checks in the UI, so a day that is
+    still late is flagged again after each run.
     """
     changes: list[str] = []
     standing = {}

@@ -40,8 +40,8 @@ def definitions_for(settings: Settings, names: Names = Names()) -> dg.Definition
 def command_job(settings: Settings) -> dg.JobDefinition:
     """Returns the Dagster job that `positions run` executes.
 
-    Dagster cannot re-execute a run that was started outside a code location. This job has a name
-    that the code location lacks, so that the UI does not offer to re-execute its runs.
+    Dagster cannot re-execute a run that was started outside a code location. The job's name is
+    therefore one that the code location does not use, which hides the UI's Re-execute button.
     """
     job = _job("positions_run", settings, Names())
     definitions = dg.Definitions.merge(_assets(settings, Names()), dg.Definitions(jobs=[job]))

@@ -32,10 +32,10 @@ def own_tags(settings: Settings) -> dict[str, str]:
 
 
 def is_ours(run: dg.DagsterRun, settings: Settings, names: Names) -> bool:
-    """True if the run belongs to this pipeline.
+    """True if the Dagster run belongs to this pipeline.
 
-    Such a run either has this configuration's tag, or is an ad hoc run, as the UI launches, that
-    selects only this pipeline's assets.
+    Most such runs carry this configuration's tag. A run launched from the UI may lack the tag, and
+    counts if it selects only this pipeline's assets.
     """
     is_ad_hoc = run.job_name.startswith("__") and bool(run.asset_selection)
     is_of_our_assets = set(run.asset_selection or ()) <= {*map(names.key, Stage)}
@@ -55,10 +55,10 @@ def describe_run(context: dg.AssetExecutionContext) -> Run:
 
 
 def options_of(context: dg.AssetExecutionContext, names: Names) -> Options:
-    """Returns the run's choice of which feeds to fetch and which to read from the store.
+    """Returns which feeds a run should fetch, and which it should read from the store.
 
-    A run with no fetch stage may use stored reference files. A re-execution of a sensor's run
-    fetches every feed, whichever feeds the sensor had chosen.
+    A run with no fetch stage may use stored reference files. If a person re-executes a run that the
+    sensor started, the sensor's choice is ignored and every feed is fetched.
     """
     chosen = getattr(context.resources, names.of("options"))
     if not FETCHES.keys() & _stages_in(context, names):
@@ -76,10 +76,11 @@ def is_last_step(context: dg.AssetExecutionContext, stage: Stage, names: Names) 
 def live_runs(
     instance: dg.DagsterInstance, pipeline: Pipeline, names: Names, now: dt.datetime
 ) -> list[dg.RunRecord]:
-    """Returns Dagster's unfinished runs, after failing any run of this pipeline whose process died.
+    """Returns Dagster's unfinished runs.
 
-    Dagster's run monitoring cannot see the death of a Celery worker, or of a run that no launcher
-    started. A dead run would keep its place in the queue until it timed out.
+    First, any run of this pipeline whose process has died is marked as failed. Otherwise it would
+    keep its place in the queue until it timed out. Dagster's own monitoring misses such deaths for
+    Celery workers, and for runs started without a run launcher.
     """
     pipeline.reconcile()
     unfinished = dg.RunsFilter(statuses=[*_WAITING, _STATUS.STARTED, _STATUS.CANCELING])

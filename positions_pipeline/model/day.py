@@ -1,4 +1,7 @@
-"""`Day` answers questions about a trading day from the settings, calendar and users' decisions."""
+"""One trading day as the settings, the calendar and users' decisions define it.
+
+`Day` knows, for example, the date of the previous close and which portfolios are open.
+"""
 
 import datetime as dt
 from dataclasses import dataclass, replace
@@ -166,9 +169,9 @@ class Day:
 
     @cached_property
     def coming_benchmarks(self) -> set[str]:
-        """The benchmarks that come into use on the next trading day.
+        """The benchmarks that are first used on the next trading day.
 
-        Their constituents at this day's close are needed to compute their first return.
+        Their first return is measured from today's close, so today's constituents are needed.
         """
         if not self.settings.is_closing(Kind.CONSTITUENTS):
             return set()

@@ -69,9 +69,9 @@ class Decisions:
         return {portfolio: d for portfolio, d in last.items() if d.kind == Ruling.SKIP}
 
     def is_dismissed(self, day: dt.date, started_at: dt.datetime) -> bool:
-        """True if a user dismissed the refused rerun that began at `started_at`.
+        """True if a user has dismissed the refused rerun that began at `started_at`.
 
-        To dismiss a rerun is to choose to keep the day as it is published.
+        Dismissing keeps the day as it was published before that rerun.
         """
         return any(d.kind == Ruling.DISMISS and d.decided_at > started_at for d in self.on(day))
 

@@ -62,7 +62,10 @@ class Finding:
 
     @property
     def is_fault(self) -> bool:
-        """True if this problem, met while building a table, blocks it whatever the checks say."""
+        """True if this finding is an error met while building a table, such as an unreadable cell.
+
+        Such an error always blocks publication, however the checks are configured.
+        """
         return self.severity is None and self.stake_bp is None
 
 

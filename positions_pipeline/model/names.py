@@ -33,6 +33,9 @@ def _words(name: str | None) -> list[str]:
 
 
 def _starts_in(words: list[str], others: list[str]) -> bool:
-    """True if the first 4 letters of `words[0]` begin a word in `others`, or their acronym."""
+    """True if the first word of one company name seems to appear in the other name.
+
+    The word's first four letters must begin a word in `others`, or begin the acronym of `others`.
+    """
     stem, initials = words[0][:_LETTERS_OF_A_WORD], "".join(word[0] for word in others)
     return any(word.startswith(stem) for word in (*others, initials))

@@ -34,8 +34,10 @@ class Tables:
 
 
 class Upstream(Protocol):
-    """An earlier stage's table. A stored table is read each time that `rows` is asked for, so that
-    a large one stays in memory no longer than it is used.
+    """An earlier stage's table, as input to a later stage.
+
+    A stored table is read again each time `rows` is used. A large table therefore stays in memory
+    only while it is needed.
     """
 
     @property
@@ -97,9 +99,10 @@ def derive(
 
 
 def look_up(rows: pl.DataFrame, keys: pl.DataFrame, values: pl.Series) -> pl.Series:
-    """Finds each of `rows` in the table `keys`, and returns the matching items of `values`.
+    """Looks up one value for each of `rows`, or null if there is no match.
 
-    `keys` and `values` have the same length. A row with no match gets null.
+    Each row is searched for in the table `keys`. If it matches the nth row of `keys`, its result is
+    the nth item of `values`.
     """
     table = keys.with_columns(values).lazy()
     own = rows.lazy().select(keys.columns)

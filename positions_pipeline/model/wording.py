@@ -79,7 +79,9 @@ def next_step_of(result: CheckResult, day: dt.date) -> str:
 
 
 def cause(findings: Sequence[Finding]) -> str:
-    """Returns the findings and their advice as the reason a portfolio or benchmark is held back."""
+    """Returns the text that says why a portfolio or benchmark is held back: its findings, followed
+    by their advice.
+    """
     return " ".join([sentences(findings), *_advice(findings)])
 
 

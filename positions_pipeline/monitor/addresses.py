@@ -20,7 +20,10 @@ _PLAIN_ACTIONS = ("map", "trigger", "create", "new", "critical")
 
 
 def configured(settings: Settings) -> dict[str, list[str]]:
-    """Returns the Apprise URLs by route (team and alert level, as in "data/page"), pages first."""
+    """Returns the configured alert URLs, keyed by route, with the urgent routes first.
+
+    A route is a team and an alert level, such as "data/page".
+    """
     return {
         route_to(audience, level): [
             each
@@ -33,9 +36,10 @@ def configured(settings: Settings) -> dict[str, list[str]]:
 
 
 def addresses(settings: Settings, route: str) -> list[str]:
-    """Returns the URLs to alert for a route: a team and an alert level, such as "data/page".
+    """Returns the URLs to alert for a route, such as "data/page".
 
-    A route with no URL uses the engineering team's. Failing that, a page uses any route's URLs.
+    If the route has no URL, the engineering team's URLs are used. If there are none of those
+    either, an urgent alert (a page) goes to the URLs of any other route.
     """
     audience, level = route.split("/")
     own = configured(settings)
@@ -52,7 +56,10 @@ def fingerprint(url: str) -> str:
 
 
 def keeps_incidents(url: str) -> bool:
-    """True if the URL's service, like PagerDuty, tracks incidents that an all-clear resolves."""
+    """True if the URL's service keeps an incident open until it is told to resolve it.
+
+    PagerDuty is such a service.
+    """
     return _keeps_incidents(_service(url))
 
 

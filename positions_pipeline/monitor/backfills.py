@@ -1,4 +1,4 @@
-"""A backfill sends one summary, as a ticket, in place of an alert for each of its days."""
+"""Sends one summary alert for a whole backfill, instead of an alert for each of its days."""
 
 import datetime as dt
 

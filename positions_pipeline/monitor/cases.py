@@ -42,9 +42,10 @@ def cases_of(days: Iterable[Status]) -> list[Case]:
 
 
 def _identity(status: Status) -> Hashable:
-    """Returns a key that is equal for days with the same state and the same causes.
+    """Returns a key for grouping days: days with the same state and causes get the same key.
 
-    Causes inherited from an earlier day count only if the day has no cause of its own.
+    A day may also inherit causes from an earlier day. Those are used only if the day has no cause
+    of its own.
     """
     own = [cause for cause in status.causes if not cause.lies_on] or status.causes
     return status.state, frozenset(cause.identity for cause in own)

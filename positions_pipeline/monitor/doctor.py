@@ -1,4 +1,7 @@
-"""Tests everything that runs and alerts depend on, in parallel, and says what to fix."""
+"""The tests behind `positions doctor`.
+
+They test everything that the runs and the alerts depend on, in parallel, and say what to fix.
+"""
 
 import datetime as dt
 import socket
@@ -153,7 +156,8 @@ def _source(feed: Feed, calendar: Calendar, now: dt.datetime) -> tuple[Health, s
 def _pacer(feed: Feed) -> Callable[[], None]:
     """Returns a function that sleeps between requests, to keep to the feed's rate limit.
 
-    Unlike the limiter that runs use, it does not need the run history, which may be broken.
+    Runs use a different limiter, which needs the run history. `positions doctor` cannot rely on
+    that limiter, because the run history may be broken.
     """
     gap = 60 / feed.requests_per_minute if feed.requests_per_minute else 0
     pauses = chain([0], repeat(gap))

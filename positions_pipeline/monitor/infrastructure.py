@@ -38,7 +38,7 @@ def problems(pipeline: Pipeline, now: dt.datetime) -> list[Problem]:
 def _of_daemon(pipeline: Pipeline, now: dt.datetime) -> Iterator[Problem]:
     """Yields a problem if the Dagster daemon has stopped, or if runs have been queued too long.
 
-    A pipeline that is run from cron has never recorded a daemon heartbeat, and is not checked.
+    Nothing is checked if no daemon has ever run, as when the pipeline is run from cron.
     """
     monitor, beat = pipeline.settings.monitor, pipeline.database.mark(HEARTBEAT)
     if beat is None:

@@ -112,9 +112,10 @@ def in_the_daemons_hands(
 
 
 def with_fetches_to_repeat(observed: Observed, stages: Collection[Stage]) -> list[Stage]:
-    """Returns `stages`, plus any upstream fetch stage whose row-selection settings have changed.
+    """Returns `stages`, plus any earlier fetch stage that must run again.
 
-    The fetch is repeated because new settings may select rows that no check has seen.
+    A fetch stage must run again if the settings that select its rows have changed, because the new
+    settings may select rows that were never checked.
     """
     day = observed.day
     read = {each for stage in stages for each in upstream_of(stage, day.settings)} & FETCHES.keys()
@@ -222,7 +223,11 @@ def _days_behind(observed: Observed) -> list[dt.date]:
 
 
 def _buildable(observed: Observed, stages: list[Stage]) -> list[Stage]:
-    """Returns the stages whose inputs are all published, or built earlier in the same run."""
+    """Returns the stages that can run now.
+
+    A stage can run if each of its inputs is already published, or will be built earlier in the same
+    run.
+    """
     chosen: list[Stage] = []
     for stage in stages:
         if all(

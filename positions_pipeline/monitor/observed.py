@@ -64,7 +64,11 @@ class Staleness:
 
     @property
     def needs_a_person(self) -> bool:
-        """True if a setting changed. A person must start the rerun, as it restates past days."""
+        """True if the change is to a setting.
+
+        The sensor does not rerun days for such a change, because that would restate past days. A
+        person must start the rerun.
+        """
         return self.aspect == SETTINGS
 
 
@@ -88,8 +92,8 @@ class Observed:
     def unbuilt(self) -> list[Stage]:
         """The stages that are expected for this day but not published.
 
-        Empty once `attribution_input` is published, even if a new kind of feed was configured
-        later.
+        The list is empty once `attribution_input` is published. A fetch stage that is added to the
+        configuration afterwards does not make the day unfinished.
         """
         if Stage.ATTRIBUTION_INPUT in self.versions:
             return []
@@ -97,8 +101,10 @@ class Observed:
 
     @property
     def failures(self) -> list[Tried]:
-        """The failed attempts that no one has dismissed, in stage order, with code and
-        infrastructure failures before bad data.
+        """The day's failed attempts, except those that a person has dismissed.
+
+        Failures of code or infrastructure come before failures caused by bad data. The attempts are
+        otherwise in stage order.
         """
         failed = [
             tried

@@ -116,7 +116,8 @@ def warnings_of(pipeline: Pipeline, status: Status, *portfolios: str) -> list[Ca
 def _has_other_settings_since(observed: Observed) -> bool:
     """True if the settings that select holdings have changed since the day was fetched.
 
-    If so, a portfolio may be absent only because it was configured after the fetch.
+    In that case a portfolio may be missing from the day just because it was added to the
+    configuration later.
     """
     fetched_with = observed.versions[Stage.FETCH_POSITIONS].manifest.selection
     return fetched_with not in (None, fingerprints.selection(Stage.FETCH_POSITIONS, observed.day))

@@ -1,7 +1,8 @@
-"""Pages engineering when the watchdog or the overdue sensor fails, and again when it recovers.
+"""Alerts the engineering team when monitoring itself fails, and again when it recovers.
 
-The run history may be what has failed, so these alerts bypass the outbox. A local file records
-which addresses have been paged. If that file cannot be written, they are paged on every round.
+Monitoring here means the watchdog and the overdue sensor. These alerts are sent directly and are
+not queued in the run history, which may be what has failed. A local file records which addresses
+have been alerted. If that file cannot be written, the alert repeats on every round.
 """
 
 import datetime as dt

@@ -47,8 +47,8 @@ def enqueue(
 ) -> None:
     """Queues an alert for a route's addresses. Does nothing if the route has no address.
 
-    `about` has the ids of the incidents that the alert reports. Addresses that also belong to a
-    route in `already_told` do not get the alert.
+    `about` has the ids of the incidents that the alert reports. `already_told` lists routes that
+    have had this news, and their addresses do not get the alert again.
     """
     if not addresses(settings, route):
         return
@@ -202,7 +202,9 @@ def _link_all_clears(database: Database, letters: dict[int, _Letter]) -> None:
 
 
 def _forget_closed(database: Database, letters: Collection[_Letter]) -> None:
-    """Deletes the stored links from alerts to incidents once their all-clears are delivered."""
+    """Deletes the record of which incidents an alert reported, once the messages that resolve those
+    incidents have been delivered.
+    """
     all_clears = [letter for letter in letters if letter.row.is_all_clear]
     done = {row.id for x in all_clears if not x.unreached for row in (x.row, *x.closes)}
     done -= {row.id for x in all_clears if x.unreached for row in x.closes}

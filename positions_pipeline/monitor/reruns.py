@@ -23,7 +23,11 @@ _NOT_THE_VENDORS = {Trouble.LOST, Trouble.CHANGED, Trouble.WAITING}
 
 
 def days_to_rerun(pipeline: Pipeline, asked: Sequence[dt.date]) -> set[dt.date]:
-    """Returns the `asked` days, earlier days they need, and later days with the same problem."""
+    """Returns the trading days that `positions rerun` should run.
+
+    These are the days in `asked`, any earlier days that they depend on, and any later days that
+    have the same problem.
+    """
     later = [date for date in unsettled_days(pipeline, utc_now()) if date > asked[0]]
     cases = cases_of(statuses(pipeline, {*asked, *later}, utc_now(), verify=True))
     dates = {*asked, *(d for case in cases if {*case.dates} & {*asked} for d in case.dates)}

@@ -74,8 +74,10 @@ class Status:
 
     @property
     def fault(self) -> Cause | None:
-        """The first cause that a run or a decision could fix. A late official return does not
-        count.
+        """The first reason why this day is unfinished that a rerun or a person's decision could
+        fix.
+
+        A late official return is not such a reason.
         """
         return next((cause for cause in self.causes if cause.kind != Trouble.UNRECONCILED), None)
 

@@ -11,10 +11,10 @@ _PROBE, _CONTENT = "probe.txt", b"The monitors rewrite this file to see that the
 
 
 def store_problems(folder: Folder) -> list[Problem]:
-    """Returns a problem to page about if the store cannot be written and read, or an empty list.
+    """Returns a problem if the store cannot be written and read, and otherwise an empty list.
 
-    Both the watchdog and the overdue sensor must call this, or one would clear the incident that
-    the other opened.
+    Both the watchdog and the overdue sensor must call this. If only one of them did, the other
+    would see no problem and would close the incident.
     """
     if not (fault := store_fault(folder)):
         return []

@@ -32,8 +32,8 @@ def survey(
 ) -> tuple[list[Problem], list[Status]]:
     """Returns all current problems, and the status of each trading day that was examined.
 
-    With `every_file`, the files of every published day are checked. Without it, only those of
-    recent days, of days that may need attention and of days known to be lost are checked.
+    With `every_file`, the stored files of every published day are checked. By default, files are
+    checked only for recent days, days that may need attention, and days already known to be lost.
     """
     runnable, monitor = pipeline.calendar.runnable(now), pipeline.settings.monitor
     recent = {

@@ -98,7 +98,8 @@ def _look_and_alert(settings: Settings, now: dt.datetime) -> Patrol:
 def _reason_not_to_ping(settings: Settings, found: Patrol) -> str | None:
     """Returns the reason not to ping the dead-man's switch, or None if it should be pinged.
 
-    A ping tells the switch's owner that the data is safe and that the alerts work.
+    The switch is an outside service that raises an alarm when the pings stop. A ping therefore
+    means that the data is safe and that the alerts work.
     """
     if settings.is_demo:
         return "only the demo is watched"

@@ -43,10 +43,11 @@ class Trust:
             self._link(daily, days=1)
 
     def end_month(self, monthly: tuple[float, float] | None, days: int) -> None:
-        """Ends a month, and adds its (computed, official) returns, `monthly`, to those reconciled.
+        """Counts a finished month as reconciled, using its monthly official return.
 
-        They are added only if the report covers all `days` trading days of the month, and no day
-        had a daily official return, which would then be counted twice.
+        `monthly` is the pair (computed return, official return). The month is counted only if the
+        report covers all of its `days` trading days. It is not counted if any of its days had a
+        daily official return, because that day would then count twice.
         """
         if monthly and len(self._month) == days and not any(self._month):
             self._link(monthly, days)

@@ -152,7 +152,9 @@ def _require_possible_returns(rows: pl.DataFrame, whose: str, portfolio: str) ->
 def _residuals(
     pipeline: Pipeline, served: Served, portfolio: str, as_of: dt.datetime | None
 ) -> pl.DataFrame:
-    """Returns the day's official return minus the computed return, for portfolio and benchmark."""
+    """Returns the day's official return minus its computed return, once for the portfolio and once
+    for the benchmark.
+    """
     manifest, rows = served.manifest, served.rows
     table = late_figures.reconciliation(pipeline.store, manifest, as_of)
     if table is None and not pipeline.settings.official:

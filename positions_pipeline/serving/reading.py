@@ -45,7 +45,8 @@ def read_frame(
 def frame_for_an_asset(pipeline: Pipeline, stage: Stage, days: Sequence[dt.date]) -> "pd.DataFrame":
     """Returns a stage's published rows for these days, as input to a user's own Dagster asset.
 
-    Unlike `read`, it allows later stages to be unfinished, and a skipped day just has no rows.
+    It is more lenient than `read`: later stages may be unfinished, and a skipped day gives no rows
+    instead of an error.
     """
     tables = [pl.DataFrame(None, SCHEMAS[stage])]
     for found in find_versions(pipeline, stage, days, None):
@@ -69,8 +70,8 @@ def _tables(
 ) -> Iterator[pl.DataFrame]:
     """Yields the stage's published table for each day, then raises NotPublishedError on any gap.
 
-    A skipped day is a gap only in `attribution_input`, and only if no later day's return in the
-    range covers it.
+    A skipped day is usually not a gap, because the next day's return covers it. It is a gap only in
+    `attribution_input`, when that next day is not in the range.
     """
     if portfolio:
         require_portfolio(pipeline, portfolio)

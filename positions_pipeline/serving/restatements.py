@@ -83,10 +83,10 @@ def _withheld(manifest: Manifest) -> set[str]:
 
 
 def _last_with_rows_for(pipeline: Pipeline, entities: set[str], before: Manifest) -> list[Manifest]:
-    """Returns the last manifest, up to `before`, in which none of `entities` was held back.
+    """Finds the latest version, up to `before`, that has rows for all of `entities`.
 
-    The result is a list of one manifest, or is empty. A portfolio that is no longer held back must
-    be compared with the last version that had its rows.
+    Returns a list with that version's manifest, or an empty list. This is the version to compare
+    with when a portfolio that was held back is published again.
     """
     if not entities:
         return []

@@ -45,7 +45,10 @@ class Found:
         )
 
     def refusal(self, portfolio: str | None) -> str | None:
-        """Returns the reason, if any, to refuse a portfolio's rows (all rows, if it is None)."""
+        """Returns the reason why this version's rows must not be served, or None if they may be.
+
+        If a portfolio is given, only that portfolio's rows are considered.
+        """
         if status := self.status:
             state, observed = status.state, status.observed
             # What has changed for one portfolio does not hold up the others.

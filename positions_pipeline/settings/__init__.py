@@ -119,14 +119,16 @@ class Settings(Section):
     def feeds_listing(self, kind: Kind, entity: str) -> list[Feed]:
         """Returns the feeds whose configuration lists this portfolio or benchmark by name.
 
-        If there are any, all of them must deliver it and no other feed may.
+        Each of those feeds must deliver it. Once any feed lists it, the other feeds may not deliver
+        it.
         """
         return self._listing_feeds.get((kind, entity), [])
 
     def open_feeds(self, kind: Kind) -> list[Feed]:
-        """Returns the feeds of this kind that may deliver an unlisted portfolio or benchmark.
+        """Returns the feeds of this kind that may deliver any portfolio or benchmark.
 
-        These are the feeds that have no `portfolios` or `benchmarks` list, or have "*" in it.
+        Such a feed has no `portfolios` or `benchmarks` list in its settings, or has "*" in that
+        list.
         """
         return [
             f

@@ -1,4 +1,4 @@
-"""Settings for each portfolio's benchmark and currency, for blended benchmarks and composites."""
+"""Settings that define blended benchmarks, composites, and each portfolio's benchmark and currency."""
 
 import datetime as dt
 import math

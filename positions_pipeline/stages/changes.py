@@ -41,9 +41,9 @@ def compared(
 ) -> list[Version]:
     """Returns the published versions in `found`, each with its `changes` brought up to date.
 
-    `changes` says how the settings, deliveries and reference files now differ from those that the
-    version was built from. Remote reference feeds are compared only if `remote_at`, the current
-    time, is given.
+    `changes` lists the settings, deliveries and reference files that have changed since the version
+    was built. Remote reference feeds are compared only if the caller passes the current time as
+    `remote_at`.
     """
     # Oldest first: a month's last day uses official returns that came late for its earlier days.
     found, decisions = sorted(found, key=lambda each: each.manifest.day), pipeline.decisions()
@@ -72,7 +72,7 @@ def compared(
 
 
 def valued_under_other_settings(pipeline: Pipeline, date: dt.date) -> str | None:
-    """Describes any change, since a day was fetched, to the settings used to value its holdings.
+    """Says which valuation settings have changed since a day was fetched.
 
     Returns None if no change affects that day's holdings or constituents.
     """
@@ -151,10 +151,12 @@ class _States:
                 )
 
     def _of_the_month(self, day: Day) -> str:
-        """Returns a key for what the day's reconciliation depends on, other than its own files.
+        """Returns a key that changes when the day must be reconciled again, even though the day's
+        own files are the same.
 
-        The key says whether the day is locked, since a lock freezes the official returns. At a
-        month's end, it also has a hash of the earlier days' tables and official returns.
+        The key says whether the day is locked, because a lock freezes the official returns. On the
+        last day of a month, the key also has a hash of the earlier days' tables and official
+        returns.
         """
         state = " locked" if day.is_locked else ""
         if not day.ends_a_month:
@@ -169,8 +171,9 @@ class _States:
     def of_deliveries(self, feeds: Iterable[Feed], day: Day) -> str | None:
         """Returns a hash of the day's local files that have changed since a run last read them.
 
-        Returns None if there are none. A resent file that a run has already read does not count,
-        even if it was refused, because that run has reported it.
+        Returns None if there are no such files. Once a run has read a resent file, the file no
+        longer counts as changed. That holds even if the run refused the file, since the refusal is
+        reported.
         """
         other = []
         for feed in (feed for feed in feeds if feed.is_local):

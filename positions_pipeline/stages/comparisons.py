@@ -87,10 +87,11 @@ class Comparer:
         return same
 
     def _reads_otherwise(self, manifest: Manifest, feed: Feed, day: Day) -> bool:
-        """True if the feed's current settings turn its stored delivery into different rows.
+        """True if reading the stored delivery with the feed's current settings gives different
+        rows.
 
-        Settings that cannot read the stored file at all are taken to be meant for a newer file
-        layout, and give False.
+        False if the current settings cannot read the stored file at all. They are then assumed to
+        be for a newer file layout, and the published day stays as it is.
         """
         with suppress(PipelineError, KeyError):
             parts = self._deliveries.load(feed.name, day.date, manifest.own_digests[feed.name])
@@ -153,10 +154,11 @@ class Comparer:
     def _entities(
         self, manifest: Manifest, delivery: Delivery, day: Day
     ) -> tuple[dict[str, int | None], dict[str, int | None]]:
-        """Returns hashes of the rows as published, and of the rows that `delivery` gives.
+        """Returns two dictionaries to compare: hashes of the published rows, and hashes of the rows
+        in `delivery`.
 
-        Each of the two dictionaries has one hash per portfolio or benchmark. The hash is None where
-        the delivered rows have a fault.
+        Each has one hash per portfolio or benchmark. The hash is None where the delivered rows have
+        a fault.
         """
         feed, rates = delivery.feed, References(day, self._rows_now).rates(day.date)
         tables = as_one_table([delivery], day, rates)
@@ -235,7 +237,10 @@ class Comparer:
             raise
 
     def _parts_now(self, feed: Feed, day: Day) -> list[Part]:
-        """Fetches the feed's files, or loads the stored copy of a day's file that is now gone."""
+        """Returns the feed's files as they are now.
+
+        If the day's file is no longer at the source, the stored copy is returned.
+        """
         try:
             return Fetcher(feed, day, partial(await_turn, self._database, feed)).fetch()
         except NotDeliveredError as error:

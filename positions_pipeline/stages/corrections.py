@@ -47,7 +47,10 @@ def unless_held(audited: Audited, pipeline: Pipeline, assets: Mapping[Stage, Mak
 
 
 def _following(pipeline: Pipeline, day: Day) -> list[Day]:
-    """Returns a list of the one published day whose period starts at this day's close, or []."""
+    """Finds the next published day, whose return is measured from this day's close.
+
+    Returns a list with that day in it, or an empty list.
+    """
     for date in pipeline.calendar.between(day.date)[1:]:
         if not day.decisions.skip_of(date):
             is_published = versions.current_of(pipeline.database, _PERIOD, date)

@@ -88,7 +88,10 @@ class Receiver:
             raise
 
     def keep_and_parse(self, parts: list[Part], parse: Callable[[list[Part]], Parsed]) -> Parsed:
-        """Returns `parse(parts)`, and meanwhile stores the raw files, even if parsing fails."""
+        """Parses the delivered files with `parse`, and returns the result.
+
+        The raw files are stored at the same time, even if parsing fails.
+        """
         self.files = [part.name for part in parts]
         with ThreadPoolExecutor(1) as pool:
             kept = pool.submit(self.keep, parts)
@@ -110,8 +113,9 @@ class Receiver:
     def _fetch_or_repeat(self) -> list[Part]:
         """Fetches the feed's files for the day.
 
-        If none has come and the feed's own market is on holiday, returns the files of the market's
-        last open day. Data that must not be repeated, such as transactions, gives no files instead.
+        If there are none and the feed's own market is on holiday, the files of that market's last
+        open day are used. Transactions and similar data must not count twice, so for those the
+        result is no files.
         """
         feed, day = self._feed, self._day
         try:

@@ -91,10 +91,10 @@ def digest(*values: object) -> str:
 
 
 def _days_read(feed: Feed, day: Day) -> list[dt.date]:
-    """Returns the dates whose files of this reference feed can affect `day`.
+    """Returns the dates for which this reference feed's files can affect the trading day `day`.
 
-    For exchange rates these include the next trading day. Once its rates have arrived, any still
-    missing for `day` will never come, so older rates are used.
+    For exchange rates, the next trading day is one of those dates. Once the next day's rates have
+    arrived, the pipeline stops waiting for any rate missing for `day` and uses an older rate.
     """
     if not feed.is_dated:
         return [day.date]

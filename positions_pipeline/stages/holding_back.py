@@ -26,10 +26,11 @@ from positions_pipeline.transforms.attribution import require_whole_weights
 def inherited(
     tables: Tables, stage: Stage, day: Day, lacking: Mapping[str, Mapping[str, Withheld]]
 ) -> dict[str, Withheld]:
-    """Returns the portfolios to hold back because they or their benchmarks were held back upstream.
+    """Returns the portfolios that this stage must hold back because of an earlier stage.
 
-    `lacking` has what was held back upstream, under the keys "portfolio_id" and "benchmark_id".
-    Raises `WaitingError` if no portfolio would be left.
+    A portfolio is held back if an earlier stage held back the portfolio or its benchmark. `lacking`
+    lists those, under the keys "portfolio_id" and "benchmark_id". Raises `WaitingError` if no
+    portfolio would be left.
     """
     if not any(lacking.values()):
         return {}
@@ -52,9 +53,10 @@ def inherited(
 
 
 def owners(findings: Sequence[Finding], stage: Stage, day: Day, tables: Tables) -> set[str]:
-    """Returns the portfolios and benchmarks that the findings name.
+    """Returns the portfolios and benchmarks that the findings are about.
 
-    If the stage's table has portfolios, those measured against a named benchmark are included too.
+    If a finding is about a benchmark and the table has portfolios, the portfolios that are measured
+    against that benchmark are included too.
     """
     named = {finding.entity for finding in findings if finding.entity}
     benchmarks = {finding.benchmark for finding in findings if finding.benchmark}
@@ -217,10 +219,10 @@ def _verdicts(tables: Tables, withheld: Mapping[str, Withheld], day: Day) -> pl.
 def _relying_on(
     feed: Feed, stage: Stage, day: Day, tables: Tables, past: Sequence[Profile]
 ) -> set[str]:
-    """Returns the portfolios or benchmarks that a fault in this feed affects.
+    """Returns the portfolios or benchmarks that are affected by a fault in this feed.
 
-    These are the ones that the feed delivered or must deliver. An optional one counts too, if no
-    other feed has supplied it.
+    These are the ones that the feed delivered or was required to deliver. One that was only
+    optional for this feed is affected too, unless another feed has supplied it.
     """
     own = tables.workings.get(feed.name, tables.rows.clear())
     delivered = distinct_values(own.filter(pl.col("reason").is_null())[feed.entity_column])

@@ -149,10 +149,10 @@ class Inputs:
         return self._recorded(stored).read()
 
     def benchmarks_on(self, date: dt.date) -> Tables | None:
-        """Returns the side tables of an earlier day's `joined`, or None if it is not published.
+        """Returns the benchmark constituents of an earlier day, as the side tables of its `joined`.
 
-        The portfolios' rows are left out, so only that day's benchmark constituents are recorded as
-        an input.
+        Returns None if that day's `joined` is not published. The portfolios' rows are not read, so
+        the table being built does not depend on them.
         """
         if not (version := versions.current_of(self._pipeline.database, Stage.JOINED, date)):
             return None

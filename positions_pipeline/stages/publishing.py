@@ -203,11 +203,11 @@ def _sources(manifest: Manifest) -> tuple[object, ...]:
 def _objection(
     pipeline: Pipeline, audited: Audited, manifest: Manifest, incumbent: Version | None
 ) -> Ended | None:
-    """Returns the outcome that ends the attempt without a new version, or None to go on and
-    publish.
+    """Returns the reason not to publish a new version, as an outcome, or None if there is no
+    reason.
 
-    For example, the day is locked, it was skipped during the attempt, or a newer run published
-    first.
+    For example, the day may be locked, someone may have skipped it during the attempt, or a newer
+    run may have published first.
     """
     day = pipeline.day(audited.day.date)
     replaced = [
@@ -234,7 +234,10 @@ def _objection(
         return Ended(Outcome.UNREADY, f"{manifest.stage} {day}: {said}")
 
     def rank(candidate: Manifest, attempt_id: int) -> tuple[bool, int]:
-        """Returns a sort key that prefers a table with current inputs, then a later attempt."""
+        """Returns a sort key for choosing between two runs' tables for the same day.
+
+        A table built from current inputs wins. If that does not decide it, the later attempt wins.
+        """
         return versions.has_current_inputs(pipeline.database, candidate), attempt_id
 
     if incumbent and rank(incumbent.manifest, incumbent.attempt_id) > rank(

@@ -143,10 +143,10 @@ class References:
             return None
 
     def _rate_still_applies(self, feed: Feed, date: dt.date, fixed_on: dt.date) -> bool:
-        """True if the exchange rate of `fixed_on` applies to `date`, because no newer rate will
-        come.
+        """True if the exchange rate published on `fixed_on` may be used for the later `date`.
 
-        That is so if `date` is the publisher's holiday, or if rates for later days have appeared.
+        It may be used if no rate for `date` will ever come: either `date` is a holiday for the
+        rate's publisher, or rates for later days have already appeared.
         """
         if fixed_on >= self._day.on(date).last_open(feed):
             return True
@@ -167,7 +167,8 @@ def parse(parts: Sequence[Part], feed: Feed, day: Day) -> pl.DataFrame:
 def _oldest_rate(date: dt.date, feed: Feed) -> dt.date:
     """Returns the earliest date to read exchange rates from, when valuing holdings on `date`.
 
-    A rate may be `max_age_days` old. A week more is read, to check it against the rate before it.
+    The rate that is used may be up to `max_age_days` old. One more week is read, so that this rate
+    can be checked against the one before it.
     """
     return date - feed.max_age_days * ONE_DAY - _A_WEEK
 

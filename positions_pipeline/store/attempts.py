@@ -56,7 +56,8 @@ class FeedResult:
 class Attempt:
     """One try at building a stage for a trading day, recorded in the run history when it starts.
 
-    It holds a lock until it ends, so a `running` row whose lock is free means a killed process.
+    The attempt holds a lock until it ends. If the run history says `running` but the lock is free,
+    the process was killed.
     """
 
     def __init__(

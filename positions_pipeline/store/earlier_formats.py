@@ -35,9 +35,9 @@ _SAME_PRICE_DIGITS = 6
 
 
 def is_version(content: bytes, manifest: Manifest) -> bool:
-    """True if `content` is the file that the manifest describes, judged by size and version name.
+    """True if `content` is the file that the manifest describes.
 
-    This is for storage format 1, which has no checksums.
+    Storage format 1 has no checksums, so the file's size and version name are compared instead.
     """
     return len(content) == manifest.size and f'"version":"{manifest.version}"'.encode() in content
 

@@ -69,5 +69,8 @@ def of_the_month(store: ParquetStore, database: Database, day: Day) -> list[pl.D
 
 
 def _folder(manifest: Manifest) -> str:
-    """Returns the version's folder, which stays the same when a rerun produces the same rows."""
+    """Returns the folder that holds this version's late reconciliation tables.
+
+    The folder stays the same when a rerun produces the same rows.
+    """
     return manifest.archived.rpartition("/")[0]

@@ -1,4 +1,7 @@
-"""Named locks that are released when their process ends, so a crash leaves none behind."""
+"""Named locks that are released automatically when the process that holds them ends.
+
+A crash therefore never leaves a lock held.
+"""
 
 import hashlib
 from collections.abc import Iterator

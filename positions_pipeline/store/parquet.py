@@ -128,9 +128,10 @@ class ParquetStore:
         )
 
     def first_manifest(self, manifest: Manifest) -> Manifest:
-        """Returns the manifest with which this version was first published, before any reruns.
+        """Returns the manifest that was written when this version was first published.
 
-        If that manifest's file is gone, returns `manifest` itself.
+        A rerun with the same rows keeps the version and writes a new manifest. If the first
+        manifest's file is gone, `manifest` itself is returned.
         """
         first = manifest.model_copy(update={"build": manifest.version})
         with suppress(FileNotFoundError):

@@ -47,9 +47,10 @@ class Version:
 
     @cached_property
     def changes(self) -> dict[str, Change]:
-        """The latest result of checking whether each of this version's sources has changed.
+        """What has changed since this version was built, as of the last comparison.
 
-        The keys are "settings", "deliveries" and the kinds of reference file, such as "fx".
+        There is one entry for "settings", one for "deliveries", and one for each kind of reference
+        file, such as "fx".
         """
         as_built = {name: Change(state) for name, state in self.manifest.compared_with.items()}
         return as_built | {name: Change(**change) for name, change in (self.noted or {}).items()}
@@ -116,10 +117,10 @@ def as_of(
 
 
 def overlapping(database: Database, manifest: Manifest) -> list[Version]:
-    """Returns other days' versions whose return periods overlap the period of this manifest.
+    """Returns the versions of other days whose return periods overlap this manifest's period.
 
-    Periods can overlap after a day is skipped or resumed, or the calendar changes. Versions that
-    are already withdrawn are included, because a crash may have left their files in place.
+    Periods can overlap after a day is skipped or resumed, or after the calendar changes. Withdrawn
+    versions are included, because a crash may have left their files in place.
     """
     if not manifest.opening:
         return []
@@ -173,8 +174,8 @@ def has_current_inputs(database: Database, manifest: Manifest) -> bool:
 def profiles(database: Database, stage: Stage, before: dt.date) -> list[Profile]:
     """Returns the stage's statistics for recent published days before `before`, newest first.
 
-    The figures (`Profile.measures`) are loaded only for the days that checks compare with: the
-    latest few, and the latest few on the same weekday as `before`.
+    To save time, the detailed figures (`Profile.measures`) are loaded only for the days that the
+    checks use: the latest few days, and the latest few on the same weekday as `before`.
     """
     recent = database.rows(
         sa.select(versions.c.version, versions.c.logical_period, versions.c.restarts)

@@ -1,8 +1,11 @@
-"""Corporate actions, each expressed as what one share held at the previous close has become.
+"""Reads and infers corporate actions, such as splits, dividends and mergers.
 
-The share becomes `split` shares, or none if the security `ends`. It may also be paid a `dividend`
-and `cash`, and be given `ratio` shares of the security named in `receives`. Actions are listed in
-files. Splits are also inferred from the benchmarks' share counts and prices.
+Each action is described by its effect on one share held at the previous close. That share becomes
+`split` shares, or none if the security `ends`. Its holder may also be paid a `dividend` and `cash`,
+and be given `ratio` shares of the security named in `receives`.
+
+Most actions are listed in files. Splits are also inferred from the benchmarks' share counts and
+prices.
 """
 
 import datetime as dt
@@ -66,8 +69,10 @@ def listed_events(listed: pl.DataFrame, period: Period) -> pl.DataFrame:
 
 
 def require_shared_identifier(listed: pl.DataFrame, securities: pl.DataFrame) -> None:
-    """Raises DeliveryError if a corporate-actions file uses no kind of identifier (ISIN, ticker and
-    so on) that the feeds use. All of its actions would otherwise be silently ignored.
+    """Raises DeliveryError if a corporate-actions file cannot be matched with the holdings.
+
+    For example, the file may give only ISINs while the feeds give only tickers. All of its actions
+    would otherwise be silently ignored.
     """
     ours = _kinds_of_identifier(securities.with_columns(security_id="mapped_id"))
     for (feed, file), rows in listed.group_by("feed", "file") if len(listed) else ():
@@ -181,10 +186,11 @@ def actions_of(
 
 
 def _received(events: pl.DataFrame, securities: pl.DataFrame, closes: pl.DataFrame) -> pl.DataFrame:
-    """Adds the security that each spin-off or merger hands out: its integer id (`received`) and its
-    closing value per unit (`worth`).
+    """For each spin-off or merger, adds the security that shareholders receive.
 
-    `receives` may be an ISIN, a ticker, a name and so on. The most reliable kind is tried first.
+    The new columns are its integer id (`received`) and its closing value per unit (`worth`). The
+    file may name that security by ISIN, ticker, name and so on. The most reliable kind of
+    identifier is tried first.
     """
     names = events["receives"].unique().to_list()
     found: dict[str, int] = {}

@@ -200,8 +200,10 @@ def _members(
     rates: tuple[Rates, Rates],
     day: Day,
 ) -> tuple[pl.DataFrame, list[Finding]]:
-    """Returns the members of each benchmark and blend, with returns in each reporting currency that
-    is needed. Also returns a finding for each portfolio that a missing exchange rate affects.
+    """Returns the members of each benchmark and blend, with their returns.
+
+    A benchmark appears once for each reporting currency that its portfolios use. Also returns a
+    finding for each portfolio that lacks an exchange rate.
     """
     settings = day.settings
     wanted = {*portfolios.select("benchmark_id", "reporting_currency").rows()}

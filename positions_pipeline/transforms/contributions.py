@@ -287,8 +287,10 @@ def _cash(
 
 
 def _cash_gains(cash: pl.DataFrame, balances: pl.DataFrame, period: Period) -> list[pl.DataFrame]:
-    """Returns five tables of gains on cash, one each for: the balances' own return; interest;
-    currency trades; fees and taxes; and unexplained differences.
+    """Returns the gains and losses on cash, as five tables.
+
+    They hold the return on the cash balances, interest, currency trades, fees and taxes, and
+    unexplained differences.
     """
     fees, unexplained = _line(period, FEES), _line(period, UNEXPLAINED)
     balance = pl.coalesce("security", fees)
@@ -314,8 +316,9 @@ def _cash_gains(cash: pl.DataFrame, balances: pl.DataFrame, period: Period) -> l
 
 
 def _inflows(cash: pl.DataFrame, net_assets: pl.DataFrame, period: Period) -> pl.DataFrame:
-    """Returns the flows that count from the start of the day, as opening cash in each portfolio's
-    own currency.
+    """Returns the external flows that are treated as arriving at the start of the day.
+
+    Each is given as a row of opening cash, in the portfolio's own currency.
     """
     own_cash = cash.filter(pl.col("cash_currency").eq_missing(pl.col("value_currency")))
     return (

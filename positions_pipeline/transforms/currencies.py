@@ -170,8 +170,10 @@ def _problem(
 
 
 def _leap(place: str, currency: str, rate: float, before: float, then: dt.date) -> str | None:
-    """Returns an error message if `rate` is about the inverse of the earlier rate `before`, or
-    differs from it by a power of ten. Either is a mistake in the file, not a devaluation.
+    """Returns an error message if an exchange rate has jumped in a way that must be a mistake.
+
+    That is so if `rate` is about the inverse of the earlier rate `before`, or differs from it by a
+    power of ten.
     """
     tens = math.log10(rate / before)
     has_slipped = round(tens) != 0 and abs(tens - round(tens)) < math.log10(1 + _SUSPICIOUS_MOVE)

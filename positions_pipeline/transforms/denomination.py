@@ -29,8 +29,10 @@ holdings' market values are stated in that currency. None means that the file do
 def with_currencies(
     rows: pl.DataFrame, feed: Feed, day: Day, values_in: str | None
 ) -> tuple[pl.DataFrame, list[Finding]]:
-    """Adds the currency that each row's value is delivered in (`stated_in`), the currency to
-    convert it to (`value_currency`), and the currency of its return (`return_currency`).
+    """Adds three currency columns to the delivered rows.
+
+    `stated_in` is the currency of the delivered value. `value_currency` is the currency to convert
+    that value to. `return_currency` is the currency of the row's return.
 
     Also returns findings for the portfolios or benchmarks whose currency is unclear.
     """
@@ -70,8 +72,10 @@ def with_currencies(
 
 
 def contradicted_rates(rows: pl.DataFrame, feed: Feed, rates: Rates) -> Iterator[Finding]:
-    """Yields a finding for each exchange rate that looks inverted when compared with the rate that
-    the custodian used, which is implied by its converted values and local prices.
+    """Yields a finding for each exchange rate that looks inverted.
+
+    Each rate is compared with the custodian's own rate. The custodian's rate is worked out from the
+    local prices and the converted values in its file.
     """
     if not rates.feed or len(filled(rows, ("currency", "stated_in", "quantity", "price"))) < 4:
         return
@@ -114,8 +118,10 @@ def _undecided(rows: pl.DataFrame, feed: Feed, entities: list[str]) -> Iterator[
 
 
 def _unlabelled(rows: pl.DataFrame, feed: Feed, entities: list[str]) -> Iterator[Finding]:
-    """Yields a finding for each portfolio or benchmark that is valued in several currencies and has
-    non-cash holdings with no currency, since their values could be in any of them.
+    """Yields a finding where holdings have no currency and the currency cannot be assumed.
+
+    It cannot be assumed if the portfolio or benchmark has values in several currencies. Cash rows
+    are exempt.
     """
     if not (entities and rows["currency"].has_nulls() and filled(rows, ["market_value"])):
         return
@@ -135,10 +141,11 @@ def _unlabelled(rows: pl.DataFrame, feed: Feed, entities: list[str]) -> Iterator
 def _shares(
     rows: pl.DataFrame, feed: Feed, entities: list[str], is_meant: pl.Expr
 ) -> list[tuple[str, float]]:
-    """Returns the fraction of each portfolio or benchmark made up by the rows where `is_meant`.
+    """For each portfolio or benchmark, returns the share of it that is in the rows where `is_meant`
+    is true.
 
-    The fraction is by value or by row count, whichever is larger. Values in unknown currencies
-    cannot be compared, so value alone could understate it.
+    The share is measured both by value and by row count, and the larger is returned. Value alone
+    could understate the share, because the values may be in different currencies.
     """
     size, meant = pl.col("market_value").abs(), pl.col("is_meant")
     shares = (

@@ -64,11 +64,12 @@ class _Security:
 
 
 def resolve(listings: Sequence[Listing], *, one_per_source: bool = False) -> list[list[int]]:
-    """Groups the `listings` (descriptions of securities) that mean the same security. Returns each
-    group as indexes into `listings`, in order of first appearance.
+    """Groups the `listings` (descriptions of securities) that mean the same security.
 
-    Set `one_per_source` when matching two days. Listings from one source are then never merged, and
-    a difference in price is taken for a price move, not a sign of a different company.
+    Returns each group as indexes into `listings`, in order of first appearance.
+
+    Set `one_per_source` when matching one day with another. Two listings from the same source are
+    then never merged. Different prices are also allowed, since prices move from day to day.
     """
     return _Resolver(listings, one_per_source).run()
 
@@ -131,10 +132,11 @@ def _cusip_label(cusip: str | None) -> str | None:
 
 
 def doubtful_price_ratio(ours: Listing, theirs: Listing) -> float | None:
-    """Returns the price ratio of two securities that were matched, if the match looks wrong.
+    """Returns the ratio between the prices of two matched securities if the match looks wrong, and
+    otherwise None.
 
-    It looks wrong if the prices are over 5% apart, the names are not alike, and there is no kind of
-    code (id, ISIN, CUSIP or SEDOL) that both have. Otherwise returns None.
+    A match looks wrong if three things hold: the prices are over 5% apart, the names are not alike,
+    and no id, ISIN, CUSIP or SEDOL can be compared between the two.
     """
     ratio = _price_ratio(ours, theirs)
     if not ratio > SAME_FEED_PRICE_RATIO or names.are_alike(ours.name, theirs.name):
@@ -266,8 +268,10 @@ class _Resolver:
     def _has_rival(
         self, one: _Security, other: _Security, among: list[_Security], level: int
     ) -> bool:
-        """True if matching `one` with `other` is ambiguous: a third security matches one of them at
-        least as closely, and cannot be the same security as the other.
+        """True if it is ambiguous whether `one` and `other` are the same security.
+
+        The match is ambiguous if a third security is an equally good or better match for one of the
+        two, and the three cannot all be the same security.
         """
         rivals = {self._security_of[candidate.members[0]] for candidate in among} - {one, other}
         return any(

@@ -1,5 +1,6 @@
-"""Converts a day's holdings and benchmark members (a `Close`) to the tables that the `joined` stage
-stores, and back again.
+"""Converts between a `Close` and the tables that the `joined` stage stores.
+
+A `Close` is one day's holdings and benchmark members.
 """
 
 import polars as pl

@@ -39,8 +39,10 @@ def listings_of(rows: pl.DataFrame, source: str) -> tuple[list[Listing], pl.Seri
 
 
 def security_of_row(groups: Sequence[Sequence[int]], listing_of_row: pl.Series) -> pl.Series:
-    """Returns an integer id for each row's security: the index of the group that contains the row's
-    listing (its description of the security), or null if no group does.
+    """Returns an integer id for each row's security.
+
+    Listings (descriptions of securities) that mean the same security form a group. The id is the
+    index of the group that holds the row's listing, or null if no group holds it.
     """
     numbers = {listing: number for number, group in enumerate(groups) for listing in group}
     by_listing = [numbers.get(listing) for listing in range(int(listing_of_row.max() or 0) + 1)]  # type: ignore[arg-type]
@@ -53,8 +55,10 @@ def as_table(securities: Iterable[Listing]) -> pl.DataFrame:
 
 
 def from_table(securities: pl.DataFrame, source: str) -> list[Listing]:
-    """Converts a stored `securities` table back to `Listing` objects. Each gets the id that the
-    feed delivered (`mapped_id`), not the table's `security_id`, which the pipeline made up.
+    """Converts a stored `securities` table back to `Listing` objects.
+
+    Each listing gets the id that the feed delivered (`mapped_id`). The table's `security_id` is not
+    used, because the pipeline chose that id itself.
     """
     described = conform(securities.with_columns(security_id="mapped_id"), _SCHEMA)
     return [_tidied(Listing(**row, source=source)) for row in described.to_dicts()]
@@ -183,9 +187,10 @@ def _are_apart(higher: pl.Expr, lower: pl.Expr) -> pl.Expr:
 
 
 def _unit_value(rows: pl.DataFrame) -> pl.Expr:
-    """Returns value / quantity, or exposure / quantity for rows that have an exposure.
+    """Returns each row's value per unit, for comparing lots of one security.
 
-    A future's value is its profit so far, which differs by lot. Its exposure per unit does not.
+    This is value / quantity, or exposure / quantity if the row has an exposure. A future's value is
+    its profit so far, which differs from lot to lot, while its exposure per unit is the same.
     """
     worth = pl.coalesce(*filled(rows, ["exposure"]), _column(rows, "value"))
     quantity = _column(rows, "quantity")

@@ -124,8 +124,9 @@ def listed_movements(
 ) -> pl.DataFrame:
     """Returns the units and cash moved by the actions in the corporate-actions files.
 
-    Units or cash that the custodian has also booked as a transaction are left out, so that they
-    count once. A security received in a spin-off or merger counts as a transfer from its parent.
+    If the custodian has also booked an action as a transaction, the action is left out here so that
+    it counts once. A security received in a spin-off or merger counts as a transfer from its
+    parent.
     """
     actions, rate = returns.actions, returns.rates[1].between
     is_action = pl.col("type") == _ACTION

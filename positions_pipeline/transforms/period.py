@@ -123,8 +123,10 @@ def link(
 
 
 def _traded(booked: pl.DataFrame | None) -> tuple[list[Listing], pl.Series]:
-    """Returns the distinct security descriptions in the transactions, and each transaction's index
-    among them. Three dummy securities are appended, for fees, unexplained amounts and inflows.
+    """Returns the distinct securities that the transactions mention, and the index of each
+    transaction's security in that list.
+
+    The list ends with three placeholders, which stand for fees, unexplained amounts and inflows.
     """
     if booked is None:
         return [], pl.Series(dtype=SECURITY)

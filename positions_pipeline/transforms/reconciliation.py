@@ -48,7 +48,9 @@ def _with_the_month(
     gaps: pl.DataFrame, earlier: list[pl.DataFrame], monthly: pl.DataFrame
 ) -> pl.DataFrame:
     """Adds each portfolio's and benchmark's compounded return for the month, its official return
-    and the gap between them. Daily gaps that are each within the limit can add up to a wide one.
+    for the month, and the gap between the two.
+
+    The month is checked because small daily gaps can add up to a large monthly gap.
     """
     rebuilt, official = pl.col("rebuilt"), pl.col("official")
     is_known, is_whole = official.is_not_null(), pl.col("days") == len(earlier) + 1
@@ -109,8 +111,10 @@ def _monthly_returns(references: ReferenceRows, day: Day) -> pl.DataFrame:
 
 
 def official_returns(figures: pl.DataFrame, last_close: dt.date, day: Day) -> pl.DataFrame:
-    """Returns the official return from `last_close` to `day` of each portfolio or benchmark for
-    which `figures` has the daily returns or index levels to calculate it.
+    """Returns each portfolio's and benchmark's official return from `last_close` to `day`.
+
+    The return is calculated from the daily returns or index levels in `figures`. A portfolio or
+    benchmark is left out if `figures` lacks what is needed.
     """
     days = day.calendar.between(last_close + ONE_DAY, day.date)
     if figures.is_empty():

@@ -78,8 +78,9 @@ def returns_between(
 ) -> Returns:
     """Calculates each holding's and benchmark member's return from the previous close to `close`.
 
-    A return delivered in the feed is used first. Failing that, prices are used: first those in the
-    same portfolio or benchmark, then those in another one or in the price file.
+    A return delivered in the feed is preferred. Next come the security's prices in the same
+    portfolio or benchmark. Last come its prices in any other portfolio or benchmark, or in the
+    price file.
     """
     prices = references.dated(Kind.PRICES, day.last_close, day.date)
     booked = transactions.rows.filter(IS_HOLDING) if transactions else None
@@ -178,7 +179,10 @@ def _with_booked_splits(holdings: pl.DataFrame, transactions: pl.DataFrame) -> p
 
 def _with_ratios(rows: pl.DataFrame) -> pl.DataFrame:
     """Adds each holding's `start` and `end` price, and the ratios by which its price and quantity
-    changed. Both prices are value / quantity or both are quoted prices, never one of each.
+    changed.
+
+    The two prices are always of the same kind: both are value / quantity, or both are quoted
+    prices.
     """
     source, closing_source = pl.col("price_source"), pl.col("closing_price_source")
     quote, closing_quote = pl.col("quote"), pl.col("closing_quote")

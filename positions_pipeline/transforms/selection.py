@@ -29,8 +29,8 @@ holdings, such as zero or excluded rows.
 def with_entities(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
     """Fills in each row's portfolio or benchmark id, spelled as in the configuration.
 
-    A row with no id gets the id that its file was requested for or, failing that, the id of the
-    only portfolio or benchmark that the feed supplies.
+    If a row has no id and its file was requested for one portfolio or benchmark, the row gets that
+    id. Otherwise it gets the id of the feed's only portfolio or benchmark.
     """
     named = day.named_entities(feed)
     as_configured = {_comparable(entity): entity for entity in sorted(named)}
@@ -92,8 +92,9 @@ def with_first_reason(
 ) -> pl.DataFrame:
     """Adds `reason`: why a row is rejected, or null if it is kept.
 
-    A row is rejected if its portfolio or benchmark is in the wrong file, not configured or skipped,
-    if the feed's `keep` or `drop` setting excludes it, or if one of `tests` is true for it.
+    A row is rejected if its portfolio or benchmark is in the wrong file, is not configured or is
+    skipped. It is also rejected if the feed's `keep` or `drop` setting excludes it, or if one of
+    `tests` is true for it.
     """
     entity, delivered = pl.col(feed.entity_column), distinct_values(rows[feed.entity_column])
     if feed.entity == "portfolio":
@@ -129,8 +130,10 @@ def bad_rows(rows: pl.DataFrame, feed: Feed) -> list[Finding]:
 
 
 def misdelivered(rows: pl.DataFrame, kind: Kind, day: Day) -> list[Finding]:
-    """Returns a finding for each portfolio or benchmark that came from an unexpected feed, or that
-    is split across feeds without the market values needed to add up its parts.
+    """Returns a finding for each portfolio or benchmark that came from an unexpected feed.
+
+    There is also a finding for one that is split across several feeds and has no market values,
+    because its parts cannot then be added up.
     """
     feeds = day.settings.feeds_of(kind)
     if len(feeds) == 1 and feeds[0].listed_entities is None:
@@ -158,8 +161,9 @@ def misdelivered(rows: pl.DataFrame, kind: Kind, day: Day) -> list[Finding]:
 
 
 def split_off_rejected(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Returns the rows that are holdings, without empty or bookkeeping columns such as the line
-    number, and a second table of all the rejected rows.
+    """Splits the delivered rows into two tables: the holdings, and the rejected rows.
+
+    The holdings lose their empty columns, and bookkeeping columns such as the line number.
     """
     if rows.is_empty():
         return rows, rows

@@ -76,8 +76,10 @@ def with_values(
 def _first_of_each_entity(
     rows: pl.DataFrame, feed: Feed, is_wrong: pl.Expr, *details: str
 ) -> Iterator[tuple[str, str, dict[str, str]]]:
-    """Yields the first holding where `is_wrong` in each portfolio or benchmark, as a tuple: the
-    portfolio's or benchmark's id, the file and row in words, and a dict with the `details` columns.
+    """For each portfolio or benchmark, yields the first holding where `is_wrong` is true.
+
+    Each item is a tuple of three: the portfolio's or benchmark's id, a text that names the file and
+    row, and a dict of the `details` columns.
     """
     column = feed.entity_column
     wrong = rows.lazy().filter(IS_HOLDING, pl.col("fault").is_null(), is_wrong)
@@ -121,8 +123,10 @@ def _in_unknown_currency(rows: pl.DataFrame, feed: Feed) -> Iterator[Finding]:
 
 
 def _without_value(rows: pl.DataFrame, feed: Feed) -> Iterator[Finding]:
-    """Yields a finding for each portfolio or benchmark in which a holding has no market value. If
-    it was delivered with weights and no values at all, a missing weight is reported instead.
+    """Yields a finding for each portfolio or benchmark in which a holding has no market value.
+
+    If the portfolio or benchmark was delivered with weights only, the finding is about a holding
+    with no weight instead.
     """
     if not rows["value"].has_nulls():
         return

@@ -69,7 +69,10 @@ def published_at(status: Status) -> dt.datetime | None:
 def gather_days(
     pipeline: Pipeline, in_view: Sequence[dt.date], surveyed: Sequence[Status], now: dt.datetime
 ) -> list[Status]:
-    """Returns the status of the days in view and of others that may need attention, by date."""
+    """Returns the status of each trading day that the board needs, keyed by date.
+
+    These are the recent days that the board shows, and any other days that may need attention.
+    """
     calendar, found = pipeline.calendar, {status.date: status for status in surveyed}
     doubtful = {*_maybe_unreconciled(pipeline), *pipeline.decisions().days}
     wanted = doubtful.intersection(calendar.between(last=calendar.today(now))).union(in_view)
@@ -81,7 +84,8 @@ def gather_days(
 def _maybe_unreconciled(pipeline: Pipeline) -> set[dt.date]:
     """Returns the published days that may not be reconciled with their official returns.
 
-    The search for problems (`survey`) misses a day that merely lacks an official return.
+    They need their own query, because `survey` does not count a missing official return as a
+    problem.
     """
     checks, stored = schema.check_results.c, schema.versions.c
     is_period = versions.IS_CURRENT & (stored.task == Stage.ATTRIBUTION_INPUT)

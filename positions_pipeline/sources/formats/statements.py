@@ -119,10 +119,10 @@ def read(part: Part, feed: Feed, finder: HeaderFinder) -> Grid:
 
 
 def _absent(part: Part, feed: Feed, names: list[str]) -> Grid:
-    """Handles a statement without the wanted section: returns an empty table, or refuses it.
+    """Decides what to do when a broker's statement lacks the wanted section.
 
-    The table is empty for a transactions feed, because brokers omit the section on a day without
-    trades, and for a feed that sets `may_be_empty`.
+    Usually the file is refused. An empty table is returned instead if the feed sets `may_be_empty`,
+    or is a transactions feed: brokers omit that section on a day without trades.
     """
     if feed.section and names and (feed.kind == Kind.TRANSACTIONS or feed.may_be_empty):
         return Grid([], pl.DataFrame(), pl.Series(dtype=pl.Int32))

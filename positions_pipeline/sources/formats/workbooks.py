@@ -133,9 +133,9 @@ class _Workbook:
 
 
 def _with_short_gaps(filled: list[int], header_row: int) -> list[int]:
-    """Returns the numbers of the filled rows and of the blank rows between them.
+    """Returns the sheet's row numbers, from the first filled row to the last.
 
-    At most 1,000 consecutive blank rows are kept.
+    A long stretch of blank rows is shortened to 1,000 rows.
     """
     kept: list[int] = []
     for before, number in zip([header_row, *filled], filled, strict=False):

@@ -20,10 +20,11 @@ _PERCENT_OF_PAR = 0.01
 
 
 def parse_amounts(cells: Cells) -> dict[str, pl.Series]:
-    """Parses every numeric column into `cells.parsed`.
+    """Parses every numeric column, and stores the results in `cells.parsed`.
 
-    Returns the parsed columns, for telling records from titles and notes. A unit, multiplier,
-    accrued or exposure column may hold labels, so it is returned only if the feed maps it.
+    Also returns the parsed columns, which the caller uses to tell records from titles and notes. A
+    unit, multiplier, accrued or exposure column is returned only if the feed's settings name it,
+    because a column with such a header may hold labels instead of numbers.
     """
     written = {name: _written(cells, name) for name in cells.columns if name in NUMBER_COLUMNS}
     for name, mark in _decimal_marks(cells, written).items():

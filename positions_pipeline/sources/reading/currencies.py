@@ -97,10 +97,11 @@ def _unmapped_column(
 def is_only_a_label(
     column: pl.Series, typed: Mapping[str, pl.Series], is_record: pl.Series
 ) -> bool:
-    """True if the currency `column` varies, but the values and prices are all in one currency.
+    """True if the currency `column` should be ignored, because all amounts are in one currency.
 
-    Some vendors list each security's own currency, but give its price in the fund's currency. The
-    evidence is that the values, unconverted, agree with the weights and with quantity times price.
+    Some vendors list each security's own currency, but give its price and value in the fund's
+    currency. The sign is that the values agree, without any conversion, with the weights and with
+    quantity times price.
     """
     if not {"market_value", "weight"} <= typed.keys():
         return False
@@ -181,5 +182,7 @@ def _with_signs(cells: Cells, column: pl.Series | None, is_record: pl.Series) ->
 
 
 def _as_feeds_own(sign: str, currency: str | None) -> str | None:
-    """Returns the feed's `currency` if `sign` can mean it, as "$" can mean USD; otherwise None."""
+    """Returns the feed's configured currency if the symbol `sign` can stand for that currency, as
+    "$" can stand for USD. Otherwise returns None.
+    """
     return currency if currency in _SHARED_SIGNS.get(sign.lower(), []) else None

@@ -28,9 +28,10 @@ def has_holdings(feed: Feed) -> bool:
 
 
 def is_incidental(feed: Feed, column: str) -> bool:
-    """True if the feed does not map `column`, and a header of that name may mean something else.
+    """True if the file's header for `column` cannot be trusted to mean that column.
 
-    For example, a file's "Exposure" column may hold labels rather than amounts.
+    For example, a header "Exposure" may stand above labels rather than amounts. The header is
+    trusted if the feed's settings name it.
     """
     return column in ("unit", *INSTRUMENT_AMOUNTS) and column not in feed.columns
 

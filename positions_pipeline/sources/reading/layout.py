@@ -71,8 +71,8 @@ def account_for_lines(
 def _require_readable_amounts(cells: Cells) -> None:
     """Refuses a file with very many unreadable numbers, and suggests the `decimal` setting.
 
-    A wrong `decimal` leaves every row without an amount, which would otherwise be reported as too
-    many lines that are not records.
+    A wrong `decimal` makes every amount unreadable. Without this test, the user would get the
+    misleading message that too many lines are not records.
     """
     for name, parsed in cells.parsed.items():
         if parsed.is_unreadable.sum() > MOST_ODD_LINES:
@@ -82,8 +82,8 @@ def _require_readable_amounts(cells: Cells) -> None:
 def _refuse_broken(report: Report, line: Line) -> None:
     """Reports a row that has the wrong number of cells.
 
-    Only its portfolio or benchmark is refused if the row clearly belongs to it, and is not two rows
-    run together. Otherwise, the whole file is refused.
+    Usually the whole file is refused. If the row is a single record that clearly belongs to one
+    portfolio or benchmark, only that portfolio or benchmark is refused.
     """
     is_one_row = len(line.cells) < 2 * len(report.cells.grid.header) - 1
     is_inside = line.index < report.last_record

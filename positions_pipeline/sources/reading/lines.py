@@ -90,9 +90,10 @@ class Line:
 
     @property
     def is_bare(self) -> bool:
-        """True if the line has too few of a holding's usual fields to be clearly a holding.
+        """True if the line has so few fields filled in that it may not be a holding.
 
-        An identifier alone may not be enough, because a label in capitals can look like one.
+        An identifier alone may not be enough, because a label in capitals can look like an
+        identifier.
         """
         is_named = bool(self.named.keys() & NAMING)
         has_one_trait = self.has_code or (is_named and "quantity" in self.amounts)

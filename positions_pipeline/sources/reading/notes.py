@@ -140,10 +140,10 @@ def _is_remark(line: Line) -> bool:
 
 
 def _find_headings(report: Report) -> None:
-    """Marks as notes the lines without amounts that are headings or footers.
+    """Finds the headings and footers among the lines that have no amounts, and marks them as notes.
 
-    A line that holds only a name may also be a holding whose amounts are missing. It remains a
-    record unless its position shows otherwise, so that no holding is lost.
+    A line with only a name could be a heading, or a holding whose amounts are missing. It is
+    treated as a holding unless its place in the table shows otherwise, so that no holding is lost.
     """
     has_totals, has_headings = bool(report.with_role(Role.TOTAL)), False
     lone_names = sum(not n.amounts and n.is_lone_name for n in report.with_role(Role.RECORD))
@@ -182,9 +182,10 @@ def _is_set_apart(report: Report, line: Line) -> bool:
 
 
 def _is_cash_row(report: Report, line: Line) -> bool:
-    """True if a line named like "Cash" is a holding rather than a heading.
+    """True if a line that says only something like "Cash" is a holding, and not a heading.
 
-    It counts as a holding if the next record is not cash, since a heading would have cash below.
+    A heading would be followed by cash rows. The line is therefore a holding if the next record is
+    not cash.
     """
     below = report.record_near(line.index, 1)
     return line.is_cash and below is not None and not is_cash(*report.cells.grid.row(below))

@@ -65,9 +65,9 @@ class Report:
         return other if 0 <= other < len(self.cells.grid) else None
 
     def is_beside_gap(self, index: int, step: int) -> bool:
-        """True if there is a row just above (`step` -1) or below (1) that is not a record.
+        """True if the neighbouring row is not a record, or if there is no neighbouring row.
 
-        Also true at the top or bottom of the table.
+        `step` is -1 for the row above, and 1 for the row below.
         """
         return self.record_near(index, step) != index + step
 
@@ -120,9 +120,10 @@ class Report:
         return {None if self.entities is None else self.entities[index] for index in indices}
 
     def is_named_in(self, key: Literal["keep", "drop"], line: Line) -> bool:
-        """True if the feed's `keep` or `drop` setting (chosen by `key`) matches this line.
+        """True if the feed's `keep` or `drop` setting matches this line. `key` says which setting.
 
-        A `keep` list without "*" counts only if it matches the line's name or identifier.
+        A `keep` list without "*" must match the line's name or identifier. A match on any other
+        column does not count.
         """
         for column, values in getattr(self.cells.feed, key).items():
             position = self.cells.position(column)

@@ -74,8 +74,8 @@ def page_numbers(cells: Sequence[str]) -> list[int]:
 def require_no_repeat(report: Report, sections: Sequence[Section]) -> None:
     """Refuses a file that seems to have had a second copy or another table appended to it.
 
-    A repeated header is accepted if it follows a sign of a new page or part, such as a title or a
-    page number, and the rows below it do not repeat an earlier section.
+    The sign is a repeated header. Such a header is allowed on two conditions: a title or a page
+    number comes before it, and the rows below it do not repeat an earlier section.
     """
     if len(sections) == 1:
         return
@@ -185,10 +185,10 @@ def _labelled_entity(titles: list[list[str]]) -> str | None:
 
 
 def _unlabelled_entities(sections: list[Section]) -> list[str | None]:
-    """Returns each section's portfolio or benchmark, from the title that varies between sections.
+    """Returns the portfolio or benchmark that each section of the file belongs to.
 
-    This needs no label such as "Account:", so it works in any language. Returns [] if no title
-    varies.
+    The name is taken from the title line that differs from section to section. No label such as
+    "Account:" is needed, so this works in any language. Returns [] if no title differs.
     """
     top, *later = (
         [tuple(title) for title in map(_filled, section.titles) if _may_name_entity(title)]

@@ -86,9 +86,11 @@ class Sums:
         return plain.plus(self._held_by_entity.get(entity, self.nothing))
 
     def of(self, run: Run, column: str) -> list[float]:
-        """Returns each possible total of `column` over the rows in `run`.
+        """Returns each figure that a file could give as the total of `column` over the rows in
+        `run`.
 
-        The plain sum comes first, then any variants: net of shorts, or including accrued income.
+        The plain sum comes first. It may be followed by the sum net of shorts, and the sum
+        including accrued income.
         """
         return [total for name, total in zip(self.columns, run.sums, strict=True) if name == column]
 

@@ -55,7 +55,10 @@ def set_lots_aside(report: Report, is_lot: pl.Series) -> None:
 
 
 def _figures(report: Report, line: Line) -> list[Figure]:
-    """Returns the (column, amount) pairs to check if this line is a total; [] if it cannot be."""
+    """Returns the line's amounts that could be totals, as (column, amount) pairs.
+
+    Returns [] if the line cannot be a total.
+    """
     summed = [name for name in SUMMED if name in report.amounts]
     is_loose = line.is_ragged or line.states_count
     if is_loose and (line.role == Role.TOTAL or (line.role == Role.BROKEN and not line.has_code)):
@@ -108,8 +111,9 @@ class _Totals:
         self._flag_below_the_end()
 
     def _flag_below_the_end(self) -> None:
-        """Flags each line other than cash below the table's grand total, unless ordinary holdings
-        follow that total too.
+        """Records a fault for each line that comes after the table's grand total.
+
+        Cash lines are allowed there. Nothing is flagged if ordinary holdings follow the total too.
         """
         report = self._report
         totals = [line for line in report.with_role(Role.TOTAL) if line.index in self._figures]
@@ -125,10 +129,10 @@ class _Totals:
                 self._flag(line, "is below the total of the rows")
 
     def _matching(self, line: Line, runs: Iterable[Run]) -> Run | None:
-        """Returns the first range of rows in `runs` whose sum equals the line's amount.
+        """Returns the first range of rows in `runs` whose sum equals the amount on `line`.
 
-        A range may have lines that are not yet known to be holdings. If `line` is labelled as a
-        total and the sum matches only with those lines included, they are accepted as holdings.
+        A range may include doubtful lines, which could be holdings or not. If `line` is labelled as
+        a total and needs those lines to add up, they are accepted as holdings.
         """
         for run in runs:
             for figure in self._figures[line.index]:
@@ -170,9 +174,11 @@ class _Totals:
                 self._bare.append(line)
 
     def _outweighs(self, line: Line, section: Run, has_cents: bool) -> bool:
-        """True if a line that partly resembles a holding may be an incomplete section's total.
+        """True if a line that looks partly like a holding may be a total whose section has lost
+        rows.
 
-        Such a line has no identifier, ends its section, and exceeds the sum of the section's rows.
+        Such a line has no identifier, comes last in its section, and is larger than the sum of the
+        rows above it.
         """
         below = self._report.by_index.get(line.index + 1)
         is_last = self._report.is_beside_gap(line.index, 1) or (below and not below.has_code)
@@ -184,10 +190,11 @@ class _Totals:
         return bool(line.gaps and not line.has_code and is_last and is_large and has_section)
 
     def _is_no_coincidence(self, line: Line, run: Run, has_cents: bool) -> bool:
-        """True if the line must be a total, supposing that its amount equals the sum of `run`.
+        """For a line whose amount equals the sum of the rows in `run`, says whether it must be a
+        total.
 
-        A holding can equal that sum by chance: cash of 100 may follow holdings of 60 and 40, and a
-        tax lot may equal the lots above it.
+        A holding can equal that sum by chance. For example, cash of 100 may follow holdings of 60
+        and 40, and a tax lot may equal the lots above it.
         """
         above = self._report.by_index.get(line.index - 1)
         is_alike = above and above.role == Role.RECORD and above.gaps >= line.gaps

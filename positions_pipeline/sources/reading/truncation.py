@@ -97,7 +97,10 @@ def _require_every_page(report: Report) -> None:
 
 
 def _require_last_total(report: Report) -> None:
-    """Refuses a file whose last section of securities lacks a total, if earlier ones have one."""
+    """Refuses a file in which the earlier sections end with a total but the last section does not.
+
+    The file was probably cut off.
+    """
     totals, last = report.with_role(Role.TOTAL), report.last_record
     if not totals or totals[-1].index > last or report.record_near(totals[-1].index, -1) is None:
         return

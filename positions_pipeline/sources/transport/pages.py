@@ -134,9 +134,10 @@ class Page:
 
     @property
     def hint_of_more(self) -> Fact | None:
-        """Weak evidence that more pages follow: a cursor, or as many rows as the stated page size.
+        """A weak sign that more pages follow: a cursor, or a page that is exactly full.
 
-        None if the reply has a next link, a count or a last-page flag, which are better evidence.
+        None if the reply has a next link, a row count or a last-page flag. Those are more reliable,
+        and are used instead.
         """
         if self.says_it_is_last or self._named(_NEXT) or self.row_counts or self.page_counts:
             return None
@@ -148,7 +149,10 @@ class Page:
 
     @property
     def misspelled_pointer(self) -> Fact | None:
-        """The field that the `next_page` setting probably means, if that path is misspelled."""
+        """The name of a field in the reply that is similar to the `next_page` setting.
+
+        It is suggested to the user when the setting seems to be misspelled.
+        """
         facts = {fact.path: fact for fact in self._facts}
         if not (path := self._feed.next_page) or path in facts or self.says_it_is_last:
             return None

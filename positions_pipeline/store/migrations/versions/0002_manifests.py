@@ -140,7 +140,10 @@ def _manifest(row: Any, inputs: list[dict[str, str]]) -> dict[str, Any]:
 
 
 def _tie_accepts_to_deliveries(connection: sa.Connection, tables: sa.MetaData) -> None:
-    """Makes each decision refer to its deliveries' hashes, in place of obsolete hashes of rows."""
+    """Updates each stored decision to identify its data by the hashes of the delivered files.
+
+    The earlier schema used hashes of rows, which are no longer calculated.
+    """
     versions, decisions = tables.tables["versions"], tables.tables["decisions"]
     fetched = sa.select(versions.c.content_hash, versions.c.manifest).where(
         versions.c.task.in_(_FEEDS)
