@@ -1,4 +1,4 @@
-"""Settings that define blended benchmarks, composites, and each portfolio's benchmark and currency."""
+"""Settings that define blends, composites, and each portfolio's benchmark and currency."""
 
 import datetime as dt
 import math

@@ -133,7 +133,7 @@ class _Workbook:
 
 
 def _with_short_gaps(filled: list[int], header_row: int) -> list[int]:
-    """Returns the sheet's row numbers, from the first filled row to the last.
+    """Returns the sheet's row numbers, from just below the header to the last filled row.
 
     A long stretch of blank rows is shortened to 1,000 rows.
     """
