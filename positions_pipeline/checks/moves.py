@@ -84,8 +84,8 @@ _DETAILS = (
 def plausible_returns(
     candidate: Candidate, *, max_fall: float = 0.8, min_split: float = 0.05
 ) -> Verdict:
-    """No price move looks like a wrong price or a split that the corporate-actions files lack, and
-    each action in those files shows in the price.
+    """Checks price moves against the corporate actions. Reports a move that looks like a wrong
+    price or an unlisted split, and a listed action that does not show in the price.
     """
     workings, findings = candidate.tables.workings, list[Finding]()
     doubtful = {

@@ -29,8 +29,8 @@ holdings, such as zero or excluded rows.
 def with_entities(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
     """Fills in each row's portfolio or benchmark id, spelled as in the configuration.
 
-    If a row has no id and its file was requested for one portfolio or benchmark, the row gets that
-    id. Otherwise it gets the id of the feed's only portfolio or benchmark.
+    A row with no id gets the id that its file was requested for. If the file was not requested for
+    a particular id, the feed must supply just one portfolio or benchmark, and the row gets its id.
     """
     named = day.named_entities(feed)
     as_configured = {_comparable(entity): entity for entity in sorted(named)}

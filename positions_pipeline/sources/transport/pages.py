@@ -176,7 +176,10 @@ class Page:
         return self._counts(_PAGE_COUNT)
 
     def pointer(self, path: str) -> Any:
-        """Returns the value at this path in the reply's JSON, or else the header of this name."""
+        """Returns the value at `path` in the reply's JSON.
+
+        If there is none, returns the value of the HTTP header named `path`.
+        """
         found = records.follow(self.document, path)
         return self.reply.headers.get(path) if found is None else found
 
