@@ -12,7 +12,7 @@ demo: $(READY)
 	@echo 'To use the commands that follow: source $(VENV)/bin/activate'
 	$(BIN)/positions demo
 
-# ALL=1 adds the tests that start servers, daemons and a browser.
+# ALL=1 adds the slow tests, and those that start servers, daemons and a browser.
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(if $(ALL),--all)
 

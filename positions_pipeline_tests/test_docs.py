@@ -126,6 +126,7 @@ def test_every_configuration_example_loads(tmp_path, monkeypatch, example):
     assert settings.model_fields_set >= keys.keys()
 
 
+@pytest.mark.slow
 def test_the_documented_queries_find_what_they_say(project, server):
     project.configure(timing="open", end=WED, positions={"may_be_empty": True})
     project.configure(constituents={"source": server.url, "backoff_seconds": 0})

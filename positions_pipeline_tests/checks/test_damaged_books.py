@@ -107,6 +107,7 @@ DAMAGE = [
 ]
 
 
+@pytest.mark.slow
 @given(st.integers(0, 999), st.integers(0, 7), st.sampled_from(DAMAGE))
 @example(3, 5, ("market_value", "zero"))
 def test_holdings_alone_show_one_damaged_cell_or_an_unlisted_split(seed, row, damage):
@@ -122,6 +123,7 @@ def test_holdings_alone_show_one_damaged_cell_or_an_unlisted_split(seed, row, da
     assert_right_or_refused(days_of(closes, booked, indexes, False), truth)
 
 
+@pytest.mark.slow
 @given(
     st.integers(0, 999),
     st.integers(0, 10),

@@ -56,6 +56,7 @@ def test_tables_print_in_three_formats_and_markup_stays_text(project):
     assert project.sql("select * from attribution_input") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("style", "encoding"), [("table", "ascii"), ("csv", "cp1252")])
 def test_output_is_utf8_whatever_the_locale(project, monkeypatch, style, encoding):
     project.deliver(MON, "ticker,name,weight / A,Société 日本,1", "ticker,weight / B,1")

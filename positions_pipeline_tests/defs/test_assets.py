@@ -127,6 +127,7 @@ def test_an_empty_feed_fails_dagsters_command_and_the_days_check(project, home):
         assert check_states(project, instance, "fetch_positions", "not_empty") == {MON: "FAILED"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [MATERIALIZE, pytest.param(["dg", "launch", "--assets", "*"], marks=pytest.mark.slow)],

@@ -186,6 +186,7 @@ def test_a_fault_in_the_watchdog_itself_pages(watched, server, monkeypatch):
     assert not server.requests
 
 
+@pytest.mark.slow
 def test_the_dead_mans_switch_is_not_called_while_a_file_is_lost(watched, server):
     watched.configure(end=MON).deliver_books(MON)
     watched("run", MON)

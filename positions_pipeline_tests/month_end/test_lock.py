@@ -30,6 +30,7 @@ def lock(project, expect=0):
     return project("lock", WED, "--reason", "Signed off", expect=expect).output
 
 
+@pytest.mark.slow
 def test_a_correction_is_held_and_sized_until_a_person_unlocks_the_day(week):
     lock(week)
     before = week.published()

@@ -161,6 +161,7 @@ def test_the_rate_limit_holds_from_one_run_to_the_next(project, vendor, monkeypa
     assert 500 < pauses[1] <= 600
 
 
+@pytest.mark.slow
 def test_when_one_source_is_down_the_other_is_fetched_and_not_fetched_again(project, vendor):
     project.configure(constituents={"source": vendor.url + "/index"})
     vendor.answer = lambda request: GOOD if request.path == "/index" else (503, "")

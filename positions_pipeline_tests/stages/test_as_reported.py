@@ -110,6 +110,7 @@ def causes(project, day):
     return [row["cause"] for row in rows(project, "versions", day)]
 
 
+@pytest.mark.slow
 def test_a_rerun_that_changes_no_row_leaves_the_causes_as_they_were(project):
     said = causes(restate(project), WED)
     send(project, "south", WED, S1=holdings("S1", WED)[::-1])

@@ -20,6 +20,7 @@ def firm(project):
     return project
 
 
+@pytest.mark.slow
 def test_an_own_check_blocks_before_publishing_and_shows_like_ours(firm):
     firm.configure(checks={"restricted": RESTRICTED})
     assert "refused by restricted. XYZ in FUND" in firm("run", MON, "--to", WED, expect=3).output

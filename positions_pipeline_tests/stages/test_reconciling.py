@@ -36,6 +36,7 @@ def gaps(project):
     return {row["id"]: row for row in project.sql("select * from reconciliation")}
 
 
+@pytest.mark.usefixtures("without_dagster")
 def test_a_break_blocks_and_names_the_holding_that_would_close_it_not_the_largest(fund):
     assert "200.0 bp apart. Suspects: PARENT.\n" in fund("run", MON, "--to", TUE, expect=3).output
     assert fund.status(TUE)["check"] == "reconciles"
@@ -166,6 +167,7 @@ def blended(project):
     return configure
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rebalance", "stocks"),
     [

@@ -76,6 +76,7 @@ def test_rows_that_a_new_setting_brings_in_are_checked_before_they_are_used(proj
     assert project.published() == before
 
 
+@pytest.mark.slow
 def test_a_new_keep_rule_applies_from_the_stored_delivery(week):
     week.configure(positions={"drop": {"ticker": ["S0"]}})
     assert f"positions rerun {TUE}" in run(week, TUE, stages=FROM_FILTERED)
@@ -116,6 +117,7 @@ def test_keys_about_reading_or_monitoring_outdate_nothing(week):
     assert week.states(TUE, THU) == ["published"] * 3
 
 
+@pytest.mark.slow
 def test_a_corrected_rate_outdates_the_days_that_used_it(project):
     def rates(tuesday, more=""):
         figures = zip((MON, TUE, WED, THU), (150, tuesday, 152, 153), strict=True)
@@ -138,12 +140,14 @@ def test_a_corrected_rate_outdates_the_days_that_used_it(project):
     assert project.states(TUE, THU) == ["published"] * 3
 
 
+@pytest.mark.slow
 def test_an_identical_rerun_keeps_the_published_files(week):
     before = week.published()
     run(week, MON, THU)
     assert week.published() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["deleted", "zeros", "one byte"])
 def test_a_lost_file_shows_everywhere_and_withholds_the_ping(week, server, damage):
     week.configure(monitor={"ping_url": f"{server.url}/alive"})
@@ -234,6 +238,7 @@ def test_a_warning_on_one_day_of_a_range_is_in_the_output_of_run_status_and_expo
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [
@@ -280,6 +285,7 @@ def test_a_replaced_file_outdates_both_its_periods_and_a_touched_or_lost_one_doe
     assert week.states(TUE, THU) == ["published"] * 3
 
 
+@pytest.mark.slow
 def test_a_correction_at_a_remote_source_is_seen_after_one_failed_download(week, server):
     server.answer_in_turn((200, "ticker,ex_date,split\n"))
     run(week.configure(corporate_actions={"source": server.url}), WED)
@@ -339,6 +345,7 @@ def test_a_feeds_last_file_stands_on_a_holiday_of_its_own_market(project, is_sen
     assert not run(project.configure(positions={"calendar": "XLON"}), holiday)
 
 
+@pytest.mark.slow
 def test_days_can_be_added_to_the_calendar_and_taken_from_it(week):
     sunday = "2024-03-10"
     week.configure(end=sunday, holidays=[WED, FRI], extra_days=[sunday]).deliver_books(sunday)

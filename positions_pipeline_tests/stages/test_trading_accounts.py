@@ -41,6 +41,7 @@ def returns(project):
     return {row["date"]: (row["flow"], row["portfolio_return"]) for row in project.sql(query)}
 
 
+@pytest.mark.slow
 def test_the_export_and_the_report_tie_to_the_books_with_no_residual(books):
     books("run", MON, "--to", WED)
     assert returns(books) == {
@@ -89,6 +90,7 @@ def test_a_restated_fee_outdates_the_day_and_shows_in_diff(books, without_dagste
     assert "trading_contribution" in books("diff", TUE).output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "right", "wrong"),
     [("trades", "B,50,2010", "B,5,201"), ("positions", "B,,50,2050", "B,,60,2460")],

@@ -17,6 +17,7 @@ from positions_pipeline_tests.support.project import FIVE, MON, THU, TUE, WED, P
 FIXTURES = Path(__file__).with_name("fixtures")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_store_of_every_format_opens_whole(tmp_path, version):
     shutil.unpack_archive(FIXTURES / f"format-{version}.zip", tmp_path)
@@ -62,6 +63,7 @@ def test_a_newer_store_is_refused(project, command):
     assert "newer release" in project(command, MON, expect=1).output
 
 
+@pytest.mark.usefixtures("without_dagster")
 def test_only_plain_data_files_lie_under_published(project):
     project.deliver_books(MON, TUE)
     project("run", MON, "--to", TUE)

@@ -28,6 +28,7 @@ def deliver(project, day, a, b, shares=1):
     project.deliver(day, held, index)
 
 
+@pytest.mark.slow
 def test_an_identical_rerun_of_each_day_outdates_nothing(released):
     before = released.period(THU)
     for day in (MON, TUE, THU):

@@ -85,6 +85,7 @@ def test_two_equal_dividends_are_refused_with_a_way_that_keeps_both():
     assert period(*files, corporate_actions=both).portfolio_return["A"] == 0
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(
     st.sampled_from([1, 2, 0.5, 1.1]),

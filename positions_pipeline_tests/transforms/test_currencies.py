@@ -122,6 +122,7 @@ PRICES = st.lists(st.integers(500, 2000), min_size=2, max_size=2)
 PER_DOLLAR = {"USD": (1, 1), "JPY": (150, 148.5), "GBP": (0.8, 0.81), "GBX": (80, 81)}
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     st.lists(
