@@ -141,30 +141,26 @@ def _repeat_first_day(pipeline, first):
                 sa.select(table).where(table.c.logical_period == first)
             )
         ]
-        copies = [
-            {
-                **row,
-                "logical_period": day,
-                "input_period": day,
-                "version": f"{row.get('version')}{day}",
-                "id": None,
-                "run_id": str(day),
-                "backfill_id": None,
-                "manifest": {
-                    **row.get("manifest", {}),
-                    "day": str(day),
-                    "inputs": [],
-                    "version": f"{row.get('version')}{day}",
-                },
-                "measures": row.get("measures") if day >= first - RECENT else {},
-            }
-            for day in days
-            for row in rows
-        ]
+        copies = [_copy_for(day, row, first) for day in days for row in rows]
         with pipeline.database.engine.begin() as connection:
             connection.execute(
                 table.insert(), [{c.name: row[c.name] for c in table.c} for row in copies]
             )
+
+
+def _copy_for(day, row, first):
+    version = f"{row.get('version')}{day}"
+    return {
+        **row,
+        "logical_period": day,
+        "input_period": day,
+        "version": version,
+        "id": None,
+        "run_id": str(day),
+        "backfill_id": None,
+        "manifest": {**row.get("manifest", {}), "day": str(day), "inputs": [], "version": version},
+        "measures": row.get("measures") if day >= first - RECENT else {},
+    }
 
 
 def large(folder):

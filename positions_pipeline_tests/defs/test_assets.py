@@ -128,10 +128,7 @@ def test_an_empty_feed_fails_dagsters_command_and_the_days_check(project, home):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "command",
-    [MATERIALIZE, pytest.param(["dg", "launch", "--assets", "*"], marks=pytest.mark.slow)],
-)
+@pytest.mark.parametrize("command", [MATERIALIZE, ["dg", "launch", "--assets", "*"]])
 def test_with_no_configuration_a_past_day_materialises_as_demo_data(project, monkeypatch, command):
     monkeypatch.setenv("POSITIONS_STORE", str(project.store))
     day = load_calendar(built_in_settings()).runnable(utc_now())[-245]
