@@ -69,7 +69,7 @@ def published_at(status: Status) -> dt.datetime | None:
 def gather_days(
     pipeline: Pipeline, in_view: Sequence[dt.date], surveyed: Sequence[Status], now: dt.datetime
 ) -> list[Status]:
-    """Returns the status of each trading day that the board needs, keyed by date.
+    """Returns the status of each trading day that the board needs, oldest first.
 
     These are the recent days that the board shows, and any other days that may need attention.
     """

@@ -149,7 +149,7 @@ class Page:
 
     @property
     def misspelled_pointer(self) -> Fact | None:
-        """The name of a field in the reply that is similar to the `next_page` setting.
+        """The field in the reply whose name is similar to the `next_page` setting.
 
         It is suggested to the user when the setting seems to be misspelled.
         """
