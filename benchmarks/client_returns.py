@@ -16,7 +16,7 @@ from run import measure
 from positions_pipeline.config import load_settings
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.store import schema, versions
+from positions_pipeline.store import schema
 
 START, CLOSE, LAST = dt.date(2019, 6, 28), dt.date(2024, 6, 27), dt.date(2024, 6, 28)
 MOST_SECONDS, MOST_GIB = 30, 2
@@ -76,7 +76,7 @@ def earlier_totals(net_assets, draw):
 
 def repeat_the_last_day(pipeline):
     store, draw, copies = pipeline.store, random.Random(1), []
-    period = versions.current_of(pipeline.database, Stage.ATTRIBUTION_INPUT, LAST).manifest
+    period = pipeline.versions.current_of(Stage.ATTRIBUTION_INPUT, LAST).manifest
     tables = {
         name: store.read_side(period, name)
         for name in ("verdicts", "terms", "net_assets", "reconciliation")

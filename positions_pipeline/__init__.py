@@ -35,10 +35,7 @@ def __dir__() -> list[str]:
 def build_definitions(
     config: str | Path, key_prefix: str | Sequence[str] | None = None
 ) -> "dg.Definitions":
-    """Returns Dagster definitions for the pipeline that the file `config` describes.
-
-    The definitions can be merged into any code location.
-    """
+    """Returns the definitions for the file `config`, to be merged into any code location."""
     from positions_pipeline.defs.project import embedded_definitions
 
     return embedded_definitions(config, key_prefix)
@@ -60,7 +57,9 @@ def read(
     """
     from positions_pipeline.config import load_settings
     from positions_pipeline.pipeline import Pipeline
-    from positions_pipeline.reports.reading import read_frame
+    from positions_pipeline.reports.holdings import read_frame
+    from positions_pipeline.reports.versions import Span
 
+    start, end = (dt.date.fromisoformat(str(day)[:10]) for day in (first, last))
     with Pipeline(load_settings(config)) as pipeline:
-        return read_frame(pipeline, asset, first, last, portfolio, as_of)
+        return read_frame(pipeline, asset, Span(start, end, pipeline.moment(as_of)), portfolio)

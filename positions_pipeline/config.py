@@ -1,6 +1,5 @@
 """Loads the configuration file, resolving environment variables, presets and relative paths."""
 
-import datetime as dt
 import glob
 import os
 import re
@@ -16,10 +15,11 @@ from pydantic import ValidationError
 from positions_pipeline.demo import built_in_configuration
 from positions_pipeline.environment import expand_variables
 from positions_pipeline.errors import UsageError
+from positions_pipeline.model.calendar import utc_now
 from positions_pipeline.settings import Settings
 from positions_pipeline.settings.feeds import PGP_KEY_NAME, Feed
 from positions_pipeline.settings.kinds import BOND_TERMS, Kind
-from positions_pipeline.settings.monitoring import Alerts, Channels
+from positions_pipeline.settings.sections import Alerts, Channels
 
 CONFIG_VARIABLE = "POSITIONS_CONFIG"
 
@@ -61,7 +61,7 @@ def alerts_alone() -> Settings:
 
 
 def built_in_settings(**keys: Any) -> Settings:
-    return _validate(built_in_configuration(dt.datetime.now(dt.UTC).date()) | keys, None)
+    return _validate(built_in_configuration(utc_now().date()) | keys, None)
 
 
 def build_feed(kind: str, keys: dict[str, Any]) -> Feed:

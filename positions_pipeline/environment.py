@@ -39,9 +39,10 @@ def expand_variables(value: Any, place: tuple[str, ...] = ()) -> Any:
             keep_secret(content, f"${{{name}}}", is_credential=is_credential)
     for credential in _credentials(text, place):
         keep_secret(credential, is_credential=True)
-    for parameter in _key_parameters(text):
-        is_credential = len(parameter) >= _SHORTEST_WRITTEN_KEY or parameter not in value
-        keep_secret(unquote(parameter), is_credential=is_credential)
+    for name, parameter in re.findall(r"[?&]([^=&]+)=([^&#]+)", text) if "://" in text else ():
+        if _CREDENTIAL_NAME.search(name):
+            is_credential = len(parameter) >= _SHORTEST_WRITTEN_KEY or parameter not in value
+            keep_secret(unquote(parameter), is_credential=is_credential)
     return text
 
 
@@ -58,8 +59,3 @@ def _credentials(text: str, place: tuple[str, ...]) -> Iterator[str]:
     if login := _USER_AND_PASSWORD.search(text):
         yield unquote(login[2])
         yield b64encode(unquote(f"{login[1]}:{login[2]}").encode()).decode()
-
-
-def _key_parameters(text: str) -> list[str]:
-    pairs = re.findall(r"[?&]([^=&]+)=([^&#]+)", text) if "://" in text else []
-    return [value for name, value in pairs if _CREDENTIAL_NAME.search(name)]

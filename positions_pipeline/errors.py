@@ -109,7 +109,7 @@ class SourceRefusedError(PipelineError):
 
 
 class WaitingError(PipelineError):
-    """An earlier day is needed and is not published."""
+    """An earlier day is needed and is not published: `waits_for`, or else the previous close."""
 
     outcome = Outcome.WAITING
     kind = None
@@ -117,9 +117,6 @@ class WaitingError(PipelineError):
     def __init__(self, message: str, waits_for: dt.date | None = None) -> None:
         super().__init__(message)
         self.waits_for = waits_for
-        """The day whose data must arrive or be fixed first. None if the wait is simply for the
-        previous close to be published.
-        """
 
 
 class NotPublishedError(PipelineError):

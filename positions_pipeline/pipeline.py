@@ -10,16 +10,19 @@ from typing import TYPE_CHECKING, Any, Self
 import sqlalchemy as sa
 
 from positions_pipeline.errors import FailureKind, NotPublishedError, Outcome, UsageError
+from positions_pipeline.model.calendar import utc_now
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.decisions import Decision, Decisions, Ruling
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.settings import Settings
-from positions_pipeline.store import attempts, schema, versions
+from positions_pipeline.store import schema
+from positions_pipeline.store.attempts import Attempts, ended
 from positions_pipeline.store.calendars import load_calendar
-from positions_pipeline.store.database import Database, utc_now
+from positions_pipeline.store.database import Database
 from positions_pipeline.store.folder import Folder
 from positions_pipeline.store.manifests import Manifest
 from positions_pipeline.store.terms import StoredTerms, record_earlier_terms
+from positions_pipeline.store.versions import Version, Versions
 
 if TYPE_CHECKING:
     from positions_pipeline.store.parquet import ParquetStore
@@ -33,6 +36,7 @@ class Pipeline:
         self.calendar = load_calendar(settings)
         self.folder = Folder(settings.store)
         self.database = Database(settings.facts)
+        self.attempts, self.versions = Attempts(self.database), Versions(self.database)
         if not self.database.is_read_only:
             record_earlier_terms(self.database, settings)
 
@@ -40,9 +44,6 @@ class Pipeline:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
         self.database.close()
 
     @cached_property
@@ -73,25 +74,18 @@ class Pipeline:
         self.database.write(schema.decisions.insert().values(asdict(decision)))
 
     def trading_days(self, first: dt.date, last: dt.date | None = None) -> list[dt.date]:
-        settings = self.settings
         if last and last < first:
             raise UsageError(f"The last day, {last}, is before {first}.")
         if days := self.calendar.between(first, last or first):
             return days
         self.calendar.require_known(first)
-        span = f"from {settings.start}" + (
-            "" if settings.end == dt.date.max else f" to {settings.end}"
-        )
+        name, start, end = self.settings.calendar, self.settings.start, self.settings.end
+        span = f"from {start}" if end == dt.date.max else f"from {start} to {end}"
         asked = f"{first} to {last} holds no" if last else f"{first} is not a"
-        raise UsageError(
-            f"{asked} trading day of this pipeline, which follows {settings.calendar} {span}."
-        )
+        raise UsageError(f"{asked} trading day of this pipeline, which follows {name} {span}.")
 
     def moment(self, written: dt.datetime | str | None) -> dt.datetime | None:
-        """Parses a time given by a user. Without a time zone, the exchange calendar's zone is used.
-
-        A date alone means the end of that day.
-        """
+        """Parses a user's time, by default in the calendar's zone. A date means that day's end."""
         if written is None:
             return None
         text = str(written).strip()
@@ -103,9 +97,13 @@ class Pipeline:
             moment = dt.datetime.combine(moment, dt.time.max)
         return moment if moment.tzinfo else moment.replace(tzinfo=self.calendar.zone)
 
+    def current(self, stage: Stage, day: dt.date) -> Manifest | None:
+        version = self.versions.current_of(stage, day)
+        return version.manifest if version else None
+
     def published(self, stage: Stage, day: dt.date) -> Manifest:
-        if version := versions.current_of(self.database, stage, day):
-            return version.manifest
+        if manifest := self.current(stage, day):
+            return manifest
         raise NotPublishedError(f"{stage} is not published for {day}. Run: positions rerun {day}")
 
     def publishing(self) -> AbstractContextManager[object]:
@@ -114,46 +112,28 @@ class Pipeline:
 
     def recover(self) -> None:
         """Records an outcome for each attempt still marked as running after its process died."""
-        for row in () if self.database.is_read_only else attempts.running(self.database):
+        for row in () if self.database.is_read_only else self.attempts.running():
             if row.worker and not self.database.mutexes.is_held(row.worker):
-                with self.publishing():
-                    self.settle(
-                        row.id, Stage(row.task), row.logical_period, Outcome.INTERRUPTED, _KILLED
-                    )
+                stage, day = Stage(row.task), row.logical_period
+                self.settle(row.id, stage, day, Outcome.INTERRUPTED, _KILLED)
                 self.database.mutexes.forget(row.worker)
 
-    def settle(
-        self, attempt_id: int, stage: Stage, day: dt.date, otherwise: Outcome, message: str
-    ) -> None:
-        """Records the outcome of an attempt that was cut short.
+    def settle(self, attempt: int, stage: Stage, day: dt.date, ending: Outcome, why: str) -> None:
+        """Ends an attempt that was cut short: as a success if its file is in place already."""
+        with self.publishing():
+            version = self.unrecorded(stage, day)
+            if version and version.attempt_id == attempt:
+                self.versions.make_current(version.manifest, attempt)
+            else:
+                failed = ended(attempt, ending, message=why, failure_kind=FailureKind.CODE)
+                self.database.write(failed)
 
-        If the attempt had already replaced the published file, its version becomes current. If not,
-        it ends with the outcome `otherwise`. The caller must hold the publishing mutex.
-        """
-        version = self.unrecorded(stage, day)
-        if version and version.attempt_id == attempt_id:
-            versions.make_current(self.database, version.manifest, attempt_id)
-        else:
-            ending = attempts.ended(
-                attempt_id, otherwise, message=message, failure_kind=FailureKind.CODE
-            )
-            self.database.write(ending)
-
-    def unrecorded(self, stage: Stage, day: dt.date) -> versions.Version | None:
-        """Returns the version whose file is published but not yet marked so in the run history.
-
-        Returns None unless a run stopped between replacing the file and recording that it had.
-        """
-        announced = versions.select(
-            self.database,
-            schema.versions.c.task == stage,
-            schema.versions.c.logical_period == day,
-            schema.versions.c.published_at.is_(None),
-        )
-        lineage = self.store.lineage(self.folder.published(stage, day)) if announced else None
-        return next(
-            (v for v in announced if lineage and v.manifest.version == lineage.version), None
-        )
+    def unrecorded(self, stage: Stage, day: dt.date) -> Version | None:
+        """Returns the version whose run stopped between publishing its file and recording that."""
+        own = schema.versions.c
+        is_own = (own.task == stage) & (own.logical_period == day)
+        announced = self.versions.select(is_own, own.published_at.is_(None))
+        return next((each for each in announced if self.store.is_in_place(each.manifest)), None)
 
 
 def current_user() -> str:

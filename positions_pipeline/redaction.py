@@ -28,11 +28,7 @@ _secrets: dict[str, Secret] = {}
 
 
 def keep_secret(value: str, stand_in: str = "***", *, is_credential: bool = False) -> None:
-    """Registers `value` as a secret, so that messages show `stand_in` in its place.
-
-    If `is_credential` is true, long fragments of the secret are masked too. A credential is also
-    masked if a server's reply repeats it.
-    """
+    """Shows `stand_in` for `value` in messages. A credential is masked in pieces and replies."""
     if len(value) < _SHORTEST_SECRET:
         return
     in_json = json.dumps(value)[1:-1]
@@ -46,24 +42,18 @@ def keep_secret(value: str, stand_in: str = "***", *, is_credential: bool = Fals
 def redact(text: str) -> str:
     """Returns the text with known secrets masked, and each URL's login and query string removed."""
     text = _URL.sub(r"\1\3", text)
-    return _replace(
-        text,
-        (
-            (*span, secret.stand_in)
-            for secret in list(_secrets.values())
-            for spelling in secret.spellings
-            for span in _find(
-                text, spelling, _SHORTEST_PIECE_IN_TEXT if secret.is_credential else len(spelling)
-            )
-        ),
-    )
+    spans = []
+    for secret in list(_secrets.values()):
+        for each in secret.spellings:
+            shortest = _SHORTEST_PIECE_IN_TEXT if secret.is_credential else len(each)
+            spans += [(*span, secret.stand_in) for span in _find(text, each, shortest)]
+    return _replace(text, spans)
 
 
 def echoable_secrets(sent: str, spared: Collection[str]) -> list[Secret]:
-    """Returns the known credentials that appear in the request text `sent`.
+    """Returns the credentials in the request text `sent`, which the server's reply may repeat.
 
-    The server's reply may repeat them, so they must be masked in the reply. A credential is left
-    out if it could also be real data: a short word or number, or a name in `spared`.
+    One is left out if it could also be real data: a short word or number, or a name in `spared`.
     """
     return [
         secret
@@ -78,22 +68,17 @@ def echoable_secrets(sent: str, spared: Collection[str]) -> list[Secret]:
 def redact_reply(content: bytes, codec: str, secrets: Iterable[Secret]) -> bytes:
     """Returns a server's reply with the given secrets masked and every other byte unchanged."""
     shortest = len(("x" * _SHORTEST_PIECE_IN_DATA).encode(codec))
-    return _replace(
-        content,
-        (
-            (*span, secret.stand_in.encode(codec))
-            for secret in secrets
-            for spelling in secret.spellings
-            for span in _find(content, spelling.encode(codec, "replace"), shortest)
-        ),
-    )
+    spans = [
+        (*span, secret.stand_in.encode(codec))
+        for secret in secrets
+        for spelling in secret.spellings
+        for span in _find(content, spelling.encode(codec, "replace"), shortest)
+    ]
+    return _replace(content, spans)
 
 
 def _find(text: AnyStr, secret: AnyStr, shortest: int) -> Iterator[tuple[int, int]]:
-    """Yields the (start, end) of each match in `text` of the secret, or of a fragment of it.
-
-    A fragment must be at least `shortest` long.
-    """
+    """Yields the span of each match of the secret, or of a piece at least `shortest` long."""
     # Every fragment that is long enough contains a whole block of half the minimum length, and
     # `find` can search for those blocks at C speed.
     block = len(secret) if len(secret) <= shortest else shortest // 2

@@ -37,8 +37,9 @@ DAILY = {"rebalance": "daily"}
         ),
         ({"checks": {"volume": {}}}, "checks.volume: unknown key"),
         ({"checks": {"volume_band": {"width": 1}}}, "checks.volume_band.width: unknown key"),
-        ({"checks": {"priced": {"severity": "loud"}}}, '"block" or "warn"'),
+        ({"checks": {"priced": {"severity": "loud"}}}, "'block' or 'warn'"),
         ({"checks": {"own": {"on": "joined"}}}, "either `sql` or `function`"),
+        ({"monitor": {"ping_url": "example.com/x"}}, "write an http:// or https:// URL"),
         ({"positions": [NORTH, NORTH]}, "two feeds are named 'north'"),
         (
             {"positions": [NORTH], "portfolios": {"FUND": "INDEX", "OTHER": "INDEX"}},

@@ -9,8 +9,9 @@ import pytest
 
 from positions_pipeline.checks import CHECKS
 from positions_pipeline.config import load_settings
-from positions_pipeline.settings import Monitor, Settings
+from positions_pipeline.settings import Settings
 from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.sections import Monitor
 from positions_pipeline_tests.support.project import MON, ROOT, TOOLS, TUE, WED, Project, book
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -2,7 +2,7 @@ import datetime as dt
 
 import pytest
 
-from positions_pipeline.defs.partitions import trading_day_partitions
+from positions_pipeline.defs.project import trading_day_partitions
 from positions_pipeline_tests.support.books import a_day
 
 CALENDAR = a_day().calendar

@@ -12,13 +12,13 @@ from typing import Any
 import polars as pl
 
 from positions_pipeline.books.kinds import IS_BOND
-from positions_pipeline.books.positions import attach
+from positions_pipeline.books.positions import FX, Q0, WHENS
 from positions_pipeline.errors import DeliveryError
-from positions_pipeline.model.schemas import NUMBER
+from positions_pipeline.model.schemas import NUMBER, numbers
+from positions_pipeline.model.tables import attach
 from positions_pipeline.settings.kinds import BOND_TERMS
 
-_WHENS = ("opening", "closing")
-_PER_FACE = dict.fromkeys(("opening_interest", "closing_interest", "coupons"), NUMBER)
+_PER_FACE = numbers("opening_interest", "closing_interest", "coupons")
 _USUAL_FREQUENCY, _USUAL_DAY_COUNT = 2, "30/360"
 # Accrued interest is never this much of a bond's value, so a wider gap is a pool's factor.
 _MOST_ACCRUED = 0.1
@@ -27,8 +27,7 @@ _MOST_ACCRUED = 0.1
 def with_interest(rows: pl.DataFrame, opened: dt.date, date: dt.date) -> pl.DataFrame:
     """Adds `coupon_paid` and `redeemed_at` for each unit, and accrues interest on clean values.
 
-    `interest_in_doubt` is what a bond earned if neither its feed's `accrued_in_value` nor a quoted
-    price says which sort of value it has.
+    `interest_in_doubt` is what a bond earned, if nothing says which sort of value it has.
     """
     has_no_accrual = pl.all_horizontal(pl.col("opening_accrued", "closing_accrued").is_null())
     terms = rows.filter(IS_BOND, pl.col("maturity") > opened).select(BOND_TERMS).unique()
@@ -37,45 +36,33 @@ def with_interest(rows: pl.DataFrame, opened: dt.date, date: dt.date) -> pl.Data
         return rows.with_columns(pl.lit(None, NUMBER).alias(name) for name in unknown)
     interest = pl.DataFrame(list(_interest(terms, opened, date)), _PER_FACE, orient="row")
     rows = attach(rows, terms.hstack(interest), list(BOND_TERMS))
+    faces = {f"{when}_face": _face_of_a_unit(when) for when in WHENS}
+    rows = rows.with_columns(pl.when(IS_BOND, has_no_accrual).then(pl.col(*_PER_FACE)), **faces)
     rows = rows.with_columns(
-        pl.when(IS_BOND, has_no_accrual).then(pl.col(*_PER_FACE)),
-        *(_face_of_a_unit(when).alias(f"{when}_face") for when in _WHENS),
-    ).with_columns(
-        closing_face=pl.coalesce(
-            "closing_face", pl.col("opening_face") * pl.col("fx").fill_null(1)
-        ),
-        is_dirty=pl.coalesce("accrued_in_value", *map(_is_dirty_by_its_price, _WHENS)),
+        closing_face=pl.coalesce("closing_face", pl.col("opening_face") * FX),
+        is_dirty=pl.coalesce("accrued_in_value", *map(_is_dirty_by_its_price, WHENS)),
     )
-    is_dirty, face = pl.col("is_dirty"), pl.col("closing_face")
-    earned = pl.col("closing_interest") - pl.col("opening_interest") + pl.col("coupons")
+    is_dirty, face, coupons = pl.col("is_dirty"), pl.col("closing_face"), pl.col("coupons")
+    for when in WHENS:
+        accrued = pl.col(f"{when}_quantity") * pl.col(f"{when}_face") * pl.col(f"{when}_interest")
+        accrued = pl.when(~is_dirty).then(accrued)
+        value = pl.col(f"{when}_value") + accrued.fill_null(0)
+        rows = rows.with_columns(value, pl.coalesce(f"{when}_accrued", accrued))
+    earned = pl.col("closing_interest") - pl.col("opening_interest") + coupons
     # With transactions, the coupon is booked whichever sort of value it is.
-    at_stake = pl.max_horizontal(earned, pl.when(~pl.col("is_booked")).then("coupons"))
-    accrued = {
-        when: pl.when(~is_dirty).then(
-            pl.col(f"{when}_quantity") * pl.col(f"{when}_face") * pl.col(f"{when}_interest")
-        )
-        for when in _WHENS
-    }
+    at_stake = pl.max_horizontal(earned, pl.when(~pl.col("is_booked")).then(coupons))
+    matures = pl.col("maturity").is_between(opened, date, "right")
     return rows.with_columns(
-        *((pl.col(f"{w}_value") + accrued[w].fill_null(0)).alias(f"{w}_value") for w in _WHENS),
-        *(pl.coalesce(f"{when}_accrued", accrued[when]) for when in _WHENS),
-        coupon_paid=pl.when(is_dirty.is_not_null(), pl.col("coupons") > 0).then(
-            pl.col("coupons") * face
-        ),
-        redeemed_at=pl.when(IS_BOND, pl.col("maturity").is_between(opened, date, "right")).then(
-            face
-        ),
-        interest_in_doubt=pl.when(is_dirty.is_null()).then(
-            at_stake * face * pl.col("opening_quantity")
-        ),
+        coupon_paid=pl.when(is_dirty.is_not_null(), coupons > 0).then(coupons * face),
+        redeemed_at=pl.when(IS_BOND, matures).then(face),
+        interest_in_doubt=pl.when(is_dirty.is_null()).then(at_stake * face * Q0),
     )
 
 
 def _face_of_a_unit(when: str) -> pl.Expr:
     """A unit is 1, 100 or 1,000 of face in the bond's currency, times any pool's factor."""
-    unit = pl.when(f"{when}_is_counted", pl.col(f"{when}_quantity") != 0).then(
-        pl.col(f"{when}_value") / pl.col(f"{when}_quantity")
-    )
+    quantity = pl.col(f"{when}_quantity")
+    unit = pl.when(f"{when}_is_counted", quantity != 0).then(pl.col(f"{when}_value") / quantity)
     quote, rate = pl.col(f"{when}_quote"), pl.col(f"{when}_rate")
     by_its_price = pl.when(quote > 0).then(unit / quote * 100)
     whole = rate * 10 ** (pl.coalesce(by_its_price, unit) / rate).log10().round().clip(0)
@@ -84,8 +71,7 @@ def _face_of_a_unit(when: str) -> pl.Expr:
 
 
 def _is_dirty_by_its_price(when: str) -> pl.Expr:
-    face = pl.col(f"{when}_face")
-    clean = pl.col(f"{when}_quote") / 100
+    face, clean = pl.col(f"{when}_face"), pl.col(f"{when}_quote") / 100
     over = pl.col(f"{when}_value") / pl.col(f"{when}_quantity") / face - clean
     interest = pl.col(f"{when}_interest")
     # In another currency, the custodian's own rate can hide the interest.

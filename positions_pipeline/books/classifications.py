@@ -9,11 +9,9 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from positions_pipeline.model.schemas import TEXT
+from positions_pipeline.model.schemas import texts
 from positions_pipeline.model.tables import derive, filled
 from positions_pipeline.settings.kinds import CLASSIFICATION_PREFIX
-
-CLASSIFICATIONS = dict.fromkeys(("security_id", "classification", "group"), TEXT)
 
 
 def with_classes(rows: pl.DataFrame) -> pl.DataFrame:
@@ -24,7 +22,7 @@ def with_classes(rows: pl.DataFrame) -> pl.DataFrame:
     def packed(*groups: str | None) -> str | None:
         return _packed(dict(zip(names, groups, strict=True)))
 
-    return rows.with_columns(classes=derive(rows, packed, *columns, kind=TEXT))
+    return rows.with_columns(classes=derive(rows, packed, *columns))
 
 
 def first_of(classes: Iterable[str | None]) -> str | None:
@@ -43,7 +41,7 @@ def as_rows(securities: pl.DataFrame) -> pl.DataFrame:
         for name, group in {"asset_class": asset_class, **json.loads(classes or "{}")}.items()
         if group
     ]
-    return pl.DataFrame(rows, CLASSIFICATIONS, orient="row")
+    return pl.DataFrame(rows, texts("security_id", "classification", "group"), orient="row")
 
 
 def _packed(groups: dict[str, str | None]) -> str | None:

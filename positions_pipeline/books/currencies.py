@@ -10,6 +10,8 @@ from typing import Any
 import polars as pl
 
 from positions_pipeline.errors import Outcome
+from positions_pipeline.model.schemas import NUMBER
+from positions_pipeline.model.tables import derive
 from positions_pipeline.settings.feeds import Feed
 
 _HUNDREDTHS = {"GBX": "GBP", "ZAC": "ZAR", "ILA": "ILS", "USX": "USD"}
@@ -20,9 +22,7 @@ _SUSPICIOUS_MOVE, _AS_INVERSE = 0.05, 0.2
 
 
 def code(written: str | None) -> str | None:
-    """Returns a currency code in capitals. A lower-case last letter means a minor unit, so "GBp"
-    (pence) becomes "GBX". An unknown minor unit is left as written, and will match no rate.
-    """
+    """Returns a code in capitals. "GBp" (pence) is "GBX". An unknown minor unit stays as it is."""
     if written and re.fullmatch("[A-Z]{2}[a-z]", written):
         return _HUNDREDTHS_OF_COUNTRY.get(written[:2], written)
     return written and written.upper()
@@ -33,8 +33,11 @@ def whole(currency: str | None) -> str | None:
     return _HUNDREDTHS.get(currency or "", currency)
 
 
+def whole_of(rows: pl.DataFrame) -> pl.Expr:
+    return derive(rows, whole, "currency")
+
+
 def unit(currency: str | None) -> float:
-    """Returns 0.01 for a minor unit such as "GBX" (pence), and 1 for any other currency."""
     return 0.01 if currency in _HUNDREDTHS else 1.0
 
 
@@ -52,29 +55,24 @@ class Rates:
     fixings: Callable[[], pl.DataFrame] = pl.DataFrame
     """Reads the FX feed's rows up to `date`. It is called only if a conversion needs a rate."""
     may_stand: Callable[[dt.date], bool] = lambda fixed_on: False
-    """Given the date of an older rate, says whether that rate may be used because no newer rate is
-    expected for this day.
-    """
+    """True if a rate of that older date may be used, because no newer one is expected."""
     used: dict[str, tuple[dt.date, float]] = field(default_factory=dict)
-    """The rates looked up so far: for each currency, the date of its rate and the number of its
-    units that one unit of the FX feed's base currency buys.
-    """
+    """Each currency looked up so far, with its rate's date and its units per unit of the base."""
     problems: dict[str, str] = field(default_factory=dict)
-    """Maps each currency whose rate was needed but is missing or unusable to the reason."""
+    """Why each currency that was needed has no usable rate."""
     late: set[str] = field(default_factory=set)
     """The currencies in `problems` whose only problem is that the day's rate has not arrived."""
 
     def between(self, source: str | None, target: str | None) -> float:
-        """Returns the units of `target` that one unit of `source` buys. If either currency is None,
-        the two are assumed to be the same currency.
-        """
-        if source is None or target is None:
+        """Returns the units of `target` that one unit of `source` buys. None is the other one."""
+        if source is None or target is None or whole(source) == whole(target):
             return unit(source) / unit(target)
-        whole_source, whole_target = str(whole(source)), str(whole(target))
-        if whole_source == whole_target:
-            return unit(source) / unit(target)
-        rate = self._per_base(whole_target) / self._per_base(whole_source)
+        rate = self._per_base(str(whole(target))) / self._per_base(str(whole(source)))
         return rate * unit(source) / unit(target)
+
+    def of(self, rows: pl.DataFrame, source: str, target: str = "account_currency") -> pl.Expr:
+        """Each row's rate between the currencies in two of its columns."""
+        return derive(rows, self.between, source, target, kind=NUMBER)
 
     def explain(self, *currencies: str | None) -> str | None:
         """Returns the reason why these currencies cannot be converted, or None if they can."""
@@ -84,17 +82,13 @@ class Rates:
         return next((self.problems[name] for name in wanted if name in self.problems), None)
 
     def outcome(self, *currencies: str | None) -> Outcome:
-        """Returns the outcome of a run that cannot convert these currencies: WAITING if the missing
-        rates are merely late, and BLOCKED otherwise.
-        """
+        """A run that cannot convert these currencies waits, if their rates are merely late."""
         lacking = self.problems.keys() & set(map(whole, currencies))
         return Outcome.WAITING if lacking and lacking <= self.late else Outcome.BLOCKED
 
     def _per_base(self, currency: str) -> float:
-        if self.feed is None:
-            return math.nan
-        if currency == self.feed.base:
-            return 1.0
+        if self.feed is None or currency == self.feed.base:
+            return 1.0 if self.feed else math.nan
         if currency not in self.used and currency not in self.problems:
             self._look_up(currency, self.feed)
         return math.nan if currency in self.problems else self.used[currency][1]
@@ -104,7 +98,7 @@ class Rates:
         # A row whose date cannot be read comes first, so that it is reported.
         own.sort(key=lambda row: row["as_of"] or dt.date.max, reverse=True)
         if problem := _problem(own, currency, self.date, feed):
-            self.problems[currency] = problem
+            self.problems[currency] = f"{feed.name}: {problem}"
         elif (fixed_on := own[0]["as_of"]) == self.date or self.may_stand(fixed_on):
             self.used[currency] = fixed_on, _units_per_base(own[0], feed)
         else:
@@ -123,11 +117,13 @@ def rows_of(fixings: pl.DataFrame, currencies: list[str]) -> pl.DataFrame:
     return fixings.filter(pl.col("currency").is_in(written))
 
 
-def currency_move(opening: Rates, closing: Rates, source: str | None, target: str | None) -> float:
-    """Returns the `source` to `target` exchange rate at today's close divided by the rate at the
-    previous close. For example, 1.01 means that `source` gained 1%.
-    """
-    return closing.between(source, target) / opening.between(source, target)
+def currency_move(rows: pl.DataFrame, source: str, rates: tuple[Rates, Rates]) -> pl.Expr:
+    """How the currency in `source` moved against the account's. 1.01 means that it gained 1%."""
+
+    def move(own: str | None, target: str | None) -> float:
+        return rates[1].between(own, target) / rates[0].between(own, target)
+
+    return derive(rows, move, source, "account_currency", kind=NUMBER)
 
 
 def _units_per_base(row: dict[str, Any], feed: Feed) -> float:
@@ -135,52 +131,37 @@ def _units_per_base(row: dict[str, Any], feed: Feed) -> float:
     return float(size / row["rate"] if feed.inverse else size * row["rate"])
 
 
-def _problem(
-    newest_first: list[dict[str, Any]], currency: str, date: dt.date, feed: Feed
-) -> str | None:
-    if not newest_first:
-        return (
-            f"{feed.name}: {feed.source} has no rate for {currency} on or shortly before {date}. "
-            "Add one, or correct the currency's code if it is unknown."
-        )
-    latest = newest_first[0]
-    place = f"{feed.name}: {latest['file']}, row {latest['row']}"
-    if latest["fault"]:
-        return f"{feed.name}: {latest['fault']}"
-    if not (latest["rate"] and latest["as_of"]):
-        return f"{place} has no rate or no date."
+def _problem(rows: list[dict[str, Any]], currency: str, date: dt.date, feed: Feed) -> str | None:
+    """Says why the first of `rows`, which is the newest, cannot be used."""
+    if not rows:
+        said = f"{feed.source} has no rate for {currency} on or shortly before {date}."
+        return f"{said} Add one, or correct the currency's code if it is unknown."
+    latest = rows[0]
+    place, fixed_on = f"{latest['file']}, row {latest['row']}", latest["as_of"]
+    if latest["fault"] or not (latest["rate"] and fixed_on):
+        return str(latest["fault"] or f"{place} has no rate or no date.")
     if latest["unit"] not in (None, 1) and not feed.inverse:
-        return (
-            f"{place}: a rate for {latest['unit']:g} {currency} is an amount of {feed.base}. "
-            "Set `inverse = true`."
-        )
-    if (date - latest["as_of"]).days > feed.max_age_days:
-        return (
-            f"{place}: the last rate for {currency} is of {latest['as_of']}, too old for {date}. "
-            "Add a newer one, or raise `max_age_days`."
-        )
+        said = f"a rate for {latest['unit']:g} {currency} is an amount of {feed.base}."
+        return f"{place}: {said} Set `inverse = true`."
+    if (date - fixed_on).days > feed.max_age_days:
+        said = f"the last rate for {currency} is of {fixed_on}, too old for {date}."
+        return f"{place}: {said} Add a newer one, or raise `max_age_days`."
     rate = _units_per_base(latest, feed)
-    for other in (row for row in newest_first if row["rate"]):
+    for other in (row for row in rows if row["rate"]):
         theirs = _units_per_base(other, feed)
-        if other["as_of"] == latest["as_of"] and not math.isclose(rate, theirs):
-            return f"{place}: {currency} has two different rates for {other['as_of']}. Remove one."
-        if other["as_of"] < latest["as_of"]:
-            return _leap(place, currency, rate, theirs, other["as_of"])
+        if other["as_of"] < fixed_on:
+            how = _leap(rate, theirs)
+            said = f"the rate for {currency}, {rate:g}, is {how} against {theirs:g}"
+            return how and f"{place}: {said} on {other['as_of']}. Correct the one that is wrong."
+        if not math.isclose(rate, theirs):
+            return f"{place}: {currency} has two different rates for {fixed_on}. Remove one."
     return None
 
 
-def _leap(place: str, currency: str, rate: float, before: float, then: dt.date) -> str | None:
-    """Returns an error message if an exchange rate has jumped in a way that must be a mistake.
-
-    That is so if `rate` is about the inverse of the earlier rate `before`, or differs from it by a
-    power of ten.
-    """
+def _leap(rate: float, before: float) -> str | None:
+    """No market turns a rate into its inverse, or moves it by a power of ten."""
+    if is_upside_down(rate, before):
+        return "upside down"
     tens = math.log10(rate / before)
     has_slipped = round(tens) != 0 and abs(tens - round(tens)) < math.log10(1 + _SUSPICIOUS_MOVE)
-    if not (has_slipped or is_upside_down(rate, before)):
-        return None
-    how = "upside down" if is_upside_down(rate, before) else "in another unit"
-    return (
-        f"{place}: the rate for {currency}, {rate:g}, is {how} against {before:g} on {then}. "
-        "Correct the one that is wrong."
-    )
+    return "in another unit" if has_slipped else None

@@ -1,29 +1,30 @@
 """The arithmetic of a trading day, as pure functions from tables to tables."""
 
+import datetime as dt
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from positions_pipeline.books.actions import require_shared_identifier
-from positions_pipeline.books.attribution import attribute
+from positions_pipeline.books.attribution import Benchmarks, attribute
+from positions_pipeline.books.blends import PartReturns, days_of_drift
 from positions_pipeline.books.deliveries import Delivery, as_one_table
-from positions_pipeline.books.drift import drift_of_blends
 from positions_pipeline.books.earlier import counted_today
-from positions_pipeline.books.joined import join_benchmarks, without_benchmark
+from positions_pipeline.books.joined import benchmarks_of, join_benchmarks, without_benchmark
 from positions_pipeline.books.listings import SECURITY
 from positions_pipeline.books.lots import holdings_of, sum_holdings
-from positions_pipeline.books.market import linked
 from positions_pipeline.books.owed import open_items
-from positions_pipeline.books.period import Closes, ReferenceRows
+from positions_pipeline.books.period import Closes, Period, ReferenceRows, link
 from positions_pipeline.books.reconciliation import with_reconciliation
 from positions_pipeline.books.securities import identify_and_weigh
 from positions_pipeline.books.terms import with_terms
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.day import Day
-from positions_pipeline.model.findings import Finding
+from positions_pipeline.model.findings import Finding, waiting
 from positions_pipeline.model.schemas import SCHEMAS
 from positions_pipeline.model.stages import FETCHES, Stage
 from positions_pipeline.model.tables import Tables, Upstream, conform
-from positions_pipeline.model.wording import sentences
+from positions_pipeline.model.wording import command, sentences
 from positions_pipeline.settings.kinds import Kind
 
 
@@ -82,14 +83,47 @@ def attribute_day(
     mentions, findings = {}, list[Finding]()
     if transactions:
         booked, findings = counted_today(transactions.rows, closes, day)
-        owed = open_items(booked, closes, references, day)
-        findings += owed.findings
-        mentions = {"transactions": booked, "unsettled": owed.trades}
-        mentions |= {"dividends": owed.dividends, "payments": owed.payments}
-    period, market = linked(closes.today, closes.opening, mentions, references, day)
+        owed, unknown = open_items(booked, closes, references, day)
+        mentions, findings = {"transactions": booked, **owed}, findings + unknown
+    period = link(closes.today, closes.opening, mentions, references, day)
     listed = references.whole_files(Kind.CORPORATE_ACTIONS)
     require_shared_identifier(listed, period.described())
-    drift, unknown_drift = drift_of_blends(period, closes, references, day)
-    tables = attribute(period, market, drift, listed, day).with_findings(*findings, *unknown_drift)
+    drift, unknown_drift = _drift_of_blends(period, closes, references)
+    tables = attribute(period, drift, listed).with_findings(*findings, *unknown_drift)
     tables = with_reconciliation(tables, closes.month_so_far, references, day)
     return with_terms(tables, references, day)
+
+
+def _drift_of_blends(
+    period: Period, closes: Closes, references: ReferenceRows
+) -> tuple[PartReturns, list[Finding]]:
+    """Returns the returns of the blends' parts since the last rebalancing, and which are unknown.
+
+    They are worked out again from each day's close. If they were read from `attribution_input`, a
+    day that was refused because of one portfolio would hold up the rest of the month.
+    """
+    day, blends, findings = period.day, period.day.settings.blends, []
+    returns: dict[dt.date, dict[str, float]] = {}
+    used = set(benchmarks_of(period.today.holdings, day)["benchmark_id"]) if blends else set()
+    for name in sorted({*used, *dict(day.composite_benchmarks)} & blends.keys()):
+        for earlier in days_of_drift(blends[name], day):
+            if earlier.date not in returns:
+                returns[earlier.date] = _benchmark_returns(earlier, closes, references)
+            if lacking := blends[name].weights.keys() - returns[earlier.date].keys():
+                said = f"{name} drifts with {min(lacking)}'s return on {earlier}, which is unknown."
+                look = command("status", earlier.last_close, "--to", earlier)
+                lacks_opening = earlier.opening and closes.benchmarks_on(earlier.opening) is None
+                awaited = earlier.last_close if lacks_opening else earlier.date
+                advice = f"Publish or skip that day and the one before: {look}"
+                findings.append(waiting("benchmark_id", name, said, awaited, advice))
+                break
+    return returns, findings
+
+
+def _benchmark_returns(day: Day, closes: Closes, references: ReferenceRows) -> dict[str, float]:
+    today = closes.benchmarks_on(day.date)
+    opening = closes.benchmarks_on(day.opening) if day.opening else None
+    if today is None or (day.opening and opening is None):
+        return {}
+    found = Benchmarks(link(today, opening, {}, references, day)).returns()
+    return {name: value for name, value in found.items() if math.isfinite(value)}

@@ -12,6 +12,7 @@ from positions_pipeline.books.currencies import Rates
 from positions_pipeline.books.overrides import unapplied, with_overrides
 from positions_pipeline.books.period import ReferenceRows
 from positions_pipeline.books.samples import price_sample
+from positions_pipeline.books.selection import IS_HOLDING
 from positions_pipeline.books.valuation import with_values
 from positions_pipeline.errors import DeliveryError, Outcome, PipelineError
 from positions_pipeline.model.day import Day
@@ -20,19 +21,11 @@ from positions_pipeline.model.schemas import INDEX_LEVEL, SCHEMAS, TEXT
 from positions_pipeline.model.stages import FETCHES, Stage
 from positions_pipeline.model.tables import Tables, conform, filled, stack
 from positions_pipeline.settings.feeds import Feed
-from positions_pipeline.settings.kinds import IDENTIFIERS, Kind
-from positions_pipeline.settings.section import EVERY_OTHER
+from positions_pipeline.settings.kinds import NAMING, Kind
+from positions_pipeline.settings.sections import EVERY_OTHER
 
-_NOT_DELIVERED = (
-    "file",
-    "row",
-    "copy",
-    "requested_for",
-    "as_of",
-    "kind",
-    "custodian_type",
-    "is_sign_unsure",
-)
+NOT_CONTENT = ("file", "row", "copy", "kind", "custodian_type", "is_sign_unsure")
+"""A row's place in its file is not part of its content, nor is what the pipeline makes of it."""
 _DIGITS = 10
 
 
@@ -55,10 +48,9 @@ def as_one_table(deliveries: Sequence[Delivery], day: Day, references: Reference
     (schema,) = (SCHEMAS[stage] for stage in FETCHES if FETCHES[stage] == kind)
     by_feed, findings, counts = {}, [], Counter[str]()
     rates, applied = references.rates(day.date), set[str]()
-    is_overridden = kind == Kind.POSITIONS
-    overrides = (
-        references.dated(Kind.OVERRIDES, day.date, day.date) if is_overridden else pl.DataFrame()
-    )
+    overrides = pl.DataFrame()
+    if kind == Kind.POSITIONS:
+        overrides = references.dated(Kind.OVERRIDES, day.date, day.date)
     for delivery in deliveries:
         own = delivery.rows
         if isinstance(own, pl.DataFrame):
@@ -68,9 +60,8 @@ def as_one_table(deliveries: Sequence[Delivery], day: Day, references: Reference
                 own, fitting = with_overrides(own, overrides, rates)
                 applied |= fitting
                 found += _without_a_file(delivery, day)
-                by_feed[delivery.feed.name] = conform(own, schema).with_columns(
-                    names_its_entity=is_named
-                )
+                own = conform(own, schema).with_columns(names_its_entity=is_named)
+                by_feed[delivery.feed.name] = own
             except DeliveryError as error:
                 own = error
         if isinstance(own, PipelineError):
@@ -86,13 +77,10 @@ def as_one_table(deliveries: Sequence[Delivery], day: Day, references: Reference
 
 
 def fingerprints_by_entity(rows: pl.DataFrame, feed: Feed) -> dict[str, int | None]:
-    """Returns a hash of each portfolio's or benchmark's holdings. The hash ignores the order of the
-    rows, their dates, and the file and line that they came from.
-    """
-    held = rows.filter(selection.IS_HOLDING).drop(_NOT_DELIVERED, strict=False)
-    held = held.with_columns(
-        pl.selectors.float().round_sig_figs(_DIGITS), pl.selectors.categorical().cast(pl.String)
-    )
+    """Returns a hash of each account's holdings, whatever their order, date and file."""
+    held = rows.filter(IS_HOLDING).drop(*NOT_CONTENT, "requested_for", "as_of", strict=False)
+    rounded = pl.selectors.float().round_sig_figs(_DIGITS)
+    held = held.with_columns(rounded, pl.selectors.categorical().cast(pl.String))
     hashes = held.select(feed.entity_column, hash=held.hash_rows())
     return dict(hashes.group_by(feed.entity_column).sum().rows())
 
@@ -111,7 +99,7 @@ def _prepared(
 
 def _with_levels(rows: pl.DataFrame) -> pl.DataFrame:
     """Makes a benchmark of levels or returns alone into one member, whose price is the level."""
-    if filled(rows, (*IDENTIFIERS, "name")) or not filled(rows, ("level", "return")):
+    if filled(rows, NAMING) or not filled(rows, ("level", "return")):
         return rows
     twice = pl.struct("benchmark_id", "as_of").is_duplicated()
     said = pl.format("{}, row {}: another row has the same date. Remove one.", "file", "row")
@@ -125,10 +113,7 @@ def _with_levels(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _without_a_file(delivery: Delivery, day: Day) -> list[Finding]:
-    """Returns a finding for each account whose own transactions file has not arrived.
-
-    Files are counted rather than rows, because an account with no activity has an empty file.
-    """
+    """Files are counted rather than rows, because an account with no activity has an empty file."""
     feed = delivery.feed
     if feed.kind != Kind.TRANSACTIONS or feed.entity not in feed.placeholders or day.may_lack(feed):
         return []

@@ -13,12 +13,11 @@ import polars as pl
 from positions_pipeline.books.period import Closes
 from positions_pipeline.books.selection import IS_HOLDING
 from positions_pipeline.books.transactions import EXCHANGE, TRADES
-from positions_pipeline.errors import Outcome
 from positions_pipeline.model.day import Day
-from positions_pipeline.model.findings import Finding
+from positions_pipeline.model.findings import Finding, waiting
 from positions_pipeline.model.schemas import SCHEMAS, TEXT, Reason
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.model.tables import conform, derive, distinct_values
+from positions_pipeline.model.tables import conform, derive, distinct_values, null_column
 from positions_pipeline.model.wording import command
 from positions_pipeline.settings.kinds import DESCRIPTIONS, IDENTIFIERS
 
@@ -34,15 +33,10 @@ def counted_today(
 ) -> tuple[pl.DataFrame, list[Finding]]:
     """Returns the period's transactions. `is_late` marks those that are dated before it."""
     # A source with no date in its address is read afresh, so its rows belong to their own dates.
-    by_day = [
-        feed.name
-        for feed in day.settings.transactions
-        if feed.is_dated and feed.start <= day.last_close and day.on(day.last_close).has_period
-    ]
-    late = _keyed(delivered.filter(_IS_DELIVERED)).filter(
-        ~IS_HOLDING, pl.col("as_of") <= day.last_close, pl.col("feed").is_in(by_day)
-    )
-    findings = []
+    feeds = day.settings.transactions if day.on(day.last_close).has_period else ()
+    by_day = [feed.name for feed in feeds if feed.is_dated and feed.start <= day.last_close]
+    is_late = ~IS_HOLDING & (pl.col("as_of") <= day.last_close) & pl.col("feed").is_in(by_day)
+    late, findings = _keyed(delivered.filter(_IS_DELIVERED)).filter(is_late), []
     for earlier in days_back(day):
         if not late.select((pl.col("as_of") <= earlier.date).any()).item():
             break
@@ -54,9 +48,8 @@ def counted_today(
             late = late.join(seen, [*_SAME_ROW, *_SIZES], "anti", nulls_equal=True)
     is_unread = pl.col("type").is_null() | pl.all_horizontal(pl.col("quantity", "amount").is_null())
     said = "{feed}: {file}, row {row}: this new row has no known type or no amount. Correct it."
-    findings += [
-        Finding(said.format(**r), r["portfolio_id"]) for r in late.filter(is_unread).to_dicts()
-    ]
+    for row in late.filter(is_unread).to_dicts():
+        findings.append(Finding(said.format(**row), row["portfolio_id"]))
     today = delivered.filter(IS_HOLDING).with_columns(is_late=False)
     late = late.filter(~is_unread).drop(_SIZES).with_columns(is_late=True)
     return in_single_currencies(pl.concat([today, late])), findings
@@ -92,16 +85,10 @@ def days_back(day: Day) -> Iterator[Day]:
 
 
 def awaiting(rows: pl.DataFrame, earlier: Day, what: str) -> list[Finding]:
-    return [
-        Finding(
-            f"{account} needs the close and the transactions of {earlier}, to tell {what}.",
-            account,
-            outcome=Outcome.WAITING,
-            waits_for=earlier.date,
-            advice=f"Publish or skip that day: {command('status', earlier)}",
-        )
-        for account in sorted(distinct_values(rows["portfolio_id"]))
-    ]
+    said = f"needs the close and the transactions of {earlier}, to tell {what}."
+    advice = f"Publish or skip that day: {command('status', earlier)}"
+    accounts = sorted(distinct_values(rows["portfolio_id"]))
+    return [waiting("portfolio_id", a, f"{a} {said}", earlier.date, advice) for a in accounts]
 
 
 def in_single_currencies(rows: pl.DataFrame) -> pl.DataFrame:
@@ -118,17 +105,13 @@ def in_single_currencies(rows: pl.DataFrame) -> pl.DataFrame:
         return bool(currency and re.fullmatch(rf"[A-Z]{{3}}[./]{currency}", label))
 
     labels = ("currency", "ticker", "security_id", "name")
-    is_exchange = (pl.col("type") == EXCHANGE) | (
-        pl.col("type").is_in(TRADES) & derive(rows, is_pair, *labels, kind=pl.Boolean())
-    )
-    quantity, amount = pl.col("quantity"), pl.col("amount")
+    kind, quantity, amount = pl.col("type"), pl.col("quantity"), pl.col("amount")
+    names_a_pair = derive(rows, is_pair, *labels, kind=pl.Boolean())
+    is_exchange = (kind == EXCHANGE) | (kind.is_in(TRADES) & names_a_pair)
     has_both_legs = is_exchange & (quantity != 0) & (amount != 0) & (quantity != amount)
-    rows = rows.with_columns(
-        bought=pl.when(has_both_legs).then(derive(rows, other, *labels, kind=TEXT))
-    )
-    pairs = rows.drop_nulls("bought").with_columns(
-        *(pl.lit(None, TEXT).alias(name) for name in DESCRIPTIONS), type=pl.lit(EXCHANGE, TEXT)
-    )
+    rows = rows.with_columns(bought=pl.when(has_both_legs).then(derive(rows, other, *labels)))
+    nameless = (null_column(name, TEXT) for name in DESCRIPTIONS)
+    pairs = rows.drop_nulls("bought").with_columns(*nameless, type=pl.lit(EXCHANGE, TEXT))
     legs = [
         rows.filter(pl.col("bought").is_null()),
         pairs.with_columns(amount=-quantity.sign() * amount.abs()),
@@ -139,7 +122,5 @@ def in_single_currencies(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _keyed(rows: pl.DataFrame) -> pl.DataFrame:
     """Adds what tells a row from its equals. Signs are left out, as each file shows its own."""
-    rows = rows.with_columns(
-        quantity_size=pl.col("quantity").abs(), amount_size=pl.col("amount").abs()
-    )
+    rows = rows.with_columns(pl.col("quantity", "amount").abs().name.suffix("_size"))
     return rows.with_columns(occurrence=pl.int_range(pl.len()).over(*_SAME_ROW, *_SIZES[:2]))

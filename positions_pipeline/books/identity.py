@@ -13,7 +13,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from positions_pipeline.books import currencies
-from positions_pipeline.model import names, spelling
+from positions_pipeline.model import spelling
 from positions_pipeline.settings.kinds import Kind
 
 # Lots of one security have the same price, apart from rounding or a second pricing source.
@@ -25,7 +25,8 @@ _AGREEING_PRICE_RATIO = 1.01
 _NO_SHARES = {"option", "future", "forward", "bond"}
 # A pending line or an option may be delivered under any identifier of the share, and is not it.
 _KEPT_APART = {"cash", "accrual", "option"}
-_SECURITY_ID, _ISIN, _CUSIP, _SEDOL, _TICKER, _NAME = range(6)
+# The places among a listing's keys, after the id, the ISIN, the CUSIP and the SEDOL.
+_TICKER, _NAME = 4, 5
 _NO_KEY = frozenset[str]()
 
 
@@ -67,19 +68,15 @@ class _Security:
     market: str | None
     name: str | None
     variants: dict[str, str]
-    """Maps each source to a label that tells this security apart from others that the source lists
-    under the same identifier.
-    """
+    """For each source, what tells this security from others that it lists under one identifier."""
     description: Listing
 
 
 def resolve(listings: Sequence[Listing], *, one_per_source: bool = False) -> list[list[int]]:
-    """Groups the `listings` (descriptions of securities) that mean the same security.
+    """Returns the indexes of the `listings` that mean each security, in order of first appearance.
 
-    Returns each group as indexes into `listings`, in order of first appearance.
-
-    Set `one_per_source` when matching one day with another. Two listings from the same source are
-    then never merged. Different prices are also allowed, since prices move from day to day.
+    `one_per_source` is for matching one day with another: prices may then differ, and two listings
+    of one source are never merged.
     """
     return _Resolver(listings, one_per_source).run()
 
@@ -106,9 +103,7 @@ def merge(listings: Sequence[Listing]) -> Listing:
 
 
 def labels(securities: Sequence[Listing]) -> list[str]:
-    """Returns a unique label for each security: its most reliable identifier (an ISIN before a
-    ticker, say). Equal labels get the exchange, name, currency or "#2" added.
-    """
+    """Names each security by its strongest identifier, with what else makes the label unique."""
     found = [_label(security) for security in securities]
     proper = {label for label, each in zip(found, securities, strict=True) if not _apart_as(each)}
     found = [
@@ -133,35 +128,19 @@ def labels(securities: Sequence[Listing]) -> list[str]:
 
 
 def _label(security: Listing) -> str:
-    return (
-        security.security_id
-        or spelling.code(security.isin)
-        or _cusip_label(security.cusip)
-        or spelling.sedol(security.sedol)
-        or security.ticker
-        or security.name
-        or "Unidentified"
-    )
+    cusip = next(iter(spelling.cusip_readings(security.cusip)), None)
+    code = spelling.code(security.isin) or cusip or spelling.sedol(security.sedol)
+    return security.security_id or code or security.ticker or security.name or "Unidentified"
 
 
 def _apart_as(listing: Listing) -> str | None:
     return listing.kind if listing.kind in _KEPT_APART else None
 
 
-def _cusip_label(cusip: str | None) -> str | None:
-    readings = spelling.cusip_readings(cusip)
-    return readings[0] if readings else None
-
-
 def doubtful_price_ratio(ours: Listing, theirs: Listing) -> float | None:
-    """Returns the ratio between the prices of two matched securities if the match looks wrong, and
-    otherwise None.
-
-    A match looks wrong if three things hold: the prices are over 5% apart, the names are not alike,
-    and no id, ISIN, CUSIP or SEDOL can be compared between the two.
-    """
+    """Returns the ratio of two matched listings' prices, if neither price, name nor code agrees."""
     ratio = _price_ratio(ours, theirs)
-    if not ratio > SAME_FEED_PRICE_RATIO or names.are_alike(ours.name, theirs.name):
+    if not ratio > SAME_FEED_PRICE_RATIO or spelling.are_alike(ours.name, theirs.name):
         return None
     return None if _kinds_of_code(ours) & _kinds_of_code(theirs) else ratio
 
@@ -183,13 +162,13 @@ def _share_only_a_ticker(ours: Listing, theirs: Listing) -> bool:
     if len(instruments) == 2 and instruments & _NO_SHARES:
         return True
     # On the day of a split, one vendor may have adjusted the price and the other not yet.
-    if names.are_alike(ours.name, theirs.name):
+    if spelling.are_alike(ours.name, theirs.name):
         return False
     named = [each.name for each in (ours, theirs) if each.name != each.ticker]
     # "MS-I" is not "MSI", though "BRK-B" is "BRKB". The prices tell.
     is_spelled_alike = len({(each.ticker or "").isalnum() for each in (ours, theirs)}) == 1
     return (
-        (len(named) == 2 and names.are_unrelated(*named))
+        (len(named) == 2 and spelling.are_unrelated(*named))
         or len({currencies.whole(each.currency) for each in (ours, theirs)} - {None}) == 2
         or ratio > (_OTHER_FEED_PRICE_RATIO if is_spelled_alike else SAME_FEED_PRICE_RATIO)
     )
@@ -258,9 +237,7 @@ class _Resolver:
         )
 
     def _join(self, candidates: list[_Security], level: int) -> None:
-        """Merges candidates that share the identifier at `level` (ISIN, ticker and so on), most
-        similar pair first. A pair is not merged if a third candidate makes the match ambiguous.
-        """
+        """Merges candidates that share the identifier at `level`, the most alike pair first."""
         if len(candidates) < 2:
             return
         # For each stronger identifier: each candidate's code, and how many of them differ.
@@ -275,33 +252,22 @@ class _Resolver:
             for other in candidates[1:]:
                 self._absorb(candidates[0], other)
             return
-        pairs = [
-            (self._distance(one, other), one, other)
-            for one, other in combinations(candidates, 2)
-            if self._may_be_same(one, other, level)
-        ]
-        pairs.sort(key=lambda pair: pair[0])
-        for _, one, other in pairs:
+        pairs = [pair for pair in combinations(candidates, 2) if self._may_be_same(*pair, level)]
+        for one, other in sorted(pairs, key=lambda pair: self._distance(*pair)):
             one, other = self._security_of[one.members[0]], self._security_of[other.members[0]]
             if one is other or not self._may_be_same(one, other, level):
                 continue
-            if len(candidates) == 2 or not self._has_rival(one, other, candidates, level):
+            if len(candidates) == 2 or not self._has_rival((one, other), candidates, level):
                 self._absorb(one, other)
 
-    def _has_rival(
-        self, one: _Security, other: _Security, among: list[_Security], level: int
-    ) -> bool:
-        """True if it is ambiguous whether `one` and `other` are the same security.
-
-        The match is ambiguous if a third security is an equally good or better match for one of the
-        two, and the three cannot all be the same security.
-        """
-        rivals = {self._security_of[candidate.members[0]] for candidate in among} - {one, other}
+    def _has_rival(self, pair: Sequence[_Security], among: list[_Security], level: int) -> bool:
+        """True if a third security fits one of the two as well, and cannot be the same as both."""
+        rivals = {self._security_of[candidate.members[0]] for candidate in among} - {*pair}
         return any(
             self._may_be_same(a, rival, level)
             and not self._may_be_same(b, rival, level)
             and self._distance(a, rival) <= self._distance(a, b)
-            for a, b in ((one, other), (other, one))
+            for a, b in (pair, pair[::-1])
             for rival in rivals
         )
 

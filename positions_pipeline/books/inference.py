@@ -11,17 +11,15 @@ import polars as pl
 from positions_pipeline.books import guesses
 from positions_pipeline.books.kinds import IS_BOND, IS_CASH, IS_FUTURE, IS_MONEY
 from positions_pipeline.books.movements import INFERRED, together, trade_type
-from positions_pipeline.books.positions import KEY, attach
+from positions_pipeline.books.positions import A0, A1, FX, KEY, Q0, Q1, V0, V1, WHENS
 from positions_pipeline.books.transactions import CASH_FLOWS, INCOME
 from positions_pipeline.model.schemas import TEXT
+from positions_pipeline.model.tables import attach
 
 POOL = ["account", "cash_currency"]
 AT_THE_CLOSE, ROUNDING = "a trade at the close", "rounding"
 """The rules that infer a leftover quantity."""
 
-_Q0, _Q1 = pl.col("opening_quantity"), pl.col("closing_quantity")
-_V0, _V1 = pl.col("opening_value"), pl.col("closing_value")
-_A0, _A1 = (pl.col(f"{when}_accrued").fill_null(0) for when in ("opening", "closing"))
 _CASH, _LEFTOVER = pl.col("cash"), pl.col("leftover")
 _FEWEST_FOR_A_COMMON_FLOW = 3
 
@@ -31,9 +29,8 @@ def common_growth(grown: pl.Expr) -> pl.Expr:
     is_calm = pl.col("price_ratio").log().abs() < guesses.ORDINARY_MOVE
     calm = pl.when(is_calm, ~IS_MONEY, grown > 0).then(grown)
     # An index or a feed of weights does not trade, so its calmest member shows the ratio.
-    is_scaled = (pl.col("is_index") & (calm.count() > 0) & (grown.count() > 1)) | (
-        ~pl.col("is_counted") & pl.col("counted_ratio").is_null()
-    ).filter(grown > 0).all()
+    is_scaled = pl.col("is_index") & (calm.count() > 0) & (grown.count() > 1)
+    is_scaled |= (~pl.col("is_counted") & pl.col("counted_ratio").is_null()).filter(grown > 0).all()
     by_calm = pl.when(grown > 0, ~IS_MONEY).then("price_ratio").log().abs()
     calmest = pl.when(is_scaled).then(grown.sort_by(by_calm, "security", nulls_last=True).first())
     common = pl.when(calm.count() >= _FEWEST_FOR_A_COMMON_FLOW).then(calm.median())
@@ -64,12 +61,9 @@ def splits_of_an_index(rows: pl.DataFrame) -> pl.Series:
         (grown / split).log().abs() <= guesses.SPLIT_QUANTITY_SLACK * split.log().abs(),
         undoes_the_move(split),
     )
-    return (
-        rows.with_columns(grown=counted / common_growth(counted))
-        .with_columns(nearest=nearest_split(grown, commonest))
-        .select(pl.when(is_split).then(split))
-        .to_series()
-    )
+    rows = rows.with_columns(grown=counted / common_growth(counted))
+    rows = rows.with_columns(nearest=nearest_split(grown, commonest))
+    return rows.select(pl.when(is_split).then(split)).to_series()
 
 
 def with_accruals(rows: pl.DataFrame) -> pl.DataFrame:
@@ -78,52 +72,45 @@ def with_accruals(rows: pl.DataFrame) -> pl.DataFrame:
     Interest goes with the units. A dividend is owed on the shares of its ex-date, whatever is
     traded later. Unless the security is a bond, the reading that leaves less unexplained is taken.
     """
-    opening, listed = _A0 * pl.col("fx").fill_null(1), pl.col("listed_income")
-    units = _Q0 * pl.col("shares")
-    per_unit = pl.when(_Q1 != 0).then(_A1 / _Q1).when(_V1 == 0, units != 0).then(opening / units)
-    unexplained = [(reading - opening - listed).abs() for reading in (per_unit * units, _A1)]
+    opening, listed = A0 * FX, pl.col("listed_income")
+    units = Q0 * pl.col("shares")
+    per_unit = pl.when(Q1 != 0).then(A1 / Q1).when(V1 == 0, units != 0).then(opening / units)
+    unexplained = [(reading - opening - listed).abs() for reading in (per_unit * units, A1)]
     goes_with_units = (IS_BOND | (unexplained[0] <= unexplained[1])) & per_unit.is_not_null()
     # A bond that is gone on its coupon date has been paid its interest.
-    is_paid_off = (_Q1 == 0) & ((listed != 0) | pl.col("coupon_paid").is_not_null())
+    is_paid_off = (Q1 == 0) & ((listed != 0) | pl.col("coupon_paid").is_not_null())
     rows = rows.with_columns(
         unit_accrued=pl.when(goes_with_units, ~is_paid_off).then(per_unit).otherwise(0.0),
-        accrued_apart=pl.when(goes_with_units).then(0.0).otherwise(_A1),
+        accrued_apart=pl.when(goes_with_units).then(0.0).otherwise(A1),
     )
     earned = pl.col("unit_accrued") * units + pl.col("accrued_apart") - opening
+    is_the_dividend = (earned / listed >= guesses.LEFT_AFTER_TAX) & (listed != 0)
     return rows.with_columns(
         closing_price=pl.col("closing_price") + pl.col("unit_accrued"),
         accrual_earned=earned.fill_null(0),
-        is_dividend_accrued=((earned / listed >= guesses.LEFT_AFTER_TAX) & (listed != 0)).fill_null(
-            False
-        ),
+        is_dividend_accrued=is_the_dividend.fill_null(False),
     )
 
 
 def paid_accruals(rows: pl.DataFrame) -> pl.DataFrame:
     """With holdings alone, an accrual that falls with no payment listed was paid out in cash."""
-    return rows.filter(
-        ~pl.col("is_booked"),
-        ~IS_MONEY,
-        pl.col("accrual_earned") * _A0 < 0,
-        pl.col("listed_income") == 0,
-        pl.col("coupon_paid").is_null(),
-    ).select(
-        *KEY,
-        type=pl.lit(INCOME, TEXT),
-        origin=INFERRED,
-        rule=pl.lit("the accrual was paid", TEXT),
-        cash=-pl.col("accrual_earned"),
-        cash_currency="whole_currency",
-    )
+    is_unlisted = (pl.col("listed_income") == 0) & pl.col("coupon_paid").is_null()
+    earned = pl.col("accrual_earned")
+    paid = rows.filter(~pl.col("is_booked"), ~IS_MONEY, earned * A0 < 0, is_unlisted)
+    return _income(paid, -earned, "the accrual was paid")
+
+
+def _income(rows: pl.DataFrame, cash: pl.Expr, rule: str) -> pl.DataFrame:
+    how = {"type": pl.lit(INCOME, TEXT), "origin": INFERRED, "rule": pl.lit(rule, TEXT)}
+    return rows.select(*KEY, **how, cash=cash, cash_currency="whole_currency")
 
 
 def trades_at_the_close(rows: pl.DataFrame) -> pl.DataFrame:
     """Returns the trade that closes each position's two equations, where they are not closed."""
-    return rows.filter(~IS_CASH, (_LEFTOVER != 0) | (pl.col("leftover_cash") != 0)).select(
+    cash = pl.col("leftover_cash")
+    return rows.filter(~IS_CASH, (_LEFTOVER != 0) | (cash != 0)).select(
         *KEY,
-        type=trade_type(
-            pl.coalesce(pl.when(_LEFTOVER != 0).then(_LEFTOVER), -pl.col("leftover_cash"))
-        ),
+        type=trade_type(pl.coalesce(pl.when(_LEFTOVER != 0).then(_LEFTOVER), -cash)),
         origin=INFERRED,
         rule=pl.when("rolls").then(pl.lit(ROUNDING, TEXT)).otherwise(pl.lit(AT_THE_CLOSE, TEXT)),
         units=_LEFTOVER,
@@ -134,10 +121,10 @@ def trades_at_the_close(rows: pl.DataFrame) -> pl.DataFrame:
 
 def main_balances(rows: pl.DataFrame) -> pl.DataFrame:
     """Returns the balance that takes each account's flows and interest in each currency."""
-    is_delivered = pl.any_horizontal(_Q0 != 0, _Q1 != 0).fill_null(False)
+    is_delivered = pl.any_horizontal(Q0 != 0, Q1 != 0).fill_null(False)
     return (
         rows.filter(IS_CASH)
-        .sort(is_delivered, pl.max_horizontal(_V0, _V1), "security", descending=True)
+        .sort(is_delivered, pl.max_horizontal(V0, V1), "security", descending=True)
         .select("account", "account_currency", cash_currency="whole_currency", balance="security")
         .unique(POOL, keep="first")
     )
@@ -148,29 +135,21 @@ def in_pools(moved: pl.DataFrame, balances: pl.DataFrame) -> pl.DataFrame:
     if moved.is_empty():
         return moved
     own = balances.filter(pl.col("cash_currency").eq_missing(pl.col("account_currency")))
-    moved = attach(moved, balances.select(*POOL, "balance"), POOL)
-    moved = attach(
-        moved, own.select("account", "account_currency", own_balance="balance"), ["account"]
-    )
-    return moved.with_columns(
-        cash_currency=pl.when(pl.col("balance").is_null())
-        .then("account_currency")
-        .otherwise("cash_currency"),
-        security=pl.coalesce("security", "balance", "own_balance"),
-    ).drop("balance", "own_balance", "account_currency")
+    own = own.select("account", "account_currency", own_balance="balance")
+    moved = attach(attach(moved, balances.select(*POOL, "balance"), POOL), own, ["account"])
+    pool = pl.when(pl.col("balance").is_null()).then("account_currency").otherwise("cash_currency")
+    security = pl.coalesce("security", "balance", "own_balance")
+    moved = moved.with_columns(security, cash_currency=pool)
+    return moved.drop("balance", "own_balance", "account_currency")
 
 
 def leftover_cash(rows: pl.DataFrame, moved: pl.DataFrame) -> pl.DataFrame:
     """Returns how much each account's cash in each currency has changed beyond its movements."""
-    balances = rows.filter(IS_CASH).select(
-        "account",
-        cash_currency="whole_currency",
-        leftover=_V1
-        - _V0 * pl.col("growth")
-        - (pl.col("units") * pl.col("closing_price")).fill_nan(0).fill_null(0),
-    )
+    bought = (pl.col("units") * pl.col("closing_price")).fill_nan(0).fill_null(0)
+    change = V1 - V0 * pl.col("growth") - bought
+    held = rows.filter(IS_CASH).select("account", cash_currency="whole_currency", leftover=change)
     paid = moved.select(*POOL, leftover=-_CASH)
-    return pl.concat([balances, paid]).group_by(POOL).agg(_LEFTOVER.sum())
+    return pl.concat([held, paid]).group_by(POOL).agg(_LEFTOVER.sum())
 
 
 def as_the_cash_shows(
@@ -183,45 +162,30 @@ def as_the_cash_shows(
     """
     if moved.is_empty():
         return None
-    left = leftovers.group_by("account").agg(left=_LEFTOVER.sum())
+    by_account, left = leftovers.group_by("account").agg(left=_LEFTOVER.sum()), pl.col("left")
 
     def fitting(changes: pl.DataFrame) -> pl.DataFrame:
-        change = _CASH.sum().over("account")
-        return changes.join(left, "account").filter(
-            (pl.col("left") - change).abs() < pl.col("left").abs()
-        )
+        leaves_less = (left - _CASH.sum().over("account")).abs() < left.abs()
+        return changes.join(by_account, "account").filter(leaves_less)
 
     refunds = fitting(moved.filter("is_sign_unsure").select("account", cash=-2 * _CASH))
-    amounts = moved.group_by(KEY).agg(
-        pl.col("notional").sum(), is_paid=(_CASH != pl.col("notional").fill_null(0)).any()
-    )
-    unrealised = [pl.col(f"{when}_unrealised").fill_null(0) for when in ("opening", "closing")]
-    by_its_price = _V1 - _V0 * pl.col("fx").fill_null(1) + pl.col("notional")
-    margins = fitting(
-        rows.filter(IS_FUTURE, "is_booked")
-        .join(amounts.filter("is_paid"), KEY)
-        .select(
-            *KEY,
-            cash=unrealised[1] - unrealised[0] * pl.col("fx").fill_null(1) - by_its_price,
-            cash_currency="whole_currency",
-            rule=pl.lit("the booked amounts include the margin", TEXT),
-        )
-    )
+    notional = pl.col("notional")
+    is_paid = (_CASH != notional.fill_null(0)).any()
+    amounts = moved.group_by(KEY).agg(notional.sum(), is_paid=is_paid)
+    futures = rows.filter(IS_FUTURE, "is_booked").join(amounts.filter("is_paid"), KEY)
+    opening, closing = (pl.col(f"{when}_unrealised").fill_null(0) for when in WHENS)
+    margin = closing - opening * FX - (V1 - V0 * FX + notional)
+    margins = fitting(_income(futures, margin, "the booked amounts include the margin"))
     most = _CASH * days / guesses.SHORTEST_ACCRUAL_DAYS
-    coupons = (
-        together([paid_accruals(rows)])
-        .filter(_CASH > 0)
-        .join(left.filter(pl.col("left") > 0), "account")
-        .with_columns(
-            cash=most * (pl.col("left") / most.sum().over("account")).clip(None, 1),
-            rule=pl.lit("the cash shows the last days' interest", TEXT),
-        )
+    coupons = together([paid_accruals(rows)]).filter(_CASH > 0)
+    coupons = coupons.join(by_account.filter(left > 0), "account").with_columns(
+        cash=most * (left / most.sum().over("account")).clip(None, 1),
+        rule=pl.lit("the cash shows the last days' interest", TEXT),
     )
     if not (len(refunds) or len(margins) or len(coupons)):
         return None
     is_refund = pl.col("is_sign_unsure") & pl.col("account").is_in(refunds["account"].implode())
     moved = moved.with_columns(pl.col("cash", "flow") * pl.when(is_refund).then(-1).otherwise(1))
-    margins = margins.with_columns(type=pl.lit(INCOME, TEXT), origin=INFERRED)
     return together([moved, margins, coupons])
 
 

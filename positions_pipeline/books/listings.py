@@ -1,6 +1,4 @@
-"""Extracts listings (distinct descriptions of a security) from table rows, and maps rows to
-securities once the `identity` module has decided which listings are the same security.
-"""
+"""Turns rows into listings (distinct descriptions of a security), and back into securities."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,14 +7,14 @@ import polars as pl
 from positions_pipeline.books.identity import SAME_FEED_PRICE_RATIO, Listing, resolve
 from positions_pipeline.books.kinds import IS_MONEY
 from positions_pipeline.model import spelling
-from positions_pipeline.model.schemas import DATE, NUMBER, TEXT
+from positions_pipeline.model.schemas import DATE, NUMBER, TEXT, texts
 from positions_pipeline.model.tables import conform, filled, look_up
-from positions_pipeline.settings.kinds import DESCRIPTIONS, IDENTIFIERS
+from positions_pipeline.settings.kinds import DESCRIPTIONS, IDENTIFIERS, NAMING
 
 SECURITY = pl.UInt32()
-_DESCRIBING: dict[str, pl.DataType] = dict.fromkeys(
-    (*DESCRIPTIONS, "currency", "value_currency", "variant", "kind", "classes"), TEXT
-)
+_TICKER, _ID = pl.col("ticker").cast(pl.String), pl.col("security_id").cast(pl.String)
+LABEL = pl.when(_TICKER != _ID).then(pl.format("{} ({})", _TICKER, _ID)).otherwise(_ID)
+_DESCRIBING = texts(*DESCRIPTIONS, "currency", "value_currency", "variant", "kind", "classes")
 _DESCRIBING |= {"coupon": NUMBER, "maturity": DATE, "frequency": NUMBER, "day_count": TEXT}
 _SCHEMA = _DESCRIBING | {"unit_value": NUMBER, "quote": NUMBER}
 # A value may be rounded to a whole number, which limits the precision of value / quantity.
@@ -24,9 +22,7 @@ _ROUNDING = 0.5
 
 
 def listings_of(rows: pl.DataFrame, source: str) -> tuple[list[Listing], pl.Series]:
-    """Returns the distinct security descriptions (listings) in `rows`, in a fixed order, and for
-    each row the index of its listing.
-    """
+    """Returns the distinct listings in `rows`, in a fixed order, and the index of each row's."""
     if rows.is_empty():
         return [], pl.Series(dtype=SECURITY)
     if not filled(rows, DESCRIPTIONS):
@@ -43,11 +39,7 @@ def listings_of(rows: pl.DataFrame, source: str) -> tuple[list[Listing], pl.Seri
 
 
 def security_of_row(groups: Sequence[Sequence[int]], listing_of_row: pl.Series) -> pl.Series:
-    """Returns an integer id for each row's security.
-
-    Listings (descriptions of securities) that mean the same security form a group. The id is the
-    index of the group that holds the row's listing, or null if no group holds it.
-    """
+    """Numbers each row's security by the group that holds its listing. Null if none does."""
     numbers = {listing: number for number, group in enumerate(groups) for listing in group}
     by_listing = [numbers.get(listing) for listing in range(int(listing_of_row.max() or 0) + 1)]  # type: ignore[arg-type]
     return pl.Series("security", by_listing, SECURITY).gather(listing_of_row)
@@ -59,11 +51,7 @@ def as_table(securities: Iterable[Listing]) -> pl.DataFrame:
 
 
 def from_table(securities: pl.DataFrame, source: str) -> list[Listing]:
-    """Converts a stored `securities` table back to `Listing` objects.
-
-    Each listing gets the id that the feed delivered (`mapped_id`). The table's `security_id` is not
-    used, because the pipeline chose that id itself.
-    """
+    """Reads a stored `securities` table. Its `mapped_id` is the id that a feed delivered."""
     described = conform(securities.with_columns(security_id="mapped_id"), _SCHEMA)
     return [_tidied(Listing(**row, source=source)) for row in described.to_dicts()]
 
@@ -83,34 +71,22 @@ def find(listings: list[Listing], securities: pl.DataFrame) -> list[int | None]:
 
 def labelled(rows: pl.DataFrame, securities: pl.DataFrame) -> pl.DataFrame:
     """Adds each row's `security_id`, and a `label` for messages, in the form "ticker (id)"."""
-    ticker, code = pl.col("ticker").cast(pl.String), pl.col("security_id").cast(pl.String)
-    label = pl.when(ticker != code).then(pl.format("{} ({})", ticker, code)).otherwise(code)
-    return rows.with_columns(securities.select("security_id", label=label)[rows["security"]])
+    return rows.with_columns(securities.select("security_id", label=LABEL)[rows["security"]])
 
 
 def with_variants(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
-    """Adds a `variant` column that separates different securities which share an identifier.
-
-    Rows with one identifier are lots of one security only if they agree in asset class, currency
-    and price. Rows with different variants are never added together.
-    """
-    names = filled(rows, (*IDENTIFIERS, "name"))
+    """Adds `variant`, which parts one identifier's lots that differ in class, currency or price."""
+    names = filled(rows, NAMING)
     if not names:
         return rows
     identifier = pl.coalesce(names).alias("identifier")
     price = pl.coalesce(_unit_value(rows), _column(rows, "price"))
     kinds = filled(rows, ("asset_class", "currency"))
-    is_mixed = pl.any_horizontal(
-        _are_apart(pl.col("highest"), pl.col("lowest")),
-        pl.col(kinds).list.drop_nulls().list.len() > 1,
-    )
-    doubtful = (
-        rows.lazy()
-        .group_by(identifier, *filled(rows, ["value_currency"]))
-        .agg(pl.col(kinds).unique(), highest=price.max(), lowest=price.min())
-        .filter(is_mixed)
-        .collect()["identifier"]
-    )
+    has_several = pl.col(kinds).list.drop_nulls().list.len() > 1
+    is_mixed = pl.any_horizontal(_are_apart(pl.col("highest"), pl.col("lowest")), has_several)
+    lots = rows.lazy().group_by(identifier, *filled(rows, ["value_currency"]))
+    spreads = lots.agg(pl.col(kinds).unique(), highest=price.max(), lowest=price.min())
+    doubtful = spreads.filter(is_mixed).collect()["identifier"]
     if doubtful.is_empty():
         return rows
     rows = rows.with_row_index("position")
@@ -125,9 +101,9 @@ def _variants(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
     doubt = pl.when(from_value.is_not_null()).then(_ROUNDING / _column(rows, "quantity").abs())
     strong = [pl.col(name).is_not_null() for name in filled(rows, IDENTIFIERS[:-1])]
     is_ticker_alone = ~pl.any_horizontal(False, *strong) & _column(rows, "ticker").is_not_null()
+    traits = ("feed", "value_currency", "asset_class", "currency", "name")
     rows = rows.select(
-        "position",
-        "identifier",
+        pl.col("position", "identifier"),
         entity=entity_column,
         # Two companies may share a ticker, so prices under a ticker are compared across the whole
         # feed. Prices under a stronger identifier may differ between portfolios for innocent
@@ -135,28 +111,20 @@ def _variants(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
         scope=pl.when(~is_ticker_alone).then(entity_column),
         price=pl.coalesce(from_value, _column(rows, "price")),
         doubt=doubt.fill_null(0),
-        **{
-            name: _column(rows, name).cast(pl.String)
-            for name in ("feed", "value_currency", "asset_class", "currency", "name")
-        },
+        **{name: _column(rows, name).cast(pl.String) for name in traits},
     ).sort("price", nulls_last=True)
 
     priced_alike = ("identifier", "scope", "value_currency")
-    step = _are_apart(
-        pl.col("price") - pl.col("doubt"), (pl.col("price") + pl.col("doubt")).shift()
-    )
+    price, slack = pl.col("price"), pl.col("doubt")
+    step = _are_apart(price - slack, (price + slack).shift())
     rows = rows.with_columns(band=step.fill_null(False).cum_sum().over(priced_alike))
 
     def where_several(name: str, *group: str) -> pl.Expr:
         return pl.when(pl.col(name).drop_nulls().n_unique().over(group) > 1).then(name)
 
-    variant = pl.concat_str(
-        where_several("asset_class", "identifier", "entity", "feed"),
-        where_several("currency", "identifier", "entity", "feed"),
-        where_several("band", *priced_alike) + 1,
-        separator=" ",
-        ignore_nulls=True,
-    )
+    kinds = (where_several(n, "identifier", "entity", "feed") for n in ("asset_class", "currency"))
+    band = where_several("band", *priced_alike) + 1
+    variant = pl.concat_str(*kinds, band, separator=" ", ignore_nulls=True)
     return rows.select("position", variant=variant.replace("", None).cast(TEXT))
 
 
@@ -165,11 +133,7 @@ def _are_apart(higher: pl.Expr, lower: pl.Expr) -> pl.Expr:
 
 
 def _unit_value(rows: pl.DataFrame) -> pl.Expr:
-    """Returns each row's value per unit, for comparing lots of one security.
-
-    This is value / quantity, or exposure / quantity if the row has an exposure. A future's value is
-    its profit so far, which differs from lot to lot, while its exposure per unit is the same.
-    """
+    """A future's value is its profit so far, which differs by lot, so its exposure is used."""
     worth = pl.coalesce(*filled(rows, ["exposure"]), _column(rows, "value"))
     quantity = _column(rows, "quantity")
     return pl.when(quantity != 0, worth != 0).then(worth / quantity)

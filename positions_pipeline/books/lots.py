@@ -4,17 +4,12 @@ import polars as pl
 
 from positions_pipeline.books import identity
 from positions_pipeline.books.identity import Listing
-from positions_pipeline.books.listings import (
-    as_table,
-    listings_of,
-    security_of_row,
-    with_variants,
-)
+from positions_pipeline.books.listings import as_table, listings_of, security_of_row, with_variants
 from positions_pipeline.books.selection import dropped_weight, split_off_rejected
 from positions_pipeline.books.weights import with_remainders
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.day import Day
-from positions_pipeline.model.schemas import SCHEMAS, TEXT
+from positions_pipeline.model.schemas import SCHEMAS
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.tables import Tables, derive, distinct_values, filled
 from positions_pipeline.settings.feeds import Feed
@@ -22,22 +17,13 @@ from positions_pipeline.settings.kinds import BOND_TERMS, DESCRIPTIONS, Kind
 
 _SUMMED = ("quantity", "value", "weight", "accrued", "exposure", "unrealised")
 _AVERAGED = ("price", "return")
-_OF_THE_ENTITY = (
-    "sector",
-    "currency",
-    "value_currency",
-    "return_currency",
-    "multiplier",
-    "override",
-    "delivered_price",
-)
+_CURRENCIES = ("currency", "value_currency", "return_currency")
+_OF_THE_ENTITY = ("sector", *_CURRENCIES, "multiplier", "override", "delivered_price")
 _ROUNDING_ERROR = 1e-12
 
 
 def holdings_of(delivered: pl.DataFrame, feeds: list[Feed]) -> Tables:
-    """Returns the delivered rows that are holdings, still one row per lot. All other rows go in the
-    side table `rejected`.
-    """
+    """Returns the lots that are holdings. All other rows go in the side table `rejected`."""
     held, rejected = split_off_rejected(delivered)
     notes = dropped_weight(held, rejected)
     if not feeds:
@@ -50,9 +36,7 @@ def holdings_of(delivered: pl.DataFrame, feeds: list[Feed]) -> Tables:
 
 
 def sum_holdings(rows: pl.DataFrame, day: Day) -> pl.DataFrame:
-    """Adds up lots to one row per portfolio and security, with all the identifiers that any of the
-    security's lots gave.
-    """
+    """Returns one row per portfolio and security, with each identifier that any lot gave."""
     if rows.is_empty():
         return pl.DataFrame(None, SCHEMAS[Stage.FILTERED])
     listings, listing_of_row = listings_of(rows, Kind.POSITIONS)
@@ -66,54 +50,34 @@ def sum_holdings(rows: pl.DataFrame, day: Day) -> pl.DataFrame:
     return summed.with_columns(
         *securities.select(described)[summed["security"]].get_columns(),
         as_of=day.date,
-        benchmark_id=derive(summed, day.benchmark_of, "portfolio_id", kind=TEXT),
+        benchmark_id=derive(summed, day.benchmark_of, "portfolio_id"),
     ).rename({"value": "market_value"}, strict=False)
 
 
 def sum_lots(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
-    """Adds up lots to one row per security in each portfolio or benchmark. Prices and returns are
-    averaged, weighted by the size of each lot.
-    """
+    """Adds up each account's lots of a security. Prices and returns are averaged by size."""
     size, averaged = pl.coalesce(filled(rows, ("value", "weight"))), filled(rows, _AVERAGED)
+    keys, shared = [entity_column, "security"], filled(rows, _OF_THE_ENTITY)
     # A sum would pass over a lot that lacks the amount. As NaN, that lot makes the sum unknown.
     sums = [pl.col(name).fill_null(float("nan")).sum() for name in filled(rows, _SUMMED)]
     for name in averaged:
-        known_size = pl.when(pl.col(name).is_not_null()).then(size)
-        sums += [
-            pl.col(name).max(),
-            (pl.col(name) * size).sum().alias(f"{name}_times_size"),
-            known_size.sum().alias(f"{name}_size"),
-        ]
-    shared = filled(rows, _OF_THE_ENTITY)
-    summed = (
-        rows.lazy()
-        .group_by(entity_column, "security")
-        .agg(*sums, *(pl.col(name).max() for name in shared))
-        .select(
-            entity_column,
-            "security",
-            *shared,
-            pl.col(filled(rows, _SUMMED)).fill_nan(None),
-            *map(_weighted_mean, averaged),
-        )
-    )
+        sums.append((pl.col(name) * size).sum().alias(f"{name}_times_size"))
+        sums.append(pl.when(pl.col(name).is_not_null()).then(size).sum().alias(f"{name}_size"))
+    summed = rows.lazy().group_by(keys).agg(*sums, *map(pl.max, averaged + shared))
+    amounts = pl.col(filled(rows, _SUMMED)).fill_nan(None)
+    summed = summed.select(*keys, *shared, amounts, *map(_weighted_mean, averaged))
     return summed.sort(place_in_order(rows, entity_column)).collect()
 
 
 def place_in_order(rows: pl.DataFrame, entity_column: str) -> pl.Expr:
-    """Returns an integer sort key that orders rows by portfolio or benchmark and then by
-    `security`. Sorting by the text itself would be slow.
-    """
+    """A number that sorts rows by account and then `security`. Sorting by text would be slow."""
     entities = pl.Enum(sorted(distinct_values(rows[entity_column])))
     rank = pl.col(entity_column).cast(entities).to_physical().cast(pl.UInt64)
     return rank * 2**32 + pl.col("security")
 
 
 def require_own_identifiers(listings: list[Listing], groups: list[list[int]], kind: Kind) -> None:
-    """Raises DeliveryError if rows with different names all have the same identifier.
-
-    Some vendors put the fund's own ISIN on every row, which would make them all one security.
-    """
+    """Some vendors put the fund's own ISIN on every row, which would make them one security."""
     identifiers = {(listing.security_id, listing.isin, listing.cusip) for listing in listings}
     is_shared = len(groups) == 1 or (len(identifiers) == 1 and any(*identifiers))
     tickers = {listing.ticker.casefold() for listing in listings if listing.ticker}
@@ -126,9 +90,7 @@ def require_own_identifiers(listings: list[Listing], groups: list[list[int]], ki
 
 
 def _weighted_mean(name: str) -> pl.Expr:
-    """Returns the size-weighted mean of a column over a security's lots. If the lots all have the
-    same figure, that figure is returned exactly, with no rounding error.
-    """
+    """If the lots all have the same figure, that figure is kept exactly, with no rounding error."""
     mean = pl.col(f"{name}_times_size") / pl.col(f"{name}_size")
     agree = ~mean.is_finite() | mean.is_close(pl.col(name), rel_tol=_ROUNDING_ERROR)
     return pl.when(agree).then(name).otherwise(mean).alias(name)

@@ -13,7 +13,7 @@ from positions_pipeline.books import currencies, guesses
 from positions_pipeline.books.actions import Actions
 from positions_pipeline.books.currencies import Rates
 from positions_pipeline.books.kinds import IS_BOND, IS_CASH, IS_FUTURE, IS_MONEY
-from positions_pipeline.books.positions import KEY, KEYS, attach
+from positions_pipeline.books.positions import KEY, KEYS, Q0, Q1, V0, V1
 from positions_pipeline.books.prices import SALE, TRANSFER
 from positions_pipeline.books.transactions import (
     ACTION,
@@ -24,20 +24,17 @@ from positions_pipeline.books.transactions import (
     TRADES,
     TRANSFERS,
 )
-from positions_pipeline.model.schemas import NUMBER, TEXT
-from positions_pipeline.model.tables import conform, derive
+from positions_pipeline.model.schemas import COUNT, TEXT, numbers, texts
+from positions_pipeline.model.tables import attach, conform, first_known
 
-MOVEMENT = KEYS | dict.fromkeys(("type", "origin", "rule"), TEXT)
-MOVEMENT |= dict.fromkeys(("units", "cash", "flow"), NUMBER)
-MOVEMENT |= {"cash_currency": TEXT, "paid_in": TEXT, "feed": TEXT, "file": TEXT, "row": pl.Int32()}
-MOVEMENT |= dict.fromkeys(("notional", "accrued", "amount"), NUMBER) | {
-    "is_sign_unsure": pl.Boolean()
-}
+MOVEMENT = KEYS | texts("type", "origin", "rule") | numbers("units", "cash", "flow")
+MOVEMENT |= texts("cash_currency", "paid_in", "feed", "file") | {"row": COUNT}
+MOVEMENT |= numbers("notional", "accrued", "amount") | {"is_sign_unsure": pl.Boolean()}
 NO_MOVEMENTS = pl.DataFrame(None, MOVEMENT)
 BOOKED, LISTED, INFERRED = (pl.lit(name, TEXT) for name in ("booked", "listed", "inferred"))
 
 _TYPE, _UNITS, _AMOUNT = pl.col("type"), pl.col("units"), pl.col("amount")
-_Q0, _Q1, _PRICE = pl.col("opening_quantity"), pl.col("closing_quantity"), pl.col("closing_price")
+_PRICE, _WORTH = pl.col("closing_price"), pl.col("worth")
 _PLACE = ("feed", "file", "row")
 
 
@@ -50,26 +47,17 @@ def together(tables: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 def in_the_accounts_terms(booked: pl.DataFrame, rows: pl.DataFrame, rates: Rates) -> pl.DataFrame:
     """Converts transactions, and finds the `units` that each moved. Null where cash alone moved."""
-    held = rows.select(
-        *KEY,
-        "kind",
-        "multiplier",
-        "value_per_quote",
-        "closing_rate",
-        "account_currency",
-        change=_Q1 - _Q0,
-        is_held=pl.any_horizontal(pl.col("opening_value", "closing_value") != 0),
-    )
+    traits = pl.col("kind", "multiplier", "value_per_quote", "closing_rate", "account_currency")
+    held = rows.select(*KEY, traits, change=Q1 - Q0, is_held=(V0 != 0) | (V1 != 0))
     booked = attach(booked, held, KEY).with_columns(pl.coalesce("currency", "account_currency"))
     booked = _as_the_holding_shows(booked)
-    rate = derive(booked, rates.between, "currency", "account_currency", kind=NUMBER)
+    rate = rates.of(booked, "currency")
     # A future's multiplier shows in its exposure, and a bond's price is per 100 of face.
     shown = pl.when(IS_FUTURE).then(pl.col("value_per_quote") / pl.col("closing_rate"))
     multiplier = pl.coalesce("multiplier", shown, pl.when(IS_BOND).then(0.01), 1.0)
     quantity, is_payment = pl.col("quantity"), _TYPE.is_in([INCOME, *COSTS])
-    moves_units = _TYPE.is_in([*TRADES, *TRANSFERS, ACTION]) | (
-        is_payment & (_AMOUNT.fill_null(0) == 0)
-    )
+    has_no_cash = _AMOUNT.fill_null(0) == 0
+    moves_units = _TYPE.is_in([*TRADES, *TRANSFERS, ACTION]) | (is_payment & has_no_cash)
     # A payment's quantity is the number of units that it was paid on, unless the holding has
     # changed by just that many, as when a dividend is reinvested or a fee is taken in units.
     unexplained = pl.col("change") - pl.when(moves_units).then(quantity).sum().over(KEY)
@@ -80,7 +68,7 @@ def in_the_accounts_terms(booked: pl.DataFrame, rows: pl.DataFrame, rates: Rates
         rate=rate,
         dealt=pl.col("price") * multiplier * rate,
         units=pl.when(moves_units | is_in_units, quantity != 0).then(quantity),
-        cash_currency=derive(booked, currencies.whole, "currency", kind=TEXT),
+        cash_currency=currencies.whole_of(booked),
         paid_in="currency",
     )
 
@@ -94,9 +82,8 @@ def _as_the_holding_shows(booked: pl.DataFrame) -> pl.DataFrame:
     left = pl.col("change") - traded.sum().over(KEY)
     turned = left + 2 * pl.when(is_unsure).then(quantity).sum().over(KEY)
     way = pl.when(is_unsure, turned.abs() < left.abs()).then(-1).otherwise(1)
-    return booked.with_columns(
-        pl.col("quantity", "amount") * way, is_sign_unsure=pl.col("is_sign_unsure") & ~is_unsure
-    )
+    is_still_unsure = pl.col("is_sign_unsure") & ~is_unsure
+    return booked.with_columns(pl.col("quantity", "amount") * way, is_still_unsure)
 
 
 def priced_by_sales(rows: pl.DataFrame, booked: pl.DataFrame) -> pl.DataFrame:
@@ -109,31 +96,19 @@ def priced_by_sales(rows: pl.DataFrame, booked: pl.DataFrame) -> pl.DataFrame:
         .then(notional)
         .otherwise(pl.coalesce(notional.fill_null(0) - _AMOUNT, _UNITS * pl.col("dealt")))
     )
-    is_sale = _TYPE.is_in(TRADES) & (_UNITS * _Q0 <= 0)
+    is_sale = _TYPE.is_in(TRADES) & (_UNITS * Q0 <= 0)
 
     def mean_price(among: pl.Expr) -> pl.Expr:
-        among &= pl.col("worth").is_not_null()
+        among &= _WORTH.is_not_null()
         gross = _UNITS.filter(among).abs().sum()
-        return pl.when(gross > 0).then(
-            (pl.col("worth") * _UNITS.sign()).filter(among).sum() / gross
-        )
+        return pl.when(gross > 0).then((_WORTH * _UNITS.sign()).filter(among).sum() / gross)
 
     unpriced = rows.filter(_PRICE.is_null()).select(*KEY, "opening_quantity", "opening_price")
-    found = (
-        booked.drop_nulls("units")
-        .join(unpriced, KEY)
-        .with_columns(worth=worth)
-        .group_by(KEY)
-        .agg(sold_at=mean_price(is_sale), transferred_at=mean_price(_TYPE.is_in(TRANSFERS)))
-    )
-    return attach(rows, found, KEY).with_columns(
-        closing_price=pl.coalesce(_PRICE, "sold_at", "transferred_at"),
-        priced_by=pl.coalesce(
-            "priced_by",
-            pl.when(pl.col("sold_at").is_not_null()).then(SALE),
-            pl.when(pl.col("transferred_at").is_not_null()).then(TRANSFER),
-        ),
-    )
+    moves = booked.drop_nulls("units").join(unpriced, KEY).with_columns(worth=worth).group_by(KEY)
+    found = moves.agg(sold_at=mean_price(is_sale), moved_at=mean_price(_TYPE.is_in(TRANSFERS)))
+    price, source = first_known([(SALE, pl.col("sold_at")), (TRANSFER, pl.col("moved_at"))])
+    rows = attach(rows, found, KEY)
+    return rows.with_columns(pl.coalesce(_PRICE, price), pl.coalesce("priced_by", source))
 
 
 def booked_movements(booked: pl.DataFrame, rows: pl.DataFrame, fees: int) -> pl.DataFrame:
@@ -143,10 +118,8 @@ def booked_movements(booked: pl.DataFrame, rows: pl.DataFrame, fees: int) -> pl.
     at_the_close = _UNITS * pl.coalesce(_PRICE, "opening_price")
     at_its_price = pl.coalesce(_UNITS * pl.col("dealt"), at_the_close)
     # A future costs nothing. Its notional value moves into the row that offsets its exposure.
-    notional = pl.when(IS_FUTURE, _TYPE.is_in(TRADES)).then(
-        -_UNITS
-        * pl.coalesce("dealt", pl.when(pl.col("priced_by") != SALE).then(_PRICE), "opening_price")
-    )
+    price = pl.coalesce("dealt", pl.when(pl.col("priced_by") != SALE).then(_PRICE), "opening_price")
+    notional = pl.when(IS_FUTURE, _TYPE.is_in(TRADES)).then(-_UNITS * price)
     is_in_kind = _TYPE.is_in(TRANSFERS) & has_units
     cash = (
         pl.when(is_in_kind)
@@ -167,28 +140,17 @@ def booked_movements(booked: pl.DataFrame, rows: pl.DataFrame, fees: int) -> pl.
         .then("security")
     )
     moved = booked.with_columns(security=security, cash=cash, notional=notional, origin=BOOKED)
-    moved = moved.with_columns(
-        flow=pl.when(is_in_kind)
-        .then(at_the_close)
-        .when(_TYPE.is_in([*CASH_FLOWS, *TRANSFERS]))
-        .then("cash")
-    )
+    in_cash = pl.when(_TYPE.is_in([*CASH_FLOWS, *TRANSFERS])).then("cash")
+    flow = pl.when(is_in_kind).then(at_the_close).otherwise(in_cash)
+    moved = moved.with_columns(pl.col("is_sign_unsure") & ~has_units, flow=flow)
     # A payment in units is a payment in cash, and a trade of that cash.
-    second_legs = moved.filter(is_payment, has_units).with_columns(
-        type=trade_type(_UNITS), cash=-pl.col("cash"), is_sign_unsure=False
-    )
-    first_legs = moved.with_columns(
-        units=pl.when(~is_payment).then(_UNITS),
-        is_sign_unsure=pl.col("is_sign_unsure") & ~has_units,
-    )
-    return together([first_legs, second_legs])
+    trades = moved.filter(is_payment, has_units)
+    trades = trades.with_columns(-pl.col("cash"), type=trade_type(_UNITS))
+    return together([moved.with_columns(units=pl.when(~is_payment).then(_UNITS)), trades])
 
 
 def listed_movements(rows: pl.DataFrame, actions: Actions, booked: pl.DataFrame) -> pl.DataFrame:
-    """Returns the movements of listed actions and of bonds' coupons, without any that is booked.
-
-    With transactions, income counts only when it is booked.
-    """
+    """Returns the listed actions and coupons that are not booked. Booked accounts book income."""
     is_received = pl.col("security").is_in(actions.events["received"].drop_nulls().implode())
     has_event = pl.any_horizontal(pl.col("file", "inferred_split", "coupon_paid").is_not_null())
     if (rows := rows.filter(has_event | is_received)).is_empty():
@@ -199,38 +161,28 @@ def listed_movements(rows: pl.DataFrame, actions: Actions, booked: pl.DataFrame)
         has_cash=((pl.col("cash") > 0) & (_TYPE != INCOME)).any(),
     )
     rows = attach(rows, own, KEY)
-    does_roll = (pl.col("booked_units") != 0) & (_Q0 + pl.col("booked_units")).is_close(_Q1)
+    does_roll = (pl.col("booked_units") != 0) & (Q0 + pl.col("booked_units")).is_close(Q1)
     rows = rows.with_columns(is_booked_too=(pl.col("has_action") | does_roll).fill_null(False))
-    held = rows.filter(_Q0 != 0, ~IS_MONEY).with_columns(
-        type=pl.lit(ACTION, TEXT),
-        origin=LISTED,
-        cash_currency=pl.coalesce("paid_in", "whole_currency"),
-    )
-    unbooked, income = (
-        held.filter(~pl.col("is_booked")).with_columns(type=pl.lit(INCOME, TEXT)),
-        pl.col("listed_income"),
-    )
-    is_inferred = pl.col("inferred_split").is_not_null()
+    held = rows.filter(Q0 != 0, ~IS_MONEY).with_columns(type=pl.lit(ACTION, TEXT), origin=LISTED)
+    held = held.with_columns(cash_currency=pl.coalesce("paid_in", "whole_currency"))
+    unbooked = held.filter(~pl.col("is_booked")).with_columns(type=pl.lit(INCOME, TEXT))
+    income, is_inferred = pl.col("listed_income"), pl.col("inferred_split").is_not_null()
     reshaped = held.filter(pl.col("shares") != 1, ~pl.col("is_booked_too")).with_columns(
-        units=_Q0 * (pl.col("shares") - 1),
+        units=Q0 * (pl.col("shares") - 1),
         origin=pl.when(is_inferred).then(INFERRED).otherwise(LISTED),
         rule=pl.when(is_inferred).then(pl.lit("the benchmark's share count split", TEXT)),
     )
     paid = held.filter(pl.col("payout") != 0, pl.col("has_cash").ne_missing(True))
     coupons = unbooked.filter(pl.col("coupon_paid") > 0, income == 0).with_columns(
-        cash=_Q0 * pl.col("coupon_paid"), rule=pl.lit("the coupon is due", TEXT)
+        cash=Q0 * pl.col("coupon_paid"), rule=pl.lit("the coupon is due", TEXT)
     )
-    received = (
-        held.join(actions.events.select("security", "received", "ratio"), "security")
-        .with_columns(security="received", units=_Q0 * pl.col("ratio"))
-        .join(rows.filter(~pl.col("is_booked_too")), KEY, "semi")
-    )
-    dividends = unbooked.filter(income != 0, ~pl.col("is_dividend_accrued")).with_columns(
-        cash=income
-    )
-    return together(
-        [reshaped, paid.with_columns(cash=_Q0 * pl.col("payout")), dividends, coupons, received]
-    )
+    parents = held.join(actions.events.select("security", "received", "ratio"), "security")
+    received = parents.with_columns(security="received", units=Q0 * pl.col("ratio"))
+    received = received.join(rows.filter(~pl.col("is_booked_too")), KEY, "semi")
+    dividends = unbooked.filter(income != 0, ~pl.col("is_dividend_accrued"))
+    dividends = dividends.with_columns(cash=income)
+    paid = paid.with_columns(cash=Q0 * pl.col("payout"))
+    return together([reshaped, paid, dividends, coupons, received])
 
 
 def with_exchanges_of_securities(
@@ -243,61 +195,43 @@ def with_exchanges_of_securities(
     """
     if not (moved["type"] == ACTION).any():
         return moved
-    by_action = (
-        moved.filter(_TYPE == ACTION)
-        .group_by(KEY)
-        .agg(pl.col("units", "cash").sum(), pl.col("origin", *_PLACE).first())
-    )
+    sums = pl.sum("units", "cash"), pl.first("origin", *_PLACE)
+    by_action = moved.filter(_TYPE == ACTION).group_by(KEY).agg(sums)
     rows = attach(rows.join(by_action, "account", "semi"), by_action, KEY)
     units, cash = _UNITS.fill_null(0), pl.col("cash").fill_null(0)
     # New shares of a holding are a split if its price fell with them.
-    is_split = ((1 + units / _Q0) * pl.col("price_ratio")).log().abs() < pl.col(
-        "price_ratio"
-    ).log().abs()
+    ratio = pl.col("price_ratio")
+    is_split = ((1 + units / Q0) * ratio).log().abs() < ratio.log().abs()
     listed = actions.events.drop_nulls("received").select(parent="security", security="received")
     is_listed = pl.col("security").is_in(listed["security"].implode())
     received = rows.filter(
-        units != 0, (_Q0 == 0) | is_listed | ((units * _Q0 > 0) & ~is_split), pl.col("shares") == 1
+        units != 0, (Q0 == 0) | is_listed | ((units * Q0 > 0) & ~is_split), pl.col("shares") == 1
     ).select(*KEY, "origin", *_PLACE, worth=units * _PRICE + cash)
-    parents = rows.filter(_Q0 != 0, ~IS_MONEY).select(
-        "account",
+    parents = rows.filter(Q0 != 0, ~IS_MONEY).select(
+        pl.col("account", "opening_quantity"),
         parent="security",
-        has_ended=(_Q0 + units).abs() < guesses.QUANTITY_ROUNDING,
-        loss=pl.col("opening_value") - ((_Q0 + units) * _PRICE).fill_null(0) - cash,
+        has_ended=(Q0 + units).abs() < guesses.QUANTITY_ROUNDING,
+        loss=pl.col("opening_value") - ((Q0 + units) * _PRICE).fill_null(0) - cash,
     )
-    worth, loss = pl.col("worth"), pl.col("loss")
+    worth, loss = _WORTH, pl.col("loss")
+    likeliest = ("is_named", "has_ended", -(loss - worth).abs(), "parent")
     pairs = (
         received.filter(worth != 0)
         .join(parents, "account")
         .join(listed.unique().with_columns(is_named=True), ["parent", "security"], "left")
-        .filter(
-            pl.col("parent") != pl.col("security"),
-            pl.col("is_named") | (loss / worth > guesses.UNDOES_WITHIN),
-        )
-        .sort(
-            "is_named",
-            "has_ended",
-            -(loss - worth).abs(),
-            "parent",
-            descending=True,
-            nulls_last=True,
-        )
+        .filter(pl.col("parent") != pl.col("security"))
+        .filter(pl.col("is_named") | (loss / worth > guesses.UNDOES_WITHIN))
+        .sort(likeliest, descending=True, nulls_last=True)
     )
     # Several listed parents may merge into one security, and each then gets its own share of it.
-    named = pairs.filter("is_named")
-    ratios = actions.events.group_by(parent="security", security="received").agg(
-        pl.col("ratio").sum()
-    )
-    named = named.join(ratios, ["parent", "security"]).join(
-        rows.select("account", parent="security", held=_Q0), ["account", "parent"]
-    )
-    share = pl.col("held") * pl.col("ratio")
+    ratios = actions.events.group_by(parent="security", security="received").agg(pl.sum("ratio"))
+    named = pairs.filter("is_named").join(ratios, ["parent", "security"])
+    share = Q0 * pl.col("ratio")
     named = named.with_columns(worth * share / share.sum().over(KEY))
     guessed = pairs.join(named, KEY, "anti").unique(KEY, keep="first", maintain_order=True)
     pairs = pl.concat([named, guessed], how="diagonal").with_columns(type=pl.lit(ACTION, TEXT))
-    return together(
-        [moved, pairs.with_columns(flow=worth), pairs.with_columns(security="parent", flow=-worth)]
-    )
+    given_up = pairs.with_columns(security="parent", flow=-worth)
+    return together([moved, pairs.with_columns(flow=worth), given_up])
 
 
 def trade_type(units: pl.Expr) -> pl.Expr:

@@ -5,12 +5,11 @@ worked out afresh from the earlier days' tables, so a rerun gives the same rows.
 """
 
 import datetime as dt
-from dataclasses import dataclass
 
 import polars as pl
 
 from positions_pipeline.books import actions
-from positions_pipeline.books.currencies import Rates, whole
+from positions_pipeline.books.currencies import Rates, whole_of
 from positions_pipeline.books.earlier import awaiting, booked_since, days_back
 from positions_pipeline.books.guesses import LEFT_AFTER_TAX
 from positions_pipeline.books.listings import SECURITY
@@ -19,9 +18,10 @@ from positions_pipeline.books.positions import KEY, OWED
 from positions_pipeline.books.transactions import INCOME, TRANSFERS
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding
-from positions_pipeline.model.schemas import DATE, NUMBER, TEXT
+from positions_pipeline.model.schemas import DATE, numbers, texts
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.model.tables import conform, derive
+from positions_pipeline.model.tables import conform, derive, stack
+from positions_pipeline.model.wording import place_of
 from positions_pipeline.settings.kinds import DESCRIPTIONS, IDENTIFIERS, Kind
 
 LONGEST_SETTLEMENT = dt.timedelta(days=45)
@@ -29,66 +29,44 @@ PAID_EARLY, PAID_LATE = dt.timedelta(days=7), dt.timedelta(days=10)
 """A custodian may book a dividend this long before or after its pay date."""
 # A correction to one of the last days may add a trade that is still open.
 _USUAL_SETTLEMENT_DAYS = 2
-_DIVIDEND: dict[str, pl.DataType] = {
-    "portfolio_id": TEXT,
-    **dict.fromkeys((*DESCRIPTIONS, "currency"), TEXT),
-}
-_DIVIDEND |= {"amount": NUMBER, "ex_date": DATE, "pay_date": DATE}
-
-
-@dataclass(frozen=True)
-class OpenItems:
-    """What may be owed at either close of a period, before its securities have their numbers."""
-
-    trades: pl.DataFrame
-    dividends: pl.DataFrame
-    payments: pl.DataFrame
-    """The income that has been booked since the earliest of those dividends could be paid."""
-    findings: list[Finding]
+_DIVIDEND = texts("portfolio_id", *DESCRIPTIONS, "currency") | numbers("amount")
+_DIVIDEND |= {"ex_date": DATE, "pay_date": DATE}
+_EARLIEST_PAYMENT = pl.max_horizontal("ex_date", pl.col("pay_date") - PAID_EARLY)
 
 
 def open_items(
     today: pl.DataFrame, closes: Closes, references: ReferenceRows, day: Day
-) -> OpenItems:
+) -> tuple[dict[str, pl.DataFrame], list[Finding]]:
+    """Returns what may be owed at either close, and the income that may have paid the dividends."""
     today = today.drop("is_late").with_columns(booked_on=day.date)
     trades, findings = _unsettled(today, closes, day)
     dividends, unknown = _dividends(closes, references, day)
-    payments = today.filter(pl.col("type") == INCOME)
-    if first := dividends.select(
-        pl.max_horizontal("ex_date", pl.col("pay_date") - PAID_EARLY).min()
-    ).item():
-        earlier, lacking = booked_since(first, closes, day, pl.col("type") == INCOME, first)
-        payments = pl.concat([earlier, payments])
+    payments, is_income = today.clear(), pl.col("type") == INCOME
+    if first := dividends.select(_EARLIEST_PAYMENT.min()).item():
+        earlier, lacking = booked_since(first, closes, day, is_income, first)
+        payments = pl.concat([earlier, today.filter(is_income)])
         unknown += awaiting(dividends, lacking, "which dividends are paid") if lacking else []
-    return OpenItems(trades, dividends, payments if first else payments.clear(), findings + unknown)
+    return {"unsettled": trades, "dividends": dividends, "payments": payments}, findings + unknown
 
 
-def owed_at(
-    date: dt.date, holdings: pl.DataFrame, period: Period, accounts: pl.DataFrame, rates: Rates
-) -> pl.DataFrame:
-    """Returns the receivables and payables of one close, in each account's currency."""
-    if period.mentions["unsettled"].is_empty() and period.mentions["dividends"].is_empty():
+def owed_at(held: pl.DataFrame, rates: Rates, whose: pl.DataFrame, period: Period) -> pl.DataFrame:
+    """Returns the receivables and payables on the date of `rates`, in each account's currency."""
+    date, trades = rates.date, period.mentions["unsettled"]
+    if trades.is_empty() and period.mentions["dividends"].is_empty():
         return pl.DataFrame(None, OWED)
-    trades = period.mentions["unsettled"].filter(
-        pl.col("booked_on") <= date, pl.col("settle_date") > date
-    )
-    trades = trades.with_columns(
-        pl.coalesce("amount", -pl.col("quantity") * pl.col("price")),
-        security=derive(
-            trades, lambda c: period.line(unsettled_line(c)), "currency", kind=SECURITY
-        ),
-    )
+    trades = trades.filter(pl.col("booked_on") <= date, pl.col("settle_date") > date)
+    line = derive(trades, lambda own: period.lines[unsettled_line(own)], "currency", kind=SECURITY)
+    amount = pl.coalesce("amount", -pl.col("quantity") * pl.col("price"))
 
     def converted(items: pl.DataFrame) -> pl.DataFrame:
         items = items.rename({"portfolio_id": "account"})
-        items = items.join(accounts.select("account", "account_currency"), "account")
-        rate = derive(items, rates.between, "currency", "account_currency", kind=NUMBER)
-        currency = derive(items, whole, "currency", kind=TEXT)
-        return items.with_columns(owed=pl.col("amount") * rate, currency=currency)
+        items = items.join(whose.select("account", "account_currency"), "account")
+        owed = pl.col("amount") * rates.of(items, "currency")
+        return items.with_columns(owed=owed, currency=whole_of(items))
 
-    dividends = _unaccrued(converted(_unpaid(date, period)), holdings, period)
-    items = (converted(trades), dividends.with_columns(owed_income="owed"))
-    return pl.concat(conform(each, OWED) for each in items)
+    dividends = _unaccrued(converted(_unpaid(date, period)), held, period)
+    trades = converted(trades.with_columns(amount, security=line))
+    return stack([trades, dividends.with_columns(owed_income="owed")], OWED)
 
 
 def _unsettled(today: pl.DataFrame, closes: Closes, day: Day) -> tuple[pl.DataFrame, list[Finding]]:
@@ -108,16 +86,12 @@ def _unsettled(today: pl.DataFrame, closes: Closes, day: Day) -> tuple[pl.DataFr
     accounts = closes.today.side_tables["totals"]
     accounts = accounts.filter(derive(accounts, is_settled, "portfolio_id", kind=pl.Boolean()))
     findings = awaiting(accounts, lacking, "which trades have not settled") if lacking else []
+    most = LONGEST_SETTLEMENT.days
     is_too_late = pl.col("settle_date") > pl.col("booked_on") + LONGEST_SETTLEMENT
-    findings += [
-        Finding(
-            f"{row['feed']}: {row['file']}, row {row['row']}: it settles on {row['settle_date']}, "
-            f"and the limit is {LONGEST_SETTLEMENT.days} days. Ask for it as a payable or "
-            "receivable in the holdings, with no `settle_date`.",
-            row["portfolio_id"],
-        )
-        for row in trades.filter(is_too_late, pl.col("booked_on") == day.date).to_dicts()
-    ]
+    advice = "Ask for it as a payable or receivable in the holdings, with no `settle_date`."
+    for row in trades.filter(is_too_late, booked_on=day.date).to_dicts():
+        said = f"{place_of(row)}: it settles on {row['settle_date']}, and the limit is {most} days."
+        findings.append(Finding(f"{said} {advice}", row["portfolio_id"]))
     return trades, findings
 
 
@@ -140,13 +114,11 @@ def _dividends(
             continue
         securities = close.side_tables["securities"].with_row_index("security")
         events = actions.with_repeats(actions.events_of(own, securities))
-        events = events.filter(pl.col("repeated_at").is_null(), pl.col("dividend") != 0).select(
-            "security", "ex_date", "pay_date", "dividend", "split", paid_in="currency"
-        )
-        held = events.join(securities.drop("currency"), "security").join(
-            close.rows.select("portfolio_id", "security_id", "currency", "portfolio_quantity"),
-            "security_id",
-        )
+        events = events.filter(pl.col("repeated_at").is_null(), pl.col("dividend") != 0)
+        terms = pl.col("security", "ex_date", "pay_date", "dividend", "split")
+        events = events.select(terms, paid_in="currency")
+        held = close.rows.select("portfolio_id", "security_id", "currency", "portfolio_quantity")
+        held = events.join(securities.drop("currency"), "security").join(held, "security_id")
         held = held.filter(derive(held, ex.has_transactions, "portfolio_id", kind=pl.Boolean()))
         due = held.with_columns(
             security_id="mapped_id",
@@ -162,10 +134,8 @@ def _unpaid(date: dt.date, period: Period) -> pl.DataFrame:
     due = period.mentions["dividends"].with_row_index()
     due = due.filter(pl.col("ex_date") <= date, pl.col("pay_date") + PAID_LATE >= date)
     payments = period.mentions["payments"].rename({"amount": "paid"})
-    earliest = pl.max_horizontal("ex_date", pl.col("pay_date") - PAID_EARLY)
-    named = due.join(payments, ["portfolio_id", "security"]).filter(
-        pl.col("booked_on").is_between(earliest, date)
-    )
+    is_in_time = pl.col("booked_on").is_between(_EARLIEST_PAYMENT, date)
+    named = due.join(payments, ["portfolio_id", "security"]).filter(is_in_time)
     names_nothing = pl.all_horizontal(pl.col(IDENTIFIERS).is_null())
     unnamed = due.join(payments.filter(names_nothing), "portfolio_id").filter(
         pl.col("booked_on").is_between(pl.col("pay_date"), date),
@@ -180,8 +150,7 @@ def _unaccrued(due: pl.DataFrame, holdings: pl.DataFrame, period: Period) -> pl.
         return due
     accruals = period.securities.filter(kind="accrual")["security"].implode()
     lines = holdings.filter(pl.col("security").is_in(accruals), pl.col("value") > 0)
-    in_lines = due.join(lines.group_by("account").agg(pl.col("value").sum()), "account").filter(
-        pl.col("value") >= LEFT_AFTER_TAX * pl.col("owed").sum().over("account")
-    )
+    is_enough = pl.col("value") >= LEFT_AFTER_TAX * pl.sum("owed").over("account")
+    in_lines = due.join(lines.group_by("account").agg(pl.sum("value")), "account").filter(is_enough)
     with_the_share = holdings.lazy().filter(pl.col("accrued") != 0).select(KEY).collect()
     return due.join(in_lines, "account", "anti").join(with_the_share, KEY, "anti")

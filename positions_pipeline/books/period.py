@@ -8,19 +8,20 @@ from typing import Protocol
 import polars as pl
 
 from positions_pipeline.books import currencies, identity
+from positions_pipeline.books.actions import Actions, actions_of
 from positions_pipeline.books.currencies import Rates
 from positions_pipeline.books.identity import Listing
-from positions_pipeline.books.kinds import SecurityKind
+from positions_pipeline.books.joined import as_close
 from positions_pipeline.books.listings import SECURITY, from_table, listings_of, security_of_row
 from positions_pipeline.books.securities import Close, in_label_order
 from positions_pipeline.books.weights import CASH
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding
-from positions_pipeline.model.schemas import DATE, NUMBER, SCHEMAS, TEXT
+from positions_pipeline.model.schemas import DATE, NUMBER, SCHEMAS, TEXT, numbers, texts
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.tables import Tables, conform, distinct_values
 from positions_pipeline.settings.kinds import DESCRIPTIONS, IDENTIFIERS, Kind
-from positions_pipeline.settings.section import EVERY_OTHER
+from positions_pipeline.settings.sections import EVERY_OTHER
 
 NO_OPENING, NO_CLOSE = "it has no opening", "it has no holdings on this day"
 NO_BASE = "it has nothing invested on this day"
@@ -30,26 +31,14 @@ UNEXPLAINED = "Unexplained"
 """The row in which the store's third format has leftover cash."""
 
 MonthSoFar = Callable[[], list[pl.DataFrame] | None]
-"""A function that returns the `reconciliation` table of each earlier day of the month, or None if
-any of them is missing.
-"""
-_TRANSACTION = SCHEMAS[Stage.FETCH_TRANSACTIONS]
+"""Reads the `reconciliation` table of each earlier day of the month. None if one is missing."""
+_TRANSACTION, _DATES = SCHEMAS[Stage.FETCH_TRANSACTIONS], {"ex_date": DATE, "pay_date": DATE}
 _MENTIONS = {
     "prices": {"as_of": DATE, "price": NUMBER, "currency": TEXT},
     "transactions": {**_TRANSACTION, "is_late": pl.Boolean()},
     "unsettled": {**_TRANSACTION, "booked_on": DATE},
-    "payments": {
-        **dict.fromkeys(("portfolio_id", *IDENTIFIERS), TEXT),
-        "amount": NUMBER,
-        "booked_on": DATE,
-    },
-    "dividends": {
-        "portfolio_id": TEXT,
-        "amount": NUMBER,
-        "currency": TEXT,
-        "ex_date": DATE,
-        "pay_date": DATE,
-    },
+    "payments": texts("portfolio_id", *IDENTIFIERS) | {"amount": NUMBER, "booked_on": DATE},
+    "dividends": texts("portfolio_id", "currency") | numbers("amount") | _DATES,
 }
 
 
@@ -62,8 +51,7 @@ class ReferenceRows(Protocol):
 
     def dated(self, kind: Kind, first: dt.date, last: dt.date) -> pl.DataFrame: ...
 
-    def payable(self, first: dt.date, last: dt.date) -> pl.DataFrame:
-        """Returns the corporate actions that go ex by `last` and are paid from `first` on."""
+    def payable(self, first: dt.date, last: dt.date) -> pl.DataFrame: ...
 
     def rates(self, date: dt.date) -> Rates: ...
 
@@ -74,49 +62,41 @@ class Closes:
 
     today: Tables
     opening: Tables | None
-    """The previous close. None if the positions and constituents feeds both deliver start-of-day
-    weights, so that it is not needed.
-    """
+    """The previous close. None if all the feeds deliver start-of-day weights."""
     benchmarks_on: Callable[[dt.date], Tables | None] = lambda date: None
-    """Returns an earlier day's `joined` tables with benchmarks only, or None if that day is not
-    published. It is used to drift the weights of blended benchmarks.
-    """
+    """Reads an earlier day's close, if it is published, with the benchmarks alone."""
     month_so_far: MonthSoFar = lambda: None
     earlier: Callable[[Stage, dt.date, bool], Tables | None] = lambda stage, date, relies: None
-    """Returns an earlier day's published tables of a stage, or None if there are none. If the last
-    argument is True, this day relies on them, and a correction to them outdates it.
-    """
+    """Reads an earlier day's tables. If this day `relies` on them, their correction outdates it."""
 
 
 @dataclass(frozen=True)
 class Period:
-    """Two closes, and the other tables that mention securities, such as transactions and prices.
+    """What all accounts share on a day. A security has one number, `security`, in every table."""
 
-    A security has the same number in all of them, in the column `security`.
-    """
-
+    day: Day
     today: Close
     opening: Close | None
-    former: pl.DataFrame | None
-    """The securities as described at the previous close, in case an identifier has changed."""
     mentions: Mapping[str, pl.DataFrame]
+    """The other tables that name securities, such as transactions and prices."""
     lines: Mapping[str, int]
     """The numbers of the rows that are no delivered security, such as `FEES`."""
+    rates: tuple[Rates, Rates]
+    """The exchange rates at the previous close and at today's."""
+    actions: Actions
 
     @property
     def securities(self) -> pl.DataFrame:
         return self.today.securities
 
-    def line(self, name: str) -> int:
-        return self.lines[name]
+    def closes(self, kind: Kind) -> tuple[Close, Close]:
+        """The opening and the close. A feed of start-of-day weights has both in today's file."""
+        opening = self.opening if self.day.settings.is_closing(kind) else None
+        return opening or self.today, self.today
 
-    def start(self, day: Day, kind: Kind) -> Close:
-        """The previous close, or today's file if this kind of feed gives start-of-day weights."""
-        return self.opening if self.opening and day.settings.is_closing(kind) else self.today
-
-    def whole_benchmarks(self, day: Day) -> set[str]:
+    def whole_benchmarks(self) -> set[str]:
         """The benchmarks that have both an opening and a close."""
-        closes = (self.start(day, Kind.CONSTITUENTS), self.today)
+        closes = self.closes(Kind.CONSTITUENTS)
         return set.intersection(*(set(distinct_values(c.members["benchmark_id"])) for c in closes))
 
     def described(self, *used: pl.Series) -> pl.DataFrame:
@@ -129,32 +109,35 @@ def unsettled_line(currency: str | None) -> str:
     return f"Unsettled trades {currencies.whole(currency) or ''}".strip()
 
 
-def link(today: Close, opening: Close | None, mentions: Mapping[str, pl.DataFrame]) -> Period:
-    """Matches securities across the two closes and `mentions`, and numbers each one."""
-    mentions = {name: mentions.get(name, pl.DataFrame()) for name in _MENTIONS}
+def link(
+    closing_tables: Tables,
+    opening_tables: Tables | None,
+    others: Mapping[str, pl.DataFrame],
+    references: ReferenceRows,
+    day: Day,
+) -> Period:
+    """Matches securities across the two closes and the `others`, and numbers each one."""
+    today, opening = as_close(closing_tables), as_close(opening_tables) if opening_tables else None
+    mentions = dict.fromkeys(_MENTIONS, pl.DataFrame()) | dict(others)
+    mentions["prices"] = references.dated(Kind.PRICES, day.last_close, day.date)
     now = from_table(today.securities, "today")
     listings = now + (from_table(opening.securities, "opening") if opening else [])
     held, of_mention = len(listings), {}
     for name, rows in mentions.items():
         # The currency of a transaction is that of its cash, which need not be the security's.
-        own, listing_of_row = listings_of(conform(rows, dict.fromkeys(DESCRIPTIONS, TEXT)), name)
+        own, listing_of_row = listings_of(conform(rows, texts(*DESCRIPTIONS)), name)
         of_mention[name] = listing_of_row + len(listings)
         # Two listings of one source are never merged, but two of these may be one security.
         listings += [each._replace(source=f"{name} {n}") for n, each in enumerate(own)]
     mentions = {name: conform(rows, _MENTIONS[name]) for name, rows in mentions.items()}
     balances = sorted({INFLOW, *map(unsettled_line, mentions["unsettled"]["currency"].unique())})
-    lines = [Listing(FEES, name=FEES, sector=FEES)]
-    lines += [
-        Listing(name, name=name, sector=CASH, kind=SecurityKind.CASH.value) for name in balances
-    ]
-    linked = identity.resolve(listings, one_per_source=True)
-    linked += [[len(listings) + n] for n in range(len(lines))]
-    listings += lines
+    numbers = range(len(listings), len(listings) + 1 + len(balances))
+    linked = identity.resolve(listings, one_per_source=True) + [[number] for number in numbers]
+    listings.append(Listing(FEES, name=FEES, sector=FEES))
+    listings += [Listing(name, name=name, sector=CASH, kind="cash") for name in balances]
     # A security is described by a mention only if neither close has it.
-    described = [
-        identity.merge([listings[n] for n in group if n < held] or [listings[n] for n in group])
-        for group in linked
-    ]
+    sources = ([n for n in group if n < held] or group for group in linked)
+    described = [identity.merge([listings[n] for n in own]) for own in sources]
     groups, securities = in_label_order(linked, described)
 
     def renumbered(rows: pl.DataFrame, first: int) -> pl.DataFrame:
@@ -164,46 +147,39 @@ def link(today: Close, opening: Close | None, mentions: Mapping[str, pl.DataFram
         holdings, members = renumbered(own.holdings, first), renumbered(own.members, first)
         return Close(holdings, members, securities, own.totals)
 
-    numbers = pl.Series(range(len(listings) - len(lines), len(listings)), dtype=SECURITY)
-    return Period(
-        close(today, 0),
-        opening and close(opening, len(now)),
-        renumbered(opening.securities, len(now)) if opening else None,
-        {
-            name: rows.with_columns(security_of_row(groups, of_mention[name]))
-            for name, rows in mentions.items()
-        },
-        dict(zip([FEES, *balances], security_of_row(groups, numbers), strict=True)),
-    )
+    for name, listing_of_row in of_mention.items():
+        mentions[name] = mentions[name].with_columns(security_of_row(groups, listing_of_row))
+    of_lines = security_of_row(groups, pl.Series(numbers, dtype=SECURITY))
+    lines = dict(zip([FEES, *balances], of_lines, strict=True))
+    rates = references.rates(day.last_close), references.rates(day.date)
+    listed = references.dated(Kind.CORPORATE_ACTIONS, day.from_date, day.date)
+    former = renumbered(opening.securities, len(now)) if opening else None
+    actions = actions_of(listed, securities, former)
+    closes = close(today, 0), opening and close(opening, len(now))
+    return Period(day, *closes, mentions, lines, rates, actions)
 
 
-def with_returns(
-    period: Period, day: Day
-) -> tuple[list[str], set[str], dict[str, str], list[Finding]]:
+def with_returns(period: Period) -> tuple[list[str], set[str], dict[str, str], list[Finding]]:
     """Returns the portfolios that have a return today, those of them that have transactions, the
     reason why each other one is left out, and a finding for each that has no values to follow.
     """
-    start = period.start(day, Kind.POSITIONS)
-    opened, closed = (set(close.totals["portfolio_id"]) for close in (start, period.today))
+    day, totals = period.day, [close.totals for close in period.closes(Kind.POSITIONS)]
+    opened, closed = (set(each["portfolio_id"]) for each in totals)
     # An account with no holdings at the previous close is new only if it has a deposit or a
     # transfer in. Otherwise it may just have been added to the configuration, and is left out.
-    funded = period.mentions["transactions"].filter(
-        pl.col("type").is_in(["deposit", "transfer_in"])
-    )
+    is_funding = pl.col("type").is_in(["deposit", "transfer_in"])
+    funded = distinct_values(period.mentions["transactions"].filter(is_funding)["portfolio_id"])
     skipped = day.skipped_portfolios | day.on(day.last_close).skipped_portfolios
-    booked = {
-        name
-        for name in {*opened, *distinct_values(funded["portfolio_id"])} - skipped
-        if day.has_transactions(name) and day.benchmark_of(name)
-    }
-    unvalued = pl.concat([start.totals, period.today.totals]).filter(pl.col("value").is_null())
+    booked = {name for name in {*opened, *funded} - skipped if day.benchmark_of(name)}
+    booked = set(filter(day.has_transactions, booked))
+    unvalued = pl.concat(totals).filter(pl.col("value").is_null())
     said = "has transactions, and its holdings have weights alone. Map `market_value`."
     findings = [Finding(f"{n} {said}", n) for n in sorted(booked & {*unvalued["portfolio_id"]})]
     booked -= {finding.entity or "" for finding in findings}
 
     # An account with transactions has a return on its first and last days too.
     closed, opened = closed | booked, opened | booked
-    whole = period.whole_benchmarks(day)
+    whole = period.whole_benchmarks()
     parts = {p: set(day.settings.parts_of(day.benchmark_of(p) or "")) for p in closed}
     reasons = {p: "its benchmark has no opening or close" for p in closed if parts[p] - whole}
     if day.opening not in (None, day.previous):

@@ -4,66 +4,51 @@ An account's own values come first, and then its own quoted prices. The `[prices
 it the account's benchmark, stand in only where the account has neither.
 """
 
-from functools import partial
-
 import polars as pl
 
-from positions_pipeline.books import currencies, guesses
-from positions_pipeline.books.currencies import Rates, currency_move
+from positions_pipeline.books import guesses
+from positions_pipeline.books.currencies import Rates, currency_move, whole_of
 from positions_pipeline.books.kinds import IS_ACCRUAL, IS_BOND, IS_CASH, IS_MONEY
-from positions_pipeline.model.schemas import NUMBER, TEXT
-from positions_pipeline.model.tables import derive
+from positions_pipeline.books.positions import A0, A1, FX, Q0, Q1, V0, V1, WHENS
+from positions_pipeline.books.weights import OWN, QUOTED
+from positions_pipeline.model.schemas import TEXT
+from positions_pipeline.model.tables import first_known
 
-OWN, QUOTED, FILED, BENCHMARK, SALE, TRANSFER = (
-    pl.lit(name, TEXT) for name in ("value", "quote", "file", "benchmark", "sale", "transfer")
-)
-"""Where a closing price came from, in the column `priced_by`."""
+FILED, BENCHMARK = pl.lit("file", TEXT), pl.lit("benchmark", TEXT)
+SALE, TRANSFER = pl.lit("sale", TEXT), pl.lit("transfer", TEXT)
+"""Where else a closing price may come from, in the column `priced_by`."""
 
-_Q0, _Q1 = pl.col("opening_quantity"), pl.col("closing_quantity")
-_V0, _V1 = pl.col("opening_value"), pl.col("closing_value")
-_A0, _A1 = (pl.col(f"{when}_accrued").fill_null(0) for when in ("opening", "closing"))
 _PER_QUOTE = pl.col("multiplier").fill_null(1)
 
 
 def with_rates(rows: pl.DataFrame, rates: tuple[Rates, Rates]) -> pl.DataFrame:
     """Adds what one unit of each position's currency is worth at each close, and its move `fx`.
 
-    A rate that is needed and missing is NaN. With no `[fx]` feed, the account's own values and
-    quoted prices show the rate, if it has both.
+    A missing rate is NaN. With no `[fx]` feed, the account's values and quoted prices may show it.
     """
     rows = rows.with_columns(closing_currency=pl.coalesce("closing_currency", "currency"))
-    rate, implied = {}, {}
-    for when, column, own in zip(
-        ("opening", "closing"), ("currency", "closing_currency"), rates, strict=True
-    ):
-        rate[when] = derive(rows, own.between, column, "account_currency", kind=NUMBER)
-        implied[when] = _finite(_own_price(when) / (pl.col(f"{when}_quote") * _PER_QUOTE))
-    move = derive(rows, partial(currency_move, *rates), "currency", "account_currency", kind=NUMBER)
-    shown = _finite(implied["closing"] / implied["opening"])
+    opening, closing = rates[0].of(rows, "currency"), rates[1].of(rows, "closing_currency")
+    implied = [_finite(_own_price(w) / (pl.col(f"{w}_quote") * _PER_QUOTE)) for w in WHENS]
+    move, shown = currency_move(rows, "currency", rates), _finite(implied[1] / implied[0])
     if not rates[1].feed:
-        rate = {
-            when: each.fill_nan(pl.coalesce(implied[when], each)) for when, each in rate.items()
-        }
-        move = move.fill_nan(shown)
-    whole = derive(rows, currencies.whole, "currency", kind=TEXT)
+        opening = opening.fill_nan(pl.coalesce(implied[0], opening))
+        closing, move = closing.fill_nan(pl.coalesce(implied[1], closing)), move.fill_nan(shown)
     return rows.with_columns(
         stated_return=converted(rows, "stated_return", rates),
-        filed_rate=_filed_rate(rows, "filed_in", rates[1]).fill_null(rate["closing"]),
-        filed_before_rate=_filed_rate(rows, "filed_before_in", rates[0]).fill_null(rate["opening"]),
-        opening_rate=rate["opening"],
-        closing_rate=rate["closing"],
+        filed_rate=_filed_rate(rows, "filed_in", rates[1]).fill_null(closing),
+        filed_before_rate=_filed_rate(rows, "filed_before_in", rates[0]).fill_null(opening),
+        opening_rate=opening,
+        closing_rate=closing,
         fx=move,
-        value_per_quote=pl.coalesce(implied.values()),
+        value_per_quote=pl.coalesce(implied),
         value_per_quote_move=shown,
-        whole_currency=pl.coalesce(whole, "account_currency"),
+        whole_currency=pl.coalesce(whole_of(rows), "account_currency"),
     )
 
 
 def converted(rows: pl.DataFrame, name: str, rates: tuple[Rates, Rates]) -> pl.Expr:
     """A feed's own return, which is in `return_currency`, in the account's currency."""
-    move = derive(
-        rows, partial(currency_move, *rates), "return_currency", "account_currency", kind=NUMBER
-    )
+    move = currency_move(rows, "return_currency", rates)
     return pl.when(move == 1).then(name).otherwise((1 + pl.col(name)) * move - 1)
 
 
@@ -74,18 +59,13 @@ def with_prices(rows: pl.DataFrame) -> pl.DataFrame:
     close has no quantity or no value, the quantity becomes the value over the price.
     """
     # Some vendors write 0 for the remnant of a holding that was sold.
-    is_remnant = ((_V1 == 0) & (_Q1.abs() < _Q0.abs()) & ~pl.col("is_booked")).fill_null(False)
+    is_remnant = ((V1 == 0) & (Q1.abs() < Q0.abs()) & ~pl.col("is_booked")).fill_null(False)
     opened, closed = _own_price("opening"), pl.when(~is_remnant).then(_own_price("closing"))
-    is_new = _Q0.eq_missing(0)
-    quoted = [
-        pl.col("opening_quote") * _PER_QUOTE * pl.col("opening_rate"),
-        pl.when(~is_remnant | (pl.col("closing_quote") != 0)).then("closing_quote")
-        * _PER_QUOTE
-        * pl.col("closing_rate"),
-    ]
-    filed, filed_before = (
-        pl.col(n) * _PER_QUOTE * pl.col(f"{n}_rate") for n in ("filed", "filed_before")
-    )
+    is_new = Q0.eq_missing(0)
+    quoted = [pl.col(f"{when}_quote") * _PER_QUOTE * pl.col(f"{when}_rate") for when in WHENS]
+    quoted[1] = pl.when(~is_remnant | (pl.col("closing_quote") != 0)).then(quoted[1])
+    filed = pl.col("filed") * _PER_QUOTE * pl.col("filed_rate")
+    filed_before = pl.col("filed_before") * _PER_QUOTE * pl.col("filed_before_rate")
     # A bond's file price is per 100 of face, so it cannot be set against a value per unit.
     as_a_quote = pl.when(~IS_BOND | pl.col("multiplier").is_not_null()).then(opened)
     filed_before = pl.coalesce(filed_before, quoted[0], as_a_quote)
@@ -102,14 +82,15 @@ def with_prices(rows: pl.DataFrame) -> pl.DataFrame:
         (FILED, carried(filed_before, filed)),
         (BENCHMARK, pl.when(is_new | pl.col("is_booked")).then(theirs)),
     ]
+    closing, source = first_known(sources)
     rows = rows.with_columns(
         opening_price=opening,
-        closing_price=pl.coalesce(price for _, price in sources),
-        priced_by=pl.coalesce(pl.when(price.is_not_null()).then(by) for by, price in sources),
+        closing_price=closing,
+        priced_by=source,
         quote_ratio=_finite(quoted[1] / quoted[0]),
         filed_ratio=_finite(filed / filed_before),
         is_counted=pl.col("opening_is_counted") & pl.col("closing_is_counted"),
-        counted_ratio=_finite(_Q1 / _Q0),
+        counted_ratio=_finite(Q1 / Q0),
     )
     return _with_quantities(_with_money_at_par(rows))
 
@@ -119,27 +100,25 @@ def _with_money_at_par(rows: pl.DataFrame) -> pl.DataFrame:
 
     A money fund and a balance that was converted have such units. A quantity of 1 is no count.
     """
-    is_at_par = (pl.col("closing_quote") == 1) | ((_V0 - _Q0).abs() + (_V1 - _Q1).abs() <= 1)
+    is_at_par = (pl.col("closing_quote") == 1) | ((V0 - Q0).abs() + (V1 - Q1).abs() <= 1)
     is_own = pl.col("whole_currency").eq_missing(pl.col("account_currency"))
     has_a_price = pl.all_horizontal(
         IS_CASH,
         ~(is_at_par & is_own).fill_null(False),
         pl.col("priced_by") != BENCHMARK,
-        *(quantity.abs().ne_missing(1) for quantity in (_Q0, _Q1)),
-        *(value.abs() >= guesses.SMALLEST_PRICED_BALANCE for value in (_V0, _V1)),
+        *(quantity.abs().ne_missing(1) for quantity in (Q0, Q1)),
+        *(value.abs() >= guesses.SMALLEST_PRICED_BALANCE for value in (V0, V1)),
         pl.col("opening_price", "closing_price") > 0,
     ).fill_null(False)
     is_a_balance = IS_ACCRUAL | (IS_CASH & ~has_a_price)
     unit = pl.coalesce(
-        pl.when(_Q1.abs() > 1).then("closing_price"),
-        pl.when(_Q0.abs() > 1).then(pl.col("opening_price") * pl.col("fx").fill_null(1)),
+        pl.when(Q1.abs() > 1).then("closing_price"),
+        pl.when(Q0.abs() > 1).then(pl.col("opening_price") * FX),
         "closing_rate",
     )
+    ratio = pl.col("closing_price") / pl.col("opening_price")
     return rows.with_columns(
-        growth=pl.when(is_a_balance)
-        .then(pl.col("fx").fill_null(1))
-        .when(IS_CASH)
-        .then(pl.col("closing_price") / pl.col("opening_price")),
+        growth=pl.when(is_a_balance).then(FX).when(IS_CASH).then(ratio),
         closing_price=pl.when(is_a_balance).then(unit).otherwise("closing_price"),
         priced_by=pl.when(IS_MONEY).then(OWN).otherwise("priced_by"),
     )
@@ -147,24 +126,21 @@ def _with_money_at_par(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _with_quantities(rows: pl.DataFrame) -> pl.DataFrame:
     is_kept = pl.col("is_counted") | IS_MONEY
-    has_opening_count = pl.col("opening_is_counted")
+    opening, closing = pl.col("opening_price"), pl.col("closing_price")
+    as_opened = pl.when(is_kept | pl.col("opening_is_counted")).then(Q0)
     return rows.with_columns(
-        opening_quantity=pl.when(is_kept | has_opening_count)
-        .then(_Q0)
-        .otherwise(_finite((_V0 - _A0) / pl.col("opening_price"))),
-        closing_quantity=pl.when(is_kept | (_V1 == 0))
-        .then(_Q1)
-        .otherwise(_finite((_V1 - _A1) / pl.col("closing_price"))),
-        price_ratio=_finite(pl.col("closing_price") / pl.col("opening_price")),
+        opening_quantity=as_opened.otherwise(_finite((V0 - A0) / opening)),
+        closing_quantity=pl.when(is_kept | (V1 == 0))
+        .then(Q1)
+        .otherwise(_finite((V1 - A1) / closing)),
+        price_ratio=_finite(closing / opening),
     )
 
 
 def _filed_rate(rows: pl.DataFrame, currency: str, rates: Rates) -> pl.Expr:
     """The rate for a price in the `[prices]` file. Null if that file names no other currency."""
-    rate = derive(rows, rates.between, currency, "account_currency", kind=NUMBER)
-    return pl.when(
-        pl.col(currency).is_not_null(), pl.col(currency).ne_missing(pl.col("currency"))
-    ).then(rate)
+    is_other = pl.col(currency).is_not_null() & pl.col(currency).ne_missing(pl.col("currency"))
+    return pl.when(is_other).then(rates.of(rows, currency))
 
 
 def _own_price(when: str) -> pl.Expr:

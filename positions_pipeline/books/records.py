@@ -2,68 +2,60 @@
 
 import polars as pl
 
-from positions_pipeline.books.accounts import Books
 from positions_pipeline.books.inference import AT_THE_CLOSE
-from positions_pipeline.books.ledger import Market
+from positions_pipeline.books.ledger import Ledger
 from positions_pipeline.books.listings import labelled
 from positions_pipeline.books.period import Period
-from positions_pipeline.books.positions import attach
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import BASIS_POINT
-from positions_pipeline.model.schemas import LEDGER, MOVEMENTS, NET_ASSETS, TEXT
-from positions_pipeline.model.tables import conform
-from positions_pipeline.settings.checks import CASH_BP
+from positions_pipeline.model.schemas import LEDGER, MOVEMENTS, NET_ASSETS
+from positions_pipeline.model.tables import attach, conform
+from positions_pipeline.settings.sections import CASH_BP
 
 _APPLIED = ("split", "dividend", "cash", "receives", "ratio", "ends")
 
 
-def net_assets(books: Books, portfolios: pl.DataFrame, day: Day) -> pl.DataFrame:
+def net_assets(books: Ledger, portfolios: pl.DataFrame, day: Day) -> pl.DataFrame:
     """Returns each portfolio's totals, its returns, and the `proof` that they rest on."""
     is_booked, account = pl.col("is_booked"), pl.col("account")
-    returns = (
-        books.entries.lazy().group_by("account").agg(portfolio_return=pl.col("contribution").sum())
-    )
+    returns = books.rows.lazy().group_by(account).agg(portfolio_return=pl.sum("contribution"))
     limit = day.settings.limit("rolls_forward", "cash_bp", CASH_BP) * BASIS_POINT
     is_broken = account.is_in(books.movements.filter(rule=AT_THE_CLOSE)["account"].implode())
     is_broken |= pl.col("unexplained").abs() > limit * pl.col("base")
+    if_proved = pl.when(is_booked, ~is_broken).then(pl.lit("transactions"))
     # A feed of weights alone has no values, though the ledger treats its weights as such.
     has_values = is_booked | pl.col("has_values")
-    rows = attach(
-        portfolios.join(returns.collect(), "account"), books.totals, ["account"]
-    ).with_columns(
+    rows = attach(portfolios.join(returns.collect(), "account"), books.totals, ["account"])
+    rows = rows.with_columns(
         pl.when(has_values).then(pl.col("opening_value", "base")).otherwise("opening_total"),
         pl.when(has_values).then("closing_value"),
         pl.when(is_booked).then("flow"),
         pl.col("management_fee").fill_null(0),
         portfolio_id=account,
         benchmark_return="their_total",
-        proof=pl.when(is_booked, ~is_broken)
-        .then(pl.lit("transactions", TEXT))
-        .otherwise(pl.lit("holdings", TEXT)),
+        proof=if_proved.otherwise(pl.lit("holdings")),
     )
     return conform(rows, NET_ASSETS).sort("portfolio_id")
 
 
-def ledger_and_movements(books: Books, column: str, period: Period) -> list[pl.DataFrame]:
-    names = period.securities["security_id"]
-    return [
-        conform(
-            rows.with_columns(names.gather(rows["security"])).rename({"account": column}), schema
-        )
-        for rows, schema in ((books.entries, LEDGER), (books.movements, MOVEMENTS))
-    ]
+def ledger_and_movements(
+    books: Ledger, column: str, prefix: str, period: Period
+) -> dict[str, pl.DataFrame]:
+    def stored(rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+        ids = period.securities["security_id"].gather(rows["security"])
+        return conform(rows.with_columns(ids).rename({"account": column}), schema)
+
+    ledger, movements = stored(books.rows, LEDGER), stored(books.movements, MOVEMENTS)
+    return {f"{prefix}ledger": ledger, f"{prefix}movements": movements}
 
 
-def actions(benchmarks: Books, period: Period, market: Market) -> pl.DataFrame:
+def actions(benchmarks: Ledger, period: Period) -> pl.DataFrame:
     """Returns the actions that were listed, and the splits that were taken from a benchmark."""
-    listed = market.actions.summary.select("security", *_APPLIED, is_inferred=False)
-    inferred = benchmarks.entries.select("security", split="inferred_split", is_inferred=True)
+    listed = period.actions.summary.select("security", *_APPLIED, is_inferred=False)
+    inferred = benchmarks.rows.select("security", split="inferred_split", is_inferred=True)
     applied = pl.concat([listed, inferred.drop_nulls().unique()], how="diagonal")
-    return (
-        labelled(applied, period.securities)
-        .select("security_id", *_APPLIED, "is_inferred")
-        .sort("security_id", "split")
-    )
+    applied = labelled(applied, period.securities).select("security_id", *_APPLIED, "is_inferred")
+    return applied.sort("security_id", "split")
 
 
 def corrections(period: Period, portfolios: pl.DataFrame) -> dict[str, pl.DataFrame]:

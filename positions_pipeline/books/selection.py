@@ -1,6 +1,4 @@
-"""Assigns each delivered row to a portfolio or benchmark, and records the reason why any row is not
-one of the day's holdings.
-"""
+"""Assigns each delivered row to its account, and says why any row is not one of its holdings."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -10,31 +8,28 @@ import polars as pl
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding, about
-from positions_pipeline.model.schemas import COUNT, TEXT, Reason
+from positions_pipeline.model.schemas import COUNT, Reason
 from positions_pipeline.model.spelling import fold
 from positions_pipeline.model.tables import derive, distinct_values, filled
 from positions_pipeline.settings.feeds import Feed
-from positions_pipeline.settings.kinds import AMOUNTS, IDENTIFIERS, Kind
-from positions_pipeline.settings.section import EVERY_OTHER
+from positions_pipeline.settings.kinds import AMOUNTS, NAMING, Kind
+from positions_pipeline.settings.sections import EVERY_OTHER
 
-_NAMES = (*IDENTIFIERS, "name")
 REASON = pl.Enum(Reason)
 IS_HOLDING = pl.col("reason").is_null()
 IS_OF_THE_DAY = IS_HOLDING | (pl.col("reason") > Reason.ANOTHER_DAY.value)
-"""True for this day's rows of a configured portfolio or benchmark, including rows that are not
-holdings, such as zero or excluded rows.
-"""
+"""True for this day's rows of a configured account, even those that are zero or excluded."""
 
 
 def with_entities(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
-    """Fills in each row's portfolio or benchmark id, spelled as in the configuration.
-
-    A row with no id gets the id that its file was requested for. If the file was not requested for
-    a particular id, the feed must supply just one portfolio or benchmark, and the row gets its id.
-    """
+    """Spells each row's account as configured. Without one, it is the file's or the feed's own."""
     named = day.named_entities(feed)
     as_configured = {_comparable(entity): entity for entity in sorted(named)}
-    only = _only_entity(feed, day)
+    skipped = day.skipped_portfolios if feed.entity == "portfolio" else set()
+    possible = day.entities(feed.kind) | skipped
+    if not day.may_lack(feed):
+        possible = {each for each in possible if feed in day.settings.feeds_for(feed.kind, each)}
+    only = min(possible) if len(possible) == 1 and EVERY_OTHER not in possible else None
 
     def entity(written: str | None, asked_for: str | None) -> str | None:
         if written is None or (asked_for and _comparable(written) == _comparable(asked_for)):
@@ -42,20 +37,19 @@ def with_entities(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
         return written if written in named else as_configured.get(_comparable(written), written)
 
     column = feed.entity_column
-    rows = rows.with_columns(derive(rows, entity, column, "requested_for", kind=TEXT).alias(column))
-    _require_distinct(distinct_values(rows[column]), named, feed)
-    if len(rows) and not filled(rows, [column]) and day.entities(feed.kind):
-        raise DeliveryError(
-            f"{feed.name}: {rows['file'][0]}: the column {column} is missing. "
-            f"Map it, or put {{{feed.entity}}} in `source`."
-        )
+    rows = rows.with_columns(derive(rows, entity, column, "requested_for").alias(column))
+    spellings = Counter(map(fold, delivered := distinct_values(rows[column])))
+    if twins := sorted(h for h in delivered if spellings[fold(h)] > 1 and h not in named):
+        said = "differ only in case or spacing. Name them under [portfolios]."
+        raise DeliveryError(f"{feed.name}: {twins[:4]} {said}")
+    if len(rows) and not delivered and day.entities(feed.kind):
+        said = f"the column {column} is missing. Map it, or put {{{feed.entity}}} in `source`."
+        raise DeliveryError(f"{feed.name}: {rows['file'][0]}: {said}")
     return rows
 
 
 def with_copy_numbers(rows: pl.DataFrame, feed: Feed) -> pl.DataFrame:
-    """Adds `copy`: the number of earlier rows that equal this row in every delivered column,
-    including columns that are not mapped.
-    """
+    """Adds `copy`: how many earlier rows equal this one in every column, mapped or not."""
     if rows["fingerprint"].n_unique() == len(rows):
         copy = pl.lit(0, COUNT)
     else:
@@ -69,15 +63,14 @@ def with_reasons(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
     amounts = filled(rows, (*AMOUNTS, "exposure", "fault"))
     # A blank row that names a security is a holding with no value, unless the delivered weights
     # can show that nothing is missing.
-    may_be_blank = pl.all_horizontal(pl.lit(True), pl.col(filled(rows, _NAMES)).is_null())
+    may_be_blank = pl.all_horizontal(pl.lit(True), pl.col(filled(rows, NAMING)).is_null())
     may_be_blank |= "weight" in amounts
     # One wrong date throughout is left to `not_stale`, which names it.
     has_several_dates = rows["as_of"].min() != rows["as_of"].max()
     date = pl.col("as_of")
     wanted = pl.when(date.is_in(day.dates_in(feed))).then(date).max().over(entity)
-    is_of_another_day = (date != wanted.fill_null(day.file_date(feed))) & (
-        date.min().over(entity) != date.max().over(entity)
-    )
+    is_of_another_day = date != wanted.fill_null(day.file_date(feed))
+    is_of_another_day &= date.min().over(entity) != date.max().over(entity)
     tests = {
         Reason.ANOTHER_DAY: is_of_another_day if has_several_dates else pl.lit(False),
         Reason.NO_AMOUNTS: pl.all_horizontal(may_be_blank, pl.col(amounts).is_null()),
@@ -90,12 +83,7 @@ def with_reasons(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
 def with_first_reason(
     rows: pl.DataFrame, feed: Feed, day: Day, tests: Mapping[Reason, pl.Expr]
 ) -> pl.DataFrame:
-    """Adds `reason`: why a row is rejected, or null if it is kept.
-
-    A row is rejected if its portfolio or benchmark is in the wrong file, is not configured or is
-    skipped. It is also rejected if the feed's `keep` or `drop` setting excludes it, or if one of
-    `tests` is true for it.
-    """
+    """Adds `reason`: why a row is rejected, by the tests of any feed or by these `tests`."""
     entity, delivered = pl.col(feed.entity_column), distinct_values(rows[feed.entity_column])
     if feed.entity == "portfolio":
         unknown = [portfolio for portfolio in delivered if not day.benchmark_of(portfolio)]
@@ -109,16 +97,12 @@ def with_first_reason(
         Reason.EXCLUDED: pl.col("excluded"),
         **tests,
     }
-    reasons = (
-        pl.when(tests[why]).then(pl.lit(why.value, REASON)) for why in Reason if why in tests
-    )
+    reasons = (pl.when(tests[r]).then(pl.lit(r.value, REASON)) for r in Reason if r in tests)
     return rows.with_columns(reason=pl.coalesce(reasons))
 
 
 def bad_rows(rows: pl.DataFrame, feed: Feed) -> list[Finding]:
-    """Returns a finding for the first unreadable row of each portfolio or benchmark. Rows that are
-    already rejected are ignored, since a bad cell in them does no harm.
-    """
+    """Finds each account's first unreadable row. A bad cell in a rejected row does no harm."""
     column = feed.entity_column
     is_bad = IS_HOLDING & (pl.col("fault").is_not_null() | pl.col(column).is_null())
     bad = rows.lazy().filter(is_bad).unique(column, keep="first", maintain_order=True)
@@ -130,11 +114,7 @@ def bad_rows(rows: pl.DataFrame, feed: Feed) -> list[Finding]:
 
 
 def misdelivered(rows: pl.DataFrame, kind: Kind, day: Day) -> list[Finding]:
-    """Returns a finding for each portfolio or benchmark that came from an unexpected feed.
-
-    There is also a finding for one that is split across several feeds and has no market values,
-    because its parts cannot then be added up.
-    """
+    """Finds each account that came from the wrong feed, or in parts that cannot be added up."""
     feeds = day.settings.feeds_of(kind)
     if len(feeds) == 1 and feeds[0].listed_entities is None:
         return []
@@ -162,10 +142,7 @@ def misdelivered(rows: pl.DataFrame, kind: Kind, day: Day) -> list[Finding]:
 
 
 def split_off_rejected(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Splits the delivered rows into two tables: the holdings, and the rejected rows.
-
-    The holdings lose their empty columns, and bookkeeping columns such as the line number.
-    """
+    """Returns the holdings, without empty columns and their places, and the rejected rows."""
     if rows.is_empty():
         return rows, rows
     useful = [name for name in filled(rows) if name not in ("file", "row", "copy", "as_of")]
@@ -173,9 +150,7 @@ def split_off_rejected(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 def dropped_weight(held: pl.DataFrame, rejected: pl.DataFrame) -> dict[str, float]:
-    """Returns the total weight and market value that the feed's `keep` and `drop` settings
-    excluded, with the totals before and after. Amounts are as delivered, not converted.
-    """
+    """Returns the delivered weight and value that `keep` and `drop` excluded, and what is left."""
     dropped = rejected.filter(reason=Reason.EXCLUDED.value)
     notes: dict[str, float] = {}
     for name in filled(held, ("weight", "market_value")) if len(dropped) else ():
@@ -186,24 +161,3 @@ def dropped_weight(held: pl.DataFrame, rejected: pl.DataFrame) -> dict[str, floa
 
 def _comparable(entity: str) -> str:
     return fold(entity).rstrip(".")
-
-
-def _only_entity(feed: Feed, day: Day) -> str | None:
-    possible = day.entities(feed.kind) | (
-        day.skipped_portfolios if feed.entity == "portfolio" else set()
-    )
-    own = [
-        entity
-        for entity in possible
-        if day.may_lack(feed) or feed in day.settings.feeds_for(feed.kind, entity)
-    ]
-    return own[0] if len(own) == 1 and own != [EVERY_OTHER] else None
-
-
-def _require_distinct(entities: list[str], named: set[str], feed: Feed) -> None:
-    spellings = Counter(map(fold, entities))
-    if twins := sorted(h for h in entities if spellings[fold(h)] > 1 and h not in named):
-        raise DeliveryError(
-            f"{feed.name}: {twins[:4]} differ only in case or spacing. "
-            "Name them under [portfolios]."
-        )

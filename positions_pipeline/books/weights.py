@@ -2,38 +2,25 @@
 
 import polars as pl
 
-from positions_pipeline.books import currencies
-from positions_pipeline.model.schemas import NUMBER, TEXT
-from positions_pipeline.model.tables import conform, derive, filled
+from positions_pipeline.books.currencies import whole_of
+from positions_pipeline.model.schemas import TEXT, numbers, texts
+from positions_pipeline.model.tables import conform, filled, first_known
 from positions_pipeline.settings.feeds import Feed
 
 CASH, ACCRUAL = "Cash", "Cash accrual"
 """The standard asset classes for rows in a feed's `cash_classes` and `accrual_classes` settings."""
-HOLDING = {
-    "weight": NUMBER,
-    "price": NUMBER,
-    "price_source": TEXT,
-    "quote": NUMBER,
-    "quantity": NUMBER,
-    "multiplier": NUMBER,
-    "accrued": NUMBER,
-    "exposure": NUMBER,
-    "unrealised": NUMBER,
-    "delivered_price": NUMBER,
-    "override": TEXT,
-    "return": NUMBER,
-    "currency": TEXT,
-    "value_currency": TEXT,
-    "return_currency": TEXT,
-}
+HOLDING = numbers("weight", "price") | texts("price_source") | numbers("quote", "quantity")
+HOLDING |= numbers("multiplier", "accrued", "exposure", "unrealised", "delivered_price")
+HOLDING |= texts("override") | numbers("return")
+HOLDING |= texts("currency", "value_currency", "return_currency")
 """The columns that describe a holding at a close, in a portfolio or a benchmark alike."""
+OWN, QUOTED = pl.lit("value", TEXT), pl.lit("quote", TEXT)
+"""Where a price came from, in the columns `price_source` and `priced_by`."""
 _ROUNDING = 0.5
 
 
 def with_remainders(rows: pl.DataFrame, feeds: list[Feed]) -> pl.DataFrame:
-    """Adds a cash row for the shortfall where delivered weights sum to less than 100%, for feeds
-    that have the `remainder` setting.
-    """
+    """Adds a cash row for what the weights lack of 100%, in the feeds that set `remainder`."""
     column = feeds[0].entity_column
     names = {feed.name: feed.remainder for feed in feeds if feed.remainder}
     if not names or "weight" not in rows:
@@ -54,35 +41,22 @@ def with_remainders(rows: pl.DataFrame, feeds: list[Feed]) -> pl.DataFrame:
 
 
 def with_offsets(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
-    """Values each future at its exposure (the value of what it tracks). Adds an offsetting cash row
-    in the same currency, so that the portfolio's or benchmark's total value is unchanged.
-    """
+    """Values each future at its exposure, and offsets that with cash, so the total is unchanged."""
     if len(filled(rows, ("exposure", "value"))) < 2:
         return rows
     offset = pl.col("value") - pl.col("exposure")
-    futures = rows.filter(offset.abs() > _ROUNDING)
-    offsets = (
-        futures.with_columns(currency=derive(futures, currencies.whole, "currency", kind=TEXT))
-        .group_by(entity_column, "currency", *filled(rows, ["value_currency"]))
-        .agg(value=offset.sum())
-        .with_columns(
-            name=pl.concat_str(
-                pl.lit("Futures offset"), "currency", separator=" ", ignore_nulls=True
-            ).cast(TEXT)
-        )
-    )
-    is_offset = offset.abs() > _ROUNDING
-    rows = rows.with_columns(
-        value=pl.when(is_offset).then("exposure").otherwise("value"),
-        unrealised=pl.when(is_offset).then("value"),
-    )
-    return _with_cash(rows, offsets)
+    futures = rows.filter(is_offset := offset.abs() > _ROUNDING)
+    keys = [entity_column, "currency", *filled(rows, ["value_currency"])]
+    futures = futures.with_columns(currency=whole_of(futures))
+    offsets = futures.group_by(keys).agg(value=offset.sum())
+    name = pl.concat_str(pl.lit("Futures offset"), "currency", separator=" ", ignore_nulls=True)
+    value = pl.when(is_offset).then("exposure").otherwise("value")
+    rows = rows.with_columns(value=value, unrealised=pl.when(is_offset).then("value"))
+    return _with_cash(rows, offsets.with_columns(name=name.cast(TEXT)))
 
 
 def with_weights(rows: pl.DataFrame, entity_column: str) -> pl.DataFrame:
-    """Sets `weight` to each holding's share of its portfolio's or benchmark's total value. If there
-    are no values, the delivered weights are scaled to sum to 1. Shorts are negative.
-    """
+    """Each holding's share of its account's value, or else of its weights. Shorts are negative."""
     size = pl.coalesce(filled(rows, ("value", "weight")))
     return rows.lazy().with_columns(weight=size / size.sum().over(entity_column)).collect()
 
@@ -98,24 +72,15 @@ def with_exact_values(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_prices(rows: pl.DataFrame) -> pl.DataFrame:
-    """Sets `price` to value / quantity where possible, and otherwise to the delivered price, which
-    is kept as `quote`. `price_source` says which of the two was used.
-    """
-    known = conform(rows, dict.fromkeys(("value", "quantity", "price"), NUMBER))
+    """Sets `price` to value / quantity, or else to the delivered price, kept as `quote`."""
+    known = conform(rows, numbers("value", "quantity", "price"))
     rows = rows.with_columns(known.rename({"price": "quote"}))
     from_value = pl.when(pl.col("quantity") != 0).then(pl.col("value") / pl.col("quantity"))
-    source = (
-        pl.when(from_value.is_not_null())
-        .then(pl.lit("value", TEXT))
-        .when(pl.col("quote").is_not_null())
-        .then(pl.lit("quote", TEXT))
-    )
-    price = pl.coalesce(from_value, "quote")
+    price, source = first_known([(OWN, from_value), (QUOTED, pl.col("quote"))])
     return rows.lazy().with_columns(price=price, price_source=source).collect()
 
 
 def _with_cash(rows: pl.DataFrame, cash: pl.DataFrame) -> pl.DataFrame:
-    described = cash.with_columns(
-        asset_class=pl.lit(CASH, TEXT), sector=pl.lit(CASH, TEXT), kind=pl.lit("cash", TEXT)
-    )
+    group = pl.lit(CASH, TEXT)
+    described = cash.with_columns(asset_class=group, sector=group, kind=pl.lit("cash", TEXT))
     return pl.concat([rows, described], how="diagonal") if len(cash) else rows

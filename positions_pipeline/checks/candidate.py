@@ -12,21 +12,37 @@ from positions_pipeline.books.kinds import IS_MONEY
 from positions_pipeline.books.listings import labelled
 from positions_pipeline.books.selection import IS_HOLDING, IS_OF_THE_DAY
 from positions_pipeline.model.day import Day
+from positions_pipeline.model.decisions import Decision
 from positions_pipeline.model.findings import Finding, Limits, Profile, about
-from positions_pipeline.model.schemas import DATE, NUMBER, TEXT
+from positions_pipeline.model.schemas import DATE, NUMBER, SCHEMAS, TEXT
 from positions_pipeline.model.stages import Stage, entity_column
 from positions_pipeline.model.tables import Tables
 from positions_pipeline.settings.feeds import Feed
-from positions_pipeline.settings.section import EVERY_OTHER
+from positions_pipeline.settings.sections import EVERY_OTHER
 
 _HISTORY = {"day": DATE, "entity": TEXT, "past": NUMBER}
 
 
+def remembered_as(measure: str, feed: Feed | None) -> str:
+    """The key under which later days find a measure, such as "volume_band:custodian_a"."""
+    return f"{measure}:{feed.name}" if feed and feed.name != feed.kind else measure
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What the checks need to know about the inputs that a table was built from."""
+
+    restarts: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """For each check, the accounts whose findings were accepted in the input tables."""
+    deliveries: Mapping[str, str] = field(default_factory=dict)
+    doubts: Sequence[Finding] = ()
+    rows_of: Callable[[Stage], pl.DataFrame] = lambda stage: pl.DataFrame(None, SCHEMAS[stage])
+    """Reads the day's table of an earlier stage, for a firm's own check."""
+
+
 @dataclass(frozen=True)
 class Candidate:
-    """A stage's output that is to be checked before it is published. For a fetch stage, `feed`
-    narrows it to the rows of one feed.
-    """
+    """A stage's output before it is published. `feed` narrows a fetch to one feed's rows."""
 
     stage: Stage
     day: Day
@@ -37,14 +53,10 @@ class Candidate:
     previous_sample: pl.DataFrame | None = None
     """For a fetch stage, the sample of prices from the most recent earlier day that passed."""
     excused: Collection[str] = ()
-    """Portfolios or benchmarks that are already held back, so their absence is not reported again.
-    """
-    upstream: Mapping[Stage, Callable[[], pl.DataFrame]] = field(default_factory=dict)
-    """Functions that load the day's tables from earlier stages, for user-defined checks."""
+    """The accounts that are already held back, so their absence is not reported again."""
     ordinary: Collection[str] = ()
-    """The accounts whose size was normal in the version of this fetch that is already published for
-    the day. Empty unless the day is being fetched again.
-    """
+    """If the day is being fetched again, the accounts that were published at a normal size."""
+    provenance: Provenance = field(default_factory=Provenance)
 
     @property
     def rows(self) -> pl.DataFrame:
@@ -59,12 +71,9 @@ class Candidate:
         return entity_column(self.stage) == "portfolio_id"
 
     def is_left_to_transactions(self, entity: str) -> bool:
-        """True if this account need not be compared in size with earlier days, because the
-        `rolls_forward` check will compare its holdings with its transactions.
+        """True if `rolls_forward` will judge this account's size, so its history need not.
 
-        There is one exception. If the day is already published with a normal size for the account,
-        the answer is False. A resent file of a very different size is then refused before it can
-        replace the published version.
+        A resend of a very different size is still refused, before it replaces a normal version.
         """
         has_transactions = self.is_of_portfolios and self.day.has_transactions(entity)
         return has_transactions and entity not in self.ordinary
@@ -72,11 +81,19 @@ class Candidate:
     def finding(self, entity: str | None, text: str, **details: Any) -> Finding:
         return about(entity_column(self.stage), entity, text, **details)
 
+    def accept_of(self, finding: Finding) -> Decision | None:
+        """Returns the accept that covers this finding, or the very files that it is about."""
+        for accept in self.day.decisions.accepts(self.day.date, finding.check or ""):
+            files = accept.deliveries.items()
+            is_same_bytes = bool(files) and files <= self.provenance.deliveries.items()
+            is_theirs = accept.portfolio_id in (None, finding.entity)
+            if finding.key in accept.covers or (is_same_bytes and is_theirs):
+                return accept
+        return None
+
     @cached_property
     def totals(self) -> pl.DataFrame:
-        """One row per portfolio or benchmark, with its number of `rows` and how many are holdings
-        (`held`). For a feed, it also has the `net`, `gross` and `largest` value or weight.
-        """
+        """Each account's number of `rows` and of holdings (`held`), and a feed's amounts."""
         by_entity = self.rows.lazy().group_by(self.entity)
         if not self.feed:
             return by_entity.agg(rows=pl.len(), held=pl.len()).sort("entity").collect()
@@ -94,11 +111,7 @@ class Candidate:
 
     @cached_property
     def sample(self) -> pl.DataFrame:
-        """Returns prices and returns for a sample of this feed's securities.
-
-        Each row has today's figures, and those of the latest earlier day that passed its checks.
-        The earlier figures are in columns that end in `_before`.
-        """
+        """The feed's sampled prices, with the last good day's in columns that end in `_before`."""
         assert self.feed
         today = self.tables.side_tables["sample"].filter(feed=self.feed.name)
         before = today.clear() if self.previous_sample is None else self.previous_sample
@@ -108,24 +121,10 @@ class Candidate:
     def labelled(self, rows: pl.DataFrame) -> pl.DataFrame:
         return labelled(rows, self.tables.workings["securities"])
 
-    def remembered_as(self, measure: str) -> str:
-        """Returns the key under which a figure, such as a row count, is stored for later days.
-
-        If the feed has a name, the key includes it, as in "volume_band:custodian_a".
-        """
-        is_named = self.feed and self.feed.name != self.feed.kind
-        return f"{measure}:{self.feed.name}" if self.feed and is_named else measure
-
     def history(self, measure: str) -> pl.DataFrame:
-        """Returns the earlier days' values of a measure, such as the row count, newest first.
-
-        The columns are `day`, `entity` and `past` (the value). If a person has accepted an unusual
-        value for a portfolio or benchmark, the values from before that day are left out.
-        """
-        name, restarted = self.remembered_as(measure), set[str]()
-        days: list[dt.date] = []
-        entities: list[str] = []
-        values: list[float] = []
+        """Returns a measure's `past` values, newest first, back to an account's last accept."""
+        name, restarted = remembered_as(measure, self.feed), set[str]()
+        days, entities, values = list[dt.date](), list[str](), list[float]()
         for profile in self.past:
             kept = {h: v for h, v in profile.measures.get(name, {}).items() if h not in restarted}
             days += [profile.day] * len(kept)
@@ -136,11 +135,12 @@ class Candidate:
                 break
         return pl.DataFrame([days, entities, values], _HISTORY, orient="col")
 
-    def last(self, measure: str, name: str) -> pl.DataFrame:
-        """Returns each portfolio's or benchmark's latest earlier value of `measure`, in a column
-        called `name`.
-        """
-        return self.history(measure).group_by("entity").agg(pl.col("past").first().alias(name))
+    def with_last(self, rows: pl.DataFrame, **measures: str) -> pl.DataFrame:
+        """Adds a column for each of `measures`, with each account's latest earlier value."""
+        for name, measure in measures.items():
+            last = self.history(measure).group_by("entity").agg(pl.first("past").alias(name))
+            rows = rows.join(last, "entity", "left", maintain_order="left")
+        return rows
 
 
 @dataclass(frozen=True)
@@ -152,14 +152,8 @@ class Judgement:
     value: Any = None
     limits: Limits = (None, None)
     remember: Mapping[str, pl.DataFrame] = field(default_factory=dict)
-    """Measurements to store for later days' checks: maps each measure's name to a table of
-    portfolio or benchmark ids and their values.
-    """
+    """The measures to store for later days, each as a table of accounts and their values."""
     explained: Sequence[Finding] = ()
-    """Findings that do not fail the check, because the account's value or its transactions explain
-    them.
-    """
+    """Findings that do not fail the check, as the account's value or transactions explain them."""
     proves: Collection[tuple[str | None, str | None]] = ()
-    """The portfolios and benchmarks whose return agrees with the official return, so that doubts
-    about their figures are dropped. Each is (portfolio, None) or (None, benchmark).
-    """
+    """Whose return agrees with the official one, as (portfolio, None) or (None, benchmark)."""

@@ -1,8 +1,4 @@
-"""Checks that a delivery is not stale and has no duplicated rows. These run on the fetch stages, so
-a bad file is refused before it replaces any published table.
-"""
-
-import datetime as dt
+"""Refuses a stale or doubled delivery at its fetch, before it can replace a published table."""
 
 import polars as pl
 
@@ -12,6 +8,7 @@ from positions_pipeline.checks.registry import check
 from positions_pipeline.model.findings import Finding
 from positions_pipeline.model.schemas import Reason
 from positions_pipeline.model.stages import SNAPSHOTS, Stage
+from positions_pipeline.settings.feeds import Feed
 
 # A price derived from a value rounded to cents varies this much when only the quantity changes.
 _SAME_PRICE = 1e-6
@@ -34,96 +31,58 @@ def not_stale(
     # A control total: two days' sums of all prices agree this closely only if the prices do.
     # The squares keep one price's rise from hiding another's fall.
     figure = pl.col("price").fill_null(0).abs().log1p() + pl.col("return").fill_null(0)
-    judged = (
-        candidate.sample.join(candidate.totals.filter(pl.col("rows") > 0), "entity", "semi")
-        .filter(pl.col("price").ne_missing(_PAR))
-        .group_by("entity")
-        .agg(
-            pl.len(),
-            compared=pl.col("was_there").sum(),
-            unchanged=is_unchanged.filter("was_there").mean(),
-            control=(figure + figure**2).sum(),
-        )
-        .filter(pl.col("len") >= min_securities)
-        .sort("entity")
-    )
+    sample = candidate.sample.join(candidate.totals.filter(pl.col("rows") > 0), "entity", "semi")
+    by_entity = sample.filter(pl.col("price").ne_missing(_PAR)).group_by("entity")
+    share, control = is_unchanged.filter("was_there").mean(), (figure + figure**2).sum()
+    judged = by_entity.agg(pl.len(), compared=pl.sum("was_there"), unchanged=share, control=control)
+    judged = judged.filter(pl.col("len") >= min_securities).sort("entity")
     compared = judged.filter(pl.col("compared") >= min_securities)
     earlier = judged.join(candidate.history("not_stale"), "entity")
     same = earlier.filter(pl.col("control").is_close("past", rel_tol=1e-13))
-    repeats = {
-        entity: (day, 1.0) for entity, day in same.select("entity", "day").sort("day").rows()
-    }
-    for entity, share in (
-        compared.filter(pl.col("unchanged") > max_unchanged).select("entity", "unchanged").rows()
-    ):
-        repeats[entity] = (candidate.past[0].day, share)
+    repeats = {entity: (day, 1.0) for entity, day in same["entity", "day"].sort("day").rows()}
+    unchanged = compared.filter(pl.col("unchanged") > max_unchanged)["entity", "unchanged"]
+    repeats |= {entity: (candidate.past[0].day, part) for entity, part in unchanged.rows()}
 
-    limits, findings = (None, max_unchanged), _wrong_dates(candidate)
-    for entity, (day, share) in sorted(repeats.items()):
-        if _is_holiday_repeat(candidate, entity, day):
-            continue
-        said = f"{entity} repeats {share:.0%} of the prices of {day} under a new date."
-        findings.append(candidate.finding(entity, said, value=share, limits=limits))
+    assert candidate.feed
+    limits, findings = (None, max_unchanged), _wrong_dates(candidate, candidate.feed)
+    for entity, (day, part) in sorted(repeats.items()):
+        # Prices may stand while the market is closed. Returns that repeat would count twice.
+        has_returns = candidate.sample.filter(entity=entity)["return"].abs().sum()
+        if has_returns or day < candidate.day.last_open(candidate.feed):
+            said = f"{entity} repeats {part:.0%} of the prices of {day} under a new date."
+            findings.append(candidate.finding(entity, said, value=part, limits=limits))
     remember = {"not_stale": judged.select("entity", "control")}
     if compared.is_empty():
-        return Judgement(
-            "No other date, and no earlier prices to compare with.", findings, remember=remember
-        )
-    most = compared["unchanged"].max()
-    summary = f"No other date; at most {most:.0%} of a portfolio's or benchmark's prices repeat."  # type: ignore[str-bytes-safe]
+        summary = "No other date, and no earlier prices to compare with."
+        return Judgement(summary, findings, remember=remember)
+    most = compared.select(pl.max("unchanged")).item()
+    summary = f"No other date; at most {most:.0%} of a portfolio's or benchmark's prices repeat."
     return Judgement(summary, findings, most, limits, remember)
 
 
 @check(*SNAPSHOTS, rank=3, advice="Ask for a delivery that holds each row once.")
 def no_duplicates(candidate: Candidate, *, max_share: float = 0.25) -> Judgement:
-    """The delivery has no duplicated rows. A portfolio may have some identical tax lots; a
-    benchmark may not.
-    """
-    share, repeated = pl.col("share"), pl.col("repeated")
-    is_doubled = ((share == 1) & (repeated > 1)) | (
-        (share > max_share) & (repeated >= _FEWEST_REPEATS)
-    )
+    """The delivery has no duplicated rows. Only a portfolio may have some identical tax lots."""
+    share, repeated, copy = pl.col("share"), pl.col("repeated"), pl.col("copy")
+    is_doubled = (share == 1) & (repeated > 1)
+    is_doubled |= (share > max_share) & (repeated >= _FEWEST_REPEATS)
     if candidate.stage == Stage.FETCH_CONSTITUENTS:
         max_share, is_doubled = 0, repeated > 0
-    limits = (None, max_share)
+    limits, findings = (None, max_share), []
     if not candidate.rows["copy"].max():
         return Judgement("No row is repeated exactly.", value=0, limits=limits)
-    counts = (
-        candidate.rows.lazy()
-        .filter(IS_HOLDING)
-        .group_by(candidate.entity)
-        .agg(different=(pl.col("copy") == 0).sum(), repeated=(pl.col("copy") == 1).sum())
-        .with_columns(share=repeated / pl.col("different"))
-        .sort("entity")
-        .collect()
-    )
-    findings = [
-        candidate.finding(
-            entity,
-            f"{entity} repeats {again:,} of its {different:,} different rows.",
-            value=part,
-            limits=limits,
-        )
-        for entity, different, again, part in counts.filter(is_doubled).rows()
-    ]
+    by_entity = candidate.rows.lazy().filter(IS_HOLDING).group_by(candidate.entity)
+    counts = by_entity.agg(different=(copy == 0).sum(), repeated=(copy == 1).sum()).collect()
+    counts = counts.with_columns(share=repeated / pl.col("different")).sort("entity")
+    for entity, different, again, part in counts.filter(is_doubled).rows():
+        said = f"{entity} repeats {again:,} of its {different:,} different rows."
+        findings.append(candidate.finding(entity, said, value=part, limits=limits))
     summary = f"{counts['repeated'].sum():,} rows are repeated exactly."
     return Judgement(summary, findings, counts["share"].max(), limits)
 
 
-def _is_holiday_repeat(candidate: Candidate, entity: str, repeated: dt.date) -> bool:
-    """True if the market has been closed since the date `repeated`, so that a portfolio or
-    benchmark may still carry that date's prices.
-
-    Delivered returns may never repeat, as they would be counted twice.
-    """
-    assert candidate.feed
-    returns = candidate.sample.filter(entity=entity)["return"]
-    return repeated >= candidate.day.last_open(candidate.feed) and not returns.abs().sum()
-
-
-def _wrong_dates(candidate: Candidate) -> list[Finding]:
-    assert candidate.feed
-    expected, dates = candidate.day.dates_in(candidate.feed), candidate.rows["as_of"]
+def _wrong_dates(candidate: Candidate, feed: Feed) -> list[Finding]:
+    expected, dates = candidate.day.dates_in(feed), candidate.rows["as_of"]
     if {dates.min(), dates.max()} <= {*expected, None}:
         return []
     wrong = (

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from positions_pipeline.books import guesses
+from positions_pipeline.books.guesses import IMPOSSIBLE_TYPICAL_MOVE
+from positions_pipeline.books.positions import KEY
 from positions_pipeline.books.witnesses import is_leap
 from positions_pipeline.checks.candidate import Candidate, Judgement
 from positions_pipeline.checks.registry import check
@@ -18,6 +20,8 @@ _RETURN, _WEIGHT = pl.col("return"), pl.col("weight")
 _IS_STATED = pl.col("return_source") == "feed"
 _ENTRIES = {"portfolio_id": "entries", "benchmark_id": "benchmark_entries"}
 _FEWEST_TO_BE_TYPICAL = 5
+_IF_UNPRICED = "List their prices in a [prices] file, or map `return` or `price`."
+_IF_PERCENTS = 'If they are percents, set `return_unit = "percent"`'
 
 
 @check(Stage.ATTRIBUTION_INPUT, rank=4)
@@ -38,57 +42,35 @@ def prices_agree(candidate: Candidate, *, max_gap: float = guesses.AGREEING_RETU
     return Judgement("No two prices for one security are far apart.", findings)
 
 
-@check(
-    Stage.ATTRIBUTION_INPUT,
-    rank=6,
-    advice="List their prices in a [prices] file, or map `return` or `price`.",
-)
+@check(Stage.ATTRIBUTION_INPUT, rank=6, advice=_IF_UNPRICED)
 def priced(candidate: Candidate, *, max_weight: float = guesses.MAX_UNPRICED_WEIGHT) -> Judgement:
     """Almost all the weight of each portfolio and benchmark has a return."""
     most = 0.0
     for name in _ENTRIES.values():
         unpriced = candidate.tables.workings[name].lazy().filter(return_source="none")
-        most = max(
-            [most, *unpriced.group_by("account").agg(_WEIGHT.abs().sum()).collect()["weight"]]
-        )
+        shares = unpriced.group_by("account").agg(_WEIGHT.abs().sum()).collect()
+        most = max([most, *shares["weight"]])
     summary = f"At most {most:.2%} of a portfolio or benchmark has no return."
     return Judgement(summary, value=most, limits=(None, max_weight))
 
 
 def _impossible_returns(candidate: Candidate, max_fall: float) -> Iterator[Finding]:
     """Yields a doubt for a return that leaps, and for an account whose typical return is huge."""
+    is_huge, leaps = _RETURN.abs() > IMPOSSIBLE_TYPICAL_MOVE, is_leap(_RETURN, max_fall)
+    is_typical = (pl.len() >= _FEWEST_TO_BE_TYPICAL) & (is_huge.mean() >= 0.5)
     for column, name in _ENTRIES.items():
         rows = candidate.tables.workings[name].lazy().filter(_IS_STATED)
-        is_huge = _RETURN.abs() > guesses.IMPOSSIBLE_TYPICAL_MOVE
-        huge = rows.filter(is_huge | is_leap(_RETURN, max_fall)).collect()
-        if huge.is_empty():
+        if (huge := rows.filter(is_huge | leaps).collect()).is_empty():
             continue
-        for row in (
-            candidate.labelled(huge.filter(is_leap(_RETURN, max_fall)))
-            .sort("account", "security")
-            .to_dicts()
-        ):
-            said = (
-                f"{row['label']} in {row['account']} has a return of {row['return']:+.1%} in its "
-                "feed."
-            )
-            details = {
-                "security": row["security_id"],
-                "stake_bp": stake(row["weight"], row["return"]),
-            }
-            yield about(
-                column, row["account"], said, advice="Ask for a corrected return.", **details
-            )
-        accounts = rows.group_by("account").agg(
-            is_in_percent=(pl.len() >= _FEWEST_TO_BE_TYPICAL) & (is_huge.mean() >= 0.5),
-            earned=(_RETURN * _WEIGHT).abs().sum(),
-        )
-        for account, _, earned in accounts.filter("is_in_percent").sort("account").collect().rows():
-            said = (
-                f"Half or more of {account}'s returns exceed {guesses.IMPOSSIBLE_TYPICAL_MOVE:.0%}."
-            )
-            advice = 'If they are percents, set `return_unit = "percent"`.'
-            yield about(column, account, said, stake_bp=stake(1, earned), advice=advice)
+        for row in candidate.labelled(huge.filter(leaps)).sort(KEY).to_dicts():
+            said = "{label} in {account} has a return of {return:+.1%} in its feed.".format(**row)
+            details = {"security": row["security_id"], "advice": "Ask for a corrected return."}
+            at_stake = stake(row["weight"], row["return"])
+            yield about(column, row["account"], said, stake_bp=at_stake, **details)
+        sums = rows.group_by("account").agg((_RETURN * _WEIGHT).abs().sum(), is_typical=is_typical)
+        for account, part, _ in sums.filter("is_typical").sort("account").collect().rows():
+            said = f"Half or more of {account}'s returns exceed {IMPOSSIBLE_TYPICAL_MOVE:.0%}."
+            yield about(column, account, said, stake_bp=stake(1, part), advice=f"{_IF_PERCENTS}.")
 
 
 def _unlike_the_benchmarks(candidate: Candidate, max_gap: float) -> Iterator[Finding]:
@@ -106,17 +88,12 @@ def _unlike_the_benchmarks(candidate: Candidate, max_gap: float) -> Iterator[Fin
         is_alike=((gap < guesses.VALUE_AND_PRICE).mean() >= 0.5).over("portfolio_id"),
     ).collect()
     by_portfolio = rows.filter("is_in_percent").group_by("portfolio_id", "benchmark_id")
-    in_percent = by_portfolio.agg(
-        pl.col("at_stake").sum(), ours=own.abs().sum() > theirs.abs().sum()
-    )
+    in_percent = by_portfolio.agg(pl.sum("at_stake"), ours=own.abs().sum() > theirs.abs().sum())
     for portfolio, benchmark, part, is_ours in in_percent.sort("portfolio_id").rows():
         larger, smaller = (portfolio, benchmark) if is_ours else (benchmark, portfolio)
-        said = (
-            f"{larger}'s returns are about a hundred times those of {smaller} for the same "
-            "securities."
-        )
-        advice = f'If they are percents, set `return_unit = "percent"` for the feed of {larger}.'
-        yield Finding(said, portfolio, stake_bp=stake(part, 1), advice=advice)
+        said = f"are about a hundred times those of {smaller} for the same securities."
+        advice, at_stake = f"{_IF_PERCENTS} for the feed of {larger}.", stake(part, 1)
+        yield Finding(f"{larger}'s returns {said}", portfolio, stake_bp=at_stake, advice=advice)
     for row in candidate.labelled(rows.filter("is_alike", gap > max_gap)).to_dicts():
         yield Finding(
             f"{row['label']} in {row['portfolio_id']} moved {row['portfolio_return']:+.2%}, and "

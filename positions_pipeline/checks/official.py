@@ -13,15 +13,17 @@ from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Finding, Severity, about
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.tables import Tables
-from positions_pipeline.model.wording import listed
+from positions_pipeline.model.wording import listed, place_of
 
 # A return calculated without transactions misses the day's trades and fees, so its limit is wider.
 HOLDINGS_ALONE_BP, WITH_TRANSACTIONS_BP = 25.0, 2.0
-_MONTH_BP = 25.0
+_BENCHMARK_BP, _MONTH_BP = 2, 25.0
 _ADVICE = (
     "List a missing split, spin-off, merger or dividend in the corporate-actions file, "
     "or fix the price."
 )
+_ID, _GAP = pl.col("id"), pl.col("gap_bp").abs()
+_SideTables = Mapping[str, pl.DataFrame]
 
 
 @check(Stage.ATTRIBUTION_INPUT, rank=3, advice=_ADVICE, applies=lambda settings: settings.official)
@@ -29,7 +31,7 @@ def reconciles(
     candidate: Candidate,
     *,
     portfolio_bp: float | None = None,
-    benchmark_bp: float = 2,
+    benchmark_bp: float = _BENCHMARK_BP,
     month_bp: float | None = None,
     require: bool = False,
 ) -> Judgement:
@@ -40,130 +42,82 @@ def reconciles(
     must_wait = require or any(feed.require for feed in candidate.day.settings.official)
     severity = Severity.BLOCK if must_wait else Severity.WARN
     findings += [replace(each, severity=severity) for each in awaited(tables, candidate.day)]
-    widest = table.select(pl.col("gap_bp").abs().max()).item()
+    widest = table.select(_GAP.max()).item()
     summary = f"{table['gap_bp'].count():,} reconciled; the widest gap is {widest or 0:.2f} bp."
-    agreeing = table.filter(pl.col("gap_bp").abs() <= limit_of(tables.side_tables, limits)).select(
-        "id", "kind"
-    )
-    proved = [
-        (name, None) if kind == "portfolio" else (None, name) for name, kind in agreeing.rows()
-    ]
+    agreeing = table.filter(_GAP <= limit_of(tables.side_tables, limits))["id", "kind"].rows()
+    proved = [(name, None) if kind == "portfolio" else (None, name) for name, kind in agreeing]
     return Judgement(summary, findings, widest, proves=proved)
 
 
-def with_limits(
-    table: pl.DataFrame, side_tables: Mapping[str, pl.DataFrame], limits: Mapping[str, Any]
-) -> pl.DataFrame:
-    """Returns one row for each daily and each monthly gap in a `reconciliation` table, with the
-    widest gap allowed in the column `limit`.
-    """
-    days = table.select(
-        pl.exclude("^month_.*$"), limit=limit_of(side_tables, limits), is_month=False
-    )
+def limit_of(side_tables: _SideTables, limits: Mapping[str, Any]) -> pl.Expr:
+    """The widest gap, in basis points, that each row of a `reconciliation` table may have."""
+    usual = pl.when(_is_booked(side_tables)).then(WITH_TRANSACTIONS_BP).otherwise(HOLDINGS_ALONE_BP)
+    portfolios = pl.when(kind="portfolio").then(pl.coalesce(limits.get("portfolio_bp"), usual))
+    return portfolios.otherwise(limits.get("benchmark_bp", _BENCHMARK_BP))
+
+
+def with_limits(table: pl.DataFrame, sides: _SideTables, limits: Mapping[str, Any]) -> pl.DataFrame:
+    """Returns a row for each daily and each monthly gap in `table`, with its `limit`."""
+    days = table.select(pl.exclude("^month_.*$"), limit=limit_of(sides, limits), is_month=False)
     # A firm that sets a wide daily limit has returns that differ by design, and more so in a month.
-    widened = max(_MONTH_BP, 2 * (limits["portfolio_bp"] or 0))
-    month_bp = widened if limits["month_bp"] is None else limits["month_bp"]
-    months = table.drop_nulls("month_gap_bp").select(
-        "id",
-        "kind",
-        pl.col("^month_.*$").name.map(lambda name: name.removeprefix("month_")),
-        limit=pl.lit(month_bp, pl.Float64),
-        is_month=True,
-    )
+    widened = max(_MONTH_BP, 2 * (limits.get("portfolio_bp") or 0))
+    limit = pl.lit(limits.get("month_bp"), pl.Float64).fill_null(widened)
+    figures = pl.col("^month_.*$").name.map(lambda name: name.removeprefix("month_"))
+    months = table.drop_nulls("month_gap_bp")
+    months = months.select(_ID, "kind", figures, limit=limit, is_month=True)
     return pl.concat([days, months], how="diagonal_relaxed")
 
 
 def breaks(table: pl.DataFrame, figures: pl.DataFrame) -> list[Finding]:
-    """Returns a finding for each row of `table` whose gap from the official return is over its
-    `limit`. `figures` holds the official-returns file's rows, so that a message can cite one.
-    """
+    """Finds each gap that is over its `limit`. `figures` has the official file's rows, to cite."""
     findings = []
-    for row in table.filter(pl.col("gap_bp").abs() > pl.col("limit")).to_dicts():
+    for row in table.filter(_GAP > pl.col("limit")).to_dicts():
         entity, rebuilt, official, gap = row["id"], row["rebuilt"], row["official"], row["gap_bp"]
-        column, most = f"{row['kind']}_id", row["limit"]
-        span = " for the month" if row["is_month"] else ""
-        said = (
-            f"{entity} comes to {rebuilt:+.2%}{span} and its official "
-            f"return is {official:+.2%}: {abs(gap):,.1f} bp apart."
-        )
-        details = {"value": gap, "limits": (-most, most)}
-        given = figures.filter(id=entity).drop_nulls("return").tail(1) if len(figures) else figures
-        if len(given) and abs(official / 100 - rebuilt) < abs(rebuilt) / 4:
-            feed, file, number = given.select("feed", "file", "row").row(0)
-            said += f" {feed}: {file}, row {number} seems to be in percent."
-            advice = f'Set `return_unit = "percent"` for {feed}.'
-            findings.append(
-                about(column, entity, said, severity=Severity.BLOCK, advice=advice, **details)
-            )
-        else:
-            said += f" Suspects: {row['suspect']}." if row["suspect"] else ""
-            findings.append(about(column, entity, said, **details))
+        said = f"{entity} comes to {rebuilt:+.2%}{' for the month' if row['is_month'] else ''} "
+        said += f"and its official return is {official:+.2%}: {abs(gap):,.1f} bp apart."
+        details = {"value": gap, "limits": (-row["limit"], row["limit"])}
+        given = figures.filter(id=entity).drop_nulls("return").to_dicts() if len(figures) else []
+        if given and abs(official / 100 - rebuilt) < abs(rebuilt) / 4:
+            said += f" {place_of(given[-1])} seems to be in percent."
+            advice = f'Set `return_unit = "percent"` for {given[-1]["feed"]}.'
+            details |= {"severity": Severity.BLOCK, "advice": advice}
+        elif row["suspect"]:
+            said += f" Suspects: {row['suspect']}."
+        findings.append(about(f"{row['kind']}_id", entity, said, **details))
     return findings
 
 
 def awaited(period: Tables, day: Day) -> list[Finding]:
-    """Returns a finding for each portfolio or benchmark whose official return for the day or month
-    is expected but has not arrived.
-    """
+    """Finds each official return, for the day or the month, that is expected and has not come."""
     table, usual = period.side_tables["reconciliation"], period.workings["with_figures"]
-    has_daily_feeds = any(feed.frequency == "daily" for feed in day.settings.official)
-    lacking = (
-        lacking_a_figure(table, usual, period.side_tables) if has_daily_feeds else table.clear()
-    )
-    in_the_month = table.filter(
-        pl.col("month_rebuilt").is_not_null(), pl.col("month_official").is_null()
-    )
+    lacking, findings = table.clear(), []
+    if any(feed.frequency == "daily" for feed in day.settings.official):
+        is_expected = _expects_one(usual, period.side_tables)
+        lacking = table.filter(is_expected, pl.col("official").is_null())
+    in_the_month = table.drop_nulls("month_rebuilt").filter(pl.col("month_official").is_null())
     strangers = sorted(set(usual["id"]) - {*table["id"], *day.settings.portfolios})
-    hint = f" The figures for {listed(strangers, 3)} fit no portfolio or benchmark." * bool(
-        strangers
-    )
-    return [
-        about(
-            f"{kind}_id",
-            entity,
-            f"{entity} is not reconciled: it has no official figure for {span} yet."
-            + hint * (entity not in usual["id"]),
-            outcome=Outcome.WAITING,
-            advice="It is checked when the figure comes.",
-        )
-        for span, rows in ((day, lacking), (f"{day.date:%Y-%m}", in_the_month))
-        for entity, kind in rows.select("id", "kind").rows()
-    ]
+    details = {"outcome": Outcome.WAITING, "advice": "It is checked when the figure comes."}
+    for span, rows in ((day, lacking), (f"{day.date:%Y-%m}", in_the_month)):
+        for entity, kind in rows["id", "kind"].rows():
+            said = f"{entity} is not reconciled: it has no official figure for {span} yet."
+            if strangers and entity not in usual["id"]:
+                said += f" The figures for {listed(strangers, 3)} fit no portfolio or benchmark."
+            findings.append(about(f"{kind}_id", entity, said, **details))
+    return findings
 
 
-def lacking_a_figure(
-    table: pl.DataFrame, figures: pl.DataFrame, side_tables: Mapping[str, pl.DataFrame]
-) -> pl.DataFrame:
-    """Returns the rows of a `reconciliation` table that lack an expected daily official return.
+def _expects_one(figures: pl.DataFrame, side_tables: _SideTables) -> pl.Expr:
+    """An account with any daily return in `figures` is expected to have today's.
 
-    `figures` holds the official returns. A portfolio or benchmark that has any daily return there
-    is expected to have today's.
-
-    A portfolio with no monthly returns and no transactions is also expected to have one, since
-    nothing else can check it. That rule is dropped if all the daily returns are for benchmarks.
+    So is a portfolio with no monthly returns and no transactions, since nothing else can check it,
+    unless all the daily returns are for benchmarks.
     """
     daily, monthly = (figures.filter(is_monthly=each)["id"].implode() for each in (False, True))
-    is_covered, is_portfolio = pl.col("id").is_in(daily), pl.col("kind") == "portfolio"
+    is_covered, is_portfolio = _ID.is_in(daily), pl.col("kind") == "portfolio"
     only_benchmarks = is_covered.any() & ~(is_covered & is_portfolio).any()
-    is_proved = pl.col("id").is_in(monthly) | _has_transactions(side_tables)
-    is_wanted = is_covered | (is_portfolio & ~only_benchmarks & ~is_proved)
-    return table.filter(pl.col("official").is_null(), is_wanted)
+    is_proved = _ID.is_in(monthly) | _is_booked(side_tables)
+    return is_covered | (is_portfolio & ~only_benchmarks & ~is_proved)
 
 
-def _has_transactions(side_tables: Mapping[str, pl.DataFrame]) -> pl.Expr:
-    return pl.col("id").is_in(
-        side_tables["net_assets"].drop_nulls("flow")["portfolio_id"].implode()
-    )
-
-
-def limit_of(side_tables: Mapping[str, pl.DataFrame], limits: Mapping[str, Any]) -> pl.Expr:
-    """Returns the widest gap from the official return, in basis points, that is allowed on each row
-    of a `reconciliation` table.
-    """
-    usual = (
-        pl.when(_has_transactions(side_tables))
-        .then(WITH_TRANSACTIONS_BP)
-        .otherwise(HOLDINGS_ALONE_BP)
-    )
-    portfolios = usual if limits["portfolio_bp"] is None else limits["portfolio_bp"]
-    return pl.when(kind="portfolio").then(portfolios).otherwise(limits["benchmark_bp"])
+def _is_booked(side_tables: _SideTables) -> pl.Expr:
+    return _ID.is_in(side_tables["net_assets"].drop_nulls("flow")["portfolio_id"].implode())

@@ -1,11 +1,8 @@
-"""Runs user-defined checks: SQL queries or Python functions named in the configuration. Each row
-that such a check returns becomes a finding.
-"""
+"""Runs a firm's own checks, in SQL or Python. Each row that one returns becomes a finding."""
 
 import pkgutil
 import re
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import polars as pl
@@ -14,38 +11,33 @@ from positions_pipeline.checks.candidate import Candidate, Judgement
 from positions_pipeline.errors import PipelineError
 from positions_pipeline.model.findings import Finding
 from positions_pipeline.model.schemas import SCHEMAS
+from positions_pipeline.model.stages import with_upstream
 from positions_pipeline.model.tables import as_plain, conform
 from positions_pipeline.settings import Settings
-from positions_pipeline.settings.checks import CheckSettings
+from positions_pipeline.settings.sections import CheckSettings
 
 _CELLS_SHOWN = 4
 
 
-def evaluator(
-    name: str, keys: CheckSettings, settings: Settings
-) -> Callable[[Candidate], Judgement]:
-    def evaluate(candidate: Candidate) -> Judgement:
-        table = conform(candidate.tables.rows, SCHEMAS[candidate.stage])
-        try:
-            if keys.sql:
-                found = _query(keys.sql, table, candidate)
-            else:
-                found = _call(str(keys.function), table, settings)
-        except Exception as error:  # it is the firm's code, so it may raise anything
-            raise PipelineError(
-                f"The check {name} could not run, so nothing is published. "
-                f"{type(error).__name__}: {error}\nFix [checks.{name}]."
-            ) from error
-        return Judgement("Nothing was found.", [*map(_finding, found)], len(found), (None, 0))
-
-    return evaluate
+def evaluate_own(name: str, keys: CheckSettings, candidate: Candidate) -> Judgement:
+    table = conform(candidate.tables.rows, SCHEMAS[candidate.stage])
+    try:
+        if keys.sql:
+            found = _query(keys.sql, table, candidate)
+        else:
+            found = _call(str(keys.function), table, candidate.day.settings)
+    except Exception as error:  # it is the firm's code, so it may raise anything
+        said = f"The check {name} could not run, so nothing is published. {type(error).__name__}"
+        raise PipelineError(f"{said}: {error}\nFix [checks.{name}].") from error
+    return Judgement("Nothing was found.", [*map(_finding, found)], len(found), (None, 0))
 
 
 def _query(sql: str, table: pl.DataFrame, candidate: Candidate) -> list[dict[str, Any]]:
     import duckdb
 
     named = set(re.findall(r"\w+", sql.lower()))
-    tables = {stage: load() for stage, load in candidate.upstream.items() if stage in named}
+    earlier = {*with_upstream(candidate.stage)[:-1]} & {*candidate.day.expected_stages}
+    tables = {stage: candidate.provenance.rows_of(stage) for stage in earlier if stage in named}
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
         for stage, rows in (tables | {candidate.stage: table}).items():
             connection.register(stage, as_plain(rows.with_columns(date=candidate.day.date)))
@@ -61,10 +53,7 @@ def _call(function: str, table: pl.DataFrame, settings: Settings) -> list[dict[s
         sys.path.append(str(settings.file.parent))
     found = pkgutil.resolve_name(function)(as_plain(table).to_pandas())
     if isinstance(found, pd.DataFrame):
-        rows: list[dict[str, Any]] = (
-            found.astype(object).where(found.notna(), None).to_dict("records")
-        )
-        return rows
+        found = found.astype(object).where(found.notna(), None).to_dict("records")
     if isinstance(found, list):
         return [row if isinstance(row, dict) else {"message": row} for row in found]
     raise TypeError(f"{function} gave a {type(found).__name__}, not a DataFrame or a list")

@@ -3,15 +3,16 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 
 from positions_pipeline.checks.candidate import Judgement
-from positions_pipeline.checks.own import evaluator
+from positions_pipeline.checks.own import evaluate_own
 from positions_pipeline.errors import UsageError
 from positions_pipeline.model.findings import ARRIVED, LOCKED, Severity
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.settings import Settings
-from positions_pipeline.settings.checks import CheckSettings
+from positions_pipeline.settings.sections import CheckSettings
 
 Evaluate = Callable[..., Judgement]
 
@@ -24,15 +25,11 @@ class Check:
     stages: Sequence[Stage]
     severity: Severity = Severity.BLOCK
     set_severity: Severity | None = None
-    """The severity set in the configuration, if any. It also applies to findings whose severity
-    would otherwise depend on how far they could move the return.
-    """
+    """The severity set in the configuration, if any. It applies to doubts of any size too."""
     advice: str = ""
     limits: Mapping[str, object] = field(default_factory=dict)
     rank: int = 9
-    """When several checks fail, the one with the lowest rank is reported as the cause. For example,
-    a doubled file fails `no_duplicates`, and its row count also fails `volume_band`.
-    """
+    """The lowest rank is named as the cause. A doubled file fails `volume_band` too, say."""
     follows_the_rows: bool = False
     """True if accepting a failure of this check also accepts it in the later stages' tables."""
     applies: Callable[[Settings], object] = lambda settings: True
@@ -55,10 +52,8 @@ def check(*stages: Stage, **traits: object) -> Callable[[Evaluate], Evaluate]:
 
 
 def checks_on(stage: Stage, settings: Settings) -> list[Check]:
-    """Returns the checks to run on a stage, with their configured severities and limits: first the
-    built-in checks, then the user-defined ones.
-    """
-    own = [_own(name, keys, settings) for name, keys in settings.checks.items() if keys.is_own]
+    """Returns a stage's checks as they are configured: the built-in ones, then the firm's own."""
+    own = [_own(name, keys) for name, keys in settings.checks.items() if keys.on]
     chosen = []
     built_in = sorted(chain(*CHECKS.values()), key=lambda each: each.rank)
     for declared in [*built_in, *own]:
@@ -74,13 +69,11 @@ def checks_on(stage: Stage, settings: Settings) -> list[Check]:
 
 def validate(settings: Settings) -> None:
     for name, keys in settings.checks.items():
-        if keys.is_own:
+        if keys.on:
             _validate_own(name, keys)
         elif name not in CHECKS:
-            raise UsageError(
-                f"checks.{name}: unknown key; the checks are {', '.join(CHECKS)}. "
-                "One of your own needs `on`."
-            )
+            said = f"the checks are {', '.join(CHECKS)}. One of your own needs `on`."
+            raise UsageError(f"checks.{name}: unknown key; {said}")
         limits = {key: usual for each in CHECKS.get(name, ()) for key, usual in each.limits.items()}
         for key, value in keys.limits.items():
             if key not in limits:
@@ -102,6 +95,6 @@ def _validate_own(name: str, keys: CheckSettings) -> None:
         raise UsageError(f"checks.{name}.on: {stage!r} is not one of {', '.join(Stage)}")
 
 
-def _own(name: str, keys: CheckSettings, settings: Settings) -> Check:
+def _own(name: str, keys: CheckSettings) -> Check:
     about = f"The firm's own check: {keys.function or 'SQL'} in the configuration."
-    return Check(name, about, evaluator(name, keys, settings), [Stage(stage) for stage in keys.on])
+    return Check(name, about, partial(evaluate_own, name, keys), [*map(Stage, keys.on)])

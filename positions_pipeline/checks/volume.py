@@ -1,9 +1,12 @@
 """Checks that a table is not empty and has about as many rows as usual."""
 
+from collections.abc import Iterator
+from itertools import chain
+
 import polars as pl
 
 from positions_pipeline.books.guesses import ORDINARY_MOVE
-from positions_pipeline.checks.candidate import Candidate, Judgement
+from positions_pipeline.checks.candidate import Candidate, Judgement, remembered_as
 from positions_pipeline.checks.registry import check
 from positions_pipeline.model.findings import Finding
 from positions_pipeline.model.stages import SNAPSHOTS, Stage, kinds_behind
@@ -20,38 +23,25 @@ _GROWTH_OF_THE_LARGEST = 1.1
 _MOST = 0.9
 # However small an account is, one trade may add a holding, a payable and a currency.
 _ROWS_THAT_ONE_EVENT_ADDS = 3
+_STAGES, _ROWS, _PAST = (*SNAPSHOTS, Stage.FILTERED), pl.col("rows"), pl.col("past")
+_ASK_WHY = "Ask the vendor why the size has changed."
 
 
-@check(
-    *SNAPSHOTS,
-    Stage.FILTERED,
-    rank=0,
-    follows_the_rows=True,
-    advice="Ask for the delivery again.",
-)
+@check(*_STAGES, rank=0, follows_the_rows=True, advice="Ask for the delivery again.")
 def not_empty(candidate: Candidate) -> Judgement:
     """There is at least one row."""
-    rows, day = len(candidate.rows), candidate.day
+    rows, day, feed = len(candidate.rows), candidate.day, candidate.feed
     if rows:
         return Judgement(f"{rows:,} rows.", value=rows, limits=(1, None))
-    behind = [
-        feed
-        for kind in kinds_behind(candidate.stage, day.settings)
-        for feed in day.settings.feeds_of(kind)
-    ]
-    for feed in [candidate.feed] if candidate.feed else behind:
-        if feed.may_be_empty:
-            return Judgement(f"No rows, which `may_be_empty` allows for {feed.name}.", value=0)
-    is_expected_empty = (
-        candidate.feed
-        and candidate.feed.listed_entities
-        and not day.required_entities(candidate.feed)
-    )
-    if not day.portfolios or is_expected_empty:
+    behind = map(day.settings.feeds_of, kinds_behind(candidate.stage, day.settings))
+    for each in [feed] if feed else chain(*behind):
+        if each.may_be_empty:
+            return Judgement(f"No rows, which `may_be_empty` allows for {each.name}.", value=0)
+    accounts = day.required_entities(feed) if feed else day.portfolios
+    if not day.portfolios or (feed and feed.listed_entities and not accounts):
         return Judgement("No rows: no portfolio is open on this day.", value=0)
     # An account may be empty on its first and last days. The fetch stage checks that.
-    accounts = day.required_entities(candidate.feed) if candidate.feed else day.portfolios
-    is_explained = day.is_last_of if candidate.feed else day.has_transactions
+    is_explained = day.is_last_of if feed else day.has_transactions
     if candidate.is_of_portfolios and accounts and all(map(is_explained, accounts)):
         return Judgement("No rows: the accounts are empty.", value=0)
     # No portfolio can be measured against an empty benchmark, so that failure cannot be accepted.
@@ -61,14 +51,7 @@ def not_empty(candidate: Candidate) -> Judgement:
     return Judgement("", [finding], value=0, limits=(1, None))
 
 
-@check(
-    *SNAPSHOTS,
-    Stage.FILTERED,
-    Stage.JOINED,
-    rank=4,
-    follows_the_rows=True,
-    advice="Ask the vendor why the size has changed.",
-)
+@check(*_STAGES, Stage.JOINED, rank=4, follows_the_rows=True, advice=_ASK_WHY)
 def volume_band(
     candidate: Candidate,
     *,
@@ -78,14 +61,11 @@ def volume_band(
     small_share: float = 0.3,
     level_value: float = 0.05,
 ) -> Judgement:
-    """The row count is within the usual range for that weekday, for each portfolio or benchmark and
-    in total.
-    """
+    """The row count is usual for that weekday, for each portfolio or benchmark and in total."""
     middle = pl.col("past").median()
     spread = deviations * (pl.col("past") - middle).abs().median()
-    ordinary_change = pl.max_horizontal(
-        share * middle, pl.min_horizontal(rows, small_share * middle), min(rows, 1)
-    )
+    if_small = pl.min_horizontal(rows, small_share * middle)
+    ordinary_change = pl.max_horizontal(share * middle, if_small, min(rows, 1))
     slack = pl.max_horizontal(spread, ordinary_change)
     # However much an account has varied, half the fewest rows that it has had is too few.
     floor = pl.min_horizontal(pl.col("past").min() / 2, middle - ordinary_change).clip(0)
@@ -98,36 +78,25 @@ def volume_band(
         remember["largest"] = counts.select("entity", "largest")
     counts = counts.filter(~pl.col("entity").is_in(list(candidate.excused)))
     total = int(counts["rows"].sum())
-    today = pl.concat([counts, _missed(candidate)], how="diagonal").with_columns(
-        pl.col("rows").fill_null(0)
-    )
+    today = pl.concat([counts, _missed(candidate)], how="diagonal").with_columns(_ROWS.fill_null(0))
     past = _comparable_days(candidate).join(today, "entity", "semi")
     if counts.is_empty() or past.is_empty():
         return Judgement("No history to compare with yet.", value=total, remember=remember)
 
     bands = today.join(past.group_by("entity").agg(pl.col("is_weekday").first(), **band), "entity")
-    outside = bands.filter(pl.col("rows") > 0, ~pl.col("rows").is_between("low", "high")).sort(
-        "entity"
-    )
+    outside = bands.filter(_ROWS > 0, ~_ROWS.is_between("low", "high")).sort("entity")
     outside = outside.join(_on_trend(outside, candidate, ordinary_change), "entity", "anti")
-    findings: list[Finding] = []
-    explained: list[Finding] = []
+    findings, explained = list[Finding](), list[Finding]()
     for row in _with_explanations(outside, candidate, level_value).to_dicts():
         days = f"{candidate.day.date:%A}s" if row["is_weekday"] else "recent days"
-        allowed = f"{row['low']:,.0f} to {row['high']:,.0f}"
-        said = f"{row['entity']} has {row['rows']:,} rows; {days} have {allowed}."
-        finding = candidate.finding(
-            row["entity"], said, value=row["rows"], limits=(row["low"], row["high"])
-        )
-        is_explained = row["is_explained"] or candidate.is_left_to_transactions(row["entity"])
+        entity, count, low, high = row["entity"], row["rows"], row["low"], row["high"]
+        said = f"{entity} has {count:,} rows; {days} have {low:,.0f} to {high:,.0f}."
+        finding = candidate.finding(entity, said, value=count, limits=(low, high))
+        is_explained = row["is_explained"] or candidate.is_left_to_transactions(entity)
         (explained if is_explained else findings).append(finding)
 
     def total_band(compared: pl.DataFrame) -> tuple[float, float]:
-        """Returns the lowest and highest total row count that is allowed today.
-
-        Each portfolio or benchmark in `compared` adds its usual range to the total. Every other one
-        adds the row count that it has today.
-        """
+        """Each account in `compared` adds its usual range, and every other its rows today."""
         usual = past.join(compared, "entity", "semi").with_columns(usual=middle.over("entity"))
         base = usual.unique("entity")["usual"].sum()
         totals = usual.group_by("day").agg(past=base + (pl.col("past") - pl.col("usual")).sum())
@@ -148,33 +117,23 @@ def volume_band(
 
 
 def departed(candidate: Candidate) -> dict[str, float]:
-    """Returns the accounts that were in the last good delivery and are missing from this one, with
-    their last row counts. It covers only accounts configured by the wildcard "*".
-    """
-    if candidate.stage != Stage.FETCH_POSITIONS or not candidate.past:
+    """Returns the last row count of each account under "*" that this delivery no longer has."""
+    if candidate.stage != Stage.FETCH_POSITIONS or not (candidate.past and candidate.feed):
         return {}
-    assert candidate.feed
-    day, before = (
-        candidate.day,
-        candidate.past[0].measures.get(candidate.remembered_as("volume_band"), {}),
-    )
-    gone = before.keys() - set(candidate.totals.filter(pl.col("rows") > 0)["entity"])
-    gone -= day.named_entities(candidate.feed) | day.skipped_portfolios
+    day, feed = candidate.day, candidate.feed
+    before = candidate.past[0].measures.get(remembered_as("volume_band", feed), {})
+    gone = before.keys() - set(candidate.totals.filter(_ROWS > 0)["entity"])
+    gone -= day.named_entities(feed) | day.skipped_portfolios
     return {account: before[account] for account in sorted(gone) if day.benchmark_of(account)}
 
 
 def at_level_prices(candidate: Candidate) -> pl.DataFrame:
-    """Returns the accounts that still have most of their last holdings, at about the same prices.
-
-    Such an account that has grown or shrunk has had a subscription or a redemption.
-    """
-    is_level = (pl.col("price") / pl.col("price_before") - 1).abs() < ORDINARY_MOVE
-    level = candidate.sample.group_by("entity").agg(
-        level=is_level.sum(), kept=pl.col("value").filter(is_level).sum()
-    )
-    before = (
-        candidate.sample.clear() if candidate.previous_sample is None else candidate.previous_sample
-    )
+    """Returns the accounts whose old holdings kept their prices, so any growth is a cash flow."""
+    sample, is_level = candidate.sample, pl.col("price") / pl.col("price_before") - 1
+    is_level = is_level.abs() < ORDINARY_MOVE
+    kept = pl.col("value").filter(is_level).sum()
+    level = sample.group_by("entity").agg(level=is_level.sum(), kept=kept)
+    before = sample.clear() if candidate.previous_sample is None else candidate.previous_sample
     held = before.filter(feed=candidate.feed and candidate.feed.name).group_by("entity").len()
     return level.join(held, "entity").filter(pl.col("level") >= _MOST * pl.col("len"))
 
@@ -188,48 +147,31 @@ def _on_trend(outside: pl.DataFrame, candidate: Candidate, ordinary: pl.Expr) ->
     if outside.is_empty():
         return outside
     history = candidate.history("volume_band").group_by("entity")
-    last_week = history.agg(
-        past=pl.col("past").first(),
-        trend=pl.col("past").first() - pl.col("past").head(_DAYS_IN_A_WEEK + 1).last(),
-    )
+    trend = _PAST.first() - _PAST.head(_DAYS_IN_A_WEEK + 1).last()
+    last_week = history.agg(_PAST.first(), trend=trend)
     is_small_step = (pl.col("rows") - pl.col("past")).abs() <= ordinary.over("entity")
     has_left_that_way = pl.col("trend") * (pl.col("rows") - pl.col("low")) > 0
     return outside.join(last_week, "entity").filter(is_small_step, has_left_that_way)
 
 
-def _cut_short(candidate: Candidate) -> list[Finding]:
-    """Returns a finding if the file seems truncated at a line break: some accounts are missing, and
-    the last account in the file has lost rows and value.
-    """
+def _cut_short(candidate: Candidate) -> Iterator[Finding]:
+    """A file that is cut at a line break lacks accounts, and its last has lost rows and value."""
     gone = [name for name, rows in departed(candidate).items() if rows > ROWS_OF_A_CLOSING_ACCOUNT]
     if not gone or candidate.rows.is_empty():
-        return []
-    shrunk = (
-        candidate.totals.filter(entity=candidate.rows["portfolio_id"][-1])
-        .join(candidate.last("volume_band", "rows_before"), "entity")
-        .join(candidate.last("weights_sum", "net_before"), "entity", "left")
-        .with_columns(lost=1 - pl.col("rows") / pl.col("rows_before"))
-        # An account that has sold those holdings has the cash instead.
-        .filter(
-            pl.col("lost") > 0,
-            (1 - pl.col("net") / pl.col("net_before") > pl.col("lost") / 4).fill_null(True),
-        )
-    )
-    return [
-        Finding(
-            f"The file seems cut short: it ends in {entity}, which has {rows:,} of its "
-            f"{before:,.0f} rows, and it lacks {listed(gone)}.",
-            value=rows,
-            advice="Ask for the whole file.",
-        )
-        for entity, rows, before in shrunk.select("entity", "rows", "rows_before").rows()
-    ]
+        return
+    last = candidate.totals.filter(entity=candidate.rows["portfolio_id"][-1])
+    last = candidate.with_last(last, rows_before="volume_band", net_before="weights_sum")
+    lost, value_lost = 1 - _ROWS / pl.col("rows_before"), 1 - pl.col("net") / pl.col("net_before")
+    # An account that has sold those holdings has the cash instead.
+    shrunk = last.filter(lost > 0, (value_lost > lost / 4).fill_null(True))
+    for entity, rows, before in shrunk["entity", "rows", "rows_before"].rows():
+        said = f"The file seems cut short: it ends in {entity}, which has {rows:,} of its "
+        said += f"{before:,.0f} rows, and it lacks {listed(gone)}."
+        yield Finding(said, value=rows, advice="Ask for the whole file.")
 
 
 def _missed(candidate: Candidate) -> pl.DataFrame:
-    """Returns the accounts missing since the last delivery, but only if there are so many that the
-    file may be incomplete.
-    """
+    """Returns the accounts that have gone, if they are so many that the file may be incomplete."""
     gone, here = departed(candidate), candidate.totals["rows"]
     if float(here.median() or 0) > 2 * ROWS_OF_A_CLOSING_ACCOUNT:  # type: ignore[arg-type]
         gone = {account: rows for account, rows in gone.items() if rows > ROWS_OF_A_CLOSING_ACCOUNT}
@@ -238,17 +180,11 @@ def _missed(candidate: Candidate) -> pl.DataFrame:
 
 
 def _comparable_days(candidate: Candidate) -> pl.DataFrame:
-    """Returns each portfolio's or benchmark's recent row counts. Only days on the same weekday as
-    today are used, once there are at least three of them.
-    """
+    """Returns each account's recent row counts: on today's weekday, once there are enough."""
     is_weekday = pl.col("day").dt.weekday() == candidate.day.date.isoweekday()
-    return (
-        candidate.history("volume_band")
-        .with_columns(is_weekday=is_weekday.sum().over("entity") >= _FEWEST_WEEKDAYS)
-        .filter(is_weekday | ~pl.col("is_weekday"))
-        .group_by("entity")
-        .head(WINDOW)
-    )
+    has_enough = is_weekday.sum().over("entity") >= _FEWEST_WEEKDAYS
+    past = candidate.history("volume_band").with_columns(is_weekday=has_enough)
+    return past.filter(is_weekday | ~pl.col("is_weekday")).group_by("entity").head(WINDOW)
 
 
 def _with_explanations(outside: pl.DataFrame, candidate: Candidate, level: float) -> pl.DataFrame:
@@ -264,11 +200,7 @@ def _with_explanations(outside: pl.DataFrame, candidate: Candidate, level: float
     has_sold = pl.col("largest") > _GROWTH_OF_THE_LARGEST * pl.col("largest_before")
     # New money goes to cash and to what is held too. Another account's rows in the file would not.
     is_funded = (pl.col("kept") + pl.col("money")) / pl.col("net_before") > 1 + level
-    return (
-        outside.join(
-            candidate.last("weights_sum", "net_before"), "entity", "left", maintain_order="left"
-        )
-        .join(candidate.last("largest", "largest_before"), "entity", "left", maintain_order="left")
-        .join(at_level_prices(candidate), "entity", "left", maintain_order="left")
-        .with_columns(is_explained=(is_level & (has_more | has_sold)) | (has_more & is_funded))
-    )
+    rows = candidate.with_last(outside, net_before="weights_sum", largest_before="largest")
+    rows = rows.join(at_level_prices(candidate), "entity", "left", maintain_order="left")
+    is_explained = (is_level & (has_more | has_sold)) | (has_more & is_funded)
+    return rows.with_columns(is_explained=is_explained)

@@ -1,39 +1,28 @@
-"""The `positions` command. Each subcommand imports slow libraries only when it runs."""
+"""The `positions` command. A subcommand's module, with its slow libraries, loads only on use."""
 
 import atexit
 import gc
+import importlib
 import io
 import sys
 import traceback
-from typing import Any
 
 import click
 
-from positions_pipeline.cli import (
-    accept,
-    attribution,
-    demo,
-    dismiss,
-    doctor,
-    export,
-    inspect,
-    lock,
-    prune,
-    report,
-    returns,
-    run,
-    show,
-    skip,
-    sql,
-    status,
-    suppress,
-    ui,
-    versions,
-    watchdog,
-)
 from positions_pipeline.errors import Exit, PipelineError
 from positions_pipeline.redaction import redact
 
+_MODULES = {
+    "running": ("run", "rerun", "ui", "prune"),
+    "status": ("status",),
+    "monitoring": ("watchdog", "doctor"),
+    "looking": ("show", "sql", "versions", "diff"),
+    "reporting": ("attribution", "returns", "export", "report"),
+    "decisions": ("accept", "skip", "dismiss", "lock", "unlock", "suppress"),
+    "inspect": ("inspect",),
+    "demo": ("demo",),
+}
+_MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
 _EPILOG = """\b
 POSITIONS_CONFIG names the configuration; without it, the built-in demo runs.
 Exit codes: 0 all is well, 1 code or infrastructure failed, 2 wrong usage or
@@ -41,20 +30,25 @@ configuration, 3 data refused, missing or not finished."""
 
 
 class _Commands(click.Group):
-    def invoke(self, context: click.Context) -> Any:
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        module = _MODULE_OF.get(name)
+        return getattr(importlib.import_module(f"{__name__}.{module}"), name) if module else None
+
+    def invoke(self, context: click.Context) -> None:
+        """A subcommand may return its exit code."""
         try:
-            return super().invoke(context)
+            code = super().invoke(context) or Exit.OK
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
-        except PipelineError as error:
-            message, code = str(error), error.exit
         except Exception as error:
-            message, code = _unexpected(error), Exit.FAILED
-        click.echo(redact(message), err=True)
-        raise click.exceptions.Exit(code)
+            click.echo(redact(_explained(error)), err=True)
+            code = error.exit if isinstance(error, PipelineError) else Exit.FAILED
+        context.exit(code)
 
 
-def _unexpected(error: Exception) -> str:
+def _explained(error: Exception) -> str:
+    if isinstance(error, PipelineError):
+        return str(error)
     cause = getattr(error, "orig", error)
     library = type(cause).__module__.partition(".")[0]
     said = f"{type(cause).__name__}: {str(cause).strip()}"
@@ -65,40 +59,16 @@ def _unexpected(error: Exception) -> str:
     return f"{''.join(traceback.format_exception(error))}The code failed, not the data. {said}"
 
 
-@click.group(
-    cls=_Commands, epilog=_EPILOG, context_settings={"help_option_names": ["-h", "--help"]}
-)
+_CONTEXT = {"help_option_names": ["-h", "--help"], "show_default": True}
+
+# Click lists these names, and suggests one of them for a mistyped command.
+_UNLOADED = [click.Command(name) for name in _MODULE_OF]
+
+
+@click.group(cls=_Commands, commands=_UNLOADED, epilog=_EPILOG, context_settings=_CONTEXT)
 @click.version_option(package_name="positions-pipeline")
 def main() -> None:
     """Turn holdings and benchmark files into checked input for performance attribution."""
-
-
-for _command in (
-    run.run,
-    run.rerun,
-    status.status,
-    show.show,
-    sql.sql,
-    export.export,
-    attribution.attribution,
-    returns.returns,
-    versions.versions,
-    versions.diff,
-    inspect.inspect,
-    accept.accept,
-    skip.skip,
-    dismiss.dismiss,
-    lock.lock,
-    lock.unlock,
-    suppress.suppress,
-    ui.ui,
-    watchdog.watchdog,
-    doctor.doctor,
-    report.report,
-    prune.prune,
-    demo.demo,
-):
-    main.add_command(_command)
 
 
 def console() -> None:

@@ -1,19 +1,16 @@
 """The arguments that several commands share, and the pipeline that they all open."""
 
 import datetime as dt
+import re
 from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 import click
 
+from positions_pipeline.config import load_settings
+from positions_pipeline.model.calendar import month_end, utc_now
 from positions_pipeline.model.stages import Stage
-
-if TYPE_CHECKING:
-    from positions_pipeline.pipeline import Pipeline
-
-USER_VARIABLE = "POSITIONS_USER"
-# User names that identify no person: the containers' service account, and a nameless account.
-_NOT_PEOPLE = ("positions", "unknown")
+from positions_pipeline.pipeline import Pipeline
 
 
 def _date(text: object) -> dt.date:
@@ -29,36 +26,22 @@ def _only_one(context: click.Context, param: click.Parameter, given: tuple[str, 
     return given[0] if given else None
 
 
-DATE = click.types.FuncParamType(_date)
-DATE.name = "date"
+DAY = click.types.FuncParamType(_date)
+DAY.name = "date"
+STAGE = click.Choice([stage.value for stage in Stage])
+FOLDER = click.Path(file_okay=False, path_type=Path)
+date_argument = click.argument("date", type=DAY)
+to_option = click.option("--to", "last", type=DAY, help="The last day of a range.")
 # Left to itself, Click would take the last of several and say nothing.
 portfolio_option = partial(click.option, "--portfolio", multiple=True, callback=_only_one)
-STAGE = click.Choice([stage.value for stage in Stage])
-to_option = click.option("--to", "last", type=DATE, help="The last day of a range.")
-reason_option = click.option("--reason", help="Why, for the record. It is asked for if not given.")
-by_option = click.option(
-    "--by", envvar=USER_VARIABLE, metavar="NAME", help="Who decides, if not the account logged in."
-)
-as_of_option = click.option(
-    "--as-of",
-    metavar="TIME",
-    help="What was published at this ISO time; without a zone, the calendar's.",
-)
-format_option = click.option(
-    "--format",
-    "style",
-    type=click.Choice(["table", "csv", "json"]),
-    default="table",
-    show_default=True,
-    help="How to print the rows.",
-)
+_AS_OF = "What was published at this ISO time; without a zone, the calendar's."
+as_of_option = click.option("--as-of", metavar="TIME", help=_AS_OF)
+_STYLES, _FORMAT = click.Choice(["table", "csv", "json"]), "How to print the rows."
+format_option = click.option("--format", "style", type=_STYLES, default="table", help=_FORMAT)
 
 
-def open_pipeline() -> "Pipeline":
+def open_pipeline() -> Pipeline:
     """Opens the configured pipeline until the command ends, and tidies up after any crashed run."""
-    from positions_pipeline.config import load_settings
-    from positions_pipeline.pipeline import Pipeline
-
     pipeline = click.get_current_context().with_resource(Pipeline(load_settings()))
     if pipeline.settings.is_demo:
         click.echo("This is demo data. Set POSITIONS_CONFIG to use your own feeds.", err=True)
@@ -67,24 +50,11 @@ def open_pipeline() -> "Pipeline":
     return pipeline
 
 
-def who_and_why(by: str | None, reason: str | None) -> dict[str, str]:
-    """Returns the person and the reason to record with a decision. Prompts if one is missing."""
-    from positions_pipeline.pipeline import current_user
-
-    by = by or current_user()
-    if by in _NOT_PEOPLE:
-        by = _asked("Your name, for the record", "--by")
-    reason = _asked("Why, for the record", "--reason") if reason is None else reason
-    if not any(letter.isalnum() for letter in reason):
-        raise click.BadParameter("say why, in words; it goes on the record", param_hint="--reason")
-    return {"by": by, "reason": reason.strip()}
-
-
-def _asked(question: str, option: str) -> str:
-    try:
-        # When several commands are pasted at once, the next one arrives as the answer.
-        while (answer := str(click.prompt(question, err=True))).split()[:1] == ["positions"]:
-            click.echo(f"That is a command, so it is not recorded. Run it next: {answer}", err=True)
-    except click.Abort:
-        raise click.UsageError(f"Missing option '{option}'.") from None
-    return answer
+def days_between(
+    pipeline: Pipeline, first: str, last: str, as_of: dt.datetime | None = None
+) -> tuple[dt.date, dt.date]:
+    """Reads two dates or months. A month that is not over ends at the latest day that has run."""
+    start, end = (_date(re.sub(r"^\d{4}-\d\d$", r"\g<0>-01", each)) for each in (first, last))
+    if str(end)[:-3] == last:
+        end = min(month_end(end), max([end, *pipeline.calendar.runnable(as_of or utc_now())[-1:]]))
+    return start, end

@@ -108,18 +108,12 @@ def build_assets(daily: Callable[[Stage], Daily]) -> list[dg.AssetsDefinition]:
         def build(inputs: Inputs) -> Tables:
             # The previous close comes from the store. A partition mapping would make a backfill
             # take two runs for each day, and also run the day after the chosen ones.
-            closes = inputs.closes(today=inputs.read(joined), opening=inputs.previous_close())
+            closes = inputs.closes(inputs.read(joined).tables(), opening=inputs.previous_close())
             transactions = if_configured.get("fetch_transactions")
             booked = inputs.read(transactions) if transactions else None
             return attribute_day(closes, booked, inputs.references, inputs.day)
 
         yield from positions_audit.gate(context, build)
 
-    return [
-        fetch_positions,
-        fetch_constituents,
-        fetch_transactions,
-        filtered,
-        joined,
-        attribution_input,
-    ]
+    fetches = [fetch_positions, fetch_constituents, fetch_transactions]
+    return [*fetches, filtered, joined, attribution_input]

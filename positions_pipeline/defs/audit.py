@@ -6,6 +6,7 @@ good day. So the checks are declared on the asset, and evaluated inside it.
 
 import datetime as dt
 from collections.abc import Iterator
+from functools import partial
 
 import dagster as dg
 from pydantic import Field, PrivateAttr
@@ -14,6 +15,7 @@ from positions_pipeline.config import built_in_settings, load_settings
 from positions_pipeline.defs import metadata, runs
 from positions_pipeline.defs.names import Names
 from positions_pipeline.errors import Exit, Outcome
+from positions_pipeline.model.calendar import utc_now
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.stages import FETCHES, Stage
 from positions_pipeline.monitor.states import statuses
@@ -22,8 +24,7 @@ from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.stages.attempt import Build, attempt
 from positions_pipeline.stages.fetching import Asked
 from positions_pipeline.stages.publishing import Audited
-from positions_pipeline.store import attempts
-from positions_pipeline.store.database import utc_now
+from positions_pipeline.store.attempts import exit_of
 
 CONFIG_KEY = "configuration"
 """The key, in each asset's metadata, of its configuration file. Empty for the built-in demo."""
@@ -36,17 +37,13 @@ class Audit(dg.ConfigurableResource["Audit"]):
     One instance serves all the configurations in a code location: each asset names its own.
     """
 
-    stored: bool = Field(
-        default=False, description="Read the stored deliveries, and ask no vendor."
-    )
-    feeds: list[str] = Field(
-        default=[], description="Ask only these feeds, and take the others from the store."
-    )
+    stored: bool = Field(default=False, description="Read the stored deliveries; ask no vendor.")
+    feeds: list[str] = Field(default=[], description="Ask only these; read the others as stored.")
     _pipelines: dict[str, Pipeline] = PrivateAttr(default_factory=dict)
 
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
         while self._pipelines:
-            self._pipelines.popitem()[1].close()
+            self._pipelines.popitem()[1].database.close()
 
     def gate(self, context: dg.AssetExecutionContext, build: Build) -> Results:
         """Builds and checks the partition's table. Yields it without any refused portfolios, or
@@ -67,7 +64,7 @@ class Audit(dg.ConfigurableResource["Audit"]):
             yield from _nothing_to_build(context, pipeline, stage, day, str(result.message))
         else:
             yield from metadata.check_results(_checks(context), result.results, day.date)
-            raise failure(f"{result.message}\n{result.traceback}".strip(), pipeline, day)
+            raise failure(pipeline, day, result.message, result.traceback)
 
     def _pipeline(self, context: dg.AssetExecutionContext) -> Pipeline:
         file = context.assets_def.get_asset_spec().metadata[CONFIG_KEY]
@@ -92,19 +89,15 @@ def open_pipeline(file: str) -> Pipeline:
     return Pipeline(load_settings(file) if file else built_in_settings())
 
 
-def failure(said: str, pipeline: Pipeline, day: Day) -> dg.Failure:
-    """Returns a `Failure` that adds the day's state, other causes and next steps to `said`."""
+def failure(pipeline: Pipeline, day: Day, said: str | None = None, trace: str = "") -> dg.Failure:
+    """Returns a `Failure` with what is `said`, the day's state, other causes and next steps."""
     (status,) = statuses(pipeline, [day.date], utc_now())
-    others = [line for line in status.message.splitlines() if line not in said]
+    others = [line for line in status.message.splitlines() if line not in (said or "")]
     first = min([day.date, *(cause.lies_on for cause in status.causes if cause.lies_on)])
     days = f"{first} and then {day}" if first != day.date else day
-    lines = [
-        said,
-        " ".join([f"{day} is {status.state}.", *others[:1]]),
-        *others[1:],
-        *map(str, next_steps([status])),
-        f'In this UI, once the cause is fixed, launch "Materialize all" for {days}.',
-    ]
+    state = " ".join([f"{day} is {status.state}.", *others[:1]])
+    lines = [said, trace.strip(), state, *others[1:], *map(str, next_steps([status]))]
+    lines.append(f'In this UI, once the cause is fixed, launch "Materialize all" for {days}.')
     return dg.Failure("\n".join(filter(None, lines)), allow_retries=False)
 
 
@@ -113,7 +106,7 @@ def _checks(context: dg.AssetExecutionContext) -> list[str]:
 
 
 def _passed(context: dg.AssetExecutionContext, pipeline: Pipeline, audited: Audited) -> Results:
-    day, facts = audited.day, metadata.facts(audited, pipeline.folder)
+    day, facts = audited.attempt.day, metadata.facts(audited, pipeline.folder)
     checks = metadata.all_check_results(_checks(context), audited)
     for feed in audited.references_read:
         key = Names(context.asset_key.path[:-1]).reference(feed)
@@ -133,22 +126,23 @@ def _passed(context: dg.AssetExecutionContext, pipeline: Pipeline, audited: Audi
     )
     if audited.manifest.stage == Stage.ATTRIBUTION_INPUT:
         # If a portfolio's resend was refused, its earlier rows stand and the day is still whole.
-        for tried in attempts.of_run(pipeline.database, context.run.run_id):
-            if attempts.exit_of(tried) != Exit.OK:
-                raise failure(tried.message, pipeline, day)
+        for tried in pipeline.attempts.of_run(context.run.run_id):
+            if exit_of(tried) != Exit.OK:
+                raise failure(pipeline, day, tried.message)
 
 
 def _nothing_to_build(
     context: dg.AssetExecutionContext, pipeline: Pipeline, stage: Stage, day: Day, why: str
 ) -> Results:
     """Ends a stage of a skipped day, or of the first close, which has no return yet."""
-    checks = metadata.nothing_to_check(_checks(context), why)
+    passed = partial(dg.AssetCheckResult, passed=True, description=f"Nothing to check. {why}")
+    checks = [passed(check_name=name) for name in _checks(context)]
     if stage == Stage.ATTRIBUTION_INPUT:
         if day.decisions.skip_of(day.date):
             context.log.info(why)
             yield from checks
             return
         if pipeline.published(Stage.JOINED, day.date).withheld:
-            raise failure("", pipeline, day)
+            raise failure(pipeline, day)
     facts = {"dagster/row_count": dg.MetadataValue.int(0), "note": dg.MetadataValue.text(why)}
     yield dg.MaterializeResult(value=None, metadata=facts, check_results=checks)

@@ -11,7 +11,7 @@ from positions_pipeline.errors import NotPublishedError, Outcome
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.tables import Tables
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.reports.reading import frame_for_an_asset
+from positions_pipeline.reports.holdings import frame_for_an_asset
 from positions_pipeline.stages.corrections import with_effect
 from positions_pipeline.stages.inputs import Published
 from positions_pipeline.stages.publishing import Audited, publish
@@ -27,7 +27,7 @@ class ParquetIOManager(dg.ConfigurableIOManager):
         self._pipeline = open_pipeline(self.file)
 
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
-        self._pipeline.close()
+        self._pipeline.database.close()
 
     def handle_output(self, context: dg.OutputContext, obj: Audited | None) -> None:
         """Publishes the table. A partial day is published, and its partition still fails."""
@@ -35,21 +35,21 @@ class ParquetIOManager(dg.ConfigurableIOManager):
             return
         ended = publish(self._pipeline, obj)
         obj.tables = Tables(pl.DataFrame())  # Dagster holds on to an output until the run ends
-        if ended.is_held:
-            ended = with_effect(ended, self._pipeline, obj)
+        if ended.outcome == Outcome.BLOCKED:  # by a lock
+            ended = with_effect(ended, self._pipeline, obj.attempt)
         if ended.manifest and not obj.is_a_partial_day:
             context.add_output_metadata({"version": ended.manifest.version})
         elif ended.outcome == Outcome.SUPERSEDED and not obj.is_a_partial_day:
             context.log.info(str(ended.message))
         else:
-            raise failure(f"{ended.message}\n{ended.traceback}".strip(), self._pipeline, obj.day)
+            raise failure(self._pipeline, obj.attempt.day, ended.message, ended.traceback)
 
     def load_input(self, context: dg.InputContext) -> object:
         """Loads an upstream asset: as `Published` for our assets, as a pandas frame for others."""
         stage = Stage(context.asset_key.path[-1])
         dates = sorted(map(dt.date.fromisoformat, context.asset_partition_keys))
         if context.dagster_type.typing_type is Published:
-            return Published.find(self._pipeline, stage, dates[0])
+            return Published(self._pipeline, stage, dates[0])
         try:
             return frame_for_an_asset(self._pipeline, stage, dates)
         except NotPublishedError as error:

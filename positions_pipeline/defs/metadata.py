@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import dagster as dg
@@ -10,10 +11,11 @@ import polars as pl
 from positions_pipeline.checks import checks_on
 from positions_pipeline.defs.names import Names
 from positions_pipeline.model import wording
-from positions_pipeline.model.findings import ARRIVED, CheckResult, Finding, Limits, Severity
+from positions_pipeline.model.findings import ARRIVED, CheckResult, Finding, Severity
 from positions_pipeline.model.schemas import COLUMNS_OF
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.tables import filled
+from positions_pipeline.model.wording import grouped
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings import Settings
 from positions_pipeline.stages.publishing import Audited
@@ -25,40 +27,26 @@ _COUNTED = ("rejected", "unmatched", "left_out")
 
 
 def table_schema(stage: Stage) -> dg.TableSchema:
-    return dg.TableSchema(
-        [
-            dg.TableColumn(
-                column.name,
-                _TYPE_NAMES.get(column.type.base_type(), "string"),
-                column.about,
-                dg.TableColumnConstraints(nullable=not column.required),
-            )
-            for column in COLUMNS_OF[stage]
-        ]
-    )
+    columns = []
+    for name, kind, about, is_required in COLUMNS_OF[stage]:
+        shown, nulls = _TYPE_NAMES.get(kind.base_type(), "string"), not is_required
+        columns.append(dg.TableColumn(name, shown, about, dg.TableColumnConstraints(nulls)))
+    return dg.TableSchema(columns)
 
 
 def check_specs(
     stage: Stage, settings: Settings, days: dg.PartitionsDefinition[str], names: Names
 ) -> list[dg.AssetCheckSpec]:
-    """Declares the stage's checks to Dagster, plus the `arrived` check for overdue days.
-
-    If the settings hold back bad portfolios, no check is declared as blocking: a failed check then
-    stops only the portfolios at fault, not the run.
-    """
-    checks = [
-        (each.name, each.description, each.severity == Severity.BLOCK and not settings.withholds)
-        for each in checks_on(stage, settings)
-    ]
-    if stage == Stage.ATTRIBUTION_INPUT:
-        checks.append((ARRIVED, "The day was materialised by the time that it was due.", False))
+    """No check is blocking if a failed one holds back only the portfolios at fault."""
     # `partitions_def` gives a check a status per day. It is a Dagster preview, used only here.
-    return [
-        dg.AssetCheckSpec(
-            name, asset=names.key(stage), description=about, blocking=blocks, partitions_def=days
-        )
-        for name, about, blocks in checks
+    spec = partial(dg.AssetCheckSpec, asset=names.key(stage), partitions_def=days)
+    blocks = None if settings.withholds else Severity.BLOCK
+    specs = [
+        spec(c.name, description=c.description, blocking=c.severity == blocks)
+        for c in checks_on(stage, settings)
     ]
+    arrived = spec(ARRIVED, description="The day was materialised by the time that it was due.")
+    return [*specs, arrived] if stage == Stage.ATTRIBUTION_INPUT else specs
 
 
 def facts(audited: Audited, folder: Folder) -> dict[str, Any]:
@@ -79,10 +67,7 @@ def facts(audited: Audited, folder: Folder) -> dict[str, Any]:
 
 
 def all_check_results(selected: Collection[str], audited: Audited) -> list[dg.AssetCheckResult]:
-    """Returns a result for every check of a table that may be published.
-
-    On a partial day `all_present` fails, and says who is held back and why.
-    """
+    """Returns every check's result. On a partial day, `all_present` says who is held back."""
     results = list(audited.results)
     if audited.is_a_partial_day:
         causes = wording.who_is_withheld(audited.manifest.withheld)
@@ -93,72 +78,42 @@ def all_check_results(selected: Collection[str], audited: Audited) -> list[dg.As
     for name in sorted({*selected} - evaluated):
         said = "The day has been built." if name == ARRIVED else "No rows came to check."
         results.append(CheckResult(name, Severity.BLOCK, "", said))
-    return check_results(selected, results, audited.day.date)
-
-
-def nothing_to_check(selected: Collection[str], why: str) -> list[dg.AssetCheckResult]:
-    return [
-        dg.AssetCheckResult(passed=True, check_name=name, description=f"Nothing to check. {why}")
-        for name in selected
-    ]
+    return check_results(selected, results, audited.manifest.day)
 
 
 def check_results(
     selected: Collection[str], results: Sequence[CheckResult], date: dt.date
 ) -> list[dg.AssetCheckResult]:
     """Returns one Dagster result per check. A check that ran on several feeds reports its worst."""
-    found = []
-    for name in dict.fromkeys(result.check for result in results if result.check in selected):
-        of_feeds = [result for result in results if result.check == name]
-        worst = max(of_feeds, key=lambda result: (result.blocks, not result.passed))
-        measured, (lower, upper) = _figures(worst)
-        shown = {
-            "measured": measured,
-            "lower_limit": lower,
-            "upper_limit": upper,
-            "feed": worst.feed,
-            "next_step": redact(wording.next_step_of(worst, date)),
-        }
-        said = [f"{r.feed}: " * (len(of_feeds) > 1) + wording.message_of(r) for r in of_feeds]
-        is_an_error = worst.blocks or (worst.passed and worst.severity == Severity.BLOCK)
-        found.append(
-            dg.AssetCheckResult(
-                passed=worst.passed,
-                check_name=name,
-                metadata={
-                    label: value for label, value in shown.items() if value not in (None, "")
-                },
-                severity=dg.AssetCheckSeverity.ERROR if is_an_error else dg.AssetCheckSeverity.WARN,
-                description=redact(" ".join(said)),
-            )
-        )
-    return found
+    by_check = grouped((r for r in results if r.check in selected), lambda result: result.check)
+    return [_result(of_feeds, date) for of_feeds in by_check.values()]
 
 
-def _figures(result: CheckResult) -> tuple[float | None, Limits]:
-    """Returns the check's figure and its limits, unless they contradict its result.
-
-    A check can pass or fail for a reason other than its figure, and then its text says why.
-    """
-    value, (lower, upper) = result.value, result.limits
-    if value is None:
-        return None, result.limits
-    is_outside = (lower is not None and value < lower) or (upper is not None and value > upper)
-    has_limits = result.limits != (None, None)
-    seems_to_fail = is_outside if has_limits else bool(value) and not result.passed
-    return (value, result.limits) if seems_to_fail != result.passed else (None, (None, None))
+def _result(of_feeds: list[CheckResult], date: dt.date) -> dg.AssetCheckResult:
+    worst = max(of_feeds, key=lambda result: (bool(result.blocking), not result.passed))
+    next_step = redact(wording.next_step_of(worst, date))
+    shown: dict[str, Any] = {"feed": worst.feed, "next_step": next_step}
+    value, (lower, upper) = worst.value, worst.limits
+    # A check may pass or fail for another reason than its figure, which is then not shown.
+    is_outside = value is not None and (
+        (lower is not None and value < lower) or (upper is not None and value > upper)
+    )
+    seems_to_fail = is_outside if worst.limits != (None, None) else bool(value) and not worst.passed
+    if value is None or seems_to_fail != worst.passed:
+        shown = {"measured": value, "lower_limit": lower, "upper_limit": upper, **shown}
+    said = [f"{r.feed}: " * (len(of_feeds) > 1) + wording.message_of(r) for r in of_feeds]
+    is_an_error = worst.blocking or (worst.passed and worst.severity == Severity.BLOCK)
+    return dg.AssetCheckResult(
+        passed=worst.passed,
+        check_name=worst.check,
+        metadata={label: value for label, value in shown.items() if value not in (None, "")},
+        severity=dg.AssetCheckSeverity.ERROR if is_an_error else dg.AssetCheckSeverity.WARN,
+        description=redact(" ".join(said)),
+    )
 
 
 def _as_table(rows: pl.DataFrame) -> dg.MetadataValue[Any]:
     """Converts rows to a Dagster table. Markdown is avoided so that no feed's text is rendered."""
-    records = [
-        dg.TableRecord({name: _shown(value) for name, value in row.items()})
-        for row in rows.to_dicts()
-    ]
-    return dg.MetadataValue.table(
-        records, dg.TableSchema([dg.TableColumn(name) for name in rows.columns])
-    )
-
-
-def _shown(value: object) -> str | None:
-    return None if value is None else f"{value:.12g}" if isinstance(value, float) else str(value)
+    shown = rows.with_columns(pl.col(pl.Float64).round_sig_figs(12)).cast(pl.String)
+    schema = dg.TableSchema([dg.TableColumn(name) for name in rows.columns])
+    return dg.MetadataValue.table([dg.TableRecord(row) for row in shown.to_dicts()], schema)

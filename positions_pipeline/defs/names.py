@@ -16,10 +16,7 @@ AUDIT_KEY = "positions_audit"
 class Names:
     key_prefix: Sequence[str] = ()
     is_library: bool = False
-    """True if the pipeline is embedded in another Dagster project.
-
-    Every job, sensor and resource then gets a prefix, to avoid clashes with that project's names.
-    """
+    """True inside another Dagster project, where every job, sensor and resource gets a prefix."""
 
     def of(self, name: str) -> str:
         stem = "_".join(self.key_prefix) or "positions_pipeline"
@@ -43,9 +40,6 @@ class Names:
         return self.of("positions")
 
     def run_config(self, feeds: Sequence[str] | None) -> dict[str, object]:
-        """Returns the Dagster run config that fetches only `feeds` from their sources.
-
-        The other feeds are read from their stored deliveries. If `feeds` is None, all are fetched.
-        """
+        """Returns the config of a run that fetches only `feeds`, or all of them if that is None."""
         options = {"stored": feeds is not None, "feeds": list(feeds or ())}
         return {"resources": {AUDIT_KEY: {"config": options}}}

@@ -1,9 +1,10 @@
 """Puts the assets, the job, the automation and the resources together for one configuration."""
 
+import datetime as dt
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import dagster as dg
 
@@ -11,12 +12,11 @@ from positions_pipeline.config import load_settings
 from positions_pipeline.defs import metadata, runs
 from positions_pipeline.defs.assets import Daily, build_assets
 from positions_pipeline.defs.audit import CONFIG_KEY, Audit
-from positions_pipeline.defs.automation import daily_schedule, sensors
-from positions_pipeline.defs.flags import flagging_job
+from positions_pipeline.defs.automation import daily_schedule, flagging_job, sensors
 from positions_pipeline.defs.io_manager import ParquetIOManager
 from positions_pipeline.defs.names import AUDIT_KEY, Names
-from positions_pipeline.defs.partitions import trading_day_partitions
 from positions_pipeline.errors import UsageError
+from positions_pipeline.model.calendar import ONE_DAY, Calendar
 from positions_pipeline.model.stages import Stage, stages_of, upstream_of
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings import Settings
@@ -39,11 +39,7 @@ _REFERENCES = {
 
 
 def definitions_for(settings: Settings, names: Names = Names()) -> dg.Definitions:  # noqa: B008
-    """Returns all the Dagster definitions for one configuration.
-
-    When the pipeline is embedded in another Dagster project, the configured executor applies only
-    to this pipeline's job, not to that project's jobs.
-    """
+    """Inside another Dagster project, the configured executor applies only to our own job."""
     job, flagging = _job(names.job, settings, names), flagging_job(settings, names)
     automation = dg.Definitions(
         jobs=[job, flagging],
@@ -62,11 +58,7 @@ def embedded_definitions(
 
 
 def command_job(settings: Settings) -> dg.JobDefinition:
-    """Returns the Dagster job that `positions run` executes.
-
-    Dagster cannot re-execute a run that was started outside a code location. The job's name is
-    therefore one that the code location does not use, which hides the UI's Re-execute button.
-    """
+    """Dagster cannot re-execute a run of `positions run`. A name of its own hides that button."""
     job = _job("positions_run", settings, Names())
     definitions = dg.Definitions.merge(_assets(settings, Names()), dg.Definitions(jobs=[job]))
     return definitions.resolve_job_def(job.name)
@@ -132,8 +124,27 @@ def _executor(settings: Settings) -> dg.ExecutorDefinition:
     if not os.environ.get(BROKER_VARIABLE):
         raise UsageError(f'executor = "celery" needs a Redis URL in {BROKER_VARIABLE}')
     # Dagster gets the variable's name, so that the broker's password is not stored with each run.
-    broker = {"env": BROKER_VARIABLE}
-    executor: dg.ExecutorDefinition = celery_executor.configured(
-        {"broker": broker, "backend": broker}
+    config = {key: {"env": BROKER_VARIABLE} for key in ("broker", "backend")}
+    return cast(dg.ExecutorDefinition, celery_executor.configured(config))
+
+
+def trading_day_partitions(calendar: Calendar) -> dg.PartitionsDefinition[str]:
+    """Returns one partition per trading day: daily partitions, without weekends and holidays.
+
+    A weekday cron schedule would not do: Dagster creates a partition when its time window ends, and
+    Friday's window would last until Monday.
+    """
+    settings, trading = calendar.settings, set(calendar.days)
+    last = min(settings.end, calendar.days[-1])
+    span = (settings.start + n * ONE_DAY for n in range((last - settings.start).days + 1))
+    closed_weekdays = set(range(7)) - {day.weekday() for day in trading}
+    holidays = [day for day in span if day not in trading and day.weekday() not in closed_weekdays]
+    weekends = [f"0 0 * * {(weekday + 1) % 7}" for weekday in sorted(closed_weekdays)]
+    midnights = [dt.datetime.combine(day, dt.time(), calendar.zone) for day in holidays]
+    return dg.DailyPartitionsDefinition(
+        start_date=str(settings.start),
+        end_date=None if settings.end == dt.date.max else str(settings.end + ONE_DAY),
+        timezone=calendar.zone.key,
+        end_offset=1,  # so that today can be run; `stages.attempt` refuses a future day
+        exclusions=[*weekends, *midnights] or None,
     )
-    return executor

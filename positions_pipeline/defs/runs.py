@@ -2,7 +2,6 @@
 
 import datetime as dt
 import time
-from collections.abc import Sequence
 
 import dagster as dg
 
@@ -12,9 +11,7 @@ from positions_pipeline.model.stages import FETCH_OF, Stage
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings import Settings
 from positions_pipeline.stages.changes import digest
-from positions_pipeline.store import attempts
-from positions_pipeline.store.attempts import RunDetails, Trigger
-from positions_pipeline.store.database import Row
+from positions_pipeline.store.attempts import SUCCESS, RunDetails, Trigger
 
 TRIGGER_TAG, RANGE_TAG, _OWN_TAG = "positions/trigger", "positions/range", "positions/pipeline"
 PARTITION_TAG, _BACKFILL_TAG = "dagster/partition", "dagster/backfill"
@@ -24,19 +21,12 @@ _WAITING = [_STATUS.QUEUED, _STATUS.NOT_STARTED, _STATUS.STARTING]
 
 
 def own_tags(settings: Settings) -> dict[str, str]:
-    """Returns the tag that marks a Dagster run as belonging to this configuration.
-
-    The Dagster instance may be shared with other projects, and with other configurations.
-    """
+    """Marks a run as this configuration's, since the instance may be shared with other projects."""
     return {_OWN_TAG: digest(settings.store)[:8]}
 
 
 def is_ours(run: dg.DagsterRun, settings: Settings, names: Names) -> bool:
-    """True if the Dagster run belongs to this pipeline.
-
-    Most such runs carry this configuration's tag. A run launched from the UI may lack the tag, and
-    counts if it selects only this pipeline's assets.
-    """
+    """A run that was launched from the UI may lack our tag, and counts if its assets are ours."""
     is_ad_hoc = run.job_name.startswith("__") and bool(run.asset_selection)
     is_of_our_assets = set(run.asset_selection or ()) <= {*map(names.key, Stage)}
     return own_tags(settings).items() <= run.tags.items() or (is_ad_hoc and is_of_our_assets)
@@ -68,9 +58,8 @@ def await_earlier_days(context: dg.AssetExecutionContext, settings: Settings) ->
     """
     if not (backfill := context.run.tags.get(_BACKFILL_TAG)):
         return
-    running = dg.RunsFilter(
-        tags={_BACKFILL_TAG: backfill}, statuses=[_STATUS.STARTING, _STATUS.STARTED]
-    )
+    started = [_STATUS.STARTING, _STATUS.STARTED]
+    running = dg.RunsFilter(tags={_BACKFILL_TAG: backfill}, statuses=started)
     give_up_at, day = time.monotonic() + 60 * settings.monitor.hung_minutes, context.partition_key
     while time.monotonic() < give_up_at and any(
         record.dagster_run.tags.get(PARTITION_TAG, day) < day
@@ -79,99 +68,68 @@ def await_earlier_days(context: dg.AssetExecutionContext, settings: Settings) ->
         time.sleep(1)
 
 
-def live_runs(
-    instance: dg.DagsterInstance, pipeline: Pipeline, names: Names, now: dt.datetime
-) -> list[dg.RunRecord]:
-    """Returns Dagster's unfinished runs.
+class LiveRuns:
+    """Dagster's unfinished runs, once those of ours whose process has died are marked as failed.
 
-    First, any run of this pipeline whose process has died is marked as failed. Otherwise it would
-    keep its place in the queue until it timed out. Dagster's own monitoring misses such deaths for
-    Celery workers, and for runs started without a run launcher.
+    A dead run would keep its place in the queue. Dagster's own monitoring misses the death of a
+    Celery worker, and of a run that was started without a run launcher.
     """
-    pipeline.recover()
-    unfinished = dg.RunsFilter(statuses=[*_WAITING, _STATUS.STARTED, _STATUS.CANCELING])
-    patience, live = dt.timedelta(minutes=pipeline.settings.monitor.hung_minutes), []
-    for record in instance.get_run_records(unfinished):
-        run = record.dagster_run
-        if run.status == _STATUS.STARTED and is_ours(run, pipeline.settings, names):
-            tried = attempts.of_run(pipeline.database, run.run_id)
-            outcomes = {row.outcome for row in tried}
-            signs_of_life = [record.update_timestamp, *(row.ended_at or now for row in tried)]
-            is_silent = now - max(signs_of_life) > patience
-            is_silent = is_silent and not _waited_for_a_pool(instance, run, names, now - patience)
-            was_killed = Outcome.INTERRUPTED in outcomes and None not in outcomes
-            was_killed = was_killed or _has_an_abandoned_step(instance, run, tried, names, now)
-            if was_killed or is_silent:
+
+    def __init__(
+        self, instance: dg.DagsterInstance, pipeline: Pipeline, names: Names, now: dt.datetime
+    ) -> None:
+        pipeline.recover()
+        self._instance, self._pipeline, self._names, self._now = instance, pipeline, names, now
+        self.days: set[dt.date] = set()
+        """The trading days that are being built, also by runs of a host project."""
+        self.queued_since: dict[str, str] = {}
+        """When each of our queued runs was queued. A backfill's are meant to wait, and left out."""
+        self.backfills: set[str | None] = set()
+        unfinished = dg.RunsFilter(statuses=[*_WAITING, _STATUS.STARTED, _STATUS.CANCELING])
+        for record in instance.get_run_records(unfinished):
+            run, is_own = record.dagster_run, is_ours(record.dagster_run, pipeline.settings, names)
+            if is_own and run.status == _STATUS.STARTED and self._has_died(record):
                 instance.report_run_failed(run, "The process that ran this has gone.")
                 # The daemon would free the run's place in the pools too, but it may not be running.
                 instance.event_log_storage.free_concurrency_slots_for_run(run.run_id)
                 continue
-        live.append(record)
-    return live
+            has_our_assets = {*map(names.key, Stage)} & set(run.asset_selection or ())
+            if PARTITION_TAG in run.tags and (is_own or has_our_assets):
+                self.days.add(dt.date.fromisoformat(run.tags[PARTITION_TAG]))
+            if is_own and run.status in _WAITING and not _backfill_of(run):
+                self.queued_since[run.run_id] = record.create_timestamp.isoformat()
+            self.backfills.add(_backfill_of(run))
 
+    def _has_died(self, record: dg.RunRecord) -> bool:
+        run_id, now = record.dagster_run.run_id, self._now
+        tried = self._pipeline.attempts.of_run(run_id)
+        outcomes = {row.outcome for row in tried}
+        if Outcome.INTERRUPTED in outcomes and None not in outcomes:
+            return True
+        # A stage that published a while ago should have ended its step.
+        published = {
+            self._names.key(Stage(row.task)).to_python_identifier()
+            for row in tried
+            if row.status == SUCCESS and now - row.ended_at > _TIME_TO_END_A_STEP
+        }
+        ends = {dg.DagsterEventType.STEP_SUCCESS, dg.DagsterEventType.STEP_FAILURE}
+        if published:
+            events = self._instance.get_records_for_run(run_id, of_type=ends).records
+            published -= {each.event_log_entry.step_key for each in events}
+        if published:
+            return True
+        since = now - dt.timedelta(minutes=self._pipeline.settings.monitor.hung_minutes)
+        last_sign = max([record.update_timestamp, *(row.ended_at or now for row in tried)])
+        return last_sign < since and not self._has_waited_for_a_pool(run_id, since)
 
-def _waited_for_a_pool(
-    instance: dg.DagsterInstance, run: dg.DagsterRun, names: Names, since: dt.datetime
-) -> bool:
-    """True if a step of the run waits for its turn in a pool, or has got its turn since then."""
-    pools = instance.event_log_storage.get_concurrency_keys() & {*map(names.pool, FETCH_OF)}
-    return any(
-        step.run_id == run.run_id
-        and not (step.assigned_timestamp and step.assigned_timestamp < since)
-        for pool in pools
-        for step in instance.event_log_storage.get_concurrency_info(pool).pending_steps
-    )
-
-
-def _has_an_abandoned_step(
-    instance: dg.DagsterInstance,
-    run: dg.DagsterRun,
-    tried: Sequence[Row],
-    names: Names,
-    now: dt.datetime,
-) -> bool:
-    """True if a stage published a while ago but its step never ended, meaning its process died."""
-    published = {
-        names.key(Stage(row.task)).to_python_identifier()
-        for row in tried
-        if row.status == attempts.SUCCESS and now - row.ended_at > _TIME_TO_END_A_STEP
-    }
-    ends = {dg.DagsterEventType.STEP_SUCCESS, dg.DagsterEventType.STEP_FAILURE}
-    events = instance.get_records_for_run(run.run_id, of_type=ends).records if published else []
-    return bool(published - {each.event_log_entry.step_key for each in events})
-
-
-def days_in_flight(
-    records: Sequence[dg.RunRecord], settings: Settings, names: Names
-) -> set[dt.date]:
-    """Returns the trading days that these runs are building, including runs of a host project."""
-    keys = {*map(names.key, Stage)}
-    return {
-        dt.date.fromisoformat(run.tags[PARTITION_TAG])
-        for run in (record.dagster_run for record in records)
-        if PARTITION_TAG in run.tags
-        and (is_ours(run, settings, names) or keys & set(run.asset_selection or ()))
-    }
-
-
-def queued_since(
-    records: Sequence[dg.RunRecord], settings: Settings, names: Names
-) -> dict[str, str]:
-    """Maps the id of each of this pipeline's queued runs to the time when it was queued.
-
-    A backfill's runs are left out, because they are meant to wait their turn.
-    """
-    return {
-        run.run_id: record.create_timestamp.isoformat()
-        for record in records
-        if (run := record.dagster_run).status in _WAITING
-        and is_ours(run, settings, names)
-        and not _backfill_of(run)
-    }
-
-
-def backfills_in_flight(records: Sequence[dg.RunRecord]) -> set[str | None]:
-    return {_backfill_of(record.dagster_run) for record in records}
+    def _has_waited_for_a_pool(self, run_id: str, since: dt.datetime) -> bool:
+        storage = self._instance.event_log_storage
+        return any(
+            step.run_id == run_id
+            and not (step.assigned_timestamp and step.assigned_timestamp < since)
+            for pool in storage.get_concurrency_keys() & {*map(self._names.pool, FETCH_OF)}
+            for step in storage.get_concurrency_info(pool).pending_steps
+        )
 
 
 def _backfill_of(run: dg.DagsterRun) -> str | None:

@@ -42,15 +42,9 @@ def days_of_the_demo(runnable: Sequence[dt.date]) -> list[dt.date]:
 
 
 def write_demo(folder: Path, days: Sequence[dt.date]) -> list[Fault]:
-    """Writes the demo's feed files and configuration, and returns the faults planted in them.
-
-    A correct copy of each faulty file is written to `corrected/`.
-    """
+    """Writes the feeds, their configuration, and a correct copy of each faulty file."""
     half, spin_off, typo, unbooked, late, empty = (days[n] for n in (3, 6, 8, 12, 15, -2))
-    ledger, after = (
-        keep_books(days, spin_off),
-        dict(pairwise([*days, days[-1] + dt.timedelta(days=1)])),
-    )
+    ledger, after = keep_books(days, spin_off), dict(pairwise([*days, days[-1] + dt.timedelta(1)]))
     whole = {
         "rates.csv": layouts.rates(ledger),
         "history.csv": layouts.history(days[0]),
@@ -62,77 +56,42 @@ def write_demo(folder: Path, days: Sequence[dt.date]) -> list[Fault]:
         whole[f"trades-{close.date}.csv"] = layouts.new_york_transactions(close, after[close.date])
         whole[f"frankfurt-{close.date}.csv"] = layouts.frankfurt_holdings(close)
         whole[f"constituents-{close.date}.csv"] = layouts.constituents(close)
+    faults: list[Fault] = []
 
-    (unlisted,) = (action for action in ledger.actions if action.receives)
-    parent = security(unlisted.security).ticker
-    members = whole[f"constituents-{empty}.csv"].splitlines(keepends=True)
-    holdings = whole[f"frankfurt-{half}.csv"].splitlines(keepends=True)
-    unproved, closes = layouts.WITHOUT_OFFICIAL_RETURN, dict(zip(days, ledger.closes, strict=True))
-    trade = next(
-        t for t in closes[unbooked].transactions if (t.portfolio, t.type) == (unproved, "buy")
-    )
-    others = [each for each in closes[unbooked].transactions if each != trade]
+    def plant(
+        day: dt.date, story: str, feed: str, content: str | None, whose: Sequence[str], named: str
+    ) -> None:
+        file = f"{feed}.csv" if day == spin_off else f"{feed}-{day}.csv"
+        holds_up = None if day == spin_off else after[day]
+        faults.append(Fault(day, story, file, content, whose, named, holds_up))
+
+    lines, frankfurt = whole[f"frankfurt-{half}.csv"].splitlines(True), layouts.FRANKFURT_PORTFOLIOS
+    cut = "".join(lines[: len(lines) * 3 // 4])
+    story = "the Frankfurt custodian's file is cut short"
+    plant(half, story, "frankfurt", cut, frankfurt[1:], "rows")
+
+    parent = next(security(action.security).ticker for action in ledger.actions if action.receives)
+    others = layouts.corporate_actions(action for action in ledger.actions if not action.receives)
+    story = f"a spin-off from {parent} is not in the corporate-actions file"
+    plant(spin_off, story, "corporate_actions", others, [SPIN_OFF_HOLDER], f"Suspects: {parent}")
+
+    unproved, close = layouts.WITHOUT_OFFICIAL_RETURN, ledger.closes[days.index(typo)]
     # No index or other portfolio holds this security, so there is no other price to compare with.
-    mispriced = max(closes[typo].shares[unproved])
-    prices = {**closes[typo].prices, mispriced: 10 * closes[typo].prices[mispriced]}
-    faults = [
-        Fault(
-            half,
-            "the Frankfurt custodian's file is cut short",
-            f"frankfurt-{half}.csv",
-            "".join(holdings[: len(holdings) * 3 // 4]),
-            withheld=layouts.FRANKFURT_PORTFOLIOS[1:],
-            named="rows",
-            holds_up=after[half],
-        ),
-        Fault(
-            spin_off,
-            f"a spin-off from {parent} is not in the corporate-actions file",
-            "corporate_actions.csv",
-            layouts.corporate_actions(action for action in ledger.actions if action != unlisted),
-            withheld=[SPIN_OFF_HOLDER],
-            named=f"Suspects: {parent}",
-            holds_up=None,
-        ),
-        Fault(
-            typo,
-            f"the price of {security(mispriced).ticker} is ten times too high",
-            f"new_york-{typo}.csv",
-            layouts.new_york_holdings(replace(closes[typo], prices=prices)),
-            withheld=[unproved],
-            named="At stake",
-            holds_up=after[typo],
-        ),
-        Fault(
-            unbooked,
-            f"a purchase is missing for {unproved}, which has no official return",
-            f"trades-{unbooked}.csv",
-            layouts.new_york_transactions(
-                replace(closes[unbooked], transactions=others), after[unbooked]
-            ),
-            withheld=[unproved],
-            named="a missing purchase",
-            holds_up=after[unbooked],
-        ),
-        Fault(
-            late,
-            "the Frankfurt custodian is late",
-            f"frankfurt-{late}.csv",
-            None,
-            withheld=layouts.FRANKFURT_PORTFOLIOS,
-            named="frankfurt",
-            holds_up=after[late],
-        ),
-        Fault(
-            empty,
-            "the benchmark's file is empty",
-            f"constituents-{empty}.csv",
-            members[0],
-            withheld=(),
-            named="not_empty",
-            holds_up=after[empty],
-        ),
-    ]
+    mispriced = max(close.shares[unproved])
+    close = replace(close, prices={**close.prices, mispriced: 10 * close.prices[mispriced]})
+    story = f"the price of {security(mispriced).ticker} is ten times too high"
+    plant(typo, story, "new_york", layouts.new_york_holdings(close), [unproved], "At stake")
+
+    close = ledger.closes[days.index(unbooked)]
+    booked = [t for t in close.transactions if (t.portfolio, t.type) != (unproved, "buy")]
+    trades = layouts.new_york_transactions(replace(close, transactions=booked), after[unbooked])
+    story = f"a purchase is missing for {unproved}, which has no official return"
+    plant(unbooked, story, "trades", trades, [unproved], "a missing purchase")
+
+    plant(late, "the Frankfurt custodian is late", "frankfurt", None, frankfurt, "frankfurt")
+    header = whole[f"constituents-{empty}.csv"].splitlines(True)[0]
+    plant(empty, "the benchmark's file is empty", "constituents", header, (), "not_empty")
+
     _write(folder / "feeds", {**whole, **{fault.file: fault.content for fault in faults}})
     _write(folder / "corrected", {fault.file: whole[fault.file] for fault in faults})
     dated = _configuration().replace(str(dt.date.min), str(days[0]))
@@ -141,10 +100,7 @@ def write_demo(folder: Path, days: Sequence[dt.date]) -> list[Fault]:
 
 
 def is_untouched_demo(folder: Path) -> bool:
-    """True if the folder's configuration is the demo's own, unchanged apart from dates.
-
-    Only such a folder may be cleared, since a user may have turned a demo into a real pipeline.
-    """
+    """Only such a folder may be cleared, since a user may have made a real pipeline of a demo."""
     file = folder / "positions.toml"
     written = file.read_text(errors="replace") if file.is_file() else ""
     return _DATE.sub("date", written) == _DATE.sub("date", _configuration())

@@ -1,24 +1,22 @@
 """Formats the demo's made-up data as CSV, in a different layout for each custodian or vendor."""
 
-import csv
 import datetime as dt
-import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from dateutil.relativedelta import relativedelta
 
 from positions_pipeline.demo.ledger import BENCHMARK, BOND_HOLDER, Action, Close, Ledger, security
+from positions_pipeline.demo.market import as_csv
 
 NEW_YORK_PORTFOLIOS, FRANKFURT_PORTFOLIOS = ("BALANCED", "GROWTH", "INCOME"), ("GLOBAL", "PENSION")
 WITHOUT_OFFICIAL_RETURN = "INCOME"
 
+_CASH = ("", "US dollar cash", "Cash", "USD")
+
 
 def new_york_holdings(close: Close) -> str:
-    """Returns the New York custodian's holdings CSV, with US dates and all values in dollars.
-
-    Its cash leaves out the day's trades, which settle on the next day. Its bond is valued clean.
-    """
+    """Values are in dollars, the bond's is clean, and the cash leaves out the day's trades."""
     header = "As Of Date,Account,Symbol,Description,Sector,Currency,Shares,Price,Market Value"
     rows: list[list[object]] = []
     date, bond = f"{close.date:%m/%d/%Y}", close.bond
@@ -26,19 +24,16 @@ def new_york_holdings(close: Close) -> str:
         for number, shares in close.shares[portfolio].items():
             price = close.prices[number]
             value = f"{close.in_dollars(number, shares * price):,.2f}"
-            rows.append(
-                [date, portfolio, *_described(number), shares, f"{price:.2f}", value, "", ""]
-            )
+            amounts: list[object] = [shares, f"{price:.2f}", value]
+            rows.append([date, portfolio, *_described(number), *amounts, "", ""])
         own = [each for each in close.transactions if each.portfolio == portfolio]
         cash = f"{close.cash[portfolio] - sum(t.dollars for t in own if t.is_a_trade):,.2f}"
-        rows.append(
-            [date, portfolio, "", "US dollar cash", "Cash", "USD", cash, "1.00", cash, "", ""]
-        )
+        rows.append([date, portfolio, *_CASH, cash, "1.00", cash, "", ""])
     price = bond.price(close.date)
     amounts = [bond.face, price, f"{bond.face * price / 100:,.2f}", bond.coupon]
     described = ["HALWICK", "Halwick Water notes", "Bonds", "USD"]
     rows.append([date, BOND_HOLDER, *described, *amounts, f"{bond.maturity:%m/%d/%Y}"])
-    return _as_csv(f"{header},Coupon,Maturity", rows)
+    return as_csv(f"{header},Coupon,Maturity", rows)
 
 
 def new_york_transactions(close: Close, next_day: dt.date) -> str:
@@ -57,14 +52,11 @@ def new_york_transactions(close: Close, next_day: dt.date) -> str:
         for number, each in enumerate(close.transactions, 1)
         if each.portfolio in NEW_YORK_PORTFOLIOS
     ]
-    return _as_csv("Reference,Account,Activity,Symbol,Shares,Net Amount,Settle Date", rows)
+    return as_csv("Reference,Account,Activity,Symbol,Shares,Net Amount,Settle Date", rows)
 
 
 def frankfurt_holdings(close: Close) -> str:
-    """Returns the Frankfurt custodian's holdings CSV, with values in local currency.
-
-    It uses semicolons, German headings and decimal commas.
-    """
+    """Values are in local currency, with semicolons, German headings and decimal commas."""
 
     def german(*amounts: float) -> list[str]:
         return [f"{amount:.2f}".replace(".", ",") for amount in amounts]
@@ -76,8 +68,8 @@ def frankfurt_holdings(close: Close) -> str:
             amounts = german(shares, close.prices[number], shares * close.prices[number])
             rows.append([date, portfolio, *_described(number), *amounts])
         amounts = german(close.cash[portfolio], 1, close.cash[portfolio])
-        rows.append([date, portfolio, "", "US dollar cash", "Cash", "USD", *amounts])
-    return _as_csv(header, rows, ";")
+        rows.append([date, portfolio, *_CASH, *amounts])
+    return as_csv(header, rows, ";")
 
 
 def constituents(close: Close) -> str:
@@ -86,21 +78,17 @@ def constituents(close: Close) -> str:
         price = close.prices[number]
         weight = close.in_dollars(number, shares * price) / whole
         rows.append([close.date, BENCHMARK, *_described(number), f"{price:.2f}", f"{weight:.8f}"])
-    return _as_csv("as_of,benchmark_id,ticker,name,sector,currency,price,weight", rows)
+    return as_csv("as_of,benchmark_id,ticker,name,sector,currency,price,weight", rows)
 
 
 def rates(ledger: Ledger) -> str:
     rows = ([close.date, "USD", close.dollars_per_euro] for close in ledger.closes)
-    return _as_csv("as_of,currency,rate", rows)
+    return as_csv("as_of,currency,rate", rows)
 
 
 def official_levels(ledger: Ledger) -> str:
-    rows = (
-        [date, entity, f"{level:.6f}"]
-        for (date, entity), level in ledger.levels.items()
-        if entity != WITHOUT_OFFICIAL_RETURN
-    )
-    return _as_csv("as_of,id,level", rows)
+    levels = [(*key, f"{level:.6f}") for key, level in ledger.levels.items()]
+    return as_csv("as_of,id,level", (row for row in levels if row[1] != WITHOUT_OFFICIAL_RETURN))
 
 
 def history(last_month: dt.date) -> str:
@@ -113,7 +101,7 @@ def history(last_month: dt.date) -> str:
         for portfolio in NEW_YORK_PORTFOLIOS:
             gross = 0.9 * index + random.normal(0.0015, 0.008)
             rows.append([portfolio, end, f"{gross - 0.0005:.6f}", f"{gross:.6f}"])
-    return _as_csv("id,as_of,return,gross", rows)
+    return as_csv("id,as_of,return,gross", rows)
 
 
 def corporate_actions(actions: Iterable[Action]) -> str:
@@ -122,15 +110,9 @@ def corporate_actions(actions: Iterable[Action]) -> str:
         receives = action.receives and security(action.receives).ticker
         terms = [action.split, action.dividend, receives, action.ratio]
         rows.append([action.ex_date, security(action.security).ticker, *terms])
-    return _as_csv("ex_date,ticker,split,dividend,receives,ratio", rows)
+    return as_csv("ex_date,ticker,split,dividend,receives,ratio", rows)
 
 
 def _described(number: int) -> list[str]:
     found = security(number)
     return [found.ticker, found.name, found.sector, found.currency]
-
-
-def _as_csv(header: str, rows: Iterable[Sequence[object]], delimiter: str = ",") -> str:
-    file = io.StringIO()
-    csv.writer(file, delimiter=delimiter, lineterminator="\n").writerows([header.split(","), *rows])
-    return file.getvalue()

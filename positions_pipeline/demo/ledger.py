@@ -16,13 +16,8 @@ import numpy as np
 from positions_pipeline.demo.market import IN_BENCHMARK, SECTORS, closing_prices, made_up_market
 
 BENCHMARK = "WORLD200"
-REPORTING_CURRENCY = {
-    "BALANCED": "USD",
-    "GROWTH": "USD",
-    "INCOME": "USD",
-    "GLOBAL": "USD",
-    "PENSION": "EUR",
-}
+REPORTING_CURRENCY = dict.fromkeys(("BALANCED", "GROWTH", "INCOME", "GLOBAL"), "USD")
+REPORTING_CURRENCY["PENSION"] = "EUR"
 SPIN_OFF_HOLDER, BOND_HOLDER = "GLOBAL", "BALANCED"
 
 # A security is identified by its index in the made-up market. The spin-off's parent and child are
@@ -138,8 +133,7 @@ def keep_books(days: Sequence[dt.date], spin_off_day: dt.date) -> Ledger:
             growth = after.worth(entity) / before.worth(entity)
             levels[day, entity] = levels[before.date, entity] * growth
         # An index reinvests its dividends, and so keeps no cash overnight.
-        cash = {**after.cash, BENCHMARK: 0.0}
-        closes.append(replace(after, cash=cash))
+        closes.append(replace(after, cash={**after.cash, BENCHMARK: 0.0}))
     return Ledger(closes, actions, levels)
 
 
@@ -151,11 +145,8 @@ def _actions(days: Sequence[dt.date], spin_off_day: dt.date) -> list[Action]:
         for number in _MEMBERS[first::50]
     ]
     split = Action(days[2], _MEMBERS[0], split=2)
-    return [
-        *dividends,
-        split,
-        Action(spin_off_day, _PARENT, receives=_CHILD, ratio=_SPIN_OFF_RATIO),
-    ]
+    spin_off = Action(spin_off_day, _PARENT, receives=_CHILD, ratio=_SPIN_OFF_RATIO)
+    return [*dividends, split, spin_off]
 
 
 def _prices(day: dt.date, actions: Sequence[Action]) -> dict[int, float]:
@@ -178,10 +169,8 @@ def _first_close(day: dt.date, actions: Sequence[Action]) -> Close:
     prices, random = _prices(day, actions), np.random.default_rng(7)
     shares = {BENCHMARK: {number: int(made_up_market().shares[number]) for number in _MEMBERS}}
     for place, portfolio in enumerate(REPORTING_CURRENCY):
-        held = [
-            *random.choice(_MEMBERS, 40 + 4 * place, replace=False).tolist(),
-            _CHILD + 1 + place,
-        ]
+        members = random.choice(_MEMBERS, 40 + 4 * place, replace=False).tolist()
+        held = [*members, _CHILD + 1 + place]
         dollars = {number: random.uniform(0.4, 1.6) * _POSITION_DOLLARS for number in held}
         if portfolio == SPIN_OFF_HOLDER:
             dollars[_PARENT] = 2 * _POSITION_DOLLARS
@@ -191,14 +180,9 @@ def _first_close(day: dt.date, actions: Sequence[Action]) -> Close:
 
 
 def _next_close(before: Close, day: dt.date, actions: Sequence[Action]) -> Close:
-    shares, cash = (
-        {entity: Counter(held) for entity, held in before.shares.items()},
-        {**before.cash},
-    )
-    booked: list[Transaction] = []
-    close = Close(
-        day, _dollars_per_euro(day), _prices(day, actions), shares, cash, before.bond, booked
-    )
+    shares = {entity: Counter(held) for entity, held in before.shares.items()}
+    cash, booked, prices = dict(before.cash), list[Transaction](), _prices(day, actions)
+    close = Close(day, _dollars_per_euro(day), prices, shares, cash, before.bond, booked)
 
     def book(entity: str, kind: str, dollars: float, *what: int) -> None:
         booked.append(Transaction(entity, kind, round(dollars, 2), *what))
@@ -220,10 +204,8 @@ def _next_close(before: Close, day: dt.date, actions: Sequence[Action]) -> Close
         members = [number for number in held if number in _MEMBERS]
         largest = max(members, key=lambda number: held[number] * close.prices[number])
         new = int(random.choice([number for number in _MEMBERS if number not in held]))
-        for number, dollars in (
-            (largest, -0.4 * _POSITION_DOLLARS),
-            (new, 0.4 * _POSITION_DOLLARS),
-        ):
+        for number, size in ((largest, -0.4), (new, 0.4)):
+            dollars = size * _POSITION_DOLLARS
             bought = round(dollars / close.in_dollars(number, close.prices[number]))
             paid = bought * close.prices[number] * (1 + random.uniform(-1, 1) * _TRADE_SLIPPAGE)
             held[number] += bought

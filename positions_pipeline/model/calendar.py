@@ -40,17 +40,9 @@ class Calendar:
             return date
         return self.days[max(bisect_right(self.days, date) - 1, 0)]
 
-    @property
-    def runs_out(self) -> bool:
-        """True if the calendar's known holidays end before the pipeline's configured `end` date."""
-        return self.known_until < self.settings.end
-
     def lacks_holidays_of(self, year: int) -> bool:
-        """True if `exchange_calendars` lists far fewer holidays for this year than for earlier
-        ones.
-
-        Some exchanges announce their holidays year by year. For a later year the library has only
-        the fixed holidays, and gives no warning.
+        """True if the year has far fewer holidays than earlier ones. Some exchanges announce theirs
+        year by year, and the library gives no warning that it has only the fixed ones.
         """
         weekdays = {each for each, _ in Counter(d.weekday() for d in self.days).most_common(5)}
 
@@ -71,7 +63,6 @@ class Calendar:
             )
 
     def between(self, first: dt.date = dt.date.min, last: dt.date = dt.date.max) -> list[dt.date]:
-        """Returns the pipeline's trading days from `first` to `last`, both included."""
         first, last = max(first, self.settings.start), min(last, self.settings.end)
         return self.days[bisect_left(self.days, first) : bisect_right(self.days, last)]
 
@@ -120,11 +111,16 @@ class Calendar:
         return next((day for day in latest if self.today(self.run_at(day)) == date), None)
 
     def is_due(self, day: dt.date, now: dt.datetime) -> bool:
-        """True if the day's `due` deadline has passed. Used by sensors, watchdog and `status`."""
         return day <= self.today(now) and self.due_at(day) <= now
 
     def _moment(self, day: dt.date, deadline: Deadline) -> dt.datetime:
-        local = dt.datetime.combine(
-            self.shift(day, deadline.trading_days), deadline.time, self.zone
-        )
-        return local.astimezone(dt.UTC)
+        date = self.shift(day, deadline.trading_days)
+        return dt.datetime.combine(date, deadline.time, self.zone).astimezone(dt.UTC)
+
+
+def month_end(date: dt.date) -> dt.date:
+    return (date.replace(day=1) + 31 * ONE_DAY).replace(day=1) - ONE_DAY
+
+
+def utc_now() -> dt.datetime:
+    return dt.datetime.now(dt.UTC)

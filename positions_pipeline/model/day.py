@@ -1,9 +1,7 @@
-"""One trading day as the settings, the calendar and users' decisions define it.
-
-`Day` knows, for example, the date of the previous close and which portfolios are open.
-"""
+"""One trading day as the settings, the calendar and users' decisions define it."""
 
 import datetime as dt
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,7 +11,7 @@ from positions_pipeline.model.stages import Stage, stages_of
 from positions_pipeline.settings import Settings
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.kinds import KINDS, Kind
-from positions_pipeline.settings.section import EVERY_OTHER
+from positions_pipeline.settings.sections import EVERY_OTHER
 
 
 @dataclass(frozen=True)
@@ -36,12 +34,15 @@ class Day:
     def previous(self) -> dt.date:
         return self.calendar.shift(self.date, -1)
 
+    @property
+    def following(self) -> dt.date:
+        return self.calendar.shift(self.date, 1)
+
     @cached_property
     def opening(self) -> dt.date | None:
-        """The date of the previous close: the last earlier trading day that was not skipped.
+        """The previous close: the last earlier trading day that was not skipped.
 
-        None on the pipeline's first day. Also None if the positions and constituents feeds both
-        deliver start-of-day weights, since the previous close is then not needed.
+        None on the pipeline's first day, and if every feed gives start-of-day weights.
         """
         if not self.settings.needs_opening:
             return None
@@ -52,10 +53,7 @@ class Day:
 
     @property
     def last_close(self) -> dt.date:
-        """The date of the close from which this day's returns are measured.
-
-        Unlike `opening`, it is never None: it falls back to the previous trading day.
-        """
+        """The close from which this day's returns are measured, even if it needs no `opening`."""
         return self.opening or self.previous
 
     @property
@@ -88,10 +86,7 @@ class Day:
         return calendar.shift(self.date, feed.lag)
 
     def last_open(self, feed: Feed) -> dt.date:
-        """Returns the latest date, up to and including this day, when the feed's market was open.
-
-        While that market is on holiday, its file or exchange rate from that date is used.
-        """
+        """The last date, up to this day, on which the feed's own market was open."""
         return self.calendar.of(feed).last_open(self.date)
 
     def is_holiday_of(self, feed: Feed) -> bool:
@@ -104,7 +99,7 @@ class Day:
 
     @property
     def ends_a_month(self) -> bool:
-        return self.calendar.shift(self.date, 1).month != self.date.month
+        return self.following.month != self.date.month
 
     @property
     def earlier_in_the_month(self) -> list["Day"]:
@@ -126,10 +121,7 @@ class Day:
         return any(feed.start <= self.date for feed in feeds)
 
     def may_lack(self, feed: Feed) -> bool:
-        """True for a feed of the firm's own entries, which may be absent on any day.
-
-        That is a transactions feed which is not the first one of any account.
-        """
+        """True for the firm's own entries: a transactions feed that is no account's first."""
         if feed.kind != Kind.TRANSACTIONS:
             return False
         accounts = {*self.settings.portfolios, *self.named_entities(feed)}
@@ -137,8 +129,8 @@ class Day:
 
     def is_last_of(self, portfolio: str) -> bool:
         """True if this is the portfolio's last trading day and it has a transactions feed."""
-        following = self.on(self.calendar.shift(self.date, 1))
-        return self.has_transactions(portfolio) and not following.benchmark_of(portfolio)
+        is_open_next = self.on(self.following).benchmark_of(portfolio)
+        return self.has_transactions(portfolio) and not is_open_next
 
     def benchmark_of(self, portfolio: str) -> str | None:
         return self.settings.benchmark_of(portfolio, self.date)
@@ -148,24 +140,15 @@ class Day:
 
     @cached_property
     def portfolios(self) -> set[str]:
-        """The configured portfolios that are open on this day and not skipped.
-
-        The set may include the wildcard "*", which means any portfolio that is not named.
-        """
-        listed = (
-            entity for feed in self.settings.positions for entity in feed.listed_entities or ()
-        )
-        named = {*self.settings.portfolios, *listed} - self.skipped_portfolios
+        """The configured portfolios that are open and not skipped. "*" may be among them."""
+        named = self._named(Kind.POSITIONS) - self.skipped_portfolios
         return {portfolio for portfolio in named if self.benchmark_of(portfolio)}
 
     @cached_property
     def benchmarks(self) -> set[str]:
         """The benchmarks that feeds must deliver for this day's portfolios and composites."""
-        used = {self.benchmark_of(portfolio) for portfolio in self.portfolios}
-        used |= {benchmark for benchmark, _ in self.composite_benchmarks}
-        return {
-            part for benchmark in used if benchmark for part in self.settings.parts_of(benchmark)
-        }
+        used = {*map(self.benchmark_of, self.portfolios), *dict(self.composite_benchmarks)}
+        return {part for name in used if name for part in self.settings.parts_of(name)}
 
     @cached_property
     def composite_benchmarks(self) -> set[tuple[str, str | None]]:
@@ -179,14 +162,10 @@ class Day:
 
     @cached_property
     def coming_benchmarks(self) -> set[str]:
-        """The benchmarks that are first used on the next trading day.
-
-        Their first return is measured from today's close, so today's constituents are needed.
-        """
+        """The benchmarks that are first used on the next trading day, which needs this close."""
         if not self.settings.is_closing(Kind.CONSTITUENTS):
             return set()
-        tomorrow = Day(self.calendar.shift(self.date, 1), self.calendar, Decisions())
-        return tomorrow.benchmarks - self.benchmarks
+        return Day(self.following, self.calendar, Decisions()).benchmarks - self.benchmarks
 
     def entities(self, kind: Kind) -> set[str]:
         return self.portfolios if KINDS[kind].owner == "portfolio" else self.benchmarks
@@ -200,10 +179,7 @@ class Day:
         return listed | unlisted if is_only_open_feed else listed
 
     def optional_entities(self, feed: Feed) -> set[str]:
-        """Returns the portfolios or benchmarks that are requested from the feed but not required.
-
-        The fetch continues if any of them is absent.
-        """
+        """Returns the accounts that are requested from the feed, and that it may lack."""
         wanted = self.entities(feed.kind)
         if feed.kind == Kind.CONSTITUENTS:
             wanted = wanted | self.coming_benchmarks
@@ -213,13 +189,17 @@ class Day:
         return offered if self.settings.withholds else offered - self.required_entities(feed)
 
     def named_entities(self, feed: Feed) -> set[str]:
-        """Returns every portfolio id in the configuration (or benchmark id, for a benchmark feed).
+        """Returns each portfolio or benchmark that the configuration names, on any day."""
+        return self._named(feed.kind) - {EVERY_OTHER}
 
-        The ids are not limited to this day or to this feed.
-        """
+    def measured_against(self, benchmarks: Collection[str], among: Iterable[str]) -> set[str]:
+        """Returns the portfolios that have one of these benchmarks, alone or in a blend."""
+        own = {portfolio: self.benchmark_of(portfolio) or "" for portfolio in among}
+        return {
+            p for p, name in own.items() if {name, *self.settings.parts_of(name)} & {*benchmarks}
+        }
+
+    def _named(self, kind: Kind) -> set[str]:
         settings = self.settings
-        named = settings.portfolios if feed.entity == "portfolio" else settings.benchmarks
-        listed = (
-            entity for each in settings.feeds_of(feed.kind) for entity in each.listed_entities or ()
-        )
-        return {*named, *listed} - {EVERY_OTHER}
+        named = settings.portfolios if KINDS[kind].owner == "portfolio" else settings.benchmarks
+        return set(named).union(*(feed.listed_entities or () for feed in settings.feeds_of(kind)))

@@ -27,9 +27,8 @@ class Decision:
     covers: Sequence[str] = ()
     """For a `positions accept` decision, the `key` of each finding that the user accepted."""
     deliveries: Mapping[str, str] = field(default_factory=dict)
-    """For `positions dismiss`, maps "<feed> <hash>" of each dismissed delivery to the hash of the
-    delivery to read instead. For a `positions accept` recorded in storage format 1, which has no
-    finding keys, it holds the hashes of the accepted deliveries.
+    """For a dismissal, maps "<feed> <hash>" of each resend to the hash of the delivery to read
+    instead. For an accept of store format 1, the hashes of the accepted deliveries.
     """
 
 
@@ -69,16 +68,11 @@ class Decisions:
         return {portfolio: d for portfolio, d in last.items() if d.kind == Ruling.SKIP}
 
     def is_dismissed(self, day: dt.date, started_at: dt.datetime) -> bool:
-        """True if a user has dismissed the refused rerun that began at `started_at`.
-
-        Dismissing keeps the day as it was published before that rerun.
-        """
+        """True if a user has dismissed the refused rerun that began at `started_at`."""
         return any(d.kind == Ruling.DISMISS and d.decided_at > started_at for d in self.on(day))
 
     def in_place_of(self, day: dt.date, feed: str, digest: str | None) -> str | None:
-        """If the resend whose hash is `digest` was dismissed, returns the hash of the earlier
-        delivery to read instead. Otherwise returns None.
-        """
+        """Returns the hash of the delivery to read instead, if this resend was dismissed."""
         dismissals = (d for d in reversed(self.on(day)) if d.kind == Ruling.DISMISS)
         return next(filter(None, (d.deliveries.get(f"{feed} {digest}") for d in dismissals)), None)
 

@@ -43,10 +43,7 @@ class Finding:
     waits_for: dt.date | None = None
     """If the finding makes the attempt wait, the day whose input is awaited."""
     stake_bp: float | None = None
-    """How far a missing or ambiguous figure could move the return, in basis points.
-
-    A finding that has this value is called a doubt.
-    """
+    """For a doubt, how far its missing or ambiguous figure could move the return."""
     key: str | None = None
     """Identifies this finding on this exact data. `positions accept` records the keys it covers."""
 
@@ -60,10 +57,7 @@ class Finding:
 
     @property
     def is_fault(self) -> bool:
-        """True if this finding is an error met while building a table, such as an unreadable cell.
-
-        Such an error always blocks publication, however the checks are configured.
-        """
+        """True for an error in building the table, such as a bad cell, which always blocks."""
         return self.severity is None and self.stake_bp is None
 
 
@@ -73,11 +67,12 @@ def stake(weight: float, move: float) -> float:
 
 
 def about(column: str, entity: str | None, text: str, **details: object) -> Finding:
-    """Returns a finding about the portfolio or benchmark `entity`.
-
-    `column` says which of the two it is: "portfolio_id" or "benchmark_id".
-    """
+    """Returns a finding about `entity`. `column` is "portfolio_id" or "benchmark_id"."""
     return Finding(text, **{column.removesuffix("_id"): entity}, **details)  # type: ignore[arg-type]
+
+
+def waiting(column: str, entity: str, text: str, day: dt.date, advice: str) -> Finding:
+    return about(column, entity, text, outcome=Outcome.WAITING, waits_for=day, advice=advice)
 
 
 @dataclass(frozen=True)
@@ -102,8 +97,8 @@ class CheckResult:
         return not self.findings
 
     @property
-    def blocks(self) -> bool:
-        return any(finding.blocks for finding in self.findings)
+    def blocking(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.blocks]
 
 
 @dataclass(frozen=True)
@@ -132,9 +127,6 @@ class Profile:
     measures: Mapping[str, Mapping[str, float]]
     """The statistics, such as row counts, keyed by name and then by portfolio or benchmark."""
     restarts: Mapping[str, list[str]]
-    """Maps a check to the portfolios or benchmarks for which it ignores days before this one.
-
-    "*" means all portfolios and benchmarks.
-    """
+    """For each check, the accounts whose earlier days it ignores from now on, or "*" for all."""
     doubts: Sequence[Finding] = ()
     """The doubts that are passed on for the `attribution_input` stage to judge."""

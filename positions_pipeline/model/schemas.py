@@ -12,6 +12,9 @@ from positions_pipeline.settings.kinds import AMOUNTS, DESCRIPTIONS, INSTRUMENT_
 # Text repeats from row to row, so it is held as categories. In the files it is plain text.
 TEXT, NUMBER, DATE, COUNT = pl.Categorical(), pl.Float64(), pl.Date(), pl.Int32()
 UNCLASSIFIED = "Unclassified"
+
+WEIGHTS = ("portfolio_weight", "benchmark_weight")
+RETURNS = ("portfolio_return", "benchmark_return")
 INDEX_LEVEL = "Index level"
 """The sector of the one row that stands for a benchmark whose feed gives only levels."""
 
@@ -37,6 +40,14 @@ class Column(NamedTuple):
 
 def _required(name: str, kind: pl.DataType, about: str) -> Column:
     return Column(name, kind, about, required=True)
+
+
+def texts(*names: str) -> dict[str, pl.DataType]:
+    return dict.fromkeys(names, TEXT)
+
+
+def numbers(*names: str) -> dict[str, pl.DataType]:
+    return dict.fromkeys(names, NUMBER)
 
 
 _PLACE = [
@@ -175,66 +186,51 @@ SCHEMAS = {
 }
 
 RECONCILIATION = pl.Schema(
-    {"id": TEXT, "kind": TEXT}
-    | dict.fromkeys(("rebuilt", "official", "gap_bp"), NUMBER)
-    | {"suspect": TEXT}
-    | dict.fromkeys(("month_rebuilt", "month_official", "month_gap_bp"), NUMBER)
+    texts("id", "kind")
+    | numbers("rebuilt", "official", "gap_bp")
+    | texts("suspect")
+    | numbers("month_rebuilt", "month_official", "month_gap_bp")
 )
-"""The columns of the table that compares computed and official returns.
-
-The `month_` columns hold the month's compounded figures, on its last trading day only.
-"""
+"""Calculated and official returns. A month's figures are given on its last trading day only."""
 NET_ASSETS = pl.Schema(
-    {"portfolio_id": TEXT}
-    | dict.fromkeys(("opening_value", "closing_value", "flow", "base"), NUMBER)
-    | dict.fromkeys(("management_fee", "portfolio_return", "benchmark_return"), NUMBER)
-    | {"proof": TEXT}
+    texts("portfolio_id")
+    | numbers("opening_value", "closing_value", "flow", "base", "management_fee")
+    | numbers("portfolio_return", "benchmark_return")
+    | texts("proof")
 )
-"""The columns of the table of portfolio values. `flow` is null without a transactions feed."""
-_ENTRY = dict.fromkeys(("portfolio_id", "benchmark_id", "security_id"), TEXT)
+"""Each portfolio's totals. `flow` is null without a transactions feed."""
 LEDGER = pl.Schema(
-    _ENTRY
-    | dict.fromkeys(("opening_quantity", "units", "closing_quantity"), NUMBER)
-    | dict.fromkeys(("opening_value", "closing_value", "cash", "flow", "gain"), NUMBER)
-    | dict.fromkeys(("currency_gain", "income", "trading", "costs"), NUMBER)
+    texts("portfolio_id", "benchmark_id", "security_id")
+    | numbers("opening_quantity", "units", "closing_quantity", "opening_value", "closing_value")
+    | numbers("cash", "flow", "gain", "currency_gain", "income", "trading", "costs")
 )
 """One row for each account and security. What the last four leave of the gain is due to price."""
 
 MOVEMENTS = pl.Schema(
-    _ENTRY
-    | {"type": TEXT}
-    | dict.fromkeys(("units", "cash", "flow"), NUMBER)
-    | dict.fromkeys(("origin", "rule", "feed", "file"), TEXT)
+    texts("portfolio_id", "benchmark_id", "security_id", "type")
+    | numbers("units", "cash", "flow")
+    | texts("origin", "rule", "feed", "file")
     | {"row": COUNT}
 )
 
-VERDICTS = pl.Schema(
-    dict.fromkeys(
-        (
-            "portfolio_id",
-            "verdict",
-            "benchmark_id",
-            "currency",
-            "blend",
-            "stage",
-            "check",
-            "message",
-        ),
-        TEXT,
-    )
-)
+_CAUSE = ("stage", "check", "message")
+VERDICTS = pl.Schema(texts("portfolio_id", "verdict", "benchmark_id", "currency", "blend", *_CAUSE))
 
 
 def as_stored(rows: pl.DataFrame, stage: Stage) -> pl.DataFrame:
-    """Returns the rows with exactly the stage's columns, ready to be written.
-
-    Raises ValueError if a required column has a null or non-finite value, which would be a bug.
-    """
+    """Returns the rows with exactly the stage's columns. A gap in a required one is a bug."""
     rows = conform(rows, SCHEMAS[stage])
     nulls = null_counts(rows)
-    for column in (column for column in COLUMNS_OF[stage] if column.required):
-        if nulls[column.name] or (
-            column.type == NUMBER and not rows[column.name].is_finite().all()
-        ):
-            raise ValueError(f"{stage} has rows without {column.name}")
+    for name, kind, _, is_required in COLUMNS_OF[stage]:
+        if is_required and (nulls[name] or (kind == NUMBER and not rows[name].is_finite().all())):
+            raise ValueError(f"{stage} has rows without {name}")
     return rows
+
+
+BENCHMARK_RETURN = (pl.col("benchmark_weight") * pl.col("benchmark_return")).sum()
+
+
+def returns_by_portfolio(rows: pl.DataFrame) -> pl.DataFrame:
+    own = pl.col("portfolio_contribution").sum()
+    by_portfolio = rows.group_by("portfolio_id")
+    return by_portfolio.agg(portfolio_return=own, benchmark_return=BENCHMARK_RETURN)

@@ -1,4 +1,4 @@
-"""Normalises identifiers and other text. `books.identity` matches them to securities."""
+"""Normalises identifiers, names and other text. `books.identity` matches them to securities."""
 
 import re
 import unicodedata
@@ -31,14 +31,14 @@ _INSTRUMENTS = {
     "share": r"equity|equities|stocks?|shares?|aktien?",
 }
 _cached = lru_cache(maxsize=1 << 18)
+# Vendors shorten names in their own ways, and seldom to fewer letters than these.
+_LETTERS_OF_A_NAME, _LETTERS_OF_A_WORD = 6, 4
+_FILLERS = {"the", "and", "of", "de", "la"}
 
 
 @_cached
 def tidy(value: str) -> str | None:
-    """Returns the text with single spaces and no control characters.
-
-    A placeholder such as "n/a" or "-" gives None.
-    """
+    """Returns the text with single spaces and no control characters, or None for such as "n/a"."""
     value = " ".join(_CONTROL.sub("", unicodedata.normalize("NFC", value)).split())
     return None if value.casefold() in _ABSENT else value
 
@@ -62,12 +62,10 @@ def is_cash(*descriptions: str | None) -> bool:
 @_cached
 def instrument(asset_class: str | None) -> str | None:
     """Returns the instrument type that an asset class implies: "Fixed Income" gives "bond"."""
-    fitting = (
-        name
-        for name, words in _INSTRUMENTS.items()
-        if re.search(rf"\b({words})\b", asset_class or "", re.I)
-    )
-    return next(fitting, None)
+    for name, words in _INSTRUMENTS.items():
+        if re.search(rf"\b({words})\b", asset_class or "", re.I):
+            return name
+    return None
 
 
 def sector_name(value: str | None) -> str | None:
@@ -81,20 +79,13 @@ def code(value: str | None) -> str | None:
     Words, all zeros, all nines and numbers mangled by a spreadsheet (3.78E+07) give None.
     """
     value = fold(value or "").upper().removeprefix("'").removesuffix(".0").replace("-", "")
-    is_code = re.fullmatch(r"[A-Z0-9*@#]+", value) and (
-        re.search("[1-9]", value) or _has_check_digit_0(value)
-    )
-    return value if is_code and set(value) != {"9"} else None
-
-
-def _has_check_digit_0(value: str) -> bool:
-    """True if the value is a valid SEDOL, CUSIP or ISIN with letters and the check digit 0.
-
-    Such a code may have no other digit, like the SEDOL BSTJWN0, and must not be taken for a word.
-    """
-    is_candidate = value.endswith("0") and re.search("[A-Z]", value[2:])
-    kinds = (gb_sedol, cusip, stdnum_isin)
-    return bool(is_candidate) and any(kind.is_valid(value) for kind in kinds)
+    if not re.fullmatch(r"[A-Z0-9*@#]+", value) or set(value) == {"9"}:
+        return None
+    if re.search("[1-9]", value):
+        return value
+    # The check digit 0 may be a code's only digit, as in the SEDOL BSTJWN0.
+    is_valid = any(kind.is_valid(value) for kind in (gb_sedol, cusip, stdnum_isin))
+    return value if is_valid and re.fullmatch("...*[A-Z].*0", value) else None
 
 
 def sedol(value: str | None) -> str | None:
@@ -132,3 +123,26 @@ def ticker_and_market(value: str | None) -> tuple[str | None, str | None]:
     if len(words) > 1 and words[-1] in _MARKETS:
         market = _MARKETS[words.pop()]
     return re.sub(r"[./\-]", "", "".join(words)) or None, market
+
+
+def are_alike(one: str | None, other: str | None) -> bool:
+    starts = {fold(name or "")[:_LETTERS_OF_A_NAME] for name in (one, other)}
+    return len(starts) == 1 and starts != {""}
+
+
+def are_unrelated(one: str | None, other: str | None) -> bool:
+    """True for "Roche" and "Roper", but not for "IBM" and "Intl Business Machines"."""
+    ours, theirs = _words(one), _words(other)
+    return bool(ours and theirs) and not (_starts_in(ours, theirs) or _starts_in(theirs, ours))
+
+
+def _words(name: str | None) -> list[str]:
+    """A name in a non-Latin script gives no words, and so is not compared."""
+    plain = unicodedata.normalize("NFKD", name or "").encode("ascii", "ignore").decode().lower()
+    return [word for word in re.findall(r"[a-z0-9]+", plain) if word not in _FILLERS]
+
+
+def _starts_in(words: list[str], others: list[str]) -> bool:
+    """True if the first word's stem begins one of `others`, or their acronym."""
+    stem, initials = words[0][:_LETTERS_OF_A_WORD], "".join(word[0] for word in others)
+    return any(word.startswith(stem) for word in (*others, initials))

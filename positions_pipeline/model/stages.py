@@ -7,7 +7,7 @@ from positions_pipeline.settings import Settings
 from positions_pipeline.settings.kinds import KINDS, Kind
 
 DAG = "positions_pipeline"
-_OF_ANY_STAGE = ("overrides", "classifications")
+_FOR_REPORTS = ("overrides", "classifications", "history", "late_trades")
 
 
 class Stage(StrEnum):
@@ -32,38 +32,26 @@ class Declaration:
     references: tuple[Kind, ...] = ()
     """The kinds of reference data, such as FX rates, that the stage reads."""
     covers_a_period: bool = False
-    """True if the stage's rows cover the time since the previous close, as returns do.
-
-    Such a stage is not built for the pipeline's first close.
-    """
-    content: tuple[str, ...] = _OF_ANY_STAGE
+    """True if its rows cover the time since the previous close, so that the first has none."""
+    content: tuple[str, ...] = ()
     """The side tables in which a change, like a change in the main table, makes a new version."""
 
 
 _STAGES = {
-    Stage.FETCH_POSITIONS: Declaration(
-        fetches=Kind.POSITIONS, references=(Kind.FX, Kind.OVERRIDES)
-    ),
-    Stage.FETCH_CONSTITUENTS: Declaration(fetches=Kind.CONSTITUENTS, references=(Kind.FX,)),
-    Stage.FETCH_TRANSACTIONS: Declaration(fetches=Kind.TRANSACTIONS, covers_a_period=True),
+    Stage.FETCH_POSITIONS: Declaration((), Kind.POSITIONS, (Kind.FX, Kind.OVERRIDES)),
+    Stage.FETCH_CONSTITUENTS: Declaration((), Kind.CONSTITUENTS, (Kind.FX,)),
+    Stage.FETCH_TRANSACTIONS: Declaration((), Kind.TRANSACTIONS, covers_a_period=True),
     Stage.FILTERED: Declaration((Stage.FETCH_POSITIONS,)),
     Stage.JOINED: Declaration(
         (Stage.FILTERED, Stage.FETCH_CONSTITUENTS),
         references=(Kind.SECURITIES,),
-        content=(*_OF_ANY_STAGE, "securities", "benchmarks", "totals"),
+        content=("securities", "benchmarks", "totals"),
     ),
     Stage.ATTRIBUTION_INPUT: Declaration(
         (Stage.JOINED, Stage.FETCH_TRANSACTIONS),
         references=(Kind.CORPORATE_ACTIONS, Kind.FX, Kind.PRICES, Kind.OFFICIAL, Kind.HISTORY),
         covers_a_period=True,
-        content=(
-            *_OF_ANY_STAGE,
-            "reconciliation",
-            "net_assets",
-            "composite_benchmarks",
-            "history",
-            "late_trades",
-        ),
+        content=("reconciliation", "net_assets", "composite_benchmarks", *_FOR_REPORTS),
     ),
 }
 FETCHES = {stage: declared.fetches for stage, declared in _STAGES.items() if declared.fetches}

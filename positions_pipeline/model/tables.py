@@ -12,6 +12,8 @@ from positions_pipeline.model.findings import Finding
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_TEXT = pl.Categorical()
+
 
 @dataclass(frozen=True)
 class Tables:
@@ -19,9 +21,7 @@ class Tables:
     side_tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     """Extra tables stored with the main one, by name. `positions show --side` opens them."""
     findings: Sequence[Finding] = ()
-    """Problems found while building the table. Those with `is_fault` always block publication, and
-    the checks decide on the others.
-    """
+    """What was found in building the table. A fault always blocks; the checks weigh the rest."""
     notes: Mapping[str, float | str] = field(default_factory=dict)
     """Figures to show in Dagster as the materialisation's metadata."""
     workings: Mapping[str, pl.DataFrame] = field(default_factory=dict)
@@ -35,11 +35,7 @@ class Tables:
 
 
 class Upstream(Protocol):
-    """An earlier stage's table, as input to a later stage.
-
-    A stored table is read again each time `rows` is used. A large table therefore stays in memory
-    only while it is needed.
-    """
+    """An earlier stage's table. A stored one is read on each use, so it does not stay in memory."""
 
     @property
     def rows(self) -> pl.DataFrame: ...
@@ -48,9 +44,7 @@ class Upstream(Protocol):
 def filled(rows: pl.DataFrame, names: Iterable[str] | None = None) -> list[str]:
     """Returns the columns among `names` (default: all) that have at least one non-null value."""
     nulls, length = null_counts(rows), len(rows)
-    return [
-        name for name in (nulls if names is None else names) if nulls.get(name, length) < length
-    ]
+    return [n for n in (nulls if names is None else names) if nulls.get(n, length) < length]
 
 
 def null_counts(rows: pl.DataFrame) -> dict[str, int]:
@@ -59,10 +53,7 @@ def null_counts(rows: pl.DataFrame) -> dict[str, int]:
 
 
 def conform(rows: pl.DataFrame, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    """Returns the rows with exactly the schema's columns and types.
-
-    An absent or all-null column becomes a null constant, which takes no memory.
-    """
+    """Returns the rows with exactly the schema's columns. An empty column takes no memory."""
     if rows.is_empty():
         return _empty(tuple(schema.items())).clone()
     present, kinds = {*filled(rows, schema)}, rows.schema
@@ -85,23 +76,18 @@ def null_column(name: str, kind: pl.DataType) -> pl.Expr:
 
 
 def stack(tables: Sequence[pl.DataFrame], schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    """Concatenates the tables into one that has exactly the schema's columns."""
     parts = [table.select(filled(table, schema)) for table in tables if len(table)]
     return conform(pl.concat(parts, how="diagonal_relaxed") if parts else pl.DataFrame(), schema)
 
 
 def derive(
-    rows: pl.DataFrame, function: Callable[..., Any], *names: str, kind: pl.DataType
+    rows: pl.DataFrame, function: Callable[..., Any], *names: str, kind: pl.DataType = _TEXT
 ) -> pl.Expr:
-    """Returns a column of `function` applied to each row's values in the columns `names`.
-
-    For speed, `function` is called only once for each distinct combination of values.
-    """
+    """Applies `function` to the columns `names`, once for each distinct combination of values."""
     keys = filled(rows, dict.fromkeys(names))
     distinct = rows.lazy().select(keys).unique().collect() if keys else pl.DataFrame()
-    values = [
-        function(*map(row.get, names)) for row in distinct.to_dicts() or [{}] * bool(len(rows))
-    ]
+    combinations = distinct.to_dicts() or ([{}] if len(rows) else [])
+    values = [function(*map(each.get, names)) for each in combinations]
     if len(set(values)) <= 1:
         return pl.lit(values[0] if values else None, kind)
     if len(keys) == 1 and values == distinct.to_series().to_list():
@@ -110,35 +96,52 @@ def derive(
 
 
 def look_up(rows: pl.DataFrame, keys: pl.DataFrame, values: pl.Series) -> pl.Series:
-    """Looks up one value for each of `rows`, or null if there is no match.
-
-    Each row is searched for in the table `keys`. If it matches the nth row of `keys`, its result is
-    the nth item of `values`.
-    """
+    """Gives each row the nth of `values` if it matches the nth row of `keys`, and else null."""
     table = keys.with_columns(values).lazy()
     own = rows.lazy().select(keys.columns)
     found = own.join(table, keys.columns, "left", nulls_equal=True, maintain_order="left")
     return found.select(values.name).collect().to_series()
 
 
+def attach(rows: pl.DataFrame, other: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """A left join that keeps the order of `rows`, and takes no memory for an empty column."""
+    names = [name for name in other.columns if name not in keys]
+    if present := filled(other, names):
+        own, wanted = rows.select(keys), other.select(*keys, *present)
+        found = own.join(wanted, keys, "left", nulls_equal=True, maintain_order="left")
+        rows = rows.with_columns(found.select(present))
+    kinds = other.schema
+    absent = [null_column(name, kinds[name]) for name in names if name not in present]
+    return rows.with_columns(absent) if absent else rows
+
+
 def distinct_values(column: pl.Series) -> list[Any]:
-    """Returns the column's distinct non-null values, in no particular order."""
     return column.to_frame().lazy().unique().drop_nulls().collect().to_series().to_list()
+
+
+def known_sum(values: pl.Expr) -> pl.Expr:
+    """The sum, or null if no value is known."""
+    return pl.when(values.count() > 0).then(values.sum())
+
+
+def first_known(sources: Sequence[tuple[pl.Expr, pl.Expr]]) -> tuple[pl.Expr, pl.Expr]:
+    """Given each source's name and figure, returns the first figure known, and its source."""
+    source = pl.coalesce(pl.when(figure.is_not_null()).then(name) for name, figure in sources)
+    return pl.coalesce(figure for _, figure in sources), source
+
+
+def compounded(returns: pl.Expr) -> pl.Expr:
+    return (returns + 1).product() - 1
 
 
 def as_plain(rows: pl.DataFrame) -> "pa.Table":
     """Converts the rows to an Arrow table, with categorical and enum columns as plain strings."""
-    texts = rows.with_columns(
-        pl.selectors.categorical().cast(pl.String), pl.selectors.enum().cast(pl.String)
-    )
-    return texts.to_arrow(compat_level=pl.CompatLevel.oldest())
+    text = (pl.selectors.categorical() | pl.selectors.enum()).cast(pl.String)
+    return rows.with_columns(text).to_arrow(compat_level=pl.CompatLevel.oldest())
 
 
 def is_equal(before: pl.Expr, after: pl.Expr, kind: pl.DataType) -> pl.Expr:
-    """Returns an expression that is true where two columns are equal or both null.
-
-    Floats get a tiny tolerance, because summing in a different order changes the last digits.
-    """
+    """True where two columns are equal or both null. Sums in another order differ a little."""
     if not kind.is_float():
         return before.eq_missing(after)
     is_close = before.is_close(after, rel_tol=1e-12, abs_tol=1e-14)
@@ -147,11 +150,7 @@ def is_equal(before: pl.Expr, after: pl.Expr, kind: pl.DataType) -> pl.Expr:
 
 def are_equal(before: pl.DataFrame, after: pl.DataFrame) -> bool:
     names = filled(after)
-    return (
-        len(before) == len(after)
-        and filled(before, after.columns) == names
-        and all(
-            pl.select(is_equal(pl.lit(before[n]), pl.lit(after[n]), after[n].dtype).all()).item()
-            for n in names
-        )
-    )
+    if len(before) != len(after) or filled(before, after.columns) != names:
+        return False
+    tests = (is_equal(pl.lit(before[n]), pl.lit(after[n]), after[n].dtype) for n in names)
+    return all(pl.select(test.all()).item() for test in tests)

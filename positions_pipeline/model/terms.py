@@ -10,13 +10,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-from positions_pipeline.model.calendar import ONE_DAY, Calendar
+from positions_pipeline.model.calendar import ONE_DAY, Calendar, month_end
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import RECONCILES
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.settings import Settings
-from positions_pipeline.settings.mandates import Composite
-from positions_pipeline.settings.section import EVERY_OTHER
+from positions_pipeline.settings.sections import EVERY_OTHER, CheckSettings, Composite
 
 TERMS, HISTORY = "terms", "history"
 """The names of the side tables of `attribution_input` that hold the terms and the past returns."""
@@ -98,13 +97,15 @@ def terms_in_force(day: Day) -> Terms:
         if (mandate := settings.mandate(name, day.date))
     }
     usual = fees.pop(EVERY_OTHER, 0)
-    limits = settings.checks[RECONCILES].limits if RECONCILES in settings.checks else {}
+    limits = settings.checks.get(RECONCILES, CheckSettings()).limits
+    earlier = map(day.on, day.calendar.between(last=day.date - ONE_DAY))
+    has_returns = (Stage.ATTRIBUTION_INPUT in each.expected_stages for each in earlier)
     return Terms(
         {name: _membership(each, day) for name, each in settings.composites.items()},
         {name: fee for name, fee in fees.items() if fee != usual}
         | ({EVERY_OTHER: usual} if usual else {}),
         {key: float(str(limit)) for key, limit in limits.items() if key.endswith("_bp")},
-        bool(settings.history) and is_first_period(day),
+        bool(settings.history) and not any(has_returns),
     )
 
 
@@ -122,11 +123,6 @@ def changed_for(then: Terms, now: Terms) -> list[str]:
     return sorted(names)
 
 
-def is_first_period(day: Day) -> bool:
-    earlier = map(day.on, day.calendar.between(last=day.date - ONE_DAY))
-    return not any(Stage.ATTRIBUTION_INPUT in each.expected_stages for each in earlier)
-
-
 def blend_of(settings: Settings, benchmark: str | None) -> str | None:
     """Returns a blend's weights and rebalancing as they are stored. None if it is no blend."""
     blend = settings.blends.get(benchmark or "")
@@ -137,15 +133,8 @@ def parts_in(blend: str | None) -> list[str]:
     return [part for part, _ in json.loads(blend)[0]] if blend else []
 
 
-def month_end(date: dt.date) -> dt.date:
-    return (date.replace(day=1) + 31 * ONE_DAY).replace(day=1) - ONE_DAY
-
-
 def misfit(name: str, history_ends: dt.date, first: dt.date, calendar: Calendar) -> str | None:
-    """Says why a history does not meet the returns that begin on the calendar day `first`.
-
-    Returns None if it does: then no trading day is in both, and none is in neither.
-    """
+    """Says why a history does not meet the returns that begin on `first`, or None if it does."""
     closed = calendar.last_open(first - ONE_DAY)
     if calendar.last_open(history_ends) == closed:
         return None

@@ -1,18 +1,18 @@
-"""Turns findings into messages for users, with the commands to run next.
-
-No code parses these messages.
-"""
+"""Turns findings into messages for users, with the commands to run next. No code parses them."""
 
 import datetime as dt
 import hashlib
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from positions_pipeline.model.decisions import Decision
 from positions_pipeline.model.findings import CheckResult, Finding, Withheld
-from positions_pipeline.model.stages import Stage
 
-FINDINGS_SHOWN, _NAMES_SHOWN, _FILES_SHOWN = 10, 30, 3
+FINDINGS_SHOWN, _NAMES_SHOWN = 10, 30
+
+Item = TypeVar("Item")
+Key = TypeVar("Key")
 
 
 def command(*words: object) -> str:
@@ -21,16 +21,15 @@ def command(*words: object) -> str:
 
 
 def span_of(first: dt.date, last: dt.date) -> list[object]:
-    """Returns the command-line arguments for a range of days: `FIRST` or `FIRST --to LAST`."""
     return [first] if first == last else [first, "--to", last]
+
+
+def place_of(row: Mapping[str, object]) -> str:
+    return f"{row['feed']}: {row['file']}, row {row['row']}"
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def skip_in_words(skip: Decision) -> str:
-    return f"Skipped by {skip.decided_by}: {skip.reason}"
 
 
 def listed(names: Iterable[object], most: int = _NAMES_SHOWN) -> str:
@@ -39,10 +38,18 @@ def listed(names: Iterable[object], most: int = _NAMES_SHOWN) -> str:
     return ", ".join(map(str, names[:most])) + more
 
 
+def skip_in_words(skip: Decision) -> str:
+    return f"Skipped by {skip.decided_by}: {skip.reason}"
+
+
 def sentences(findings: Sequence[Finding]) -> str:
     more = len(findings) - FINDINGS_SHOWN
     texts = dict.fromkeys(finding.text for finding in findings[:FINDINGS_SHOWN])
     return " ".join(texts) + (f" And {more:,} more." if more > 0 else "")
+
+
+def advice_for(findings: Sequence[Finding]) -> list[str]:
+    return list(dict.fromkeys(finding.advice for finding in findings if finding.advice))[:2]
 
 
 def code_of(keys: Iterable[str]) -> str:
@@ -51,12 +58,8 @@ def code_of(keys: Iterable[str]) -> str:
 
 
 def code_of_shown(findings: Sequence[Finding]) -> str | None:
-    """Returns the `positions accept --code` value for the findings that a message displays.
-
-    Returns None if none of the displayed findings can be accepted.
-    """
-    shown = findings[:FINDINGS_SHOWN]
-    keys = [finding.key for finding in shown if finding.key and not finding.is_final]
+    """Returns the code of the findings that a message shows, or None if none can be accepted."""
+    keys = [each.key for each in findings[:FINDINGS_SHOWN] if each.key and not each.is_final]
     return code_of(keys) if keys else None
 
 
@@ -66,90 +69,27 @@ def accept_command(day: dt.date, check: str | None, code: str | None) -> str:
 
 def message_of(result: CheckResult) -> str:
     if result.findings:
-        return sentences(_gravest(result.findings))
+        return sentences(result.blocking or result.findings)
     if result.accepted:
         return f"{result.accepted_by}: {sentences(result.accepted)}"
     return result.summary
 
 
 def next_step_of(result: CheckResult, day: dt.date) -> str:
-    findings = _gravest(result.findings)
-    accepts = [f"If it is real: {accept}" for accept in _accept_commands(findings, day)]
-    return " ".join([*_advice(findings), *accepts])
+    steps = advice_for(result.blocking or result.findings)
+    if code := code_of_shown(result.blocking):
+        steps.append(f"If it is real: {accept_command(day, result.check, code)}")
+    return " ".join(steps)
 
 
-def cause(findings: Sequence[Finding]) -> str:
-    """Returns the text that says why a portfolio or benchmark is held back: its findings, followed
-    by their advice.
-    """
-    return " ".join([sentences(findings), *_advice(findings)])
+def who_is_withheld(withheld: Iterable[Withheld]) -> list[str]:
+    """Returns one line for each cause, naming the accounts that are held back for it."""
+    causes = grouped(withheld, lambda entry: entry.message)
+    return [f"{listed(e.entity for e in entries)}: {why}" for why, entries in causes.items()]
 
 
-def refusal(
-    stage: Stage,
-    day: dt.date,
-    findings: Sequence[Finding],
-    files: Sequence[str],
-    is_published: bool,
-) -> str:
-    """Returns the message that explains why a table was not published.
-
-    `findings` must be ordered with the most likely cause first.
-    """
-    first, *others = _by_check(findings).items()
-    lines = [f"{stage} {day}: " + (f"refused by {first[0]}. " if first[0] else "")]
-    lines[0] += sentences(first[1])
-    lines += [f"Also{f' by {check}' if check else ''}. {sentences(own)}" for check, own in others]
-    lines.append(
-        "The published version is unchanged." if is_published else "Nothing was published."
-    )
-    if feeds := listed(dict.fromkeys(finding.feed for finding in findings if finding.feed)):
-        lines.append(
-            f"  feed:    {feeds}" + (f", from {listed(files, _FILES_SHOWN)}" * bool(files))
-        )
-    return "\n".join([*lines, *_advice_lines(findings)])
-
-
-def held_back(stage: Stage, day: dt.date, findings: Sequence[Finding], kept: Sequence[str]) -> str:
-    """Returns the message that explains why some portfolios or benchmarks were held back."""
-    lines = [
-        f"{stage} {day}: published in part. "
-        + " ".join(sentences(own) for own in _by_check(findings).values())
-    ]
-    if kept:
-        lines.append(f"The rows published earlier remain for {listed(kept)}.")
-    return "\n".join([*lines, *_advice_lines(findings)])
-
-
-def who_is_withheld(withheld: Sequence[Withheld]) -> list[str]:
-    """Returns one line for each cause, naming the portfolios or benchmarks held back for it."""
-    by_cause: dict[str, list[str]] = {}
-    for entry in withheld:
-        by_cause.setdefault(entry.message, []).append(entry.entity)
-    return [f"{listed(entities)}: {message}" for message, entities in by_cause.items()]
-
-
-def _advice_lines(findings: Sequence[Finding]) -> list[str]:
-    likeliest = next(iter(_by_check(findings).values()))
-    return [f"  next:    {advice}" for advice in _advice(likeliest)]
-
-
-def _by_check(findings: Sequence[Finding]) -> dict[str | None, list[Finding]]:
-    grouped: dict[str | None, list[Finding]] = {}
-    for finding in findings:
-        grouped.setdefault(finding.check, []).append(finding)
-    return grouped
-
-
-def _gravest(findings: Sequence[Finding]) -> Sequence[Finding]:
-    return [finding for finding in findings if finding.blocks] or findings
-
-
-def _advice(findings: Sequence[Finding]) -> list[str]:
-    return list(dict.fromkeys(finding.advice for finding in findings if finding.advice))[:2]
-
-
-def _accept_commands(findings: Sequence[Finding], day: dt.date) -> list[str]:
-    by_check = _by_check([finding for finding in findings if finding.blocks])
-    codes = {check: code_of_shown(own) for check, own in by_check.items()}
-    return [accept_command(day, check, code) for check, code in codes.items() if code]
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

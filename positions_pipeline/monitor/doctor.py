@@ -1,6 +1,7 @@
 """Tests everything that the runs and the alerts depend on, in parallel, and says what to fix."""
 
 import datetime as dt
+import math
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -19,7 +20,7 @@ from positions_pipeline.model.day import Day
 from positions_pipeline.model.decisions import Decisions
 from positions_pipeline.monitor.alerts.addresses import Address, Level, addresses, configured
 from positions_pipeline.monitor.alerts.infrastructure import of_calendar, store_fault
-from positions_pipeline.monitor.alerts.watchdog import LAST_ROUND, ping
+from positions_pipeline.monitor.alerts.rounds import LAST_ROUND, ping
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings import Settings
 from positions_pipeline.settings.feeds import Feed
@@ -56,40 +57,22 @@ Trial = Callable[[], tuple[Health, str]]
 def examine(settings: Settings, now: dt.datetime, *, send: bool) -> Iterator[Diagnosis]:
     """Publishes nothing and stores no delivery. Test messages are sent only with `send`."""
     calendar = load_calendar(settings)
+    demo = Health.WARNING, "This is the demo. Set POSITIONS_CONFIG to try your own feeds."
     trials: dict[str, Trial] = {
-        "configuration": partial(_configuration, settings),
+        "configuration": lambda: demo if settings.is_demo else (Health.OK, str(settings.file)),
         "calendar": partial(_calendar, calendar, now),
         "store": partial(_store, settings),
         "history": partial(within, _SECONDS, partial(_history, settings, now)),
         **{f"source {f.name}": partial(_source, f, calendar, now) for f in settings.feeds},
         "alerts": partial(_routes, settings),
-        **{
-            f"alerts.{route.replace('/', '.')} {number}": partial(_address, each, route, now, send)
-            for route, own in configured(settings).items()
-            for number, each in enumerate(own, 1)
-        },
-        "dead-man's switch": partial(_switch, settings, send),
     }
+    for route, own in configured(settings).items():
+        for n, address in enumerate(own, 1):
+            key = f"alerts.{route.replace('/', '.')} {n}"
+            trials[key] = partial(_address, address, route, now, send)
+    trials["dead-man's switch"] = partial(_switch, settings, send)
     for pending in [in_background(partial(_try, *named)) for named in trials.items()]:
         yield pending.result()
-
-
-def _try(subject: str, trial: Trial) -> Diagnosis:
-    try:
-        health, message = trial()
-        code = Exit.FAILED if health == Health.FAILED else Exit.OK
-    except PipelineError as error:
-        health, message = Health.FAILED, str(error)
-        code = Exit.FAILED if isinstance(error, SourceDownError) else error.exit
-    except Exception as error:  # one broken part must not hide the state of the others
-        health, message, code = Health.FAILED, f"{type(error).__name__}: {error}", Exit.FAILED
-    return Diagnosis(subject, health, redact(message), code)
-
-
-def _configuration(settings: Settings) -> tuple[Health, str]:
-    if settings.is_demo:
-        return Health.WARNING, "This is the demo. Set POSITIONS_CONFIG to try your own feeds."
-    return Health.OK, str(settings.file)
 
 
 def _calendar(calendar: Calendar, now: dt.datetime) -> tuple[Health, str]:
@@ -103,6 +86,18 @@ def _store(settings: Settings) -> tuple[Health, str]:
     if fault := store_fault(Folder(settings.store)):
         return Health.FAILED, f"{fault}\nCheck `store`, its credentials, its rights and its space."
     return Health.OK, f"{settings.store} can be written and read."
+
+
+def _try(subject: str, trial: Trial) -> Diagnosis:
+    try:
+        health, message = trial()
+        code = Exit.FAILED if health == Health.FAILED else Exit.OK
+    except PipelineError as error:
+        health, message = Health.FAILED, str(error)
+        code = Exit.FAILED if isinstance(error, SourceDownError) else error.exit
+    except Exception as error:  # one broken part must not hide the state of the others
+        health, message, code = Health.FAILED, f"{type(error).__name__}: {error}", Exit.FAILED
+    return Diagnosis(subject, health, redact(message), code)
 
 
 def _history(settings: Settings, now: dt.datetime) -> tuple[Health, str]:
@@ -126,8 +121,11 @@ def _source(feed: Feed, calendar: Calendar, now: dt.datetime) -> tuple[Health, s
     if not dates:
         return Health.FAILED, "There is no trading day to ask for. Check `start` and `end`."
     day = Day(dates[-1], calendar, Decisions())
+    # The runs' rate limiter needs the run history, which may be broken.
+    pauses = chain([0], repeat(60 / (feed.requests_per_minute or math.inf)))
+    fetcher = Fetcher(feed, day, lambda: time.sleep(next(pauses)))
     try:
-        parts = within(feed.timeout_seconds + _SECONDS, Fetcher(feed, day, _pacer(feed)).fetch)
+        parts = within(feed.timeout_seconds + _SECONDS, fetcher.fetch)
     except TimeoutError as error:
         return Health.FAILED, f"{feed.source}: {error}. Check `source`, and that it is running."
     except NotDeliveredError as error:
@@ -140,13 +138,6 @@ def _source(feed: Feed, calendar: Calendar, now: dt.datetime) -> tuple[Health, s
         return Health.WARNING, f"{error}\n{day} is not due until {calendar.due_in_words(day.date)}."
     size = sum(len(part.content) for part in parts)
     return Health.OK, f"{day}: {size:,} bytes, from {parts[0].name if parts else feed.source}"
-
-
-def _pacer(feed: Feed) -> Callable[[], None]:
-    """Keeps to the feed's rate limit. The runs' limiter needs the history, which may be broken."""
-    gap = 60 / feed.requests_per_minute if feed.requests_per_minute else 0
-    pauses = chain([0], repeat(gap))
-    return lambda: time.sleep(next(pauses))
 
 
 def _routes(settings: Settings) -> tuple[Health, str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from positions_pipeline.model.schemas import RETURNS, WEIGHTS
 from positions_pipeline.reports.standing import Standing
 from positions_pipeline.reports.tables import PERCENT, Table, shown
 
@@ -15,8 +16,8 @@ OTHER_LINES = {
     "unexplained_cash": "Unexplained cash",
     "income_and_price_differences": "Income timing and price differences",
 }
-WEIGHTS = ("portfolio_weight", "benchmark_weight")
-RETURNS = ("portfolio_return", "benchmark_return")
+
+_OUR_FIGURES = ("portfolio_weight", "portfolio_return", "contribution")
 Group = dict[str, Any]
 
 
@@ -29,10 +30,7 @@ class Grouping:
 
 @dataclass(frozen=True)
 class Attribution:
-    """Why one portfolio or composite earned what it did over a range of days.
-
-    Returns and effects are fractions. Weights are averages over the range.
-    """
+    """Why one portfolio or composite earned what it did. Weights are averages over the range."""
 
     template: ClassVar = "attribution.html"
     standing: Standing
@@ -70,9 +68,7 @@ class Attribution:
     def lines(self) -> list[tuple[Sequence[str], Group]]:
         """The groups in reading order, each with its name after those of the groups it is in."""
 
-        def below(
-            path: Sequence[str], groups: Sequence[Group]
-        ) -> Iterator[tuple[list[str], Group]]:
+        def below(path: list[str], groups: Sequence[Group]) -> Iterator[tuple[list[str], Group]]:
             for group in (each for each in groups if each["is_held"] or not self.has_effects):
                 yield [*path, group["group"]], group
                 yield from below([*path, group["group"]], group["within"])
@@ -83,22 +79,14 @@ class Attribution:
     def other_lines(self) -> dict[str, float]:
         """What the groups' effects leave of the active return. Zeros are mostly left out."""
         always = ("trading", "fees") if self.standing.has_transactions else ()
-        return {
-            OTHER_LINES[name]: value
-            for name, value in self.other.items()
-            if name in always or abs(value) > 1e-12
-        }
+        return {OTHER_LINES[n]: v for n, v in self.other.items() if n in always or abs(v) > 1e-12}
 
     @property
     def summary(self) -> str:
-        figures = zip(
-            ("Portfolio", "benchmark", "active"),
-            (self.portfolio_return, self.benchmark_return, self.active_return),
-            strict=True,
-        )
-        return (
-            ", ".join(f"{whose} {shown(r, PERCENT)}" for whose, r in figures if r is not None) + "."
-        )
+        figures = {"Portfolio": self.portfolio_return, "benchmark": self.benchmark_return}
+        figures["active"] = self.active_return
+        known = (f"{name} {shown(r, PERCENT)}" for name, r in figures.items() if r is not None)
+        return f"{', '.join(known)}."
 
     def total(self, figure: str) -> float:
         return math.fsum(group[figure] for group in self.groups)
@@ -119,11 +107,7 @@ class Attribution:
             "benchmark_return": self.benchmark_return,
             "active_return": self.active_return,
             "effects": entries(explained, "effects", (*WEIGHTS, *RETURNS, *self.figures)),
-            "contributions": entries(
-                self.groups,
-                "contributions",
-                ("portfolio_weight", "portfolio_return", "contribution"),
-            ),
+            "contributions": entries(self.groups, "contributions", _OUR_FIGURES),
             "other": self.other,
         }
 
@@ -140,44 +124,29 @@ class Attribution:
         ]
 
     def tables(self) -> list[Table]:
-        ours, theirs = self.growth[-1][1:]
+        ours, theirs, active = self.portfolio_return, self.benchmark_return, self.active_return
         whole: Group = {key: self.total(key) for key in (*WEIGHTS, *self.figures)}
-        whole |= {"portfolio_return": ours, "benchmark_return": theirs, "total": self.active_return}
-        title, last = (
-            ("Effects", "Active return") if self.has_effects else ("Contributions", "Return")
-        )
-        by = " / ".join(self.grouping.by).capitalize()
-        returns = {
-            self.standing.name: ours,
-            ", ".join(self.standing.benchmarks): theirs,
-            "Active return": self.active_return,
-        }
-        of_a_holding = (
-            (*WEIGHTS, "return", "effect")
-            if self.has_effects
-            else (WEIGHTS[0], "return", "contribution")
-        )
-        holdings = [
-            (row["name"], row | {"return": row["portfolio_return"]}) for row in self.holdings
-        ]
+        whole |= {"portfolio_return": ours, "benchmark_return": theirs, "total": active}
+        title, last, of_a_holding = "Effects", "Active return", [*WEIGHTS, "return", "effect"]
+        if not self.has_effects:
+            title, last = "Contributions", "Return"
+            of_a_holding = [WEIGHTS[0], "return", "contribution"]
+        by, benchmarks = " / ".join(self.grouping.by), ", ".join(self.standing.benchmarks)
+        returns = {self.standing.name: ours, benchmarks: theirs, "Active return": active}
+        known = [(name, {"return": r}) for name, r in returns.items() if r is not None]
+        holdings = [(r["name"], r | {"return": r["portfolio_return"]}) for r in self.holdings]
+        records = [*self._records, (last, whole)]
         growth = [(date, {"portfolio": a, "benchmark": b}) for date, a, b in self.growth]
         return [
-            Table(title, by, self._keys, [*self._records, (last, whole)], is_for_the_terminal=True),
-            Table(
-                "Returns",
-                "",
-                ["return"],
-                [(name, {"return": r}) for name, r in returns.items() if r is not None],
-            ),
+            Table(title, by.capitalize(), self._keys, records, is_printed=True),
+            Table("Returns", "", ["return"], known),
             Table("Holdings", "Name", ("ticker", "security_id", "sector", *of_a_holding), holdings),
             Table("Cumulative", "Date", ("portfolio", "benchmark"), growth),
         ]
 
     @property
     def _keys(self) -> tuple[str, ...]:
-        if self.has_effects:
-            return (*WEIGHTS, *RETURNS, *self.figures, "total")
-        return ("portfolio_weight", "portfolio_return", "contribution")
+        return (*WEIGHTS, *RETURNS, *self.figures, "total") if self.has_effects else _OUR_FIGURES
 
     @property
     def _records(self) -> list[tuple[str, Group]]:

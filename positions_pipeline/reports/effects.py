@@ -10,28 +10,26 @@ from collections.abc import Sequence
 import polars as pl
 
 from positions_pipeline.books.period import FEES, UNEXPLAINED
+from positions_pipeline.model.schemas import WEIGHTS
 
 _OURS, _THEIRS = pl.col("portfolio_weight"), pl.col("benchmark_weight")
 _OUR_RETURN, _THEIR_RETURN = pl.col("portfolio_return"), pl.col("benchmark_return")
 _CONTRIBUTION = pl.col("portfolio_contribution")
-_COUNTS = (_OURS != 0) | (_THEIRS != 0) | (_CONTRIBUTION != 0)
+_IS_HELD = (_OURS != 0) | (_THEIRS != 0)
+_COUNTS = _IS_HELD | (_CONTRIBUTION != 0)
 
 
 def carino(ours: pl.Expr, theirs: pl.Expr) -> pl.Expr:
     active = ours - theirs
-    return (
-        pl.when(active == 0)
-        .then(1 / (1 + ours))
-        .otherwise((active / (1 + theirs)).log1p() / active)
-    )
+    factor = (active / (1 + theirs)).log1p() / active
+    return pl.when(active == 0).then(1 / (1 + ours)).otherwise(factor)
 
 
 def other(rows: pl.DataFrame) -> pl.DataFrame:
     """Returns the parts of each portfolio's return that weight x return does not explain."""
     trading = pl.col("trading_contribution")
-    is_fees, is_unexplained = (
-        (pl.col("security_id") == name) & (_OURS == 0) for name in (FEES, UNEXPLAINED)
-    )
+    line = pl.when(_OURS == 0).then("security_id")
+    is_fees, is_unexplained = line.eq_missing(FEES), line.eq_missing(UNEXPLAINED)
     rest = _CONTRIBUTION - _OURS * _OUR_RETURN - trading
     return rows.group_by("portfolio_id").agg(
         trading=trading.sum(),
@@ -65,27 +63,20 @@ def by_group(
     tables = []
     for depth in range(1, len(levels) + 1):
         keys = ["portfolio_id", *levels[:depth]]
-        groups = (
-            counted.group_by(keys)
-            .agg(
-                _OURS.sum(),
-                _THEIRS.sum(),
-                _CONTRIBUTION.sum(),
-                is_held=((_OURS != 0) | (_THEIRS != 0)).any(),
-                we_earned=(_OURS * ours).sum(),
-                they_earned=(_THEIRS * theirs).sum(),
-                currency=(_OURS * (_OUR_RETURN - ours) - _THEIRS * (_THEIR_RETURN - theirs)).sum(),
-                reference=_average(theirs, _THEIRS),
-                our_return=_average(_OUR_RETURN, _OURS),
-                their_return=_average(_THEIR_RETURN, _THEIRS),
-            )
-            .join(above, keys[:-1])
+        groups = counted.group_by(keys).agg(
+            pl.col(*WEIGHTS, "portfolio_contribution").sum(),
+            is_held=_IS_HELD.any(),
+            we_earned=(_OURS * ours).sum(),
+            they_earned=(_THEIRS * theirs).sum(),
+            currency=(_OURS * (_OUR_RETURN - ours) - _THEIRS * (_THEIR_RETURN - theirs)).sum(),
+            reference=_average(theirs, _THEIRS),
+            our_return=_average(_OUR_RETURN, _OURS),
+            their_return=_average(_THEIR_RETURN, _THEIRS),
         )
-        factor = pl.col("factor")
+        groups, factor = groups.join(above, keys[:-1]), pl.col("factor")
         effects = groups.join(factors.lazy(), "portfolio_id").select(
             *keys,
-            _OURS,
-            _THEIRS,
+            *WEIGHTS,
             pl.col("is_held").cast(pl.Float64),
             allocation=(at("reference") - at("above")) * factor,
             selection=(we_earned - pl.col("they_earned") - at("reference")) * factor,
@@ -100,21 +91,15 @@ def by_group(
 
 
 def by_holding(rows: pl.DataFrame, factors: pl.DataFrame) -> pl.DataFrame:
-    """Returns each security's part of its portfolio's return, and of the active return.
-
-    The effects add up to the same total as those of the groups.
-    """
+    """Returns each security's part of its portfolio's return, and of the active return."""
     effect = _OURS * _OUR_RETURN - _THEIRS * _THEIR_RETURN - (_OURS - _THEIRS) * pl.col("theirs")
-    return (
-        rows.filter(_COUNTS)
-        .join(factors, "portfolio_id")
-        .select(
-            *("portfolio_id", "security_id", "ticker", "name", "sector", _OURS, _THEIRS),
-            is_held=((_OURS != 0) | (_THEIRS != 0)).cast(pl.Float64),
-            effect=effect * pl.col("factor"),
-            contribution=_CONTRIBUTION * pl.col("own_factor"),
-            portfolio_return=pl.when((_OURS != 0) | (_THEIRS != 0)).then(_OUR_RETURN.log1p()),
-        )
+    counted = rows.filter(_COUNTS).join(factors, "portfolio_id")
+    return counted.select(
+        *("portfolio_id", "security_id", "ticker", "name", "sector", _OURS, _THEIRS),
+        is_held=_IS_HELD.cast(pl.Float64),
+        effect=effect * pl.col("factor"),
+        contribution=_CONTRIBUTION * pl.col("own_factor"),
+        portfolio_return=pl.when(_IS_HELD).then(_OUR_RETURN.log1p()),
     )
 
 

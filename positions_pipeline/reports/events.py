@@ -4,17 +4,20 @@ import datetime as dt
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import Enum
+from itertools import chain
 from typing import Any, NamedTuple
 
 import polars as pl
 
+from positions_pipeline.model.calendar import utc_now
 from positions_pipeline.model.decisions import Ruling
+from positions_pipeline.model.schemas import NUMBER, RETURNS
 from positions_pipeline.model.tables import is_equal
 from positions_pipeline.model.terms import HISTORY, parts_in
+from positions_pipeline.model.wording import grouped
 from positions_pipeline.reports.totals import Totals, totals_from
 from positions_pipeline.reports.versions import Served, published_periods, replaced_by
-from positions_pipeline.store import schema, versions
-from positions_pipeline.store.database import Database
+from positions_pipeline.store import schema
 from positions_pipeline.store.versions import Version
 
 
@@ -38,36 +41,22 @@ class Event(NamedTuple):
 
 _About = tuple[str | None, Event]
 """An event, with the portfolio, composite or benchmark that it concerns. None stands for all."""
-_FIGURES = ("portfolio_return", "benchmark_return", "closing_value", "management_fee", "fee_bp")
+_FIGURES = (*RETURNS, "closing_value", "management_fee", "fee_bp")
 
 
 def events_of(totals: Totals) -> dict[str, list[Event]]:
-    """Returns the events that concern each portfolio and composite in `totals`."""
-    by_day: dict[dt.date, dict[str | None, list[Event]]] = defaultdict(lambda: defaultdict(list))
-    for find in (_breaks, _corrections, _late_trades, _overrides, _accepts):
-        for whose, event in find(totals):
-            by_day[event.date][whose].append(event)
+    about = chain(*(find(totals) for find in (_breaks, _of_the_days, _late_trades, _accepts)))
+    by_owner = grouped(about, lambda each: (each[1].date, each[0]))
     found: dict[str, set[Event]] = defaultdict(set)
     accounts = totals.accounts["date", "id", "portfolio_id", "benchmark_id", "blend"]
-    for date, name, account, benchmark, blend in accounts.filter(
-        pl.col("date").is_in(list(by_day))
-    ).iter_rows():
+    is_eventful = pl.col("date").is_in(list({date for date, _ in by_owner}))
+    for date, name, account, benchmark, blend in accounts.filter(is_eventful).iter_rows():
         for whose in (None, name, account, benchmark, *parts_in(blend)):
-            found[name].update(by_day[date].get(whose, ()))
-    for name, event in _restatements(totals):
-        found[name].add(event)
+            found[name].update(event for _, event in by_owner.get((date, whose), ()))
+    for name, date, said in _restatements(totals):
+        found[name].add(Event(date, Happened.RESTATED, said))
     order = list(Happened)
-    return defaultdict(
-        list,
-        {
-            name: sorted(own, key=lambda each: (order.index(each.kind), each.date, each.text))
-            for name, own in found.items()
-        },
-    )
-
-
-def _published(totals: Totals) -> list[Served]:
-    return [each for each in totals.days if each.is_expected and each.version]
+    return {n: sorted(found[n], key=lambda e: (order.index(e.kind), e.date, e.text)) for n in found}
 
 
 def _breaks(totals: Totals) -> Iterator[_About]:
@@ -78,116 +67,88 @@ def _breaks(totals: Totals) -> Iterator[_About]:
         yield name, Event(date, Happened.BREAK, said)
 
 
-def _corrections(totals: Totals) -> Iterator[_About]:
-    said = "A change has come since the day was published, and is not in these figures."
-    for served in _published(totals):
-        for whose in served.awaiting_correction:
-            yield whose, Event(served.day.date, Happened.WAITING, said)
+def _of_the_days(totals: Totals) -> Iterator[_About]:
+    """Yields each day's overrides, and any change that has come for it and is not published."""
+    for served in totals.published:
+        date, status = served.day.date, served.status
+        if status and status.state.is_finished and status.fault:
+            said = "A change has come since the day was published, and is not in these figures."
+            for cause in status.observed.changes or [status.fault]:
+                for name in cause.portfolios or [None]:
+                    yield name, Event(date, Happened.WAITING, said)
+        for row in _side_rows(totals, served, "overrides"):
+            said = f"{row['security_id']} is valued at the firm's own price: {row['reason']}"
+            yield row["portfolio_id"], Event(date, Happened.OVERRIDE, said)
 
 
-def _restatements(totals: Totals) -> Iterator[tuple[str, Event]]:
+def _restatements(totals: Totals) -> Iterator[tuple[str, dt.date, str]]:
     """Yields each day on which an earlier version gave a portfolio or composite other figures."""
     pipeline, now = totals.pipeline, totals.daily
-    kept, pruned = [], set()
-    for each in replaced_by(pipeline, _published(totals)):
-        if pipeline.store.locate(each.manifest):
-            kept.append(each)
-        else:
-            pruned.add(each.day.date)
-    for name, date in now.filter(pl.col("date").is_in(list(pruned)))["id", "date"].rows():
-        said = "The day was published again, and the version before it is no longer kept."
-        yield name, Event(date, Happened.RESTATED, said)
+    earlier = replaced_by(pipeline, totals.published)
+    by_fate = grouped(earlier, lambda each: bool(pipeline.store.locate(each.manifest)))
+    kept, pruned = by_fate.get(True), [each.day.date for each in by_fate.get(False, ())]
+    said = "The day was published again, and the version before it is no longer kept."
+    for name, date in now.filter(pl.col("date").is_in(pruned))["id", "date"].rows():
+        yield name, date, said
     if not kept:
         return
-    before = totals_from(pipeline, totals.span, kept, now["id"].unique()).daily
-    is_same = [is_equal(pl.col(n), pl.col(f"{n}_right"), pl.Float64()) for n in _FIGURES]
-    changed = now.join(before, ["id", "date"]).filter(~pl.all_horizontal(is_same))
-    for name, date in changed["id", "date"].rows():
-        yield name, Event(date, Happened.RESTATED, "Other figures were published before these.")
+    before = totals_from(pipeline, kept, totals.span.as_of, set(now["id"].unique())).daily
+    is_same = pl.all_horizontal(is_equal(pl.col(n), pl.col(f"{n}_right"), NUMBER) for n in _FIGURES)
+    for name, date in now.join(before, ["id", "date"]).filter(~is_same)["id", "date"].rows():
+        yield name, date, "Other figures were published before these."
     served = {each.day.date: each for each in totals.days}
-    for each in (each for each in kept if HISTORY in each.manifest.side_tables):
-        old, new = (
-            pipeline.store.side_tables(one.manifest).get(HISTORY)
-            for one in (each, served[each.day.date])
-        )
-        for name in {row[0] for row in _rows(old) - _rows(new)}:
-            said = "The monthly history that was stored with this day has been changed."
-            yield name, Event(each.day.date, Happened.RESTATED, said)
+    said = "The monthly history that was stored with this day has been changed."
+    for each in kept:
+        old, new = (_side_rows(totals, own, HISTORY) for own in (each, served[each.day.date]))
+        changed = {(*row.values(),) for row in old} - {(*row.values(),) for row in new}
+        yield from ((row[0], each.day.date, said) for row in changed)
 
 
-def _rows(table: pl.DataFrame | None) -> set[tuple[Any, ...]]:
-    return set() if table is None else set(table.rows())
+def _side_rows(totals: Totals, served: Served, name: str) -> list[dict[str, Any]]:
+    has_it = name in served.manifest.side_tables
+    return totals.pipeline.store.read_side(served.manifest, name).to_dicts() if has_it else []
 
 
 def _late_trades(totals: Totals) -> Iterator[_About]:
     """Yields each trade that is dated within the range, and counts on a day after it."""
-    pipeline, days = totals.pipeline, _published(totals)
-    after = pipeline.calendar.between(days[-1].day.date)[1:]
-    for later in published_periods(pipeline, totals.span.as_of, after):
-        if "late_trades" in later.manifest.side_tables:
-            for row in pipeline.store.read_side(later.manifest, "late_trades").to_dicts():
-                what = " ".join(filter(None, (row["type"], row["security_id"])))
-                amount = "" if row["amount"] is None else f" for {abs(row['amount']):,.2f}"
-                said = (
-                    f"{row['portfolio_id']}'s {what}{amount} was booked on {later.day}. It counts "
-                    "on that day, and is not in these figures."
-                )
-                for each in days:
-                    if each.from_date <= row["trade_date"] <= each.day.date:
-                        yield row["portfolio_id"], Event(each.day.date, Happened.LATE_TRADE, said)
-
-
-def _overrides(totals: Totals) -> Iterator[_About]:
-    for served in _published(totals):
-        if "overrides" in served.manifest.side_tables:
-            table = totals.pipeline.store.read_side(served.manifest, "overrides")
-            for portfolio, security, reason in table[
-                "portfolio_id", "security_id", "reason"
-            ].rows():
-                said = f"{security} is valued at the firm's own price: {reason}"
-                yield portfolio, Event(served.day.date, Happened.OVERRIDE, said)
+    after = totals.pipeline.calendar.between(totals.published[-1].day.date)[1:]
+    for later in published_periods(totals.pipeline, totals.span.as_of, after):
+        for row in _side_rows(totals, later, "late_trades"):
+            what = " ".join(filter(None, (row["type"], row["security_id"])))
+            amount = "" if row["amount"] is None else f" for {abs(row['amount']):,.2f}"
+            said = f"{row['portfolio_id']}'s {what}{amount} was booked on {later.day}. "
+            said += "It counts on that day, and is not in these figures."
+            for each in totals.published:
+                if each.from_date <= row["trade_date"] <= each.day.date:
+                    yield row["portfolio_id"], Event(each.day.date, Happened.LATE_TRADE, said)
 
 
 def _accepts(totals: Totals) -> Iterator[_About]:
     """Yields each accepted finding of the served versions, and of those they were built from."""
-    database, findings = totals.pipeline.database, schema.findings.c
-    days = _published(totals)
-    told: set[tuple[str | None, str]] = set()
-    for served in days:
+    pipeline, findings, told = totals.pipeline, schema.findings, set[tuple[str | None, str]]()
+    for served in totals.published:
         decisions, dates = served.day.decisions, (served.manifest.opening, served.day.date)
         accepts = [d for on in dates if on for d in decisions.on(on) if d.kind == Ruling.ACCEPT]
         if not (accepts and served.version):
             continue
-        attempts = _attempts_behind(database, served.version, totals.span.as_of)
-        accepted = schema.findings.select().where(
-            findings.attempt_id.in_(attempts), findings.accepted
-        )
-        for row in database.rows(accepted):
+        is_behind = findings.c.attempt_id.in_(_attempts_behind(totals, served.version))
+        for row in pipeline.attempts.of(findings, is_behind, findings.c.accepted):
             # An accept of storage format 1 names a check, and no findings.
-            own = [
-                d
-                for d in accepts
-                if row.key in d.covers or (d.deliveries and d.check_name == row.check_name)
-            ]
+            of_format_1 = [d for d in accepts if d.deliveries and d.check_name == row.check_name]
+            own = [d for d in accepts if row.key in d.covers or d in of_format_1]
             if own and (row.key, row.message) not in told:
                 told.add((row.key, row.message))
                 said = f"{row.message} Accepted by {own[-1].decided_by}: {own[-1].reason}"
-                yield (
-                    row.portfolio_id or row.benchmark_id,
-                    Event(served.day.date, Happened.ACCEPT, said),
-                )
+                whose = row.portfolio_id or row.benchmark_id
+                yield whose, Event(served.day.date, Happened.ACCEPT, said)
 
 
-def _attempts_behind(database: Database, version: Version, as_of: dt.datetime | None) -> set[int]:
-    columns, found = schema.versions.c, {version.attempt_id}
+def _attempts_behind(totals: Totals, version: Version) -> set[int]:
+    found, until = {version.attempt_id}, totals.span.as_of or utc_now()
     for source in version.manifest.inputs:
-        for upstream in versions.select(
-            database,
-            columns.task == source.stage,
-            columns.logical_period == source.day,
-            columns.content_hash == source.content_hash,
-            columns.published_at <= as_of if as_of else columns.published_at.is_not(None),
-            limit=1,
-        ):
-            found |= _attempts_behind(database, upstream, as_of)
+        for each in totals.pipeline.versions.ever_published(source.stage, [source.day]):
+            was_published = (each.published_at or until) <= until
+            if was_published and each.manifest.content_hash == source.content_hash:
+                found |= _attempts_behind(totals, each)
+                break
     return found

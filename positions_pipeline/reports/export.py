@@ -1,6 +1,7 @@
 """Exports the portfolio, benchmark and sector-mapping CSV files for the `perfattr` library."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import polars as pl
@@ -9,14 +10,16 @@ from positions_pipeline.books import identity
 from positions_pipeline.books.identity import Listing
 from positions_pipeline.books.listings import from_table
 from positions_pipeline.errors import NotPublishedError, UsageError
+from positions_pipeline.local_files import replacing
+from positions_pipeline.model.schemas import BENCHMARK_RETURN
 from positions_pipeline.model.tables import as_plain
 from positions_pipeline.model.wording import command
 from positions_pipeline.pipeline import Pipeline
+from positions_pipeline.reports.files import write_csv
 from positions_pipeline.reports.holdings import holdings_by_day
 from positions_pipeline.reports.totals import Totals
 from positions_pipeline.reports.versions import Served
 from positions_pipeline.store import late_figures
-from positions_pipeline.store.spreadsheets import write_csv
 
 # perfattr refuses a return of exactly -100%. The offset is too small to show in its reports.
 _TOTAL_LOSS = -1 + 1e-12
@@ -25,42 +28,43 @@ RESIDUAL = "Residual"
 
 
 def export_periods(totals: Totals, portfolio: str, out: Path, *, residual: bool = False) -> None:
-    pipeline, days = totals.pipeline, list(holdings_by_day(totals))
-    rows = pl.concat(_under_one_identifier(pipeline, days))
+    days = list(holdings_by_day(totals))
+    rows = pl.concat(_under_one_identifier(totals.pipeline, days))
     tables = {name: _weights_and_returns(rows, name) for name in ("portfolio", "benchmark")}
+    for name in tables:
+        _require_possible_returns(rows, name, portfolio)
     if not (residual or (totals.accounts["proof"] == "transactions").any()):
         tables = {name: table.drop("contribution") for name, table in tables.items()}
     tables["mapping"] = rows.select(*_PERIOD, "security_id", "sector")
-    for name in ("portfolio", "benchmark"):
-        _require_possible_returns(rows, name, portfolio)
-    if residual:
-        tables = _with_residuals(
-            tables, pl.concat(_residuals(totals, *each, portfolio) for each in days)
-        )
-    out.mkdir(parents=True, exist_ok=True)
-    for name, table in tables.items():
-        with (out / f"{name}.csv.partial").open("w", encoding="utf-8", newline="") as file:
-            write_csv(as_plain(table), file, header=name != "mapping")
-    for name in tables:
-        (out / f"{name}.csv.partial").replace(out / f"{name}.csv")
+    if residual:  # a line with a contribution and no weight
+        lines = pl.concat(_residuals(totals, *each, portfolio) for each in days)
+        lines = lines.with_columns(identifier=pl.lit(RESIDUAL), weight=0.0)
+        added = {name: lines.filter(whose=name).drop("whose") for name in tables}
+        names = {"security_id": "identifier", "sector": "identifier"}
+        added["mapping"] = added["portfolio"].select(*_PERIOD, **names)
+        for name, table in tables.items():
+            both = pl.concat([table, added[name]], how="diagonal")
+            tables[name] = both.sort("thru_date", maintain_order=True)
+    with ExitStack() as all_or_none:
+        for name, table in tables.items():
+            path = all_or_none.enter_context(replacing(out / f"{name}.csv"))
+            with path.open("w", encoding="utf-8", newline="") as file:
+                write_csv(as_plain(table), file, header=name != "mapping")
 
 
 def _under_one_identifier(
     pipeline: Pipeline, days: Sequence[tuple[Served, pl.DataFrame]]
 ) -> list[pl.DataFrame]:
-    """Returns each day's rows, with every security under its most recent `security_id`.
-
-    A security's id can change within the range, for example when a feed starts to give its ISIN.
-    """
-    known: list[Listing] = []
-    labels: list[str] = []
-    relabelled = []
+    """Puts each security under its latest id, which changes if a feed starts to give its ISIN."""
+    known, labels, relabelled = list[Listing](), list[str](), []
     for served, rows in reversed(days):
-        own = _listings(pipeline, served, rows)
+        table = pipeline.store.read_side(served.manifest, "securities")
+        found = dict(zip(table["security_id"], from_table(table, "period"), strict=True))
+        own = {n: found.get(n, Listing(n, source="period")) for n in rows["security_id"]}
         names, renamed = list(own), {}
         for group in identity.resolve([*known, *own.values()], one_per_source=True):
             if len(group) == 2:
-                older = names[group[1] - (len(known))]
+                older = names[group[1] - len(known)]
                 renamed[older] = labels[group[0]]
                 known[group[0]] = identity.merge([known[group[0]], own[older]])
         taken = set(labels)
@@ -73,15 +77,6 @@ def _under_one_identifier(
         text = rows.cast({"security_id": pl.String, "sector": pl.String})
         relabelled.append(text.with_columns(pl.col("security_id").replace(renamed)))
     return relabelled[::-1]
-
-
-def _listings(pipeline: Pipeline, served: Served, rows: pl.DataFrame) -> dict[str, Listing]:
-    """Maps each `security_id` in the day's rows to the security's identifiers and name."""
-    table = pipeline.store.read_side(served.manifest, "securities")
-    found = dict(zip(table["security_id"], from_table(table, "period"), strict=True))
-    return {
-        label: found.get(label, Listing(label, source="period")) for label in rows["security_id"]
-    }
 
 
 def _weights_and_returns(rows: pl.DataFrame, whose: str) -> pl.DataFrame:
@@ -99,10 +94,7 @@ def _weights_and_returns(rows: pl.DataFrame, whose: str) -> pl.DataFrame:
 
 
 def _require_possible_returns(rows: pl.DataFrame, whose: str, portfolio: str) -> None:
-    """Raises NotPublishedError if a security or sector has a loss too large for `perfattr`.
-
-    A sector's return can be -100% or less when its long and short positions nearly cancel.
-    """
+    """`perfattr` takes no return of -100% or less, as of a sector whose longs and shorts cancel."""
     weight = pl.col(f"{whose}_weight")
     for row in rows.filter(weight != 0, pl.col(f"{whose}_return") < -1).head(1).to_dicts():
         raise NotPublishedError(
@@ -123,55 +115,21 @@ def _require_possible_returns(rows: pl.DataFrame, whose: str, portfolio: str) ->
 
 
 def _residuals(totals: Totals, served: Served, rows: pl.DataFrame, portfolio: str) -> pl.DataFrame:
-    """Returns the day's official return minus its computed return, once for the portfolio and once
-    for the benchmark.
-    """
-    pipeline, manifest = totals.pipeline, served.manifest
-    table = late_figures.reconciliation(pipeline.store, manifest, totals.span.as_of)
-    if table is None and not pipeline.settings.official:
+    """Returns the day's official return less the calculated one, for portfolio and benchmark."""
+    table = late_figures.reconciliation(totals.pipeline.store, served.manifest, totals.span.as_of)
+    if table is None and not totals.pipeline.settings.official:
         raise UsageError("--residual needs official returns: add them under [official].")
-    gaps = (
-        {}
-        if table is None
-        else {(row["kind"], row["id"]): row for row in table.drop_nulls("official").to_dicts()}
-    )
-    if not (own := gaps.get(("portfolio", portfolio))):
+    known = [] if table is None else table.drop_nulls("official").to_dicts()
+    figures = {(row["kind"], row["id"]): row for row in known}
+    if not (own := figures.get(("portfolio", portfolio))):
         raise NotPublishedError(
-            f"{portfolio} has no official return for {manifest.day}, so it has no residual. "
-            f"Nothing was written. See: {command('status', manifest.day)}"
+            f"{portfolio} has no official return for {served.day}, so it has no residual. "
+            f"Nothing was written. See: {command('status', served.day)}"
         )
     left = {"portfolio": own["official"] - own["rebuilt"]}
-    if theirs := gaps.get(("benchmark", rows["benchmark_id"][0])):
+    if theirs := figures.get(("benchmark", rows["benchmark_id"][0])):
         # The benchmark's official return may be in another currency, so its gap is used as a ratio.
-        rebuilt = rows.select(
-            (pl.col("benchmark_weight") * pl.col("benchmark_return")).sum()
-        ).item()
-        left["benchmark"] = (1 + rebuilt) * ((1 + theirs["official"]) / (1 + theirs["rebuilt"]) - 1)
-    return (
-        rows.select(_PERIOD)
-        .head(1)
-        .join(pl.DataFrame({"whose": list(left), "contribution": list(left.values())}), how="cross")
-    )
-
-
-def _with_residuals(
-    tables: dict[str, pl.DataFrame], residuals: pl.DataFrame
-) -> dict[str, pl.DataFrame]:
-    """Adds "Residual" rows to the exported tables, each with a contribution and zero weight."""
-    lines = residuals.with_columns(identifier=pl.lit(RESIDUAL), weight=0.0)
-    extended = {
-        name: pl.concat(
-            [
-                tables[name],
-                lines.filter(whose=name).drop("whose"),
-            ],
-            how="diagonal",
-        ).sort("thru_date", maintain_order=True)
-        for name in ("portfolio", "benchmark")
-    }
-    mapped = lines.filter(whose="portfolio").select(
-        *_PERIOD, security_id="identifier", sector="identifier"
-    )
-    return extended | {
-        "mapping": pl.concat([tables["mapping"], mapped]).sort("thru_date", maintain_order=True)
-    }
+        growth = 1 + rows.select(BENCHMARK_RETURN).item()
+        left["benchmark"] = growth * ((1 + theirs["official"]) / (1 + theirs["rebuilt"]) - 1)
+    lines = pl.DataFrame({"whose": list(left), "contribution": list(left.values())})
+    return rows.select(_PERIOD).head(1).join(lines, how="cross")

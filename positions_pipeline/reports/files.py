@@ -1,19 +1,21 @@
-"""Writes a report as an HTML page or an Excel workbook.
+"""Writes pages, workbooks and CSV. Text from a feed is never treated as markup or as a formula."""
 
-Text from a feed is never treated as markup or as a formula.
-"""
-
+import csv
 import datetime as dt
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import IO, NamedTuple
 
 import jinja2
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from positions_pipeline.local_files import replacing
 from positions_pipeline.model.findings import BASIS_POINT
+from positions_pipeline.pages import round_ticks, templates_of
 from positions_pipeline.reports.tables import (
     AMOUNT,
     BP,
@@ -24,7 +26,6 @@ from positions_pipeline.reports.tables import (
     heading_of,
     shown,
 )
-from positions_pipeline.templates import templates_of
 
 _TICKS = 4
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -32,8 +33,7 @@ _NUMBER_FORMATS = {PERCENT: "0.00%", BP: "0.0", AMOUNT: "#,##0", RATIO: "0.00"}
 _MINUS = re.compile(r"(?<![^\s(])-(?=\d)")
 
 
-@dataclass(frozen=True)
-class _Chart:
+class _Chart(NamedTuple):
     """The coordinates of the cumulative return chart, as percentages from its top left corner."""
 
     portfolio: str
@@ -45,15 +45,13 @@ class _Chart:
 
 
 def write(report: Report, out: Path) -> None:
-    out.parent.mkdir(parents=True, exist_ok=True)
-    partial = out.with_name(f"{out.name}.partial")
-    if out.suffix.lower() == ".xlsx":
-        _write_workbook(report, partial)
-    else:
-        page = _templates().get_template(report.template)
-        text = page.render(report=report, standing=report.standing, chart=_chart(report.growth))
-        partial.write_text(text, encoding="utf-8")
-    partial.replace(out)
+    with replacing(out) as partial:
+        if out.suffix.lower() == ".xlsx":
+            _write_workbook(report, partial)
+        else:
+            page, chart = _templates().get_template(report.template), _chart(report.growth)
+            written = page.render(report=report, standing=report.standing, chart=chart)
+            partial.write_text(written, "utf-8")
 
 
 @cache
@@ -78,34 +76,20 @@ def _gain(value: float | None, places: int = 2) -> str:
 
 def _chart(growth: Sequence[tuple[dt.date, float, float | None]]) -> _Chart:
     values = [value for _, *both in growth for value in both if value is not None]
-    rough = max(max(values) - min(values), 10 * BASIS_POINT) / _TICKS
-    power = math.floor(math.log10(rough))
-    step = next(10.0**power * n for n in (1, 2, 5, 10) if 10.0**power * n >= rough)
-    low = math.floor(min(values) / step)
-    high, first, last = max(math.ceil(max(values) / step), low + 1), growth[0][0], growth[-1][0]
+    ticks = round_ticks(values, _TICKS, 10 * BASIS_POINT / _TICKS)
+    first, last = growth[0][0], growth[-1][0]
+    across = {date: round(100 * (date - first) / (last - first), 2) for date, *_ in growth}
 
     def height(value: float) -> float:
-        return round(100 * (high - value / step) / (high - low), 2)
+        return round(100 * (ticks[-1] - value) / (ticks[-1] - ticks[0]), 2)
 
-    def across(date: dt.date) -> float:
-        return round(100 * (date - first) / (last - first), 2)
-
-    ours, theirs = (
-        " ".join(
-            f"{across(row[0])},{height(value)}"
-            for row in growth
-            if (value := row[1:][side]) is not None
-        )
-        for side in (0, 1)
-    )
-    ticks = [(height(n * step), n * step) for n in range(low, high + 1)]
-    dates = sorted(
-        {first, min((row[0] for row in growth), key=lambda date: abs(across(date) - 50)), last}
-    )
-    labels = [
-        (across(date), date) for date in dates if date in (first, last) or 30 < across(date) < 70
-    ]
-    return _Chart(ours, theirs, ticks, max(0, -power - 2), labels)
+    ours = " ".join(f"{across[date]},{height(value)}" for date, value, _ in growth)
+    theirs = " ".join(f"{across[date]},{height(v)}" for date, _, v in growth if v is not None)
+    middle = min(across, key=lambda date: abs(across[date] - 50))
+    dates = [first, middle, last] if 30 < across[middle] < 70 else [first, last]
+    places = max(0, -2 - math.floor(math.log10(ticks[1] - ticks[0]) + 1e-9))
+    labelled = [(height(tick), tick) for tick in ticks]
+    return _Chart(ours, theirs, labelled, places, [(across[date], date) for date in dates])
 
 
 def _write_workbook(report: Report, out: Path) -> None:
@@ -141,3 +125,20 @@ def _write_workbook(report: Report, out: Path) -> None:
             heading.font = Font(bold=True)
             sheet.column_dimensions[heading.column_letter].width = 20 if unit else 34
     book.save(out)
+
+
+def write_csv(table: pa.Table, file: IO[str], *, header: bool = True) -> None:
+    """Numbers keep every digit. Text that starts like a formula gets an apostrophe before it."""
+    writer = csv.writer(file, lineterminator="\n")
+    if header:
+        writer.writerow(_as_text(pa.array(table.column_names, pa.string())).to_pylist())
+    for batch in table.to_batches(max_chunksize=50_000):
+        writer.writerows(zip(*(_as_text(each).to_pylist() for each in batch.columns), strict=True))
+
+
+def _as_text(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        return pc.replace_substring_regex(column, r"^([=+\-@\t\r])", r"'\1")
+    return column

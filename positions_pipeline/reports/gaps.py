@@ -53,10 +53,7 @@ def is_configured(day: Day, name: str) -> bool:
 
 
 def _was_added(served: Served, name: str) -> bool:
-    """True if today's settings ask by name for something that the day was built without.
-
-    They count only while the day can still be built again: not under a lock, nor as of the past.
-    """
+    """True if the settings now name what the day was built without, and it can be built again."""
     day, settings = served.day, served.day.settings
     is_named = name in settings.portfolios or name in settings.composites
     return bool(served.status) and not day.is_locked and is_named and is_configured(day, name)
@@ -65,24 +62,17 @@ def _was_added(served: Served, name: str) -> bool:
 def _without_a_member(composite: Membership, lacking: Mapping[str, str | None]) -> str | None:
     """Says which member a composite cannot do without. `lacking` has why each has no return."""
     for member, reason in lacking.items():
-        is_excused = (
-            reason == NO_BASE
-            or (reason == NO_OPENING and member in composite.joining)
-            or (reason == NO_CLOSE and member in composite.leaving)
-        )
-        if not is_excused:
-            return (
-                f"its member {member} has no return: {reason or 'no file holds that name'}. If it "
-                "was not open then, give its membership a `from` or `to` date."
-            )
+        is_joining = reason == NO_OPENING and member in composite.joining
+        is_leaving = reason == NO_CLOSE and member in composite.leaving
+        if not (reason == NO_BASE or is_joining or is_leaving):
+            said = f"its member {member} has no return: {reason or 'no file holds that name'}."
+            return f"{said} If it was not open then, give its membership a `from` or `to` date."
     is_empty = len(lacking) == len(composite.members) and NO_BASE in lacking.values()
     return NO_BASE if is_empty else None
 
 
 def gaps_between(
-    days: Sequence[Served],
-    with_a_return: Container[dt.date],
-    known: Mapping[dt.date, str],
+    days: Sequence[Served], with_a_return: Container[dt.date], known: Mapping[dt.date, str]
 ) -> dict[dt.date, str]:
     """Returns the gaps among the `known` absences, and those that only the order of days shows."""
     gaps = {date: why for date, why in known.items() if why != NO_BASE}
@@ -122,10 +112,6 @@ def refusal_of(name: str, gaps: Mapping[dt.date, str], span: Span) -> str:
     if not gaps:
         return f"{name} has no period from {span.first} to {span.last}."
     first, *others = dates = sorted(gaps)
-    return "\n".join(
-        [
-            f"{name} has a gap at {first}: {gaps[first].strip()}",
-            *([f"It also has one at {listed(others)}."] if others else []),
-            f"Once the cause is fixed, run: {command('rerun', *span_of(first, dates[-1]))}",
-        ]
-    )
+    also = f"It also has one at {listed(others)}.\n" if others else ""
+    advice = f"Once the cause is fixed, run: {command('rerun', *span_of(first, dates[-1]))}"
+    return f"{name} has a gap at {first}: {gaps[first].strip()}\n{also}{advice}"

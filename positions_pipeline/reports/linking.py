@@ -9,37 +9,26 @@ from typing import Any
 import polars as pl
 
 from positions_pipeline.books.period import FEES, UNEXPLAINED
-from positions_pipeline.errors import NotPublishedError, UsageError
+from positions_pipeline.errors import UsageError
 from positions_pipeline.model.calendar import ONE_DAY
-from positions_pipeline.model.schemas import INDEX_LEVEL
+from positions_pipeline.model.schemas import INDEX_LEVEL, RETURNS, WEIGHTS
+from positions_pipeline.model.tables import known_sum
 from positions_pipeline.model.wording import listed
-from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.reports import effects
-from positions_pipeline.reports.attribution import (
-    OTHER_LINES,
-    RETURNS,
-    WEIGHTS,
-    Attribution,
-    Group,
-    Grouping,
-)
+from positions_pipeline.reports.attribution import OTHER_LINES, Attribution, Group, Grouping
 from positions_pipeline.reports.holdings import holdings_by_day
 from positions_pipeline.reports.standing import Standing, standings
-from positions_pipeline.reports.totals import Totals, totals_of
-from positions_pipeline.reports.versions import Served, Span
+from positions_pipeline.reports.totals import Totals
+from positions_pipeline.reports.versions import Served
 
 _COLUMNS = ("sector", "currency")
 # Rows that are no security keep their sector under any classification.
 _NO_SECURITIES = ("Cash", FEES, UNEXPLAINED)
 
-
-def attribution_of(
-    pipeline: Pipeline, span: Span, name: str, grouping: Grouping | None = None
-) -> Attribution:
-    reports, refusals = attributions(totals_of(pipeline, span, name), grouping or Grouping())
-    if refusals:
-        raise NotPublishedError(refusals[name])
-    return next(reports)
+_FACTORS = {
+    "factor": effects.carino(*map(pl.col, RETURNS)),
+    "own_factor": effects.carino(pl.col("portfolio_return"), pl.lit(0.0)),
+}
 
 
 def attributions(
@@ -70,35 +59,17 @@ class _Sums:
         self._classifications = set(_COLUMNS)
 
     def add(self, served: Served, rows: pl.DataFrame) -> None:
-        ours, theirs = pl.col("portfolio_return"), pl.col("benchmark_return")
-        factors = self._totals.daily.filter(date=served.day.date).select(
-            portfolio_id="id",
-            theirs=theirs,
-            factor=effects.carino(ours, theirs),
-            own_factor=effects.carino(ours, pl.lit(0.0)),
-        )
+        today = self._totals.daily.filter(date=served.day.date)
+        factors = today.select(portfolio_id="id", theirs="benchmark_return", **_FACTORS)
         self._against_levels.update(rows.filter(sector=INDEX_LEVEL)["portfolio_id"])
-        groups = effects.by_group(
-            self._classified(served, rows),
-            factors,
-            self._levels,
-            split_currency=self._grouping.split_currency,
-        )
+        classified, split = self._classified(served, rows), self._grouping.split_currency
+        groups = effects.by_group(classified, factors, self._levels, split_currency=split)
         self._groups = [_added(*pair) for pair in zip(self._groups, groups, strict=True)]
-        self._holdings = _added(
-            self._holdings, effects.by_holding(rows, factors), "ticker", "name", "sector"
-        )
-        lines = pl.col(list(OTHER_LINES))
-        other = (
-            effects.other(rows)
-            .join(factors, "portfolio_id")
-            .select(
-                "portfolio_id",
-                lines * pl.col("factor"),
-                (lines * pl.col("own_factor")).name.prefix("own_"),
-            )
-        )
-        self._other = _added(self._other, other)
+        holdings = effects.by_holding(rows, factors)
+        self._holdings = _added(self._holdings, holdings, "ticker", "name", "sector")
+        lines, other = pl.col(*OTHER_LINES), effects.other(rows).join(factors, "portfolio_id")
+        scaled = lines * pl.col("factor"), (lines * pl.col("own_factor")).name.prefix("own_")
+        self._other = _added(self._other, other.select("portfolio_id", *scaled))
 
     def linked(self) -> Iterator[Attribution]:
         if self._other.is_empty():
@@ -110,115 +81,64 @@ class _Sums:
                     f"--by {name}: these days were built with {known}. For another, list its "
                     "column under a feed's `classifications`, and run the days again."
                 )
-        tables = [
-            self._totals.daily.rename({"id": "portfolio_id"}),
-            self._other,
-            self._holdings,
-            *self._groups,
-        ]
-        parts = [
-            table.partition_by("portfolio_id", as_dict=True, include_key=False) for table in tables
-        ]
-        return (
-            self._report(standing, *(part[name,] for part in parts))
-            for name, standing in standings(self._totals).items()
-        )
+        daily = self._totals.daily.rename({"id": "portfolio_id"})
+        tables = (daily, self._other, self._holdings, *self._groups)
+        parts = [t.partition_by("portfolio_id", as_dict=True, include_key=False) for t in tables]
+        found = standings(self._totals).items()
+        return (self._report(own, *(part[name,] for part in parts)) for name, own in found)
 
     def _classified(self, served: Served, rows: pl.DataFrame) -> pl.DataFrame:
-        """Adds a column for each level, with the group that each row is in."""
         store = self._totals.pipeline.store
         for level, name in zip(self._levels, map(str.casefold, self._grouping.by), strict=True):
-            group = (
-                pl.col(name)
-                if name in _COLUMNS
-                else pl.when(pl.col("sector").is_in(_NO_SECURITIES)).then("sector")
-            )
+            of_a_line = pl.when(pl.col("sector").is_in(_NO_SECURITIES)).then("sector")
+            group = pl.col(name) if name in _COLUMNS else of_a_line
             if name not in _COLUMNS and "classifications" in served.manifest.side_tables:
                 table = store.read_side(served.manifest, "classifications")
                 names = table["classification"].cast(pl.String).str.to_lowercase()
                 self._classifications.update(names.unique())
-                rows = rows.join(
-                    table.filter(names == name)["security_id", "group"], "security_id", "left"
-                )
+                groups = table.filter(names == name)["security_id", "group"]
+                rows = rows.join(groups, "security_id", "left")
                 group = pl.coalesce("group", group)
             rows = rows.with_columns(group.cast(pl.String).fill_null("Not given").alias(level))
             rows = rows.drop("group", strict=False)
         return rows
 
-    def _report(
-        self,
-        standing: Standing,
-        daily: pl.DataFrame,
-        other: pl.DataFrame,
-        holdings: pl.DataFrame,
-        *levels: pl.DataFrame,
-    ) -> Attribution:
+    def _report(self, standing: Standing, *tables: pl.DataFrame) -> Attribution:
+        daily, other, holdings, *levels = tables
         has_benchmark = not daily["benchmark_return"].has_nulls()
         has_effects = has_benchmark and standing.name not in self._against_levels
         ours, theirs = ((pl.col(name) + 1).cum_prod() - 1 for name in RETURNS)
         theirs = theirs if has_benchmark else pl.lit(None, pl.Float64).alias("benchmark_return")
         growth = daily.select("date", ours, theirs)
-        factor, own_factor = (
-            growth.tail(1)
-            .select(
-                effects.carino(*map(pl.col, RETURNS)).fill_null(1).alias("active"),
-                effects.carino(pl.col("portfolio_return"), pl.lit(0.0)).alias("own"),
-            )
-            .row(0)
-        )
+        factor, own_factor = growth.tail(1).select(**_FACTORS).fill_null(1).row(0)
 
         def linked(sums: pl.DataFrame, figures: Sequence[str], key: str) -> list[dict[str, Any]]:
             total = pl.sum_horizontal(figures) if has_effects else pl.col("contribution")
             is_ours = (pl.col("portfolio_weight") != 0) | (pl.col("contribution") != 0)
-            return (
-                sums.filter(has_effects | is_ours)
-                .with_columns(
-                    pl.col(WEIGHTS) / standing.days,
-                    pl.col(figures) / factor,
-                    pl.col("contribution") / own_factor,
-                    (pl.col("^.*_return$").exp() - 1).fill_nan(None),
-                )
-                .with_columns(total=total)
-                .sort("total", key, descending=[True, False])
-                .to_dicts()
+            rows = sums.filter(has_effects | is_ours).with_columns(
+                pl.col(WEIGHTS) / standing.days,
+                pl.col(figures) / factor,
+                pl.col("contribution") / own_factor,
+                (pl.col("^.*_return$").exp() - 1).fill_nan(None),
             )
+            return rows.with_columns(total=total).sort(-total, key).to_dicts()
 
         within: dict[tuple[str, ...], list[Group]] = {}
-        for depth in reversed(range(len(levels))):
-            for row in linked(
-                levels[depth], ("allocation", "selection", "currency"), self._levels[depth]
-            ):
+        for depth, sums in reversed(list(enumerate(levels))):
+            for row in linked(sums, ("allocation", "selection", "currency"), self._levels[depth]):
                 path = tuple(row[level] for level in self._levels[: depth + 1])
                 row |= {"group": path[-1], "within": within.get(path, [])}
                 within.setdefault(path[:-1], []).append(row)
-        sums = other.row(0, named=True)
-        return Attribution(
-            standing,
-            self._grouping,
-            [(standing.first - ONE_DAY, 0.0, 0.0 if has_benchmark else None), *growth.rows()],
-            has_effects,
-            within[()],
-            [
-                row
-                for row in linked(holdings, ["effect"], "security_id")
-                if row["is_held"] or not has_effects
-            ],
-            {
-                line: sums[line] / factor if has_effects else sums[f"own_{line}"] / own_factor
-                for line in OTHER_LINES
-            },
-        )
+        closes = [(standing.first - ONE_DAY, 0.0, 0.0 if has_benchmark else None), *growth.rows()]
+        securities = linked(holdings, ["effect"], "security_id")
+        held = [row for row in securities if row["is_held"] or not has_effects]
+        prefix, scale = ("", factor) if has_effects else ("own_", own_factor)
+        rest = {line: other[prefix + line][0] / scale for line in OTHER_LINES}
+        return Attribution(standing, self._grouping, closes, has_effects, within[()], held, rest)
 
 
 def _added(sums: pl.DataFrame, day: pl.DataFrame, *latest: str) -> pl.DataFrame:
-    """Adds one day's numbers to the sums. A number that has only ever been null stays null."""
-    numbers = pl.selectors.float()
-    keys = day.drop(numbers, *latest).columns
-    return (
-        pl.concat([sums, day], how="diagonal")
-        .group_by(keys)
-        .agg(
-            *(pl.col(name).last() for name in latest),
-            pl.when(numbers.count() > 0).then(numbers.sum()),
-        )
-    )
+    """Adds one day's figures to the sums. A figure that has only ever been null stays null."""
+    figures = pl.selectors.float()
+    both = pl.concat([sums, day], how="diagonal").group_by(day.drop(figures, *latest).columns)
+    return both.agg(*(pl.col(name).last() for name in latest), known_sum(figures.as_expr()))

@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 
 import polars as pl
 
-from positions_pipeline.errors import NotPublishedError
-from positions_pipeline.model.calendar import ONE_DAY
+from positions_pipeline.model.calendar import ONE_DAY, month_end
 from positions_pipeline.model.schemas import DATE, NUMBER, TEXT
-from positions_pipeline.model.terms import HISTORY, misfit, month_end
+from positions_pipeline.model.tables import attach, compounded
+from positions_pipeline.model.terms import HISTORY, misfit
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.reports.gaps import is_due_to_a_skip
 from positions_pipeline.reports.standing import Standing, standings
@@ -56,17 +56,12 @@ class Returns:
             month = month_end(date.replace(year=date.year - years, day=1))
             start = month if is_month_end else month.replace(day=min(date.day, month.day))
             starts[f"{years}Y"] = start, 12 * years
-        covered = {
-            *(() if self.standing.is_clipped else starts),
-            *(["ITD"] if self.is_from_inception else ()),
-        }
-        starts["ITD"] = (
-            record.inception,
-            record.months_between(record.inception, self.standing.last),
-        )
+        covered = dict.fromkeys(starts, not self.standing.is_clipped)
+        covered["ITD"], first = self.is_from_inception, record.inception
+        starts["ITD"] = first, record.months_between(first, self.standing.last)
         return [
             {"period": name, "annualised": months > 12}
-            | (record.since(start, months) if name in covered else dict.fromkeys(FIGURES))
+            | (record.since(start, months) if covered[name] else dict.fromkeys(FIGURES))
             for name, (start, months) in starts.items()
         ]
 
@@ -101,9 +96,7 @@ class Returns:
         if start + ONE_DAY < daily:
             said.append(f"Those before {daily} are the firm's own monthly history, and unchecked.")
         if not self.is_from_inception:
-            said.append(
-                "Earlier ones cannot be linked: a day was skipped, or the currency changed."
-            )
+            said += ["Earlier ones cannot be linked: a day was skipped, or the currency changed."]
         return " ".join([*said, "Periods over a year are annualised."])
 
     def as_json(self) -> dict[str, Any]:
@@ -123,26 +116,19 @@ class Returns:
             for key, rows in (("year", self.years), ("month", self.months))
         )
         of_a_year = [key for key in self.years[0] if key not in ("year", "whole")]
-        risk = Table(
-            "Risk", "Over", list(self.risk), [("36 months", self.risk)], is_for_the_terminal=True
-        )
+        risk = Table("Risk", "Over", list(self.risk), [("36 months", self.risk)], is_printed=True)
         return [
-            Table("Returns", "Period", FIGURES, periods, is_for_the_terminal=True),
+            Table("Returns", "Period", FIGURES, periods, is_printed=True),
             *([] if self.risk["volatility"] is None else [risk]),
-            Table(
-                "Years", "Year", of_a_year, years, is_for_the_terminal=bool(self.standing.members)
-            ),
+            Table("Years", "Year", of_a_year, years, is_printed=bool(self.standing.members)),
             Table("Months", "Month", TIME_WEIGHTED, months),
         ]
 
     def _of_the_members(self, year: Linked) -> dict[str, float | None]:
         rows = self.members.filter(pl.col("date").is_between(year.start, year.last))
         at_the_end = rows.filter(date=year.last)
-        throughout = (
-            rows.group_by("portfolio_id")
-            .agg(days=pl.len(), gross=(1 + pl.col("gross")).product() - 1)
-            .filter(days=rows["date"].n_unique())
-        )
+        linked = rows.group_by("portfolio_id").agg(compounded(pl.col("gross")), days=pl.len())
+        throughout = linked.filter(days=rows["date"].n_unique())
         is_daily = year.opened + ONE_DAY >= self.standing.first
         has_dispersion = year.is_whole and is_daily and len(throughout) > 1
         risk = self.record.risk(year.last) if year.is_whole else {}
@@ -155,56 +141,41 @@ class Returns:
         }
 
 
-def since_the_start(pipeline: Pipeline, date: dt.date, as_of: dt.datetime | None) -> Span:
-    """Returns the days that a report of returns up to `date` reads: all that the pipeline has."""
-    if date < pipeline.settings.start or pipeline.calendar.last_open(date) > pipeline.settings.end:
-        pipeline.trading_days(date)  # raises, and says which days there are
-    return Span(pipeline.settings.start, date, as_of)
-
-
-def returns_of(
-    pipeline: Pipeline, date: dt.date, name: str, as_of: dt.datetime | None = None
-) -> Returns:
-    reports, refusals = returns_in(
-        totals_in(pipeline, since_the_start(pipeline, date, as_of), name), name
-    )
-    if refusals:
-        raise NotPublishedError(refusals[name])
-    return next(reports)
-
-
-def returns_in(totals: Totals, only: str | None = None) -> tuple[Iterator[Returns], dict[str, str]]:
+def returns_until(
+    pipeline: Pipeline, date: dt.date, only: str | None, as_of: dt.datetime | None = None
+) -> tuple[Iterator[Returns], dict[str, str]]:
     """Returns the reports, made one at a time to save memory, and why any other is refused.
 
     An account that closed before the last month is left out, unless it is the `only` one asked for.
     """
+    calendar, settings = pipeline.calendar, pipeline.settings
+    if date < settings.start or calendar.last_open(date) > settings.end:
+        pipeline.trading_days(date)  # raises, and says which days there are
+    totals = totals_in(pipeline, Span(settings.start, date, as_of), only)
     totals, restarted = _after_the_last_break(totals)
-    refusals, calendar, date = dict(totals.refusals), totals.pipeline.calendar, totals.span.last
-    stored = (each.manifest for each in totals.days if each.is_expected and each.version)
-    with_history = next((each for each in stored if HISTORY in each.side_tables), None)
-    history = (
-        totals.pipeline.store.read_side(with_history, HISTORY) if with_history else _NO_HISTORY
-    )
-    histories = history.partition_by("id", as_dict=True)
-    found = standings(totals.without(refusals))
-    for name, standing in found.items():
-        has_history = (name,) in histories and name not in restarted
-        if has_history and (
-            fault := misfit(name, histories[name,]["as_of"][-1], standing.first, calendar)
-        ):
+    stored = next((s.manifest for s in totals.published if HISTORY in s.manifest.side_tables), None)
+    history = pipeline.store.read_side(stored, HISTORY) if stored else _NO_HISTORY
+    histories = {name: months for (name,), months in history.group_by("id")}
+    own = {name: months for name, months in histories.items() if name not in restarted}
+    found, refusals = standings(totals.without(totals.refusals)), dict(totals.refusals)
+    for name in sorted(found.keys() & own):
+        if fault := misfit(name, own[name]["as_of"][-1], found[name].first, calendar):
             refusals[name] = fault
     daily = with_gross_and_net(totals.daily).partition_by("id", as_dict=True, include_key=False)
     members = with_gross_and_net(totals.accounts.filter(IS_MEMBER))
 
     def report(name: str, standing: Standing) -> Returns:
         rows = daily[name,]
-        if (name,) in histories and name not in restarted:
-            theirs = histories.get((rows["benchmark_id"][0],), _NO_HISTORY)
-            rows = pl.concat([_as_record(histories[name,], theirs), rows], how="diagonal")
+        if name in own:
+            theirs = histories.get(rows["benchmark_id"][0], _NO_HISTORY)
+            months = attach(own[name], theirs.select("as_of", benchmark="return"), ["as_of"])
+            opened = pl.col("as_of").dt.month_start() - ONE_DAY
+            months = months.select("gross", "benchmark", date="as_of", opened=opened, net="return")
+            rows = pl.concat([months, rows], how="diagonal")
         # Nobody asks for days before an account's first. A report is clipped only if it ends early.
         standing = replace(standing, is_clipped=standing.last != calendar.last_open(date))
-        own = members.filter(id=name) if standing.members else members.clear()
-        return Returns(standing, date, TrackRecord(rows, calendar), name not in restarted, own)
+        inside = members.filter(id=name) if standing.members else members.clear()
+        return Returns(standing, date, TrackRecord(rows, calendar), name not in restarted, inside)
 
     month = calendar.last_open(date).replace(day=1)
     wanted = [(n, s) for n, s in found.items() if n not in refusals and (only or s.last >= month)]
@@ -235,15 +206,3 @@ def _after_the_last_break(totals: Totals) -> tuple[Totals, set[str]]:
     }
     left = {name: gaps for name, gaps in later.items() if gaps}
     return replace(totals, accounts=accounts.filter(pl.col("date") > cut), gaps=left), set(cuts)
-
-
-def _as_record(months: pl.DataFrame, benchmark: pl.DataFrame) -> pl.DataFrame:
-    return months.join(
-        benchmark.select("as_of", benchmark="return"), "as_of", "left", maintain_order="left"
-    ).select(
-        "gross",
-        "benchmark",
-        date="as_of",
-        opened=pl.col("as_of").dt.month_start() - ONE_DAY,
-        net="return",
-    )

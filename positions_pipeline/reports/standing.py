@@ -6,21 +6,21 @@ The pages, the workbooks, the terminal and the board's headline all say what `st
 import datetime as dt
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from positions_pipeline.errors import DamagedFileError
-from positions_pipeline.model.calendar import ONE_DAY
+from positions_pipeline.model.calendar import ONE_DAY, utc_now
 from positions_pipeline.model.decisions import Decision
 from positions_pipeline.model.findings import BASIS_POINT
-from positions_pipeline.model.wording import counted, listed, skip_in_words
+from positions_pipeline.model.tables import compounded
+from positions_pipeline.model.wording import counted, grouped, listed, skip_in_words
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.reports.events import Event, Happened, events_of
-from positions_pipeline.reports.totals import IS_MEMBER, Totals, totals_from
+from positions_pipeline.reports.totals import IS_MEMBER, Totals, proof_given, totals_from
 from positions_pipeline.reports.versions import Span, published_periods
-from positions_pipeline.store.database import utc_now
 
 PROOFS = {
     "transactions": "holdings and cash were rolled forward by the transactions",
@@ -95,10 +95,9 @@ class Standing:
             name if list(own) == [whole] else f"{name} ({', '.join(_between(*s) for s in own)})"
             for name, own in self.members.items()
         ]
-        return (
-            f"A composite of {', '.join(members)}. Each is weighted by its net assets on the day"
-            + (", in the months in which it was a member throughout." if self.whole_months else ".")
-        )
+        when = ", in the months in which it was a member throughout" if self.whole_months else ""
+        weighted = f"Each is weighted by its net assets on the day{when}."
+        return f"A composite of {', '.join(members)}. {weighted}"
 
     @property
     def remarks(self) -> list[Remark]:
@@ -106,14 +105,10 @@ class Standing:
         if self.as_of:
             why = f"These are the figures that were published on {self.as_of:%Y-%m-%d at %H:%M %Z}."
             said.append(Remark(False, "As of an earlier time", why))
-        dates: dict[tuple[Happened, str], list[dt.date]] = defaultdict(list)
-        for event in self.events:
-            if event.kind != Happened.BREAK:
-                dates[event.kind, event.text].append(event.date)
-        said += [
-            Remark(False, kind.value, f"{listed(own, _NAMED)}: {text}")
-            for (kind, text), own in dates.items()
-        ]
+        for (kind, text), own in grouped(self.events, lambda each: (each.kind, each.text)).items():
+            if kind != Happened.BREAK:
+                dates = listed((event.date for event in own), _NAMED)
+                said.append(Remark(False, kind.value, f"{dates}: {text}"))
         if not self.of_kind(Happened.ACCEPT):
             said.append(Remark(True, "Nothing accepted", "No failed check was let pass by hand."))
         return said
@@ -196,10 +191,9 @@ def standings(totals: Totals) -> dict[str, Standing]:
     skips = {date: skip for date in decisions.days if (skip := decisions.skip_of(date))}
     portfolio, date = pl.col("portfolio_id"), pl.col("date")
     is_booked, is_uncompared = pl.col("proof") == "transactions", ~pl.col("is_compared")
+    has_benchmark = pl.col("benchmark_return").is_not_null()
     rows = accounts.group_by("id").agg(
-        benchmarks=pl.col("benchmark_id")
-        .filter(pl.col("benchmark_return").is_not_null())
-        .unique(maintain_order=True),
+        benchmarks=pl.col("benchmark_id").filter(has_benchmark).unique(maintain_order=True),
         currency=pl.col("currency").drop_nulls().last(),
         first=pl.col("from_date").min(),
         last=date.max(),
@@ -216,10 +210,8 @@ def standings(totals: Totals) -> dict[str, Standing]:
     for row in rows.sort("id").to_dicts():
         name, first, last = row.pop("id"), row["first"], row["last"]
         who, lacking = row.pop("uncompared"), row.pop("days_uncompared")
-        uncompared = (
-            f"No official return was compared for {listed(sorted(who), _NAMED)} on "
-            f"{counted(lacking, 'trading day')}."
-        )
+        whom, days = listed(sorted(who), _NAMED), counted(lacking, "trading day")
+        uncompared = f"No official return was compared for {whom} on {days}."
         if row.pop("has_part_months"):
             uncompared += " A monthly one can be compared only with a whole month."
         skipped = [
@@ -238,7 +230,7 @@ def standings(totals: Totals) -> dict[str, Standing]:
             official=official.get(name),
             uncompared=uncompared if lacking else None,
             lock=decisions.lock_of(min(last, decisions.locked_through)) if row["locked"] else None,
-            events=[*skipped, *events[name]],
+            events=[*skipped, *events.get(name, ())],
             as_of=span.as_of and span.as_of.astimezone(calendar.zone),
             written_at=utc_now().astimezone(calendar.zone),
         )
@@ -250,7 +242,7 @@ def why_not_reconciled(pipeline: Pipeline, days: Sequence[dt.date]) -> str | Non
     if not (served := published_periods(pipeline, None, days)):
         return None
     try:
-        totals = totals_from(pipeline, Span(min(days), max(days)), served)
+        totals = replace(totals_from(pipeline, served), span=Span(min(days), max(days)))
         found = standings(totals).values()
     except (DamagedFileError, FileNotFoundError):
         return "A damaged file keeps the official returns from being compared."
@@ -267,17 +259,17 @@ def _with_comparisons(accounts: pl.DataFrame) -> pl.DataFrame:
     """
     month = "id", "portfolio_id", pl.col("date").dt.truncate("1mo")
     compared_with = pl.col("month_rebuilt").filter(pl.col("month_official").is_not_null()).last()
-    is_same_month = ((1 + _REBUILT).product() - 1 - compared_with).abs() < 1e-12
+    is_same_month = (compounded(_REBUILT) - compared_with).abs() < 1e-12
     by_month = (is_same_month & _OFFICIAL.is_null().all()).over(month).fill_null(False)
     is_awaited = pl.col("month_rebuilt").is_not_null() & pl.col("month_official").is_null()
+    # The day was built with official returns, yet none is daily and no month's is awaited.
+    is_part_month = _REBUILT.is_not_null() & (_OFFICIAL.is_null() & ~is_awaited).all().over(month)
     return accounts.select(
         *("id", "portfolio_id", "day", "date", "from_date", "benchmark_id", "benchmark_return"),
         *("currency", "proof", "whole_months", "month_rebuilt", "month_official"),
         by_month=by_month,
         is_compared=by_month | _OFFICIAL.is_not_null(),
-        # The day was built with official returns, yet none is daily and no month's is awaited.
-        is_part_month=_REBUILT.is_not_null()
-        & (_OFFICIAL.is_null() & ~is_awaited).all().over(month),
+        is_part_month=is_part_month,
     )
 
 
@@ -288,44 +280,22 @@ def _linked_with_official(accounts: pl.DataFrame, totals: Totals) -> dict[str, t
     """
     monthly = accounts.filter("by_month")
     months = monthly.select("id", rebuilt="month_rebuilt", official="month_official")
-    linked = (
-        pl.concat([totals.daily["id", "rebuilt", "official"], months])
-        .drop_nulls()
-        .filter(~pl.col("id").is_in(monthly.filter(IS_MEMBER)["id"].implode()))
-        .group_by("id")
-        .agg(
-            (1 + _REBUILT).product().alias("rebuilt") - 1,
-            (1 + _OFFICIAL).product().alias("official") - 1,
-        )
-    )
+    compared = pl.concat([totals.daily["id", "rebuilt", "official"], months]).drop_nulls()
+    compared = compared.join(monthly.filter(IS_MEMBER), "id", "anti")
+    linked = compared.group_by("id").agg(compounded(pl.col("rebuilt", "official")))
     return {name: (rebuilt, official) for name, rebuilt, official in linked.rows()}
 
 
 def _proofs(accounts: pl.DataFrame, totals: Totals) -> dict[str, dict[str, int]]:
-    broken = totals.breaks.filter(kind="portfolio", is_month=True)
-    month = pl.col("date").dt.truncate("1mo")
-    is_broken = pl.col("gap_bp").is_not_null().any().over("id", "portfolio_id", month)
-    proof = (
-        pl.when(pl.col("by_month") & (pl.col("proof") == "holdings") & ~is_broken)
-        .then(pl.lit("official"))
-        .otherwise(pl.col("proof").cast(pl.String))
-    )
-    counts = (
-        accounts.lazy()
-        .join(
-            broken.lazy().select("day", "gap_bp", portfolio_id="id"),
-            ["day", "portfolio_id"],
-            "left",
-        )
-        .select("id", "day", proof=proof.cast(pl.Enum(list(PROOFS))))
-        .group_by("id", "day")
-        .max()
-        .group_by("id", "proof")
-        .len()
-        .sort("proof")
-    )
+    broken = totals.breaks.filter(kind="portfolio", is_month=True).lazy()
+    broken = broken.select("day", "gap_bp", portfolio_id="id")
+    month = "id", "portfolio_id", pl.col("date").dt.truncate("1mo")
+    agrees = pl.col("by_month") & pl.col("gap_bp").is_null().all().over(month)
+    rows = accounts.lazy().join(broken, ["day", "portfolio_id"], "left")
+    proof = proof_given(agrees).cast(pl.Enum(list(PROOFS)))
+    weakest = rows.select("id", "day", proof=proof).group_by("id", "day").max()
     found: dict[str, dict[str, int]] = defaultdict(dict)
-    for name, kind, days in counts.collect().rows():
+    for name, kind, days in weakest.group_by("id", "proof").len().sort("proof").collect().rows():
         found[name][kind] = days
     return found
 
@@ -334,15 +304,10 @@ def _spells(accounts: pl.DataFrame) -> dict[str, dict[str, list[tuple[dt.date, d
     """Returns each composite's members, with each unbroken run of days on which they counted."""
     date, member = pl.col("date"), ("id", "portfolio_id")
     is_new = (pl.col("from_date") - date.shift()).dt.total_days().ne_missing(1)
-    spells = (
-        accounts.filter(IS_MEMBER)
-        .with_columns(spell=is_new.cum_sum().over(member))
-        .group_by(*member, "spell")
-        .agg(first=date.min(), last=date.max())
-        .sort(*member, "spell")
-    )
+    rows = accounts.filter(IS_MEMBER).with_columns(spell=is_new.cum_sum().over(member))
+    spells = rows.group_by(*member, "spell").agg(first=date.min(), last=date.max())
     found: dict[str, dict[str, list[tuple[dt.date, dt.date]]]] = defaultdict(dict)
-    for name, portfolio, _, first, last in spells.rows():
+    for name, portfolio, _, first, last in spells.sort(*member, "spell").rows():
         found[name].setdefault(portfolio, []).append((first, last))
     return found
 

@@ -32,7 +32,8 @@ class Table:
     """The other columns. Each is a percentage unless `_UNITS` says otherwise."""
     records: Sequence[tuple[Any, Mapping[str, Any]]]
     """Each row's first cell, and its other cells by key. A cell that is absent is blank."""
-    is_for_the_terminal: bool = False
+    is_printed: bool = False
+    """True if the terminal shows it too."""
 
     @property
     def units(self) -> list[str | None]:

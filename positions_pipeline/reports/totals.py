@@ -1,51 +1,63 @@
 """The daily totals of portfolios and composites, which every report starts from.
 
-They come from a version's small side tables, and never from today's settings. Holdings are read
-only for a day of an earlier format, whose side tables lack the returns.
+They come from a version's small side tables, and never from today's settings.
 """
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property, partial
 
+import numpy as np
 import polars as pl
 
-from positions_pipeline.checks.official import reconciles, with_limits
+from positions_pipeline.checks.official import with_limits
 from positions_pipeline.errors import DamagedFileError, NotPublishedError, UsageError
-from positions_pipeline.model.schemas import COUNT, DATE, NUMBER, TEXT
+from positions_pipeline.model.schemas import (
+    BENCHMARK_RETURN,
+    COUNT,
+    DATE,
+    RETURNS,
+    TEXT,
+    numbers,
+    texts,
+)
 from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.tables import attach
 from positions_pipeline.model.terms import Terms
 from positions_pipeline.model.wording import listed
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.reports import gaps
-from positions_pipeline.reports.versions import Served, Span, find_versions, read_version
-from positions_pipeline.settings.section import EVERY_OTHER
-from positions_pipeline.store import late_figures
+from positions_pipeline.reports.versions import (
+    Served,
+    Span,
+    find_versions,
+    read_version,
+    require_kept,
+)
+from positions_pipeline.settings.sections import EVERY_OTHER
+from positions_pipeline.store import earlier_formats, late_figures
 
 COMPOSITE_BENCHMARKS = "composite_benchmarks"
 IS_MEMBER = pl.col("id") != pl.col("portfolio_id")
 # Most of the time goes into opening thousands of small files, which threads do side by side.
 _READERS = 4
+_DATES = {"day": COUNT, "date": DATE, "from_date": DATE}
 _AMOUNTS = ("opening_value", "closing_value", "flow", "base", "management_fee")
 _OFFICIAL = ("rebuilt", "official", "month_rebuilt", "month_official")
-_BENCHMARK_RETURN = (pl.col("benchmark_weight") * pl.col("benchmark_return")).sum()
 # What is gathered from each day. Each table also gets the day's place in the range, as `day`.
 _GATHERED: dict[str, dict[str, pl.DataType]] = {
-    "verdicts": dict.fromkeys(
-        ("portfolio_id", "verdict", "benchmark_id", "currency", "blend"), TEXT
-    ),
-    "net_assets": dict.fromkeys(("portfolio_id", "proof"), TEXT)
-    | dict.fromkeys((*_AMOUNTS, "portfolio_return", "benchmark_return"), NUMBER),
-    "official": {"id": TEXT, "kind": TEXT} | dict.fromkeys(_OFFICIAL, NUMBER),
-    "gaps": {"id": TEXT, "kind": TEXT, "gap_bp": NUMBER, "limit": NUMBER, "is_month": pl.Boolean()},
-    "fees": {"portfolio_id": TEXT, "fee_bp": NUMBER},
-    "members": dict.fromkeys(("id", "portfolio_id", "benchmark_id", "blend"), TEXT)
+    "verdicts": texts("portfolio_id", "verdict", "benchmark_id", "currency", "blend"),
+    "net_assets": texts("portfolio_id", "proof") | numbers(*_AMOUNTS, *RETURNS),
+    "official": texts("id", "kind") | numbers(*_OFFICIAL),
+    "gaps": texts("id", "kind") | numbers("gap_bp", "limit") | {"is_month": pl.Boolean()},
+    "fees": texts("portfolio_id") | numbers("fee_bp"),
+    "members": texts("id", "portfolio_id", "benchmark_id", "blend")
     | {"whole_months": pl.Boolean()},
-    "benchmarks": {"benchmark_id": TEXT, "reporting_currency": TEXT, "benchmark_return": NUMBER},
+    "benchmarks": texts("benchmark_id", "currency") | numbers("benchmark_return"),
 }
 
 
@@ -65,47 +77,36 @@ class Totals:
     gaps: Mapping[str, Mapping[dt.date, str]]
 
     @cached_property
+    def published(self) -> list[Served]:
+        return [each for each in self.days if each.is_expected and each.version]
+
+    @cached_property
     def daily(self) -> pl.DataFrame:
         """One row for each portfolio or composite and day. Members weigh as much as their base."""
-        shared = ("date", "from_date", "benchmark_id", "currency", "benchmark_return")
-        rates, base = ("portfolio_return", "fee_bp"), pl.col("base")
-        composites = (
-            self.accounts.filter(IS_MEMBER)
-            .group_by("id", "day")
-            .agg(
-                pl.col(shared).first(),
-                *(_sum_of_all(pl.col(name)) for name in _AMOUNTS),
-                *(_sum_of_all(pl.col(n) * base) / base.sum() for n in (*rates, *_OFFICIAL[:2])),
-            )
-        )
-        portfolios = self.accounts.select(*composites.columns, is_member=IS_MEMBER)
-        return pl.concat(
-            [portfolios.filter(~pl.col("is_member")).drop("is_member"), composites.sort("day")]
-        )
+        shared = pl.col("date", "from_date", "benchmark_id", "currency", "benchmark_return").first()
+        rates, base = pl.col("portfolio_return", "fee_bp", "rebuilt", "official"), pl.col("base")
+        members = self.accounts.filter(IS_MEMBER).group_by("id", "day")
+        sums = _sum_of_all(pl.col(_AMOUNTS)), _sum_of_all(rates * base) / base.sum()
+        composites = members.agg(shared, *sums)
+        own = self.accounts.lazy().filter(~IS_MEMBER).select(composites.columns).collect()
+        return pl.concat([own, composites.sort("day")])
 
     @cached_property
     def refusals(self) -> dict[str, str]:
         """Why each name that cannot be reported cannot. One with no return at all is not here."""
         found = {name: gaps.refusal_of(name, own, self.span) for name, own in self.gaps.items()}
-        currencies = (
-            self.accounts.select("id", "currency", "date")
-            .drop_nulls()
-            .unique(["id", "currency"], keep="first", maintain_order=True)
-            .filter(pl.len().over("id") > 1)
-        )
-        for (name,), own in currencies.group_by("id"):
+        currencies = self.accounts["id", "currency", "date"].drop_nulls()
+        currencies = currencies.unique(["id", "currency"], keep="first", maintain_order=True)
+        for (name,), own in currencies.filter(pl.len().over("id") > 1).group_by("id"):
             (_, before, _), (_, after, date) = own.head(2).rows()
-            found.setdefault(
-                name,
-                f"{name} reports in {before}, and from {date} in {after}. Returns in two "
-                "currencies cannot be linked. Take the days on each side of the change.",
-            )
+            said = f"{name} reports in {before}, and from {date} in {after}. Returns in two "
+            said += "currencies cannot be linked. Take the days on each side of the change."
+            found.setdefault(name, said)
         return dict(sorted(found.items()))
 
     def without(self, names: Collection[str]) -> "Totals":
-        if not names:
-            return self
-        return replace(self, accounts=self.accounts.filter(~pl.col("id").is_in(list(names))))
+        is_kept = ~pl.col("id").is_in(list(names))
+        return replace(self, accounts=self.accounts.filter(is_kept)) if names else self
 
 
 def totals_of(pipeline: Pipeline, span: Span, name: str) -> Totals:
@@ -123,23 +124,33 @@ def totals_in(pipeline: Pipeline, span: Span, name: str | None = None) -> Totals
     gathered = _Gathered(pipeline, span, days, {name} if name else None)
     totals = gathered.totals()
     served = dict(totals.accounts.group_by("id").agg(pl.col("day").unique()).iter_rows())
-    found = {
-        each: gaps.gaps_between(
-            days, {dates[n] for n in served.get(each, ())}, totals.gaps.get(each, {})
-        )
-        for each in {*served, *totals.gaps}
-    }
+    found = {}
+    for each in {*served, *totals.gaps}:
+        with_a_return = {dates[number] for number in served.get(each, ())}
+        found[each] = gaps.gaps_between(days, with_a_return, totals.gaps.get(each, {}))
     if name and not served and not found.get(name):
-        _require_among(name, gathered.known)
-        raise NotPublishedError(gaps.refusal_of(name, {}, span))
+        if name in gathered.known:
+            raise NotPublishedError(gaps.refusal_of(name, {}, span))
+        known = {each.upper(): each for each in gathered.known}
+        near = listed(map(known.get, get_close_matches(name.upper(), known, n=3, cutoff=0)))
+        said = f"{name!r} is not a portfolio or a composite. The nearest names are {near}."
+        raise UsageError(said)
     return replace(totals, gaps={each: own for each, own in found.items() if own})
 
 
 def totals_from(
-    pipeline: Pipeline, span: Span, days: Sequence[Served], names: Iterable[str] | None = None
+    pipeline: Pipeline,
+    days: Sequence[Served],
+    as_of: dt.datetime | None = None,
+    names: set[str] | None = None,
 ) -> Totals:
     """Returns the totals that these versions hold. The days need not follow one another."""
-    return _Gathered(pipeline, span, days, None if names is None else set(names)).totals()
+    return _Gathered(pipeline, Span(dt.date.min, dt.date.max, as_of), days, names).totals()
+
+
+def proof_given(agrees: pl.Expr) -> pl.Expr:
+    """An official return that agrees is the proof of one that rests on holdings alone."""
+    return pl.when(agrees, proof="holdings").then(pl.lit("official", TEXT)).otherwise("proof")
 
 
 class _Gathered:
@@ -155,7 +166,7 @@ class _Gathered:
         published = {n: each for n, each in enumerate(days) if each.is_expected and each.version}
         last, of_terms = None, dict[str, pl.DataFrame]()
         with ThreadPoolExecutor(_READERS) as readers:
-            read = readers.map(partial(_read, pipeline, as_of=span.as_of), published.values())
+            read = readers.map(self._read, published.values())
             for (number, served), (terms, tables) in zip(published.items(), read, strict=True):
                 last, of_terms = terms, of_terms if terms is last else _as_tables(terms)
                 self._note_absences(served, terms, tables["verdicts"])
@@ -166,82 +177,42 @@ class _Gathered:
                 self._gaps[name][served.day.date] = str(served.refusal(None))
 
     def totals(self) -> Totals:
-        table = {name: self._stacked(name) for name in _GATHERED}
-        key, breaks = (
-            ["day", "portfolio_id"],
-            table["gaps"].filter(pl.col("gap_bp").abs() > pl.col("limit")),
-        )
-        dates = pl.LazyFrame(
-            [(number, each.day.date, each.from_date) for number, each in enumerate(self._days)],
-            {"day": COUNT, "date": DATE, "from_date": DATE},
-            orient="row",
-        )
-        broken = breaks.filter(kind="portfolio", is_month=False)
-        usual_fee = table["fees"].filter(portfolio_id=EVERY_OTHER).select("day", usual="fee_bp")
-        official = table["official"].filter(kind="portfolio").rename({"id": "portfolio_id"})
-        is_official = (pl.col("proof") == "holdings") & pl.col("official").is_not_null()
+        table, key = {name: self._stacked(name) for name in _GATHERED}, ["day", "portfolio_id"]
+        breaks = table["gaps"].filter(pl.col("gap_bp").abs() > pl.col("limit")).collect()
+        dates = [(number, each.day.date, each.from_date) for number, each in enumerate(self._days)]
+        broken = breaks.lazy().filter(kind="portfolio", is_month=False)
         joined = table["verdicts"].filter(verdict="published")
         for other, on in (
             (table["net_assets"], key),
-            (official, key),
+            (table["official"].filter(kind="portfolio").rename({"id": "portfolio_id"}), key),
             (broken.select("day", "gap_bp", portfolio_id="id"), key),
             (table["fees"], key),
-            (usual_fee, ["day"]),
-            (dates, ["day"]),
+            (table["fees"].filter(portfolio_id=EVERY_OTHER).select("day", usual="fee_bp"), ["day"]),
+            (pl.LazyFrame(dates, _DATES, orient="row"), ["day"]),
         ):
             joined = joined.join(other, on, "left", maintain_order="left")
-        portfolios = (
-            joined.with_columns(
-                fee_bp=pl.coalesce("fee_bp", "usual", 0.0),
-                proof=pl.when(is_official, pl.col("gap_bp").is_null())
-                .then(pl.lit("official", TEXT))
-                .otherwise("proof"),
-            )
-            .drop("usual", "gap_bp", "verdict", "kind")
-            .collect()
-        )
+        agrees = pl.col("official").is_not_null() & pl.col("gap_bp").is_null()
+        fee = pl.coalesce("fee_bp", "usual", 0.0)
+        joined = joined.with_columns(fee_bp=fee, proof=proof_given(agrees))
+        portfolios = joined.drop("usual", "gap_bp", "verdict", "kind").collect()
         is_asked = self._names is None or pl.col("id").is_in(list(self._names))
         members = self._members(portfolios, table["members"].filter(is_asked), table["benchmarks"])
         own = portfolios.with_columns(id="portfolio_id", whole_months=False).filter(is_asked)
-        refused = pl.DataFrame(
-            [(name, date) for name, dates in self._gaps.items() for date in dates],
-            {"id": TEXT, "date": DATE},
-            orient="row",
-        )
         accounts = pl.concat([own, members.select(own.columns)])
-        if len(refused):
+        if absent := [(name, date) for name, dates in self._gaps.items() for date in dates]:
+            refused = pl.DataFrame(absent, {"id": TEXT, "date": DATE}, orient="row")
             accounts = accounts.join(refused, ["id", "date"], "anti", maintain_order="left")
-        return Totals(
-            self._pipeline,
-            self._span,
-            self._days,
-            accounts,
-            breaks.collect(),
-            self._gaps,
-        )
+        return Totals(self._pipeline, self._span, self._days, accounts, breaks, self._gaps)
 
     def _members(
         self, portfolios: pl.DataFrame, members: pl.LazyFrame, apart: pl.LazyFrame
     ) -> pl.DataFrame:
         """Returns the members' rows, with their composite's benchmark in place of their own."""
         key, own = ["day", "benchmark_id", "currency"], portfolios.lazy()
-        apart = apart.rename({"reporting_currency": "currency"})
         benchmarks = pl.concat([own.select(*key, "benchmark_return"), apart], how="diagonal")
-        rows = (
-            members.join(
-                own.drop("benchmark_id", "blend", "benchmark_return"),
-                ["day", "portfolio_id"],
-                maintain_order="left",
-            )
-            .join(
-                benchmarks.unique(key, keep="first"),
-                key,
-                "left",
-                nulls_equal=True,
-                maintain_order="left",
-            )
-            .collect()
-        )
+        own = own.drop("benchmark_id", "blend", "benchmark_return")
+        rows = members.join(own, ["day", "portfolio_id"], maintain_order="left").collect()
+        rows = attach(rows, benchmarks.unique(key, keep="first").collect(), key)
         is_unweighed = (pl.col("currency").n_unique() > 1) | pl.col("base").is_null().any()
         fault = (
             pl.when(is_unweighed.over("id", "day"))
@@ -263,48 +234,30 @@ class _Gathered:
 
     def _stacked(self, name: str) -> pl.LazyFrame:
         tables, schema = self._tables.pop(name), _GATHERED[name]
-        days = pl.DataFrame(
-            {"day": list(tables), "rows": [*map(len, tables.values())]},
-            dict.fromkeys(("day", "rows"), COUNT),
-        ).filter(pl.col("rows") > 0)
         rows = pl.concat([pl.DataFrame(None, schema), *tables.values()], how="vertical_relaxed")
-        numbers = days.select(pl.col("day").repeat_by("rows").explode()).drop_nulls()
-        return rows.rechunk().with_columns(numbers).lazy().cast(pl.Schema(schema))
+        days = np.repeat(np.array([*tables], np.int32), [*map(len, tables.values())] or 0)
+        return rows.rechunk().with_columns(day=days).lazy().cast(pl.Schema(schema))
 
-
-def _read(
-    pipeline: Pipeline, served: Served, as_of: dt.datetime | None
-) -> tuple[Terms, dict[str, pl.DataFrame]]:
-    store, manifest = pipeline.store, served.manifest
-    side_tables = store.side_tables(manifest)
-    try:
-        tables = {name: side_tables[name] for name in ("verdicts", "net_assets")}
-    except DamagedFileError:
-        read_version(pipeline, manifest)  # says so if the version has been pruned
-        raise
-    terms = pipeline.terms.of(manifest, served.day)
-    if "portfolio_return" not in tables["net_assets"].columns:
-        tables["net_assets"] = _with_returns(tables["net_assets"], read_version(pipeline, manifest))
-    if COMPOSITE_BENCHMARKS in side_tables:
-        benchmarks = side_tables[COMPOSITE_BENCHMARKS].group_by(
-            "benchmark_id", "reporting_currency"
-        )
-        tables["benchmarks"] = benchmarks.agg(benchmark_return=_BENCHMARK_RETURN)
-    if (official := late_figures.reconciliation(store, manifest, as_of)) is not None:
-        limits = {**(reconciles.__kwdefaults__ or {}), **terms.limits_bp}
-        tables |= {"official": official, "gaps": with_limits(official, side_tables, limits)}
-    return terms, tables
-
-
-def _with_returns(net_assets: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
-    """Adds the columns that `net_assets` lacks on a day of an earlier format."""
-    returns = rows.group_by("portfolio_id").agg(
-        portfolio_return=pl.col("portfolio_contribution").sum(), benchmark_return=_BENCHMARK_RETURN
-    )
-    proof = pl.when(pl.col("flow").is_null()).then(pl.lit("holdings"))
-    return returns.join(net_assets, "portfolio_id", "left").with_columns(
-        proof=proof.otherwise(pl.lit("transactions")).cast(TEXT), management_fee=0.0
-    )
+    def _read(self, served: Served) -> tuple[Terms, dict[str, pl.DataFrame]]:
+        pipeline, store, manifest = self._pipeline, self._pipeline.store, served.manifest
+        side_tables = store.side_tables(manifest)
+        try:
+            tables = {name: side_tables[name] for name in ("verdicts", "net_assets")}
+        except DamagedFileError:
+            require_kept(pipeline, manifest)
+            raise
+        terms = pipeline.terms.of(manifest, served.day)
+        if "portfolio_return" not in tables["net_assets"]:
+            rows = read_version(pipeline, manifest)
+            tables["net_assets"] = earlier_formats.with_returns(tables["net_assets"], rows)
+        if COMPOSITE_BENCHMARKS in side_tables:
+            members = side_tables[COMPOSITE_BENCHMARKS]
+            own = members.group_by("benchmark_id", currency="reporting_currency")
+            tables["benchmarks"] = own.agg(benchmark_return=BENCHMARK_RETURN)
+        if (official := late_figures.reconciliation(store, manifest, self._span.as_of)) is not None:
+            tables["official"] = official
+            tables["gaps"] = with_limits(official, side_tables, terms.limits_bp)
+        return terms, tables
 
 
 def _as_tables(terms: Terms) -> dict[str, pl.DataFrame]:
@@ -320,13 +273,3 @@ def _as_tables(terms: Terms) -> dict[str, pl.DataFrame]:
 def _sum_of_all(values: pl.Expr) -> pl.Expr:
     """The sum, or null if any value is unknown."""
     return pl.when(values.null_count() == 0).then(values.sum())
-
-
-def _require_among(name: str, known: Collection[str]) -> None:
-    if name not in known:
-        by_capitals = {each.upper(): each for each in known}
-        nearest = get_close_matches(name.upper(), by_capitals, n=3, cutoff=0)
-        said = listed(by_capitals[each] for each in nearest)
-        raise UsageError(
-            f"{name!r} is not a portfolio or a composite. The nearest names are {said}."
-        )

@@ -8,13 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, zip_longest
-from operator import mul
+from operator import mul, truediv
 
 import polars as pl
 import pyxirr
 
-from positions_pipeline.model.calendar import ONE_DAY, Calendar
-from positions_pipeline.model.terms import month_end
+from positions_pipeline.model.calendar import ONE_DAY, Calendar, month_end
 
 TIME_WEIGHTED = ("gross", "net", "benchmark")
 FIGURES = (*TIME_WEIGHTED, "money_weighted")
@@ -58,9 +57,7 @@ class TrackRecord:
         self._opened: list[dt.date] = rows["opened"].to_list()
         self._dates: list[dt.date] = rows["date"].to_list()
         self._growth = {name: (rows[name] + 1).to_list() for name in TIME_WEIGHTED}
-        self._amounts = [
-            rows[name].to_list() for name in ("opening_value", "closing_value", "flow")
-        ]
+        self._amounts = [rows[n].to_list() for n in ("opening_value", "closing_value", "flow")]
         self.inception = self._opened[0]
 
     def since(self, start: dt.date, months: float) -> dict[str, float | None]:
@@ -106,22 +103,16 @@ class TrackRecord:
         months = (ended if ended and ended[-1].is_whole else ended[:-1])[-_RISK_MONTHS:]
         ours, theirs = (_all_known(months, name) for name in ("gross", "benchmark"))
         tracking_error = _deviation([a - b for a, b in zip(ours, theirs, strict=False)])
-        our_year, their_year = (
-            _annualised(math.prod(1 + r for r in each) - 1, _RISK_MONTHS) or 0
-            for each in (ours, theirs)
-        )
-        levels = list(accumulate((1 + r for r in ours), mul, initial=1.0))
-        falls = (
-            level / peak - 1 for level, peak in zip(levels, accumulate(levels, max), strict=True)
-        )
+        levels, others = _levels(ours), _levels(theirs)
+        our_year, their_year = (_annualised(o[-1] - 1, _RISK_MONTHS) or 0 for o in (levels, others))
+        drawdown = min(map(truediv, levels, accumulate(levels, max))) - 1
+        ratio = (our_year - their_year) / tracking_error if tracking_error else None
         return {
             "volatility": _deviation(ours),
             "benchmark_volatility": _deviation(theirs),
             "tracking_error": tracking_error,
-            "information_ratio": (our_year - their_year) / tracking_error
-            if tracking_error
-            else None,
-            "max_drawdown": min(falls) if ours else None,
+            "information_ratio": ratio,
+            "max_drawdown": drawdown if ours else None,
         }
 
     def is_close_of(self, close: dt.date, date: dt.date) -> bool:
@@ -168,6 +159,10 @@ def _all_known(months: Sequence[Linked], name: str) -> list[float]:
     returns = [month.returns[name] for month in months if month.is_whole]
     known = [each for each in returns if each is not None]
     return known if len(known) == _RISK_MONTHS else []
+
+
+def _levels(returns: Sequence[float]) -> list[float]:
+    return list(accumulate((1 + each for each in returns), mul, initial=1.0))
 
 
 def _annualised(earned: float | None, months: float) -> float | None:

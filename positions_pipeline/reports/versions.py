@@ -8,19 +8,17 @@ from functools import cached_property
 import polars as pl
 
 from positions_pipeline.errors import DamagedFileError, NotPublishedError
-from positions_pipeline.model.calendar import ONE_DAY
+from positions_pipeline.model.calendar import ONE_DAY, utc_now
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.wording import listed
 from positions_pipeline.monitor.states import State, Status, statuses, unsettled_days
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.stages.changes import days_with_other_deliveries
-from positions_pipeline.store import schema, versions
-from positions_pipeline.store.database import utc_now
 from positions_pipeline.store.manifests import Manifest
 from positions_pipeline.store.versions import Version
 
-_DAYS_AT_ONCE = 64
+_DAYS_AT_ONCE, _PERIOD = 64, Stage.ATTRIBUTION_INPUT
 
 
 @dataclass(frozen=True)
@@ -52,69 +50,53 @@ class Served:
         return ((self.version and self.manifest.opening) or self.day.previous) + ONE_DAY
 
     def refusal(self, name: str | None) -> str | None:
-        """Returns the reason why this version's rows must not be served, or None if they may be.
-
-        If a portfolio or composite is named, only its rows are considered.
-        """
+        """Says why the rows of this portfolio or composite, or of all, must not be served."""
         if status := self.status:
-            state, observed = status.state, status.observed
             # What has changed for one portfolio does not hold up the others.
-            is_untouched = state == State.OUTDATED and observed.is_current_for(name)
-            if not self.version or not (
-                state.is_finished or state == State.PARTIAL or is_untouched
-            ):
-                return f"the day is {state}. {status.message}"
+            is_untouched = status.state == State.OUTDATED and status.observed.is_current_for(name)
+            is_current = status.state.is_finished or status.state == State.PARTIAL or is_untouched
+            if not (self.version and is_current):
+                return f"the day is {status.state}. {status.message}"
         return self.withheld(name)
 
     def withheld(self, portfolio: str | None) -> str | None:
         own = [each for each in self.manifest.withheld if portfolio in (None, each.entity)]
         return f"{listed(e.entity for e in own)} is held back. {own[0].message}" if own else None
 
-    @property
-    def awaiting_correction(self) -> Sequence[str | None]:
-        """The portfolios and composites for which a change has come and is not published.
-
-        None stands for all of them.
-        """
-        status = self.status
-        if not (status and status.state.is_finished and status.fault):
-            return ()
-        named = [cause.portfolios for cause in status.observed.changes or [status.fault]]
-        return [name for names in named for name in names] if all(named) else [None]
-
 
 def find_versions(
     pipeline: Pipeline, stage: Stage, days: Sequence[dt.date], as_of: dt.datetime | None
 ) -> Iterator[Served]:
-    if as_of:
-        yield from _as_reported(pipeline, stage, days, as_of)
+    if not as_of:
+        for start in range(0, len(days), _DAYS_AT_ONCE):
+            for status in statuses(pipeline, days[start : start + _DAYS_AT_ONCE], utc_now()):
+                day, version = status.observed.day, status.observed.versions.get(stage)
+                yield Served(day, stage in day.expected_stages, version, status)
         return
-    for start in range(0, len(days), _DAYS_AT_ONCE):
-        for status in statuses(pipeline, days[start : start + _DAYS_AT_ONCE], utc_now()):
-            day, version = status.observed.day, status.observed.versions.get(stage)
-            yield Served(day, stage in day.expected_stages, version, status)
+    found, then = pipeline.versions.as_of(stage, as_of, days), pipeline.decisions(as_of)
+    periods = [(each.manifest.opening, date) for date, each in found.items()]
+    for day in (Day(date, pipeline.calendar, then) for date in days):
+        # A day that was skipped and later resumed is still covered by the next day's longer period.
+        is_spanned = any(opening and opening < day.date < close for opening, close in periods)
+        is_expected = stage in day.expected_stages and not is_spanned
+        if is_expected and day.date not in found:
+            raise NotPublishedError(f"{stage} {day} had not been published by {as_of.isoformat()}.")
+        yield Served(day, is_expected, found[day.date] if is_expected else None)
 
 
 def published_periods(
     pipeline: Pipeline, as_of: dt.datetime | None, days: Collection[dt.date] | None = None
 ) -> list[Served]:
     """Returns each published day of `attribution_input`, oldest first, even if it is outdated."""
-    found = versions.as_of(pipeline.database, Stage.ATTRIBUTION_INPUT, as_of or utc_now(), days)
-    decisions = pipeline.decisions(as_of)
-    return [Served(Day(d, pipeline.calendar, decisions), True, found[d]) for d in sorted(found)]
+    found = pipeline.versions.as_of(_PERIOD, as_of, days)
+    then = pipeline.decisions(as_of)
+    return [Served(Day(date, pipeline.calendar, then), True, found[date]) for date in sorted(found)]
 
 
 def replaced_by(pipeline: Pipeline, days: Sequence[Served]) -> list[Served]:
     """Returns every version that was published before the served one of its day, newest first."""
-    served = {each.day.date: each for each in days if each.version}
-    found = versions.select(
-        pipeline.database,
-        schema.versions.c.task == Stage.ATTRIBUTION_INPUT,
-        schema.versions.c.logical_period.in_(served),
-        schema.versions.c.published_at.is_not(None),
-    )
-    earlier, reached = [], set()
-    for version in found:
+    served, earlier, reached = {each.day.date: each for each in days if each.version}, [], set()
+    for version in pipeline.versions.ever_published(_PERIOD, served):
         now = served[version.manifest.day]
         if now.day.date in reached:
             earlier.append(Served(now.day, True, version))
@@ -123,43 +105,28 @@ def replaced_by(pipeline: Pipeline, days: Sequence[Served]) -> list[Served]:
     return earlier
 
 
+def require_kept(pipeline: Pipeline, manifest: Manifest) -> None:
+    current = pipeline.current(manifest.stage, manifest.day)
+    if not ((current and current.version == manifest.version) or pipeline.store.locate(manifest)):
+        raise NotPublishedError(
+            f"{manifest.stage} {manifest.day}: version {manifest.version} has been pruned. "
+            f"See what is kept: positions versions {manifest.day} --stage {manifest.stage}"
+        )
+
+
 def read_version(pipeline: Pipeline, manifest: Manifest) -> pl.DataFrame:
-    """Reads a current or earlier version's table. Raises NotPublishedError if it was pruned."""
     try:
         return pipeline.store.read(manifest)
     except DamagedFileError:
-        current = versions.current_of(pipeline.database, manifest.stage, manifest.day)
-        if pipeline.store.locate(manifest) or (
-            current and current.manifest.version == manifest.version
-        ):
-            raise
-        raise pipeline.store.pruned(manifest) from None
+        require_kept(pipeline, manifest)
+        raise
 
 
 def days_in_doubt(pipeline: Pipeline, days: Collection[dt.date] | None) -> list[Status]:
-    """Returns the status of each day that is outdated or has a portfolio held back.
-
-    If `days` is None, all days are considered.
-    """
-    now = utc_now()
+    """Returns the status of each of these days, or of all, that is outdated or partial."""
     if days is None:
-        published = versions.published_days(pipeline.database, Stage.FETCH_POSITIONS)
-        days = {*unsettled_days(pipeline, now), *days_with_other_deliveries(pipeline, published)}
-    found = statuses(pipeline, set(pipeline.calendar.between()).intersection(days), now)
+        published = pipeline.versions.published_days(Stage.FETCH_POSITIONS)
+        days = days_with_other_deliveries(pipeline, published)
+        days |= {*unsettled_days(pipeline, utc_now())}
+    found = statuses(pipeline, set(pipeline.calendar.between()).intersection(days), utc_now())
     return [status for status in found if status.observed.stale or status.withheld]
-
-
-def _as_reported(
-    pipeline: Pipeline, stage: Stage, days: Sequence[dt.date], moment: dt.datetime
-) -> Iterator[Served]:
-    found, then = versions.as_of(pipeline.database, stage, moment, days), pipeline.decisions(moment)
-    periods = [(each.manifest.opening, date) for date, each in found.items()]
-    for day in (Day(date, pipeline.calendar, then) for date in days):
-        # A day that was skipped and later resumed is still covered by the next day's longer period.
-        is_spanned = any(opening and opening < day.date < close for opening, close in periods)
-        is_expected = stage in day.expected_stages and not is_spanned
-        if is_expected and day.date not in found:
-            raise NotPublishedError(
-                f"{stage} {day} had not been published by {moment.isoformat()}."
-            )
-        yield Served(day, is_expected, found[day.date] if is_expected else None)

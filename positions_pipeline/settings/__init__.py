@@ -5,16 +5,25 @@ import re
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, cast
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
-from positions_pipeline.settings.checks import CheckSettings
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.kinds import Kind
-from positions_pipeline.settings.mandates import Blend, Composite, Mandate, Mandates
-from positions_pipeline.settings.monitoring import Alerts, Monitor
-from positions_pipeline.settings.section import EVERY_OTHER, NO_BENCHMARK, Currency, Section
+from positions_pipeline.settings.sections import (
+    EVERY_OTHER,
+    NO_BENCHMARK,
+    Alerts,
+    Blend,
+    CheckSettings,
+    Composite,
+    Currency,
+    Mandate,
+    Mandates,
+    Monitor,
+    Section,
+)
 
 
 class Deadline(NamedTuple):
@@ -79,8 +88,7 @@ class Settings(Section):
         return [feed for kind in Kind for feed in self.feeds_of(kind)]
 
     def feeds_of(self, kind: Kind) -> list[Feed]:
-        feeds: list[Feed] = getattr(self, kind)
-        return feeds
+        return cast(list[Feed], getattr(self, kind))
 
     def is_closing(self, kind: Kind) -> bool:
         return (self.feeds_of(kind) or self.positions)[0].timing == "close"
@@ -126,24 +134,13 @@ class Settings(Section):
         return next(filter(None, stated), None)
 
     def feeds_listing(self, kind: Kind, entity: str) -> list[Feed]:
-        """Returns the feeds whose configuration lists this portfolio or benchmark by name.
-
-        Each of those feeds must deliver it. Once any feed lists it, the other feeds may not deliver
-        it.
-        """
+        """Returns the feeds that list this account by name. They alone must deliver it."""
         return self._listing_feeds.get((kind, entity), [])
 
     def open_feeds(self, kind: Kind) -> list[Feed]:
-        """Returns the feeds of this kind that may deliver any portfolio or benchmark.
-
-        Such a feed has no `portfolios` or `benchmarks` list in its settings, or has "*" in that
-        list.
-        """
-        return [
-            f
-            for f in self.feeds_of(kind)
-            if f.listed_entities is None or EVERY_OTHER in f.listed_entities
-        ]
+        """Returns the feeds that may deliver any account: they have no list, or "*" is in it."""
+        lists = ((feed, feed.listed_entities) for feed in self.feeds_of(kind))
+        return [feed for feed, listed in lists if listed is None or EVERY_OTHER in listed]
 
     def feeds_for(self, kind: Kind, entity: str) -> list[Feed]:
         return self.feeds_listing(kind, entity) or self.open_feeds(kind)
@@ -173,31 +170,23 @@ class Settings(Section):
         return self
 
     @model_validator(mode="after")
-    def _blends_are_of_delivered_benchmarks(self) -> Self:
+    def _names_are_known(self) -> Self:
         for name, blend in self.blends.items():
             for part in blend.weights.keys() & self.blends.keys():
                 raise ValueError(f"blends.{name}: {part} is a blend itself. List its parts instead")
-        return self
-
-    @model_validator(mode="after")
-    def _composites_are_of_portfolios(self) -> Self:
         for name, composite in self.composites.items():
             if name in self.portfolios:
                 raise ValueError(f"composites.{name}: a portfolio has this name. Choose another")
-            for member in composite.portfolios:
-                if not self.portfolios.keys() & {member.portfolio, EVERY_OTHER}:
-                    raise ValueError(f"composites.{name}: [portfolios] lacks {member.portfolio}")
-                if member.last < member.first:
-                    raise ValueError(
-                        f"composites.{name}: {member.portfolio} leaves before it joins"
-                    )
-        return self
-
-    @model_validator(mode="after")
-    def _official_ids_are_known(self) -> Self:
+            for each in composite.portfolios:
+                if not self.portfolios.keys() & {each.portfolio, EVERY_OTHER}:
+                    raise ValueError(f"composites.{name}: [portfolios] lacks {each.portfolio}")
+                if each.last < each.first:
+                    raise ValueError(f"composites.{name}: {each.portfolio} leaves before it joins")
         known = [*self.portfolios, *self.benchmarks, *self.blends]
         for feed in (each for each in self.official if each.id and EVERY_OTHER not in known):
-            if _plain(str(feed.id)) not in map(_plain, known):
+            # Feeds vary a name's case and punctuation.
+            own, *others = (re.sub(r"[\W_]", "", n.casefold()) for n in (feed.id or "", *known))
+            if own not in others:
                 raise ValueError(f"{feed.name}.id: {feed.id!r} is not one of {', '.join(known)}")
         return self
 
@@ -221,11 +210,8 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _every_entity_has_a_feed(self) -> Self:
-        for kind, entities in (
-            (Kind.POSITIONS, set(self.portfolios)),
-            (Kind.CONSTITUENTS, self.benchmarks),
-            (Kind.TRANSACTIONS, set(self.portfolios)),
-        ):
+        for kind in (Kind.POSITIONS, Kind.CONSTITUENTS, Kind.TRANSACTIONS):
+            entities = self.benchmarks if kind == Kind.CONSTITUENTS else set(self.portfolios)
             for entity in sorted(entities):
                 feeds = self.feeds_for(kind, entity)
                 if not feeds and entity != EVERY_OTHER and kind != Kind.TRANSACTIONS:
@@ -247,8 +233,3 @@ def _require_usable_in_address(entity: str, feed: Feed) -> None:
         raise ValueError(f'{feed.name}: "*" can fill {{{feed.entity}}} only in a file name')
     if entity in (".", "..") or (feed.is_files and re.search(r"[/\\]|::", entity)):
         raise ValueError(f"{feed.name}: {entity!r} cannot be part of an address")
-
-
-def _plain(name: str) -> str:
-    """Returns a name's letters and digits in lower case, since feeds vary case and punctuation."""
-    return "".join(filter(str.isalnum, name.casefold()))

@@ -23,7 +23,7 @@ from positions_pipeline.settings.kinds import (
     Kind,
     TransactionType,
 )
-from positions_pipeline.settings.section import Currency, Section, Texts
+from positions_pipeline.settings.sections import Currency, Section, Texts
 
 PLACEHOLDER = re.compile(r"\{(\w+)(?::([^{}]*))?\}")
 PGP_KEY_NAME = re.compile(r"(0x)?[0-9A-Fa-f ]{8,50}|[^/\s]+@[^/\s]+(?<!\.asc)(?<!\.gpg)")
@@ -135,12 +135,8 @@ class Feed(Section):
 
     def relies_on(self, column: str) -> bool:
         """True if a bad cell in `column` is a fault. A header alone does not make a detail so."""
-        is_needed = column in BOND_TERMS and self.accrued_in_value is not None
-        return (
-            is_needed
-            or column not in DETAILS
-            or column in (*self.columns, *self.needed_by_holdings)
-        )
+        terms = () if self.accrued_in_value is None else BOND_TERMS
+        return column not in DETAILS or column in (*self.columns, *self.needed_by_holdings, *terms)
 
     @property
     def placeholders(self) -> set[str]:
@@ -197,22 +193,16 @@ class Feed(Section):
         return self
 
     @model_validator(mode="after")
-    def _paging_is_one_of_its_kinds(self) -> Self:
-        is_paged = bool(self.next_page or self.page_parameter)
-        if sum([is_paged, bool(self.offset_parameter), self.one_page]) > 1:
-            raise ValueError("`offset_parameter` and `one_page` each go with no other paging key")
-        # Counted from 1 as a page's number is, an offset would skip the first row.
-        if not self.next_page and re.search("(?i)offset|skip|startat", self.page_parameter or ""):
-            raise ValueError(
-                f'it counts rows, so write `offset_parameter = "{self.page_parameter}"`'
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _source_can_be_asked(self) -> Self:
+    def _source_is_usable(self) -> Self:
         known = {"date", self.entity} if self.has_entities else {"date"}
         for name in sorted(self.placeholders - known):
             raise ValueError(f"{{{name}}} cannot be filled in; use {' or '.join(sorted(known))}")
         if not self.query and re.match(r"(postgres|sqlite|mysql|mssql|oracle)\S*://", self.source):
             raise ValueError("a database source needs a `query`")
+        parameter = self.page_parameter or ""
+        if sum([bool(self.next_page or parameter), bool(self.offset_parameter), self.one_page]) > 1:
+            raise ValueError("`offset_parameter` and `one_page` each go with no other paging key")
+        # Counted from 1 as a page's number is, an offset would skip the first row.
+        if not self.next_page and re.search("(?i)offset|skip|startat", parameter):
+            raise ValueError(f'it counts rows, so write `offset_parameter = "{parameter}"`')
         return self

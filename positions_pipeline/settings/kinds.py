@@ -36,6 +36,7 @@ class TransactionType(StrEnum):
 
 
 IDENTIFIERS = ("security_id", "isin", "cusip", "sedol", "ticker")
+NAMING = (*IDENTIFIERS, "name")
 DESCRIPTIONS = (*IDENTIFIERS, "exchange", "name", "sector", "asset_class")
 AMOUNTS = ("quantity", "price", "market_value", "weight", "return")
 INSTRUMENT_AMOUNTS = ("multiplier", "accrued", "exposure")
@@ -45,34 +46,15 @@ DETAILS = (*BOND_TERMS, "kind", "settle_date", "pay_date", "debit_credit")
 """The columns that only describe a record, and may be blank."""
 SECURITY_KINDS = ("cash", "accrual", "share", "bond", "future", "forward", "option")
 CLASSIFICATION_PREFIX = "class:"
-NUMBER_COLUMNS = (
-    *AMOUNTS,
-    *INSTRUMENT_AMOUNTS,
-    *ACTION_AMOUNTS,
-    "coupon",
-    "frequency",
-    "amount",
-    "rate",
-    "unit",
-    "level",
-    "gross",
-)
+_FIGURES = ("coupon", "frequency", "amount", "rate", "unit", "level", "gross")
+NUMBER_COLUMNS = (*AMOUNTS, *INSTRUMENT_AMOUNTS, *ACTION_AMOUNTS, *_FIGURES)
 DATE_COLUMNS = ("as_of", "ex_date", "from", "to", "settle_date", "pay_date", "maturity")
 
 _HOLDING = (*DESCRIPTIONS, *AMOUNTS, "currency", *INSTRUMENT_AMOUNTS, *BOND_TERMS, "long_short")
-_TRANSACTION = (
-    "transaction_id",
-    "cancels",
-    "type",
-    "quantity",
-    "price",
-    "amount",
-    "currency",
-    "accrued",
-    "settle_date",
-    "debit_credit",
-)
+_BOOKING = ("transaction_id", "cancels", "type", "quantity", "price", "amount", "currency")
+_SETTLEMENT = ("accrued", "settle_date", "debit_credit")
 _VALUATION_KEYS = ("values_in", "multipliers", "accrued_in_value", "remainder", "max_remainder")
+_CASH_KEYS = ("cash_classes", "accrual_classes", "cash_basis")
 
 
 @dataclass(frozen=True)
@@ -93,14 +75,7 @@ class Declaration:
 KINDS = {
     Kind.POSITIONS: Declaration(
         ("as_of", "portfolio_id", *_HOLDING),
-        (
-            *_VALUATION_KEYS,
-            "portfolios",
-            "cash_classes",
-            "accrual_classes",
-            "cash_basis",
-            "classifications",
-        ),
+        (*_VALUATION_KEYS, *_CASH_KEYS, "portfolios", "classifications"),
         owner="portfolio",
         stands_over_a_holiday=True,
     ),
@@ -111,7 +86,7 @@ KINDS = {
         stands_over_a_holiday=True,
     ),
     Kind.TRANSACTIONS: Declaration(
-        ("as_of", "portfolio_id", *DESCRIPTIONS, *_TRANSACTION),
+        ("as_of", "portfolio_id", *DESCRIPTIONS, *_BOOKING, *_SETTLEMENT),
         ("portfolios", "types", "signed", "start"),
         owner="portfolio",
     ),

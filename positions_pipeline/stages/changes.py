@@ -9,18 +9,18 @@ import datetime as dt
 import json
 import time
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 
 from blake3 import blake3
 
 from positions_pipeline.model.day import Day
-from positions_pipeline.model.stages import FETCHES, SNAPSHOTS, Stage
+from positions_pipeline.model.stages import FETCHES, Stage
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings import Settings
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.sources.transport.fetcher import Fetcher
-from positions_pipeline.store import attempts, versions
 from positions_pipeline.store.database import Row
 from positions_pipeline.store.manifests import STAMP
 from positions_pipeline.store.versions import Version
@@ -50,9 +50,9 @@ _REMOTE_MARK = "remote_references"
 
 
 def compared(
-    pipeline: Pipeline, found: Iterable[Version], *, remote_at: dt.datetime | None = None
+    pipeline: Pipeline, found: Iterable[Version], remote_at: dt.datetime | None = None
 ) -> list[Version]:
-    """Returns the published versions in `found`, each with its `changes` brought up to date.
+    """Returns these published versions, each with its `changes` brought up to date.
 
     Remote reference feeds are compared only if the caller passes the current time as `remote_at`.
     """
@@ -71,24 +71,19 @@ def compared(
 
             comparer = comparer or Comparer(pipeline, with_remote)
             changes = comparer.changes(version, day, stamps.resent(day))
-            stamp = "" if comparer.met_a_source_down else stamp  # so that it is asked again
-        updated.append(version.with_changes(changes, stamps.shared + stamp))
-    database.remember(
-        *(versions.note(v) for v, old in zip(updated, found, strict=True) if v != old)
-    )
-    if remote_at and comparer and with_remote and not comparer.met_a_source_down:
+            stamp = "" if comparer.times_down else stamp  # so that the source is asked again
+        updated.append(replace(version, changes=changes, stamp=stamps.shared + stamp))
+    pipeline.versions.note(new for new, old in zip(updated, found, strict=True) if new != old)
+    if remote_at and comparer and with_remote and not comparer.times_down:
         database.set_mark(_REMOTE_MARK, remote, remote_at)
     return updated
 
 
 def sweep(pipeline: Pipeline) -> None:
-    """Looks for outdated days, however old, after the settings or a shared reference file change.
-
-    The sweep stops after a time limit, and the next call continues it.
-    """
+    """Looks for outdated days, however old. It stops at a time limit, and the next call goes on."""
     shared, started = Stamps(pipeline, ()).shared, time.monotonic()
     while time.monotonic() - started < _SECONDS_PER_SWEEP:
-        behind = versions.stamped_otherwise(pipeline.database, shared, _VERSIONS_PER_STEP)
+        behind = pipeline.versions.stamped_otherwise(shared, _VERSIONS_PER_STEP)
         if not behind or len(compared(pipeline, behind)) < _VERSIONS_PER_STEP:
             return
 
@@ -98,16 +93,6 @@ def days_with_other_deliveries(pipeline: Pipeline, dates: Collection[dt.date]) -
     stamps = Stamps(pipeline, dates)
     dated = {feed.name for feed in pipeline.settings.feeds if feed.is_dated}
     return {date for date, day in stamps.days.items() if dated & stamps.resent(day).keys()}
-
-
-def valued_under_other_settings(
-    pipeline: Pipeline, dates: Collection[dt.date]
-) -> dict[dt.date, str]:
-    """Says, for each of these days' closes that a new setting would value otherwise, which one."""
-    current = versions.current(pipeline.database, dates)
-    fetches = compared(pipeline, (v for (_, stage), v in current.items() if stage in SNAPSHOTS))
-    found = ((each.manifest.day, each.changes.get(SETTINGS)) for each in fetches)
-    return {date: str(change.message) for date, change in found if change and change.outdates}
 
 
 class Stamps:
@@ -141,10 +126,8 @@ class Stamps:
     def of(self, stage: Stage, day: Day) -> str:
         since: list[object] = []
         if stage in FETCHES:
-            resent = self.resent(day)
-            since += filter(
-                None, (resent.get(f.name) for f in day.settings.feeds_of(FETCHES[stage]))
-            )
+            names = (feed.name for feed in day.settings.feeds_of(FETCHES[stage]))
+            since += filter(None, map(self.resent(day).get, names))
         if stage == Stage.ATTRIBUTION_INPUT and day.settings.official:
             # A lock freezes the official returns, and a month's end is checked against the month.
             since += ["locked"] if day.is_locked else []
@@ -185,12 +168,12 @@ class Stamps:
 
     def _of_the_month(self, day: Day) -> object:
         earlier = day.earlier_in_the_month
-        hashes = versions.current_hashes(self._pipeline.database, [each.date for each in earlier])
+        hashes = self._pipeline.versions.current_hashes([each.date for each in earlier])
         return sorted(hashes.items()), [self._of_local(day.settings.official, d) for d in earlier]
 
     @cached_property
     def _last_read(self) -> Mapping[tuple[dt.date, str], Row]:
-        return attempts.latest_feed_results(self._pipeline.database, list(self.days))
+        return self._pipeline.attempts.latest_feed_results(list(self.days))
 
 
 def references_stamp(stage: Stage, day: Day) -> str:
@@ -209,13 +192,11 @@ def selection(stage: Stage, day: Day) -> str | None:
     ]
     if kind == Kind.CONSTITUENTS:
         return digest(keys, settings.firm_currency, sorted(day.benchmarks | day.coming_benchmarks))
-    named = [
-        (p, bool(day.benchmark_of(p)), day.currency_of(p)) for p in sorted(settings.portfolios)
-    ]
-    return digest(keys, named, sorted(day.skipped_portfolios))
+    named = [(p, bool(day.benchmark_of(p)), day.currency_of(p)) for p in settings.portfolios]
+    return digest(keys, sorted(named), sorted(day.skipped_portfolios))
 
 
-def keys_of(stage: Stage, settings: Settings, *, uses_rates: bool = True) -> dict[str, str]:
+def keys_of(stage: Stage, settings: Settings, uses_rates: bool = True) -> dict[str, str]:
     """Returns each setting that affects this stage's numbers, as JSON, by name (e.g. `fx.base`)."""
     values: dict[str, object] = {}
     for feed in settings.feeds_of(FETCHES[stage]) if stage in FETCHES else ():
@@ -248,6 +229,6 @@ def _of_files(feed: Feed, day: Day) -> str:
     dates = [day.last_close, day.date] if feed.is_dated else [day.date]
     if feed.is_dated and feed.kind == Kind.FX:
         # Once the next day's rates have come, a rate that is missing today is no longer awaited.
-        dates.append(day.calendar.shift(day.date, 1))
+        dates.append(day.following)
     stamps = [Fetcher(feed, day.on(date)).stamp() for date in dates]
     return digest(feed.model_dump_json(exclude={"headers"}), stamps)

@@ -1,5 +1,6 @@
 """Measures how a correction would change a locked day's returns, without publishing anything."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -9,64 +10,54 @@ from positions_pipeline.books.day import build_day
 from positions_pipeline.errors import PipelineError
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import BASIS_POINT
+from positions_pipeline.model.schemas import RETURNS, returns_by_portfolio
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.wording import listed
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
 from positions_pipeline.stages.fetching import Sources, TryAgainError
-from positions_pipeline.stages.inputs import Inputs, Published
-from positions_pipeline.stages.publishing import Audited, Ended
-from positions_pipeline.store import attempts
+from positions_pipeline.stages.inputs import Inputs
+from positions_pipeline.stages.publishing import Ended
+from positions_pipeline.store import schema
+from positions_pipeline.store.attempts import Attempt
 
 _SMALLEST_EFFECT_BP, _ACCOUNTS_SHOWN = 0.005, 1000
 
 
-def with_effect(held: Ended, pipeline: Pipeline, audited: Audited) -> Ended:
+def with_effect(held: Ended, pipeline: Pipeline, attempt: Attempt) -> Ended:
     """Adds to a held correction's message by how many basis points it would move each return."""
     try:
-        effect = " ".join(_effects(pipeline, audited.day)) or "It would change no return."
+        effect = " ".join(_effects(pipeline, attempt.day)) or "It would change no return."
     except (PipelineError, TryAgainError) as error:
         effect = f"Its effect cannot be worked out: {error}"
-    message = redact(f"{held.message} {effect}")
-    pipeline.database.write(attempts.reworded(audited.attempt.id, message))
+    message, facts = redact(f"{held.message} {effect}"), schema.facts
+    pipeline.database.write(facts.update().where(facts.c.id == attempt.id).values(message=message))
     return replace(held, message=message)
 
 
-def _effects(pipeline: Pipeline, corrected: Day) -> list[str]:
-    """Builds the day in memory from its newest stored deliveries, and then the day that opens with
-    its close. Returns a sentence for each of the two whose returns would move.
-    """
+def _effects(pipeline: Pipeline, corrected: Day) -> Iterator[str]:
+    """Builds the day from its newest stored deliveries, and then the day that its close opens."""
     later = map(corrected.on, pipeline.calendar.between(corrected.date)[1:])
     following = next((day for day in later if day.expected_stages), None)
-    said, corrected_close = [], None
+    before = corrected.opening and pipeline.current(Stage.JOINED, corrected.opening)
+    opening = pipeline.store.load(before) if before else None
     for day in filter(None, (corrected, following)):
-        published = Published.find(pipeline, Stage.ATTRIBUTION_INPUT, day.date).table
+        published = pipeline.current(Stage.ATTRIBUTION_INPUT, day.date)
         if day is following and not (published and day.opening):
             break
         inputs = Inputs(pipeline, day, Sources(pipeline, day, asked=()))
-        opening = corrected_close or Published.find(pipeline, Stage.JOINED, day.last_close).table
-        closes_with = partial(inputs.closes, opening=opening if day.opening else None)
-        built = dict(build_day(day, inputs.fetch, inputs.references, closes_with))
-        if published and (moved := _moves(published.rows, built[Stage.ATTRIBUTION_INPUT].rows)):
-            said.append(f"On {day} it would move {listed(moved, _ACCOUNTS_SHOWN)}.")
-        corrected_close = built[Stage.JOINED]
-    return said
+        closes = partial(inputs.closes, opening=opening)
+        built = dict(build_day(day, inputs.fetch, inputs.references, closes))
+        moved = published and _moves(pipeline.store.read(published), built[published.stage].rows)
+        if moved:
+            yield f"On {day} it would move {listed(moved, _ACCOUNTS_SHOWN)}."
+        opening = built[Stage.JOINED]
 
 
 def _moves(old: pl.DataFrame, new: pl.DataFrame) -> list[str]:
-    before, after = (
-        rows.group_by("portfolio_id").agg(
-            own=pl.col("portfolio_contribution").sum(),
-            benchmark=(pl.col("benchmark_weight") * pl.col("benchmark_return")).sum(),
-        )
-        for rows in (old, new)
-    )
-    changes = before.join(after, "portfolio_id").select(
-        "portfolio_id",
-        own=(pl.col("own_right") - pl.col("own")) / BASIS_POINT,
-        benchmark=(pl.col("benchmark_right") - pl.col("benchmark")) / BASIS_POINT,
-    )
-    largest_first = changes.sort(pl.col("own").abs(), "portfolio_id", descending=[True, False])
+    both = returns_by_portfolio(old).join(returns_by_portfolio(new), "portfolio_id")
+    own, theirs = ((pl.col(f"{n}_right") - pl.col(n)) / BASIS_POINT for n in RETURNS)
+    largest_first = both.sort(-own.abs(), "portfolio_id").select("portfolio_id", own, theirs)
     return [
         f"{name}{whose} by {change:+,.2f} bp"
         for name, *pair in largest_first.rows()

@@ -21,6 +21,7 @@ from positions_pipeline.errors import (
     SourceDownError,
     StoreError,
 )
+from positions_pipeline.model.calendar import utc_now
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.delivery import Part
 from positions_pipeline.model.stages import FETCH_OF, Stage
@@ -30,9 +31,8 @@ from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.sources.reading.rows import read_part
 from positions_pipeline.sources.transport.fetcher import Fetcher
 from positions_pipeline.stages.references import parse
-from positions_pipeline.store import attempts, versions
 from positions_pipeline.store.attempts import FeedResult
-from positions_pipeline.store.database import Database, Row, utc_now
+from positions_pipeline.store.database import Database, Row
 from positions_pipeline.store.deliveries import Deliveries
 from positions_pipeline.store.manifests import Delivered
 
@@ -51,96 +51,71 @@ class TryAgainError(Exception):
 
 
 class Receiver:
-    """Fetches, stores and loads the files of one feed for one trading day.
-
-    The same receiver serves every retry, so files that have arrived are not requested again.
-    """
+    """Fetches, stores and loads one feed's files for one trading day, over all the retries."""
 
     def __init__(self, pipeline: Pipeline, feed: Feed, day: Day) -> None:
-        self._pipeline, self.feed, self._day = pipeline, feed, day
-        self._deliveries = Deliveries(pipeline.folder)
+        self.feed, self._day = feed, day
+        self._deliveries = Deliveries(pipeline.folder, feed.name, day.date)
         self._await_turn = partial(await_turn, pipeline.database, feed)
-        self._fetcher = Fetcher(feed, day, self._await_turn)
-        self._tries, self._asked_at = 0, utc_now()
+        self.fetcher, self._tries = Fetcher(feed, day, self._await_turn), 0
         self._error: PipelineError | None = None
         self.digest: str | None = None
         """The hash of the delivery that was last fetched or loaded."""
         self.files: list[str] = []
 
-    def stamp(self) -> str | None:
-        return self._fetcher.stamp()
-
-    def fetch(self) -> list[Part]:
+    def fetch(self, parse: Callable[[list[Part]], Parsed]) -> Parsed:
+        """Fetches and parses the files. They are stored meanwhile, even if parsing fails."""
         if self._error:
             raise self._error
-        self._asked_at = utc_now()
+        asked_at, feed = utc_now(), self.feed
         try:
-            return self._fetch_or_repeat()
+            parts = self._fetch_or_repeat()
         except PipelineError as error:
             self._tries += 1
-            if isinstance(error, SourceDownError) and self._tries <= self.feed.retries:
-                raise TryAgainError(error, self._pause(error.retry_after)) from None
+            if isinstance(error, SourceDownError) and self._tries <= feed.retries:
+                backoff = feed.backoff_seconds * 2 ** (self._tries - 1) * random.uniform(1, 1.5)
+                pause = min(max(backoff, error.retry_after or 0), feed.max_wait_seconds)
+                raise TryAgainError(error, pause) from None
             self._error = error
             raise
-
-    def keep_and_parse(self, parts: list[Part], parse: Callable[[list[Part]], Parsed]) -> Parsed:
-        """Parses the delivered files with `parse`, and returns the result.
-
-        The raw files are stored at the same time, even if parsing fails.
-        """
         self.files = [part.name for part in parts]
         with ThreadPoolExecutor(1) as pool:
-            kept = pool.submit(self.keep, parts)
+            kept = pool.submit(self._deliveries.keep, parts, asked_at)
             try:
                 return parse(parts)
             finally:
-                kept.result()
-
-    def keep(self, parts: list[Part]) -> None:
-        self.digest = self._deliveries.keep(self.feed.name, self._day.date, parts, self._asked_at)
+                self.digest = kept.result()
 
     def load(self, digest: str | None = None) -> list[Part]:
-        """Loads the stored delivery that has this digest, or the newest if no digest is given."""
-        self.digest = digest or self._deliveries.latest(self.feed.name, self._day.date)
-        parts = self._deliveries.load(self.feed.name, self._day.date, self.digest)
+        """Loads the stored delivery that has this digest, or else the newest."""
+        self.digest = digest or self._deliveries.latest()
+        parts = self._deliveries.load(self.digest)
         self.files = [part.name for part in parts]
         return parts
 
     def _fetch_or_repeat(self) -> list[Part]:
-        """Fetches the feed's files for the day.
+        """On a holiday of the feed's own market, the files of its last open day stand in.
 
-        If there are none and the feed's own market is on holiday, the files of that market's last
-        open day are used. Transactions and similar data must not count twice, so for those the
-        result is no files, as it is for a feed that the day may lack.
+        Transactions and the like must not count twice, so for those the result is no files.
         """
         feed, day = self.feed, self._day
         try:
-            parts = self._fetcher.fetch()
+            parts = self.fetcher.fetch()
             if not parts and feed.entity in feed.placeholders and day.required_entities(feed):
-                raise NotDeliveredError(
-                    f"{feed.name}: no {feed.entity} has been delivered at {feed.source}. "
-                    "Ask for them, or check `source`."
-                )
+                said = f"no {feed.entity} has been delivered at {feed.source}"
+                raise NotDeliveredError(f"{feed.name}: {said}. Ask for them, or check `source`.")
             return parts
         except NotDeliveredError as error:
-            may_lack = day.is_holiday_of(feed) or day.may_lack(feed)
-            if isinstance(error, SourceDownError) or not may_lack:
+            may_be_absent = day.is_holiday_of(feed) or day.may_lack(feed)
+            if isinstance(error, SourceDownError) or not may_be_absent:
                 raise
             if not feed.declared.stands_over_a_holiday:
                 return []
             return Fetcher(feed, day.on(day.last_open(feed)), self._await_turn).fetch()
 
-    def _pause(self, asked_for: float | None) -> float:
-        backoff = self.feed.backoff_seconds * 2 ** (self._tries - 1) * random.uniform(1, 1.5)
-        return float(min(max(backoff, asked_for or 0), self.feed.max_wait_seconds))
-
 
 def await_turn(database: Database, feed: Feed) -> None:
-    """Waits until the feed's rate limit allows a request.
-
-    The last request's time is kept in the run history, so the limit holds across runs, sensors and
-    machines.
-    """
+    """Waits for the feed's rate limit. The run history keeps it, across runs and machines."""
     if not feed.requests_per_minute:
         return
     name, gap = f"requests-{feed.name}", dt.timedelta(minutes=1 / feed.requests_per_minute)
@@ -178,7 +153,7 @@ class Sources:
         if key not in self._reference_rows:
             read = partial(parse, feed=feed, day=day)
             try:
-                self._reference_rows[key] = receiver.keep_and_parse(receiver.fetch(), read)
+                self._reference_rows[key] = receiver.fetch(read)
             except NotDeliveredError:
                 if self._asked is not None or day.date != self._day.date:
                     with suppress(NotDeliveredError):
@@ -210,7 +185,7 @@ class Sources:
     @cached_property
     def _before(self) -> dict[str, Row]:
         """The result of each feed's previous attempt on this trading day, by feed name."""
-        found = attempts.latest_feed_results(self._pipeline.database, [self._day.date])
+        found = self._pipeline.attempts.latest_feed_results([self._day.date])
         return {feed: row for (_, feed), row in found.items()}
 
     def _receive(self, receiver: Receiver) -> TryAgainError | None:
@@ -223,8 +198,8 @@ class Sources:
                 stamp = self._before[name].stamp if name in self._before else None
                 delivery = read(receiver.load(self._digest_of_a_lost_table(feed)))
             else:
-                stamp = receiver.stamp()
-                delivery = receiver.keep_and_parse(receiver.fetch(), read)
+                stamp = receiver.fetcher.stamp()
+                delivery = receiver.fetch(read)
             if earlier := self._day.decisions.in_place_of(self._day.date, name, receiver.digest):
                 delivery = read(receiver.load(earlier))
         except TryAgainError as again:
@@ -255,18 +230,14 @@ class Sources:
         )
         if feed.is_files or not (own and own.outcome == Outcome.PUBLISHED and is_another_down):
             return False
-        return versions.current_of(self._pipeline.database, Stage.JOINED, self._day.date) is None
+        return not self._pipeline.current(Stage.JOINED, self._day.date)
 
     def _digest_of_a_lost_table(self, feed: Feed) -> str | None:
-        """Returns the digest of the delivery behind the published table, if that table is damaged.
-
-        A lost or damaged table is rebuilt from its original delivery, not from the newest. Returns
-        None if the table is intact.
-        """
-        version = versions.current_of(self._pipeline.database, FETCH_OF[feed.kind], self._day.date)
-        if version and (own := version.manifest.own_digests.get(feed.name)):
+        """A lost or damaged table is rebuilt from its original delivery, not from the newest."""
+        manifest = self._pipeline.current(FETCH_OF[feed.kind], self._day.date)
+        if manifest and (own := manifest.own_digests.get(feed.name)):
             try:
-                self._pipeline.store.read(version.manifest)
+                self._pipeline.store.read(manifest)
             except DamagedFileError:
                 return own
         return None

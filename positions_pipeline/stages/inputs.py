@@ -2,8 +2,7 @@
 
 import datetime as dt
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import Self
+from functools import cache, cached_property, partial
 
 import polars as pl
 
@@ -13,7 +12,7 @@ from positions_pipeline.errors import NotPublishedError, WaitingError
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Withheld
 from positions_pipeline.model.schemas import SCHEMAS
-from positions_pipeline.model.stages import Stage, entity_column
+from positions_pipeline.model.stages import SNAPSHOTS, Stage, entity_column
 from positions_pipeline.model.tables import Tables
 from positions_pipeline.model.wording import command
 from positions_pipeline.pipeline import Pipeline
@@ -21,22 +20,28 @@ from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.stages import changes
 from positions_pipeline.stages.fetching import Sources
 from positions_pipeline.stages.references import References
-from positions_pipeline.store import earlier_formats, late_figures, versions
+from positions_pipeline.store import late_figures
 from positions_pipeline.store.manifests import Delivered, Input, Manifest
-from positions_pipeline.store.parquet import Stored
 
 
 @dataclass(frozen=True)
 class Published:
-    """What is published of a stage for one trading day."""
+    """What is published of a stage for one trading day. Its files are read on demand."""
 
+    pipeline: Pipeline
     stage: Stage
-    table: Stored | None
+    date: dt.date
 
-    @classmethod
-    def find(cls, pipeline: Pipeline, stage: Stage, date: dt.date) -> Self:
-        version = versions.current_of(pipeline.database, stage, date)
-        return cls(stage, pipeline.store.load(version.manifest) if version else None)
+    @cached_property
+    def manifest(self) -> Manifest:
+        return self.pipeline.published(self.stage, self.date)
+
+    @property
+    def rows(self) -> pl.DataFrame:
+        return self.pipeline.store.read(self.manifest)
+
+    def tables(self) -> Tables:
+        return self.pipeline.store.load(self.manifest)
 
 
 class Inputs:
@@ -52,51 +57,49 @@ class Inputs:
         """Asks each feed of this kind for the day's files, stores them, and reads their rows."""
         return self.sources.deliveries(kind)
 
-    def read(self, upstream: Published) -> Stored:
+    def read(self, upstream: Published) -> Published:
         """Returns an upstream asset's table for the day, or raises if it cannot be built on."""
-        stage, rerun = upstream.stage, command("rerun", self.day)
-        if not (stored := upstream.table):
-            raise NotPublishedError(f"{stage} is not published for {self.day}. Run: {rerun}")
-        if stored.manifest.selection != changes.selection(stage, self.day):
+        stage, manifest = upstream.stage, upstream.manifest
+        if manifest.selection != changes.selection(stage, self.day):
             raise NotPublishedError(
                 f"The settings have changed since {stage} was built, and may bring in rows that no "
-                f"check has seen. Run: {rerun}"
+                f"check has seen. Run: {command('rerun', self.day)}"
             )
-        self.withheld[entity_column(stage)] |= {e.entity: e for e in stored.manifest.withheld}
-        return self._recorded(stored)
+        self.withheld[entity_column(stage)] |= {entry.entity: entry for entry in manifest.withheld}
+        self._record(manifest)
+        return upstream
 
-    def previous_close(self) -> Stored | None:
+    def previous_close(self) -> Tables | None:
         """Returns `joined` for the previous close, or None if no feed needs that close."""
-        day = self.day
+        day, needs = self.day, f"It needs the close of {self.day.opening}, which"
         if day.opening is None:
             return None
-        if not (stored := Published.find(self._pipeline, Stage.JOINED, day.opening).table):
-            raise WaitingError(f"It needs the close of {day.opening}, which is not published.")
-        earlier_formats.require_converted(stored.manifest, day)
-        outdated = changes.valued_under_other_settings(self._pipeline, [day.opening, day.date])
-        for date, reason in outdated.items():
-            raise WaitingError(f"The close of {date} is outdated. {reason}", date)
-        for entry in stored.manifest.withheld:
-            is_needed = day.settings.is_closing(Kind.POSITIONS) or (
-                entity_column(entry.stage) == "benchmark_id"
-            )
+        if not (manifest := self._pipeline.current(Stage.JOINED, day.opening)):
+            raise WaitingError(f"{needs} is not published.")
+        if manifest.format_version == 1 and day.settings.fx:
+            raise WaitingError(f"{needs} was built before currencies were converted.", day.opening)
+        current = self._pipeline.versions.current([day.opening, day.date]).values()
+        fetches = (version for version in current if version.manifest.stage in SNAPSHOTS)
+        for each in changes.compared(self._pipeline, fetches):
+            if (change := each.changes.get(changes.SETTINGS)) and change.outdates:
+                date = each.manifest.day
+                raise WaitingError(f"The close of {date} is outdated. {change.message}", date)
+        for entry in manifest.withheld:
+            is_needed = day.settings.is_closing(Kind.POSITIONS)
+            is_needed |= entry.stage == Stage.FETCH_CONSTITUENTS
             is_open = day.benchmark_of(entry.entity) and entry.entity not in day.skipped_portfolios
             if is_needed and is_open:
                 said = f"Its period opens on {day.opening}, when it was held back: {entry.message}"
                 inherited = replace(entry, message=said, day=day.opening)
                 self.withheld["portfolio_id"].setdefault(entry.entity, inherited)
-        return self._recorded(stored)
+        self._record(manifest)
+        return self._pipeline.store.load(manifest)
 
-    def closes(self, today: Stored | Tables, opening: Stored | Tables | None) -> Closes:
+    def closes(self, today: Tables, opening: Tables | None) -> Closes:
         """Returns the period's two closes, with access to the days before them."""
-        store, database = self._pipeline.store, self._pipeline.database
-        return Closes(
-            Tables(today.rows, today.side_tables),
-            Tables(opening.rows, opening.side_tables) if opening else None,
-            benchmarks_on=cache(self._benchmarks_on),
-            month_so_far=partial(late_figures.of_the_month, store, database, self.day),
-            earlier=cache(self._earlier),
-        )
+        pipeline = self._pipeline
+        month = partial(late_figures.of_the_month, pipeline.store, pipeline.versions, self.day)
+        return Closes(today, opening, cache(self._benchmarks_on), month, cache(self._earlier))
 
     @property
     def rows_read(self) -> int:
@@ -108,24 +111,21 @@ class Inputs:
         return list(dict.fromkeys([*behind, *self.sources.delivered()]))
 
     def _earlier(self, stage: Stage, date: dt.date, is_relied_on: bool) -> Tables | None:
-        stored = Published.find(self._pipeline, stage, date).table
-        # A table that is absent is recorded too, so that its arrival outdates this day.
-        absent = Input(stage=stage, day=date, content_hash="")
-        if is_relied_on:
-            self.versions.setdefault((stage, date), stored.manifest.as_input if stored else absent)
-        return stored.read() if stored else None
+        manifest = self._pipeline.current(stage, date)
+        if is_relied_on:  # an absent table is recorded too, so that its arrival outdates this day
+            absent = Input(stage=stage, day=date, content_hash="")
+            self.versions.setdefault((stage, date), manifest.as_input if manifest else absent)
+        return self._pipeline.store.load(manifest) if manifest else None
 
     def _benchmarks_on(self, date: dt.date) -> Tables | None:
         # The portfolios' rows are not read, so the table being built does not depend on them.
-        if not (stored := Published.find(self._pipeline, Stage.JOINED, date).table):
+        if not (manifest := self._pipeline.current(Stage.JOINED, date)):
             return None
-        for source in stored.manifest.inputs:
-            if entity_column(source.stage) == "benchmark_id":
-                self.versions[source.stage, source.day] = source
-        return Tables(pl.DataFrame(None, SCHEMAS[Stage.JOINED]), stored.side_tables)
+        fetches = (each for each in manifest.inputs if each.stage == Stage.FETCH_CONSTITUENTS)
+        self.versions |= {(each.stage, each.day): each for each in fetches}
+        side_tables = self._pipeline.store.side_tables(manifest)
+        return Tables(pl.DataFrame(None, SCHEMAS[Stage.JOINED]), side_tables)
 
-    def _recorded(self, stored: Stored) -> Stored:
-        manifest = stored.manifest
+    def _record(self, manifest: Manifest) -> None:
         self.manifests.append(manifest)
         self.versions[manifest.stage, manifest.day] = manifest.as_input
-        return stored

@@ -14,18 +14,17 @@ from blake3 import blake3
 
 from positions_pipeline.books import currencies
 from positions_pipeline.books.currencies import Rates
-from positions_pipeline.books.security_master import bearing_on, in_force
+from positions_pipeline.books.securities import bearing_on, in_force
 from positions_pipeline.errors import DeliveryError, NotDeliveredError, SourceDownError
-from positions_pipeline.model.calendar import ONE_DAY
+from positions_pipeline.model.calendar import ONE_DAY, utc_now
 from positions_pipeline.model.day import Day
-from positions_pipeline.model.delivery import Part
+from positions_pipeline.model.delivery import Part, refusal
 from positions_pipeline.model.schemas import TEXT
 from positions_pipeline.model.spelling import fold
 from positions_pipeline.model.tables import derive, filled
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.kinds import CLASSIFICATION_PREFIX, KINDS, Kind
 from positions_pipeline.sources.reading.rows import read_part
-from positions_pipeline.store.database import utc_now
 from positions_pipeline.store.manifests import Slice
 
 GetRows = Callable[[Feed, Day], pl.DataFrame]
@@ -64,10 +63,8 @@ class References:
         if date not in self._rates:
             self._rates[date] = Rates(date)
             for feed in self._day.settings.fx:
-                read = partial(self._between, Kind.FX, _oldest_rate(date, feed), date)
-                self._rates[date] = Rates(
-                    date, feed, cache(read), partial(self._rate_still_applies, feed, date)
-                )
+                read = cache(partial(self._between, Kind.FX, _oldest_rate(date, feed), date))
+                self._rates[date] = Rates(date, feed, read, partial(self._may_stand, feed, date))
         return self._rates[date]
 
     def rates_used(self) -> list[tuple[dt.date, str, dt.date, float]]:
@@ -80,23 +77,17 @@ class References:
         ]
 
     def slices(self, side_tables: Mapping[str, pl.DataFrame]) -> list[Slice]:
-        """Returns a description and a hash of each range of reference rows that the stage has used.
+        """Returns each range of reference rows that was used, with its hash.
 
-        A range of exchange rates starts at the oldest rate used, and covers only the currencies
-        that were needed.
+        A range of rates starts at the oldest one used, and has only the currencies in use.
         """
         taken = list(self._slices)
         for date, rates in self._rates.items():
             if rates.feed and (needed := sorted({*rates.used, *rates.problems})):
-                oldest = (
-                    _oldest_rate(date, rates.feed)
-                    if rates.problems
-                    else min(rates.used.values())[0]
-                )
-                taken.append(Slice(kind=Kind.FX, first=oldest, last=date, currencies=needed))
-        return [
-            each.model_copy(update={"digest": self.digest(each, side_tables)}) for each in taken
-        ]
+                oldest = _oldest_rate(date, rates.feed)
+                first = oldest if rates.problems else min(rates.used.values())[0]
+                taken.append(Slice(kind=Kind.FX, first=first, last=date, currencies=needed))
+        return [s.model_copy(update={"digest": self.digest(s, side_tables)}) for s in taken]
 
     def digest(self, wanted: Slice, side_tables: Mapping[str, pl.DataFrame]) -> str:
         """Hashes the reference rows in `wanted`, ignoring their order, file and format."""
@@ -135,13 +126,9 @@ class References:
         date, day, found = pl.col(column), self._day, []
         for feed in day.settings.feeds_of(kind):
             # A source with a file for each day is read newest first, and a date is taken only once.
-            days = (
-                [d for d in day.calendar.days if first <= d <= last]
-                if feed.is_dated
-                else [day.date]
-            )
-            taken: set[dt.date] = set()
-            for asked in reversed(days):
+            days = (each for each in reversed(day.calendar.days) if first <= each <= last)
+            taken = set[dt.date]()
+            for asked in days if feed.is_dated else [day.date]:
                 if (rows := self._rows(feed, asked)) is not None:
                     is_wanted = date.is_between(first, last) & ~date.is_in(list(taken))
                     found.append(rows := rows.filter(is_wanted | date.is_null()))
@@ -149,10 +136,7 @@ class References:
         return _stacked(found)
 
     def _rows(self, feed: Feed, date: dt.date) -> pl.DataFrame | None:
-        """Returns a reference feed's rows for a date, or None if its file is missing but optional.
-
-        Official returns may come late, and a day's rates or prices may not be needed.
-        """
+        """Returns None for an absent file: official returns come late, and rates may go unused."""
         is_official = feed.kind == Kind.OFFICIAL
         may_lack = is_official or (feed.is_dated and feed.declared.may_be_absent)
         try:
@@ -164,12 +148,8 @@ class References:
                 raise
             return None
 
-    def _rate_still_applies(self, feed: Feed, date: dt.date, fixed_on: dt.date) -> bool:
-        """True if the exchange rate published on `fixed_on` may be used for the later `date`.
-
-        It may be used if no rate for `date` will ever come: either `date` is a holiday for the
-        rate's publisher, or rates for later days have already appeared.
-        """
+    def _may_stand(self, feed: Feed, date: dt.date, fixed_on: dt.date) -> bool:
+        """An earlier rate stands if the publisher had a holiday, or has published later ones."""
         if fixed_on >= self._day.on(date).last_open(feed):
             return True
         later = self._between(Kind.FX, date + ONE_DAY, min(date + _A_WEEK, utc_now().date()))
@@ -187,11 +167,7 @@ def parse(parts: Sequence[Part], feed: Feed, day: Day) -> pl.DataFrame:
 
 
 def _oldest_rate(date: dt.date, feed: Feed) -> dt.date:
-    """Returns the earliest date to read exchange rates from, when valuing holdings on `date`.
-
-    The rate that is used may be up to `max_age_days` old. One more week is read, so that this rate
-    can be checked against the one before it.
-    """
+    """A week more than `max_age_days` is read, to check a rate against the one before it."""
     return date - feed.max_age_days * ONE_DAY - _A_WEEK
 
 
@@ -208,20 +184,16 @@ def _readable(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _with_ids(rows: pl.DataFrame, feed: Feed, day: Day) -> pl.DataFrame:
     settings = day.settings
-    named = {
-        fold(name): name for name in (*settings.portfolios, *settings.benchmarks, *settings.blends)
-    }
+    named = {fold(n): n for n in (*settings.portfolios, *settings.benchmarks, *settings.blends)}
     only = next(iter(settings.portfolios)) if len(settings.portfolios) == 1 else None
 
     def whose(written: str | None) -> str | None:
         return named.get(fold(written), written) if written else feed.id or only
 
     is_monthly = feed.frequency == "monthly"
-    rows = rows.with_columns(id=derive(rows, whose, "id", kind=TEXT), is_monthly=is_monthly)
+    rows = rows.with_columns(id=derive(rows, whose, "id"), is_monthly=is_monthly)
     if len(unowned := rows.filter(pl.col("id").is_null() | (pl.col("id") == "*"))):
         file, row = unowned.select("file", "row").row(0)
-        raise DeliveryError(
-            f"{feed.name}: {file}, row {row}: it does not say whose figure this is. Map `id`, or "
-            "set the key `id`."
-        )
+        said = "it does not say whose figure this is. Map `id`, or set the key `id`."
+        raise refusal(feed, f"{file}, row {row}", said)
     return rows

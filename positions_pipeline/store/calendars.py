@@ -4,14 +4,14 @@ import datetime as dt
 from functools import cache, partial
 from zoneinfo import ZoneInfo
 
-from positions_pipeline.caching import remembered
 from positions_pipeline.errors import UsageError
-from positions_pipeline.model.calendar import UPGRADE_COMMAND, Calendar
+from positions_pipeline.local_files import remembered
+from positions_pipeline.model.calendar import UPGRADE_COMMAND, Calendar, utc_now
 from positions_pipeline.settings import Settings
 
 
 def load_calendar(settings: Settings) -> Calendar:
-    this_year = dt.datetime.now(dt.UTC).year
+    this_year = utc_now().year
     last_year = max(min(settings.end.year, this_year), settings.start.year) + 2
     years = settings.start.year - 1, last_year
     followed = {feed.calendar for feed in settings.feeds if feed.calendar}
@@ -35,9 +35,8 @@ def _compute(name: str, first_year: int, last_year: int) -> tuple[list[int], str
     import pandas as pd
 
     if name not in exchange_calendars.get_calendar_names():
-        raise UsageError(
-            f"calendar: {name!r} is not known to exchange_calendars; try XNYS, XLON or 24/5"
-        )
+        said = f"calendar: {name!r} is not known to exchange_calendars; try XNYS, XLON or 24/5"
+        raise UsageError(said)
     first, last = pd.Timestamp(first_year, 1, 1), pd.Timestamp(last_year, 12, 31)
     try:
         calendar = exchange_calendars.get_calendar(name, first, last)
@@ -45,8 +44,7 @@ def _compute(name: str, first_year: int, last_year: int) -> tuple[list[int], str
         known = exchange_calendars.get_calendar(name)
         first, last = max(first, known.bound_min() or first), min(last, known.bound_max() or last)
         if first >= last:
-            raise UsageError(
-                f"calendar: {name} does not cover `start`. Check it, or run: {UPGRADE_COMMAND}"
-            ) from None
+            said = f"calendar: {name} does not cover `start`. Check it, or run: {UPGRADE_COMMAND}"
+            raise UsageError(said) from None
         calendar = exchange_calendars.get_calendar(name, first, last)
     return [day.toordinal() for day in calendar.sessions], str(calendar.tz), last.toordinal()

@@ -12,24 +12,18 @@ import sqlalchemy as sa
 
 from positions_pipeline.errors import StoreError, UsageError
 from positions_pipeline.store import schema
-from positions_pipeline.store.mutexes import WAIT_SECONDS, FileMutexes, Mutexes, PostgresMutexes
+from positions_pipeline.store.mutexes import WAIT_SECONDS, FileMutexes, PostgresMutexes
 
-# Not Alembic's default name: Dagster uses that, perhaps in the same database.
-VERSION_TABLE = "positions_schema_version"
 Row = sa.Row[*tuple[Any, ...]]
-
-
-def utc_now() -> dt.datetime:
-    return dt.datetime.now(dt.UTC)
 
 
 class Database:
     def __init__(self, url: str) -> None:
-        self.mutexes: Mutexes
+        self.mutexes: FileMutexes | PostgresMutexes
         self._copy: TemporaryDirectory[str] | None = None
         if url.startswith("sqlite:///"):
             file = Path(url.removeprefix("sqlite:///"))
-            if _is_read_only(file):
+            if file.exists() and not all(os.access(each, os.W_OK) for each in (file, file.parent)):
                 # SQLite writes beside a file even to read it, and an old one needs migrating.
                 self._copy = TemporaryDirectory(prefix="positions-")
                 for part in filter(Path.exists, (file, file.with_name(f"{file.name}-wal"))):
@@ -84,10 +78,7 @@ class Database:
         return next(iter(self.rows(schema.marks.select().where(schema.marks.c.name == name))), None)
 
     def set_mark(self, name: str, value: Any, now: dt.datetime) -> None:
-        """Stores a small shared value, such as a heartbeat, replacing any value with that name.
-
-        The caller must hold a mutex, or be the only writer of that name.
-        """
+        """Stores a small shared value. The caller must hold a mutex, or be its only writer."""
         self.write(
             schema.marks.delete().where(schema.marks.c.name == name),
             schema.marks.insert().values(name=name, value=value, marked_at=now),
@@ -95,42 +86,21 @@ class Database:
 
     def _revision(self) -> str | None:
         with self.engine.connect() as connection:
-            if not sa.inspect(connection).has_table(VERSION_TABLE):
-                return None
-            revision: str | None = connection.scalar(
-                sa.text(f"select version_num from {VERSION_TABLE}")
-            )
-            return revision
+            has_one = sa.inspect(connection).has_table(schema.revision.name)
+            return connection.scalar(schema.revision.select()) if has_one else None
 
     def _migrate(self) -> None:
-        from alembic import command
-        from alembic.config import Config
-        from alembic.script import ScriptDirectory
+        from positions_pipeline.store.migration import migrate
 
-        config = Config()
-        scripts = str(Path(__file__).with_name("migrations"))
-        config.set_main_option("script_location", scripts.replace("%", "%%"))
         with self.mutexes.hold("migration"):
-            known = [
-                script.revision for script in ScriptDirectory.from_config(config).walk_revisions()
-            ]
-            if (found := self._revision()) not in (None, *known):
-                raise StoreError(
-                    f"The run history has revision {found}, from a newer release; this one reads "
-                    f"up to {schema.REVISION}. Upgrade positions_pipeline."
-                )
+            if (found := self._revision()) == schema.REVISION:
+                return
             with self.engine.begin() as connection:
                 if self.engine.name == "sqlite":
                     connection.exec_driver_sql("pragma journal_mode=wal")
-                    # Otherwise the driver commits each CREATE separately, and a crash could leave
-                    # half a schema.
+                    # Otherwise each CREATE is committed alone, and a crash leaves half a schema.
                     connection.exec_driver_sql("begin immediate")
-                config.attributes["connection"] = connection
-                command.upgrade(config, "head")
-
-
-def _is_read_only(file: Path) -> bool:
-    return file.exists() and not all(os.access(each, os.W_OK) for each in (file, file.parent))
+                migrate(connection, found)
 
 
 def _refuse_writes(connection: sa.Connection, statement: object, *_: object) -> None:
@@ -142,19 +112,14 @@ def _postgresql(url: str) -> sa.Engine:
     try:
         engine = sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
     except (ImportError, sa.exc.NoSuchModuleError):
-        raise UsageError(
-            f"facts: the driver for {url.partition(':')[0]}:// is not installed. Install it, or "
-            "write postgresql+psycopg2://"
-        ) from None
+        said = f"facts: the driver for {url.partition(':')[0]}:// is not installed."
+        raise UsageError(f"{said} Install it, or write postgresql+psycopg2://") from None
     sa.event.listen(engine, "connect", _configure_session)
     return engine
 
 
 def _configure_session(connection: Any, _: object) -> None:
-    """Sets the timeouts of a new PostgreSQL connection.
-
-    They are set with SQL statements because PgBouncer refuses connection options.
-    """
+    """Sets a new connection's timeouts by SQL, because PgBouncer refuses connection options."""
     wanted = {
         "lock_timeout": f"{WAIT_SECONDS}s",
         # A role's own limit would end the wait for a mutex early.

@@ -2,7 +2,8 @@
 
 import datetime as dt
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from blake3 import blake3
 from pydantic import BaseModel
@@ -27,79 +28,60 @@ class _Contents(BaseModel):
 
 
 class Deliveries:
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+    """One feed's stored deliveries for one day, each in a folder that is named after its hash."""
 
-    def keep(self, feed: str, day: dt.date, parts: Sequence[Part], asked_at: dt.datetime) -> str:
-        """Stores a delivery's files in a folder named after their hash, and returns the hash.
+    def __init__(self, folder: Folder, feed: str, day: dt.date) -> None:
+        self._folder, self._feed, self._day = folder, feed, day
+        self._root = f"{DELIVERIES}/{feed}/date={day}"
 
-        The list of files is written last, so an interrupted write is never taken for a delivery.
-        """
-        entries = [
-            _Entry(
-                name=part.name,
-                book=part.entity,
-                stored_as=f"{number:04}{_extension(part.name)}",
-                blake3=_hash(part.content),
-            )
-            for number, part in enumerate(parts, 1)
-        ]
-        digest = _of_hashes([entry.blake3 for entry in entries])
-        manifest = _Contents(asked_at=asked_at, parts=entries).model_dump_json(indent=1).encode()
-        contents = {e.stored_as: part.content for e, part in zip(entries, parts, strict=True)}
-        for name, content in {**contents, "manifest.json": manifest}.items():
-            self._folder.write(f"{_folder_of(feed, day, digest)}/{name}", content)
+    def keep(self, parts: Sequence[Part], asked_at: dt.datetime) -> str:
+        hashes, entries = [_hash(part.content) for part in parts], []
+        digest = digest_of_parts(parts, hashes)
+        for number, (part, own) in enumerate(zip(parts, hashes, strict=True), 1):
+            ending = re.search(r"\.[A-Za-z]{2,7}$", part.name)
+            name = f"{number:04}{ending[0].lower() if ending else ''}"
+            entries.append(_Entry(name=part.name, book=part.entity, stored_as=name, blake3=own))
+            self._folder.write(f"{self._root}/{digest}/{name}", part.content)
+        # The list of files is written last, so an interrupted write is never taken for a delivery.
+        contents = _Contents(asked_at=asked_at, parts=entries).model_dump_json(indent=1)
+        self._folder.write(f"{self._root}/{digest}/manifest.json", contents.encode())
         return digest
 
-    def latest(self, feed: str, day: dt.date) -> str:
-        found = self._folder.find(f"{DELIVERIES}/{feed}/date={day}")
+    def latest(self) -> str:
+        found = self._folder.find(self._root)
         digests = [path.split("/")[-2] for path in found if path.endswith("/manifest.json")]
         if not digests:
-            raise NotDeliveredError(
-                f"{feed}: no delivery is stored for {day}. Run: positions rerun {day}"
-            )
-        return max(digests, key=lambda digest: self._contents(feed, day, digest).asked_at)
+            said = f"no delivery is stored for {self._day}. Run: positions rerun {self._day}"
+            raise NotDeliveredError(f"{self._feed}: {said}")
+        return max(digests, key=lambda digest: self._contents(digest).asked_at)
 
-    def load(self, feed: str, day: dt.date, digest: str) -> list[Part]:
+    def load(self, digest: str) -> list[Part]:
         parts = []
-        for entry in self._contents(feed, day, digest).parts:
-            path = f"{_folder_of(feed, day, digest)}/{entry.stored_as}"
-            content = self._folder.read(path) if self._folder.size(path) is not None else None
-            if content is None or _hash(content) != entry.blake3:
-                raise self._damaged(path, day)
+        for entry in self._contents(digest).parts:
+            with self._reading(f"{digest}/{entry.stored_as}") as content:
+                if _hash(content) != entry.blake3:
+                    raise ValueError
             parts.append(Part(entry.name, content, entry.book))
         return parts
 
-    def _contents(self, feed: str, day: dt.date, digest: str) -> _Contents:
-        path = f"{_folder_of(feed, day, digest)}/manifest.json"
+    def _contents(self, digest: str) -> _Contents:
+        with self._reading(f"{digest}/manifest.json") as content:
+            return _Contents.model_validate_json(content)
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[bytes]:
         try:
-            return _Contents.model_validate_json(self._folder.read(path))
+            yield self._folder.read(path := f"{self._root}/{name}")
         except (FileNotFoundError, ValueError):
-            raise self._damaged(path, day) from None
-
-    def _damaged(self, path: str, day: dt.date) -> StoreError:
-        return StoreError(
-            f"{self._folder.locate(path)} is damaged. Fetch it again: positions run {day}"
-        )
+            said = f"is damaged. Fetch it again: positions run {self._day}"
+            raise StoreError(f"{self._folder.locate(path)} {said}") from None
 
 
-def digest_of(parts: Sequence[Part]) -> str:
-    return _of_hashes([_hash(part.content) for part in parts])
-
-
-def _of_hashes(hashes: Sequence[str]) -> str:
+def digest_of_parts(parts: Sequence[Part], hashes: Sequence[str] = ()) -> str:
+    hashes = hashes or [_hash(part.content) for part in parts]
     return hashes[0] if len(hashes) == 1 else _hash("".join(hashes).encode())
-
-
-def _folder_of(feed: str, day: dt.date | str, digest: str) -> str:
-    return f"{DELIVERIES}/{feed}/date={day}/{digest}"
 
 
 def _hash(content: bytes) -> str:
     # BLAKE3, because SHA-256 takes a tenth of a large day's run time on a CPU without SHA support.
     return blake3(content).hexdigest()
-
-
-def _extension(name: str) -> str:
-    found = re.search(r"\.[A-Za-z]{2,7}$", name)
-    return found[0].lower() if found else ""

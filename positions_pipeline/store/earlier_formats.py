@@ -13,14 +13,20 @@ import polars as pl
 
 from positions_pipeline.books.kinds import with_kinds
 from positions_pipeline.books.samples import SAMPLE, price_sample
-from positions_pipeline.errors import WaitingError
 from positions_pipeline.model.day import Day
-from positions_pipeline.model.schemas import NET_ASSETS, RECONCILIATION, SCHEMAS, TEXT, VERDICTS
+from positions_pipeline.model.schemas import (
+    NET_ASSETS,
+    RECONCILIATION,
+    SCHEMAS,
+    TEXT,
+    VERDICTS,
+    returns_by_portfolio,
+)
 from positions_pipeline.model.stages import FETCHES, SNAPSHOTS, Stage, entity_column
-from positions_pipeline.model.tables import conform, filled
-from positions_pipeline.settings.kinds import BOND_TERMS, INSTRUMENT_AMOUNTS, Kind
+from positions_pipeline.model.tables import attach, conform, filled, known_sum
+from positions_pipeline.settings.kinds import BOND_TERMS, INSTRUMENT_AMOUNTS
 from positions_pipeline.store.folder import FORMAT_VERSION
-from positions_pipeline.store.manifests import VERSIONS, Delivered, Manifest, Slice
+from positions_pipeline.store.manifests import VERSIONS, Manifest
 
 if TYPE_CHECKING:
     from positions_pipeline.store.parquet import ParquetStore
@@ -32,19 +38,9 @@ _ADDED_SIDE_TABLES = {
     Stage.ATTRIBUTION_INPUT: ("verdicts", "securities", "net_assets"),
 }
 _UNKNOWN_TO_FORMAT_1 = ("currency", "variant", *INSTRUMENT_AMOUNTS)
-_NEW_IN_FORMAT_4 = (
-    *("kind", "custodian_type", "is_sign_unsure", "portfolio_unrealised", "settle_date"),
-    *BOND_TERMS,
-)
+_NEW_IN_FORMAT_4 = {"kind", "custodian_type", "is_sign_unsure", "portfolio_unrealised"}
+_NEW_IN_FORMAT_4 |= {"settle_date", *BOND_TERMS}
 _SAME_PRICE_DIGITS = 6
-
-
-def is_version(content: bytes, manifest: Manifest) -> bool:
-    """True if `content` is the file that the manifest describes.
-
-    Storage format 1 has no checksums, so the file's size and version name are compared instead.
-    """
-    return len(content) == manifest.size and f'"version":"{manifest.version}"'.encode() in content
 
 
 def upgraded_rows(rows: pl.DataFrame, manifest: Manifest, store: "ParquetStore") -> pl.DataFrame:
@@ -72,15 +68,11 @@ def upgraded_side_table(name: str, rows: pl.DataFrame) -> pl.DataFrame:
     if name == "sample":
         return conform(rows.rename({"holder": "entity"}, strict=False), SAMPLE)
     if name == "benchmarks" and "quote" not in rows:
-        return rows.with_columns(quote="price", price_source=_priced_by_value("quantity"))
+        return rows.with_columns(quote="price", price_source=_source("quantity"))
     return rows
 
 
 def lacking_side_tables(manifest: Manifest) -> list[str]:
-    """Returns the names of the side tables that this version lacks because its format is older.
-
-    `derived_side_table` can compute each of them.
-    """
     added = _ADDED_SIDE_TABLES.get(manifest.stage, ())
     return [name for name in added if name not in manifest.side_tables]
 
@@ -93,44 +85,15 @@ def derived_side_table(name: str, manifest: Manifest, store: "ParquetStore") -> 
     if name == "net_assets":
         return _net_assets(manifest, store)
     if name == "verdicts":
-        held = store.read(manifest).select("portfolio_id", "benchmark_id")
-        return conform(
-            held.unique(maintain_order=True).with_columns(verdict=pl.lit("published")), VERDICTS
-        )
+        held = store.read(manifest)["portfolio_id", "benchmark_id"].unique(maintain_order=True)
+        return conform(held.with_columns(verdict=pl.lit("published")), VERDICTS)
     return _securities_of_closes(manifest, store)
-
-
-def deliveries_behind(manifest: Manifest, store: "ParquetStore") -> list[Delivered]:
-    """Returns the feed deliveries that a version was built from.
-
-    In storage format 1, the full list is in the Parquet file's metadata and not in the manifest.
-    """
-    path = not manifest.compared_with and store.locate(manifest)
-    if not (path and (lineage := store.lineage(path))):
-        return manifest.deliveries
-    names = ((*key.split(), digest) for key, digest in lineage.deliveries.items())
-    return [Delivered(feed=feed, day=day, digest=digest) for feed, day, digest in names]
-
-
-def slices_of(manifest: Manifest) -> list[Slice]:
-    """Returns the date ranges of reference data that a version was built from.
-
-    A `joined` manifest from before storage format 3 has no ranges, so it is assumed to have used
-    the securities file for its own day.
-    """
-    if manifest.stage == Stage.JOINED and not manifest.slices:
-        return [Slice(kind=Kind.SECURITIES, first=manifest.day, last=manifest.day)]
-    return manifest.slices
 
 
 def comparable(
     old: pl.DataFrame, new: pl.DataFrame, published: Manifest, day: Day
 ) -> tuple[pl.DataFrame, pl.DataFrame] | None:
-    """Returns a published table and its rebuild in a form that can be compared row by row.
-
-    If the published table is in storage format 1, both are cut to their shared columns and sorted.
-    Returns None if the rebuild uses data that format 1 cannot hold, such as currencies.
-    """
+    """Returns what a published table and its rebuild both have, or None if they cannot be equal."""
     if published.format_version == FORMAT_VERSION:
         return old, new
     if published.format_version > 1:
@@ -138,30 +101,14 @@ def comparable(
         return old.select(shared), new.select(shared)
     if day.settings.fx or filled(new, _UNKNOWN_TO_FORMAT_1):
         return None
-    names = [
-        name
-        for name in filled(old)
-        if name in new and name not in ("feed", "quote", "portfolio_quote")
-    ]
+    names = [n for n in filled(old) if n in new and n not in ("feed", "quote", "portfolio_quote")]
     order = sorted(names, key=lambda name: new[name].dtype.is_float())
     return (old.select(names).sort(order), new.select(names).sort(order)) if names else (old, new)
 
 
 def can_be_built_on(manifest: Manifest) -> bool:
-    """True if later stages can use this version as their input.
-
-    False only for a fetch in storage format 1, which does not mark which rows are holdings.
-    """
+    """False for a fetch of format 1, which does not mark which rows are holdings."""
     return manifest.format_version > 1 or manifest.stage not in FETCHES
-
-
-def require_converted(opening: Manifest, day: Day) -> None:
-    if opening.format_version == 1 and day.settings.fx:
-        raise WaitingError(
-            f"It needs the close of {opening.day}, which was built before currencies were "
-            "converted.",
-            opening.day,
-        )
 
 
 def _filtered(day: dt.date, store: "ParquetStore") -> pl.DataFrame:
@@ -170,42 +117,41 @@ def _filtered(day: dt.date, store: "ParquetStore") -> pl.DataFrame:
 
 
 def _totals(day: dt.date, store: "ParquetStore") -> pl.DataFrame:
-    value, by_portfolio = pl.col("market_value"), _filtered(day, store).group_by("portfolio_id")
-    return by_portfolio.agg(value=pl.when(value.count() > 0).then(value.sum())).sort("portfolio_id")
+    totals = _filtered(day, store).group_by("portfolio_id")
+    return totals.agg(value=known_sum(pl.col("market_value"))).sort("portfolio_id")
 
 
 def _net_assets(period: Manifest, store: "ParquetStore") -> pl.DataFrame:
     rows = store.read(period).select("portfolio_id").unique(maintain_order=True)
     days = {"opening_value": period.opening or period.day}
     for name, day in (days | ({"closing_value": period.day} if period.opening else {})).items():
-        totals = _totals(day, store).rename({"value": name})
-        rows = rows.join(totals, "portfolio_id", "left", maintain_order="left")
+        rows = attach(rows, _totals(day, store).rename({"value": name}), ["portfolio_id"])
     values = {name: NET_ASSETS[name] for name in NET_ASSETS.names()[:5]}
     return conform(rows.with_columns(base="opening_value"), values)
+
+
+def with_returns(net_assets: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """Adds the columns that `net_assets` lacks before format 4."""
+    proof = pl.when(pl.col("flow").is_null()).then(pl.lit("holdings"))
+    return attach(returns_by_portfolio(rows), net_assets, ["portfolio_id"]).with_columns(
+        proof=proof.otherwise(pl.lit("transactions")).cast(TEXT), management_fee=0.0
+    )
 
 
 def _with_quantities(joined: pl.DataFrame, totals: pl.DataFrame) -> pl.DataFrame:
     """In format 1 the price may be a value per unit or a quoted price, so it is used as both."""
     value, price = pl.col("portfolio_weight") * pl.col("value"), pl.col("portfolio_price")
-    return (
-        joined.join(totals, "portfolio_id", "left", maintain_order="left")
-        .with_columns(
-            portfolio_quote=price, portfolio_quantity=pl.when(price != 0).then(value / price)
-        )
-        .with_columns(price_source=_priced_by_value("portfolio_quantity"))
-    )
+    joined = attach(joined, totals, ["portfolio_id"])
+    joined = joined.with_columns(portfolio_quantity=pl.when(price != 0).then(value / price))
+    return joined.with_columns(portfolio_quote=price, price_source=_source("portfolio_quantity"))
 
 
-def _priced_by_value(quantity: str) -> pl.Expr:
+def _source(quantity: str) -> pl.Expr:
     return pl.when(pl.col(quantity).is_not_null()).then(pl.lit("value", TEXT))
 
 
 def _with_accruals(joined: pl.DataFrame, filtered: pl.DataFrame) -> pl.DataFrame:
-    """Adds each holding's accrued income and exposure from `filtered` to an older `joined` table.
-
-    The tables identify securities differently, so rows are matched on portfolio, quantity and
-    price.
-    """
+    """Adds accruals and exposures from `filtered`, whose rows match by quantity and price."""
     if not filled(filtered, ("accrued", "exposure")):
         return joined
     per_unit = pl.coalesce("exposure", "market_value") / pl.col("quantity")
@@ -217,18 +163,14 @@ def _with_accruals(joined: pl.DataFrame, filtered: pl.DataFrame) -> pl.DataFrame
         portfolio_accrued="accrued",
         portfolio_exposure="exposure",
     )
-    return (
-        joined.drop("portfolio_accrued", "portfolio_exposure", strict=False)
-        .with_columns(per_unit=pl.col("portfolio_price").round_sig_figs(_SAME_PRICE_DIGITS))
-        .join(amounts.unique(keys), keys, "left", maintain_order="left")
-    )
+    joined = joined.drop("portfolio_accrued", "portfolio_exposure", strict=False)
+    price = pl.col("portfolio_price").round_sig_figs(_SAME_PRICE_DIGITS)
+    joined = joined.with_columns(per_unit=price)
+    return joined.join(amounts.unique(keys), keys, "left", maintain_order="left")
 
 
 def _securities_of_closes(period: Manifest, store: "ParquetStore") -> pl.DataFrame:
-    """Builds the `securities` side table for an `attribution_input` version that lacks one.
-
-    It combines the `securities` tables that `joined` stored for the previous close and for the day.
-    """
+    """Combines the `securities` that `joined` stored for the previous close and for the day."""
     tables = [pl.DataFrame(None, {"security_id": TEXT, "mapped_id": TEXT})]
     for day in filter(None, (period.opening, period.day)):
         if close := store.lineage(store.folder.published(Stage.JOINED, day)):
@@ -236,13 +178,3 @@ def _securities_of_closes(period: Manifest, store: "ParquetStore") -> pl.DataFra
                 folder = f"{VERSIONS}/{Stage.JOINED}/date={day}/{close.version}"
                 tables.append(store.read_file(f"{folder}/securities.parquet", day))
     return pl.concat(tables, how="diagonal_relaxed").unique("security_id", keep="last")
-
-
-CONTRIBUTIONS_IN_SQL = """* replace (
-    coalesce(portfolio_contribution, portfolio_weight * portfolio_return) as portfolio_contribution,
-    coalesce(trading_contribution, 0) as trading_contribution
-)"""
-"""SQL that fills in the contribution columns that older `attribution_input` files lack.
-
-It matches `upgraded_rows`, for queries that read the Parquet files directly.
-"""

@@ -5,15 +5,15 @@ import errno
 import io
 import json
 import os
-import uuid
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-import fsspec
+from fsspec.core import url_to_fs
 
 from positions_pipeline.errors import StoreError
+from positions_pipeline.local_files import replacing
 
 FORMAT_VERSION = 4
 _S3 = {
@@ -27,10 +27,7 @@ Seen = TypeVar("Seen")
 
 
 class Folder:
-    """The store's root folder, on a local disk or in remote storage such as S3.
-
-    Paths are relative to the root, and are built only from the pipeline's own names and dates.
-    """
+    """The store's root. Paths in it are built only from the pipeline's own names and dates."""
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -38,18 +35,12 @@ class Folder:
         options = _S3 if url.startswith("s3://") else {}
         try:
             # Directory listings are not cached, because another machine may write to the store.
-            self._files, self._root = fsspec.core.url_to_fs(
-                url, use_listings_cache=False, **options
-            )
+            self.files, self.root = url_to_fs(url, use_listings_cache=False, **options)
         except (ImportError, ValueError) as error:
             raise StoreError(f"The store {url} cannot be opened: {error}") from None
 
     def locate(self, path: str) -> str:
         return f"{self.url}/{path}"
-
-    def filesystem(self) -> tuple[Any, str]:
-        """Returns the fsspec filesystem (None for a local store) and the store's root path."""
-        return (None if self.is_local else self._files), self._root
 
     def published(self, stage: str, day: dt.date) -> str:
         return f"published/{stage}/date={day}/data.parquet"
@@ -59,15 +50,12 @@ class Folder:
             require_known_format(self._format, f"The store {self.url}")
 
     def read(self, path: str) -> bytes:
-        return bytes(self._files.cat_file(self._full(path)))
+        return bytes(self.files.cat_file(self._full(path)))
 
     def peek(self, path: str, look: Callable[[IO[bytes]], Seen]) -> Seen:
-        """Opens the file and returns `look(file)`, downloading only the bytes that `look` reads.
-
-        If the file is replaced during the read, it is downloaded whole and `look` is called again.
-        """
+        """Returns `look(file)`, downloading only what it reads, unless the file changes."""
         try:
-            with self._files.open(self._full(path), "rb", cache_type="none") as file:
+            with self.files.open(self._full(path), "rb", cache_type="none") as file:
                 return look(file)
         except OSError as error:
             if error.errno != errno.EBUSY:  # how s3fs says that the object has changed
@@ -76,14 +64,14 @@ class Folder:
 
     def size(self, path: str) -> int | None:
         try:
-            return int(self._files.size(self._full(path)))
+            return int(self.files.size(self._full(path)))
         except FileNotFoundError:
             return None
 
     def find(self, path: str) -> dict[str, dict[str, Any]]:
         """Maps the path of every file below `path` to its details, such as size and times."""
-        found = self._files.find(self._full(path), detail=True)
-        return {name.removeprefix(f"{self._root}/"): info for name, info in found.items()}
+        found = self.files.find(self._full(path), detail=True)
+        return {name.removeprefix(f"{self.root}/"): info for name, info in found.items()}
 
     def write(self, path: str, content: bytes | memoryview) -> None:
         """Writes a file atomically: it appears whole or not at all."""
@@ -98,16 +86,16 @@ class Folder:
         if self.is_local:
             self._write(target, self.read(source))
         else:
-            self._files.cp_file(self._full(source), self._full(target))
+            self.files.cp_file(self._full(source), self._full(target))
 
     def ending(self, path: str, length: int) -> bytes:
-        return bytes(self._files.cat_file(self._full(path), start=-length))
+        return bytes(self.files.cat_file(self._full(path), start=-length))
 
     def replace(self, source: str, target: str) -> None:
         """Moves `source` over `target` atomically, so that no reader sees a partial file."""
         if not self.is_local:
-            self._files.cp_file(self._full(source), self._full(target))
-            self._files.rm_file(self._full(source))
+            self.files.cp_file(self._full(source), self._full(target))
+            self.files.rm_file(self._full(source))
             return
         destination = Path(self._full(target))
         destination.parent.mkdir(parents=True, exist_ok=True)
@@ -120,8 +108,8 @@ class Folder:
                 os.close(folder)
 
     def remove(self, path: str) -> None:
-        if self._files.exists(self._full(path)):
-            self._files.rm(self._full(path), recursive=True)
+        if self.files.exists(self._full(path)):
+            self.files.rm(self._full(path), recursive=True)
 
     @cached_property
     def _format(self) -> int | None:
@@ -134,26 +122,18 @@ class Folder:
 
     def _write(self, path: str, content: bytes | memoryview) -> None:
         if not self.is_local:
-            self._files.pipe_file(self._full(path), bytes(content))
+            self.files.pipe_file(self._full(path), bytes(content))
             return
-        partial = Path(self._full(f"{path}.{uuid.uuid4().hex[:8]}.partial"))
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self._full(path))
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(Path(self._full(path))) as partial, partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
 
     def _full(self, path: str) -> str:
-        return f"{self._root}/{path}"
+        return f"{self.root}/{path}"
 
 
 def require_known_format(found: int, what: str) -> None:
     if found > FORMAT_VERSION:
-        raise StoreError(
-            f"{what} has format {found}, from a newer release; this one reads up to "
-            f"{FORMAT_VERSION}. Upgrade positions_pipeline."
-        )
+        said = f"{what} has format {found}, from a newer release; this one reads up to"
+        raise StoreError(f"{said} {FORMAT_VERSION}. Upgrade positions_pipeline.")

@@ -1,9 +1,7 @@
-"""Manifests: the records of what each version of a stage's table contains and was built from.
-
-A day's state, such as published or outdated, is worked out from its manifests.
-"""
+"""Manifests: the records of what each version of a stage's table contains and was built from."""
 
 import datetime as dt
+from collections.abc import Mapping
 
 from blake3 import blake3
 from pydantic import BaseModel, ConfigDict
@@ -26,6 +24,9 @@ class Input(_Record):
     stage: Stage
     day: dt.date
     content_hash: str
+
+    def differs_from(self, published: Mapping[tuple[dt.date, Stage], str]) -> bool:
+        return published.get((self.day, self.stage), self.content_hash) != self.content_hash
 
 
 class Delivered(_Record):
@@ -108,9 +109,7 @@ class Manifest(_Record):
     withheld: list[Withheld] = []
     restarts: dict[str, list[str]] = {}
     doubts: list[Finding] = []
-    """The doubts about this table's figures. The `attribution_input` stage later decides whether
-    their combined stake is too large to publish.
-    """
+    """The doubts about this table's figures, which `attribution_input` weighs."""
     notice: str | None = None
 
     @property
@@ -129,10 +128,7 @@ class Manifest(_Record):
 
     @property
     def own_digests(self) -> dict[str, str]:
-        """Maps each feed to the hash of the delivery that was read for this manifest's day.
-
-        If the table has rows from two of a feed's deliveries, the newer delivery's hash is given.
-        """
+        """The hash of each feed's delivery for this day; of the newer, if rows came from two."""
         return {each.feed: each.digest for each in self.deliveries if each.day == self.day}
 
     @property

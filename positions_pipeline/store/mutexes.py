@@ -1,13 +1,9 @@
-"""Named mutexes that are released automatically when the process that holds them ends.
-
-A crash therefore never leaves one held.
-"""
+"""Named mutexes that are released when their process ends, so a crash never leaves one held."""
 
 import hashlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
 
 import sqlalchemy as sa
 
@@ -16,15 +12,6 @@ from positions_pipeline.errors import UsageError
 # A mutex is waited for only during a rename or a round of alerts. A much longer wait means that the
 # process which holds it is stuck.
 WAIT_SECONDS = 300
-
-
-class Mutexes(Protocol):
-    def hold(self, name: str) -> AbstractContextManager[object]: ...
-
-    def is_held(self, name: str) -> bool: ...
-
-    def forget(self, name: str) -> None:
-        """Removes anything left behind by a mutex whose name will never be used again."""
 
 
 class FileMutexes:
@@ -44,6 +31,7 @@ class FileMutexes:
             return True
 
     def forget(self, name: str) -> None:
+        """Removes the file of a mutex whose name will never be used again."""
         (self._folder / name).unlink(missing_ok=True)
 
 

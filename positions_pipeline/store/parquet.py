@@ -4,69 +4,77 @@ The run history says which manifest is current. The manifest names the files and
 a reader gets one whole version or an error, even while another run publishes.
 """
 
+import base64
 import datetime as dt
+import io
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import IO
+from functools import cache, partial
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
 from blake3 import blake3
 
 from positions_pipeline.errors import DamagedFileError, NotPublishedError
-from positions_pipeline.model.schemas import SCHEMAS
+from positions_pipeline.model.schemas import SCHEMAS, TEXT
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.model.tables import Tables, conform
+from positions_pipeline.model.tables import Tables, conform, filled
 from positions_pipeline.store import earlier_formats
-from positions_pipeline.store.encoding import LINEAGE_KEY, decode, decode_unproven, encode
 from positions_pipeline.store.folder import Folder, require_known_format
 from positions_pipeline.store.manifests import QUARANTINE, Delivered, Lineage, Manifest
 
+LINEAGE_KEY = "positions_pipeline"
+_PLAIN_TYPES: dict[object, Any] = {pl.Date: pa.date32(), pl.Boolean: pa.bool_()}
+_PLAIN_TYPES |= {pl.Float64: pa.float64(), pl.Int32: pa.int32()}
+# An all-null text column is written twice as fast as an Enum with no categories.
+_NO_TEXT = pl.lit(None, pl.Enum([]))
 
-@dataclass(frozen=True)
-class Stored:
-    """One stored version of a stage's table for one day. Its files are read on demand."""
 
-    manifest: Manifest
-    store: "ParquetStore"
+class SideTables(Mapping[str, pl.DataFrame]):
+    """A version's side tables, each read when it is first asked for."""
 
-    @property
-    def rows(self) -> pl.DataFrame:
-        return self.store.read(self.manifest)
+    def __init__(self, store: "ParquetStore", manifest: Manifest) -> None:
+        self._names = [*manifest.side_tables, *earlier_formats.lacking_side_tables(manifest)]
+        self._read = cache(partial(store.read_side, manifest))
 
-    @property
-    def side_tables(self) -> Mapping[str, pl.DataFrame]:
-        return self.store.side_tables(self.manifest)
+    def __getitem__(self, name: str) -> pl.DataFrame:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._read(name)
 
-    def read(self) -> Tables:
-        return Tables(self.rows, self.side_tables)
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 class ParquetStore:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
 
-    def load(self, manifest: Manifest) -> Stored:
-        return Stored(manifest, self)
-
     def side_tables(self, manifest: Manifest) -> Mapping[str, pl.DataFrame]:
-        return _SideTables(self, manifest)
+        return SideTables(self, manifest)
+
+    def load(self, manifest: Manifest) -> Tables:
+        return Tables(self.read(manifest), self.side_tables(manifest))
 
     def read(self, manifest: Manifest) -> pl.DataFrame:
         """Reads a version's table, whether published or archived, in the current format."""
         published = self.folder.published(manifest.stage, manifest.day)
+        schema = SCHEMAS[manifest.stage]
         for path in (published, manifest.archived):
             with suppress(FileNotFoundError):
                 content = self.folder.read(path)
-                if self._is_version(content, manifest):
-                    rows = self._decode(
-                        content, manifest.checksum, path, manifest.day, manifest.empty_columns
-                    )
-                    rows = conform(rows, SCHEMAS[manifest.stage])
-                    upgraded = earlier_formats.upgraded_rows(rows, manifest, self)
-                    return conform(upgraded, SCHEMAS[manifest.stage])
+                if not _is_version(content, manifest):
+                    continue
+                if manifest.checksum:
+                    rows = conform(_decoded(content, manifest.empty_columns), schema)
+                else:
+                    rows = conform(self._unproven(content, path, manifest.day), schema)
+                return conform(earlier_formats.upgraded_rows(rows, manifest, self), schema)
         raise self._damaged(published, manifest.day, "it is gone, or is not what was written")
 
     def read_side(self, manifest: Manifest, name: str) -> pl.DataFrame:
@@ -79,14 +87,14 @@ class ParquetStore:
             raise self._damaged(path, manifest.day, "it is gone") from None
         if checksum and blake3(content).hexdigest() != checksum:
             raise self._damaged(path, manifest.day, "it is not what was written")
-        rows = self._decode(content, checksum, path, manifest.day)
+        rows = _decoded(content) if checksum else self._unproven(content, path, manifest.day)
         return earlier_formats.upgraded_side_table(name, rows)
 
-    def quarantined(self, stage: Stage, day: dt.date) -> dict[str, str]:
-        """Returns the file paths of the last table that was refused for this stage and day.
+    def read_file(self, path: str, day: dt.date) -> pl.DataFrame:
+        return self._unproven(self.folder.read(path), path, day)
 
-        The keys are "data", for the main table, and the names of its side tables.
-        """
+    def quarantined(self, stage: Stage, day: dt.date) -> dict[str, str]:
+        """Returns the paths of the last refused table, as "data", and of its side tables."""
         found = self.folder.find(f"{QUARANTINE}/{stage}/date={day}")
         last = max((path for path in found if path.endswith("/data.parquet")), default=None)
         if last is None:
@@ -94,63 +102,59 @@ class ParquetStore:
                 f"{stage} has nothing in quarantine for {day}. A delivery that could not be read "
                 f"is kept as it came, under {self.folder.locate('deliveries')}."
             )
-        folder = last.removesuffix("data.parquet")
-        return {
-            p.removeprefix(folder).removesuffix(".parquet"): p
-            for p in found
-            if p.startswith(folder)
-        }
-
-    def read_file(self, path: str, day: dt.date) -> pl.DataFrame:
-        return self._decode(self.folder.read(path), None, path, day)
+        own = (path for path in found if path.startswith(last.removesuffix("data.parquet")))
+        return {path.rpartition("/")[2].removesuffix(".parquet"): path for path in own}
 
     def lineage(self, path: str) -> Lineage | None:
         """Returns the version details embedded in a Parquet file, or None if missing or damaged."""
         import pyarrow.parquet as pq
 
-        def look(file: IO[bytes]) -> bytes:
-            return bytes((pq.read_metadata(file).metadata or {})[LINEAGE_KEY.encode()])
-
         with suppress(FileNotFoundError, DamagedFileError), self._naming_damage(path, dt.date.min):
-            written = json.loads(self.folder.peek(path, look))
+            metadata = self.folder.peek(path, pq.read_metadata).metadata or {}
+            written = json.loads(metadata[LINEAGE_KEY.encode()])
             require_known_format(written["format_version"], self.folder.locate(path))
             return Lineage.model_validate(written)
         return None
+
+    def is_in_place(self, manifest: Manifest) -> bool:
+        lineage = self.lineage(self.folder.published(manifest.stage, manifest.day))
+        return bool(lineage and lineage.version == manifest.version)
 
     def locate(self, manifest: Manifest) -> str | None:
         """The path of the version's table, or None if it has been pruned or lost."""
         if self.folder.size(manifest.archived) is not None:
             return manifest.archived
         published = self.folder.published(manifest.stage, manifest.day)
-        lineage = self.lineage(published)
-        return published if lineage and lineage.version == manifest.version else None
-
-    def pruned(self, manifest: Manifest) -> NotPublishedError:
-        return NotPublishedError(
-            f"{manifest.stage} {manifest.day}: version {manifest.version} has been pruned. "
-            f"See what is kept: positions versions {manifest.day} --stage {manifest.stage}"
-        )
+        return published if self.is_in_place(manifest) else None
 
     def first_manifest(self, manifest: Manifest) -> Manifest:
-        """Returns the manifest that was written when this version was first published.
-
-        A rerun with the same rows keeps the version and writes a new manifest. If the first
-        manifest's file is gone, `manifest` itself is returned.
-        """
+        """Returns the manifest with which this version was first published, if it is still kept."""
         first = manifest.model_copy(update={"build": manifest.version})
         with suppress(FileNotFoundError):
             return Manifest.model_validate_json(self.folder.read(f"{first.folder}/manifest.json"))
         return manifest
 
     def deliveries_behind(self, manifest: Manifest) -> list[Delivered]:
-        return earlier_formats.deliveries_behind(manifest, self)
+        # In format 1, the full list is in the Parquet file's metadata and not in the manifest.
+        path = not manifest.compared_with and self.locate(manifest)
+        if not (path and (lineage := self.lineage(path))):
+            return manifest.deliveries
+        names = ((*key.split(), digest) for key, digest in lineage.deliveries.items())
+        return [Delivered(feed=feed, day=day, digest=digest) for feed, day, digest in names]
 
     def write(
         self, folder: str, name: str, rows: pl.DataFrame, manifest: Manifest
     ) -> tuple[str, int]:
         """Writes the rows to `<folder>/<name>.parquet`. Returns the file's checksum and size."""
-        content = encode(rows, manifest.lineage)
-        self.folder.write(f"{folder}/{name}.parquet", content)
+        # Declaring the categories as text gives every reader plain strings, at no cost to us.
+        declared = base64.b64encode(plain_schema(rows.schema).serialize()).decode()
+        present, file = filled(rows), io.BytesIO()
+        empty = [name for name, kind in rows.schema.items() if kind == TEXT and name not in present]
+        metadata = {"ARROW:schema": declared, LINEAGE_KEY: manifest.lineage.model_dump_json()}
+        rows.with_columns(**dict.fromkeys(empty, _NO_TEXT)).write_parquet(
+            file, compression="snappy", statistics=False, row_group_size=500_000, metadata=metadata
+        )
+        self.folder.write(f"{folder}/{name}.parquet", content := file.getbuffer())
         return blake3(content).hexdigest(), len(content)
 
     def quarantine(self, tables: Tables, manifest: Manifest) -> None:
@@ -170,23 +174,13 @@ class ParquetStore:
         if (path := self.locate(manifest)) and path != manifest.archived:
             self.folder.copy(path, manifest.archived)
 
-    def _is_version(self, content: bytes, manifest: Manifest) -> bool:
-        if manifest.checksum:
-            return blake3(content).hexdigest() == manifest.checksum
-        return earlier_formats.is_version(content, manifest)
+    def _unproven(self, content: bytes, path: str, day: dt.date) -> pl.DataFrame:
+        """Decodes a file whose checksum is not known. Format 1 has a checksum on each page."""
+        import pyarrow.parquet as pq
 
-    def _decode(
-        self,
-        content: bytes,
-        checksum: str | None,
-        path: str,
-        day: dt.date,
-        leaving_out: Collection[str] = (),
-    ) -> pl.DataFrame:
-        if checksum:
-            return decode(content, leaving_out)
         with self._naming_damage(path, day):
-            return decode_unproven(content)
+            table = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read()
+            return pl.DataFrame(table).cast({pl.String: TEXT})
 
     @contextmanager
     def _naming_damage(self, path: str, day: dt.date) -> Iterator[None]:
@@ -199,29 +193,20 @@ class ParquetStore:
             raise self._damaged(path, day, str(error).strip().splitlines()[0]) from None
 
     def _damaged(self, path: str, day: dt.date, how: str) -> DamagedFileError:
-        return DamagedFileError(
-            f"{self.folder.locate(path)} is damaged ({how}). "
-            f"Rebuild it from the stored delivery: positions run {day} --stored"
-        )
+        advice = f"Rebuild it from the stored delivery: positions run {day} --stored"
+        return DamagedFileError(f"{self.folder.locate(path)} is damaged ({how}). {advice}")
 
 
-class _SideTables(Mapping[str, pl.DataFrame]):
-    """A version's side tables, each read when it is first asked for."""
+def plain_schema(schema: pl.Schema) -> pa.Schema:
+    kinds = {name: _PLAIN_TYPES.get(kind.base_type(), pa.string()) for name, kind in schema.items()}
+    return pa.schema(kinds)
 
-    def __init__(self, store: ParquetStore, manifest: Manifest) -> None:
-        self._store, self._manifest = store, manifest
-        self._names = [*manifest.side_tables, *earlier_formats.lacking_side_tables(manifest)]
-        self._read: dict[str, pl.DataFrame] = {}
 
-    def __getitem__(self, name: str) -> pl.DataFrame:
-        if name not in self._names:
-            raise KeyError(name)
-        if name not in self._read:
-            self._read[name] = self._store.read_side(self._manifest, name)
-        return self._read[name]
+def _decoded(content: bytes, leaving_out: Collection[str] = ()) -> pl.DataFrame:
+    return pl.scan_parquet(content).drop(leaving_out).cast({pl.String: TEXT}).collect()
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
 
-    def __len__(self) -> int:
-        return len(self._names)
+def _is_version(content: bytes, manifest: Manifest) -> bool:
+    if manifest.checksum:
+        return blake3(content).hexdigest() == manifest.checksum
+    return len(content) == manifest.size and f'"version":"{manifest.version}"'.encode() in content

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, get_type_hints
 
 from pydantic import TypeAdapter
 
-from positions_pipeline.model.calendar import Calendar
+from positions_pipeline.model.calendar import Calendar, utc_now
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import RECONCILES
 from positions_pipeline.model.terms import TERMS, Terms, terms_in_force
 from positions_pipeline.settings import Settings
-from positions_pipeline.store.database import Database, utc_now
+from positions_pipeline.store.database import Database
 from positions_pipeline.store.manifests import Manifest
 
 if TYPE_CHECKING:
@@ -25,12 +25,7 @@ if TYPE_CHECKING:
     from positions_pipeline.store.parquet import ParquetStore
 
 _MARK = "terms_of_earlier_formats"
-_RECORDED: dict[str, Any] = {
-    "portfolios": True,
-    "blends": True,
-    "composites": True,
-    "checks": {RECONCILES},
-}
+_RECORDED: Any = {"portfolios": True, "blends": True, "composites": True, "checks": {RECONCILES}}
 
 
 def record_earlier_terms(database: Database, settings: Settings) -> None:
@@ -60,12 +55,8 @@ class StoredTerms:
     @cached_property
     def _calendar_as_recorded(self) -> Calendar:
         # A read-only copy of an earlier release's store has no record, so today's settings serve.
-        mark = self._database.mark(_MARK)
-        recorded: dict[str, Any] = {
-            key: TypeAdapter(get_type_hints(Settings, include_extras=True)[key]).validate_python(
-                value
-            )
-            for key, value in (mark.value if mark else {}).items()
-        }
+        mark, kinds = self._database.mark(_MARK), get_type_hints(Settings, include_extras=True)
+        written = mark.value if mark else {}
+        recorded: Any = {k: TypeAdapter(kinds[k]).validate_python(v) for k, v in written.items()}
         settings = self._calendar.settings.model_copy(update={**recorded, "history": []})
         return replace(self._calendar, settings=settings)

@@ -2,14 +2,7 @@ import pytest
 
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.stages import Stage
-from positions_pipeline_tests.support.books import (
-    a_day,
-    audit_of,
-    build,
-    join,
-    judged,
-    period,
-)
+from positions_pipeline_tests.support.books import a_day, audit_of, build, join, judged, period
 from positions_pipeline_tests.support.project import MON, TUE
 
 H = "ticker,quantity,market_value / "

@@ -62,7 +62,7 @@ def test_one_account_may_go_with_a_warning_but_half_of_them_may_not():
 
 def test_a_missing_portfolio_is_named():
     result = audit_days([accounts([1])], portfolios={"P1": "INDEX", "P2": "INDEX"})["all_present"]
-    assert result.blocks
+    assert result.blocking
     assert "P2 has no holdings" in message_of(result)
 
 
@@ -177,7 +177,7 @@ def test_one_repeated_constituent_is_refused():
 
 
 def test_matched_weight_that_collapses_blocks_and_none_at_all_warns():
-    assert audit_days([book(), book(first=28)], Stage.JOINED)["match_rate"].blocks
+    assert audit_days([book(), book(first=28)], Stage.JOINED)["match_rate"].blocking
     assert failing(audit_days([book(first=100)], Stage.JOINED)) == {"match_rate": "warn"}
 
 
@@ -189,7 +189,7 @@ def test_weight_without_a_return_is_refused_and_without_a_sector_warns():
 def test_percents_given_as_fractions_block():
     file = " / ".join(["ticker,sector,weight,return", *(f"S{n},Tech,0.2,1.{n}" for n in range(5))])
     result = audit_days([file], Stage.ATTRIBUTION_INPUT)["plausible_returns"]
-    assert result.blocks
+    assert result.blocking
     assert "return_unit" in result.findings[0].advice
 
 

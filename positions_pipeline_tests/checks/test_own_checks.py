@@ -71,3 +71,9 @@ def test_a_check_that_cannot_run_fails_the_day(firm, keys):
     firm.configure(checks={"broken": {"on": "filtered", **keys}})
     assert "Fix [checks.broken]" in firm.run(MON)
     assert firm.status(MON)["state"] == "failed"
+
+
+def test_a_query_cannot_depend_on_a_stage_that_is_not_upstream(firm):
+    firm.run(MON)
+    firm.configure(checks={"index": {"on": "filtered", "sql": "from fetch_constituents limit 0"}})
+    assert "fetch_constituents does not exist" in firm.run(MON)

@@ -3,6 +3,7 @@ import datetime as dt
 import pytest
 
 from positions_pipeline.cli import main
+from positions_pipeline.store import schema
 from positions_pipeline_tests.support.project import FRI, MON
 
 
@@ -22,6 +23,7 @@ from positions_pipeline_tests.support.project import FRI, MON
         (["sql", "select * from nowhere"], 2, "The tables are"),
         (["sql", "select * from 'positions.toml'"], 2, "The tables are"),
         (["export", MON, "--portfolio", "NOBODY", "--out", "out"], 2, "nearest names are FUND"),
+        (["stauts"], 2, "Did you mean 'status'?"),
         (["watchdog", "--now", "noon"], 2, "write it like"),
         (["status"], 3, f"{FRI}  overdue"),
     ],
@@ -31,7 +33,8 @@ def test_a_command_that_cannot_be_done_says_why(project, arguments, code, said):
 
 
 def test_every_command_and_option_has_help():
-    for command in main.commands.values():
+    assert "run" in main.commands
+    for command in (main.get_command(None, name) for name in main.commands):
         assert command.help
         assert all(p.help for p in command.params if p.param_type_name == "option")
 
@@ -93,3 +96,15 @@ def test_the_history_has_a_full_row_for_each_attempt(project):
         (1, "first"),
         (2, "rerun"),
     ]
+
+
+def test_sql_does_not_depend_on_the_readers_clock_or_on_stray_files(project):
+    project.configure(timing="open").deliver_books(MON)
+    project.run(MON)
+    with project.open() as pipeline:
+        ahead = dt.datetime.now(dt.UTC) + dt.timedelta(hours=1)
+        pipeline.database.write(schema.versions.update().values(published_at=ahead))
+        pipeline.folder.write("quarantine/attribution_input/.DS_Store", b"")
+    assert project.sql("select count(*) as n from attribution_input") == [{"n": 30}]
+    assert project.sql("select count(*) as n from portfolio_returns") == [{"n": 1}]
+    assert project.sql("select count(*) as n from reconciliation") == [{"n": 0}]

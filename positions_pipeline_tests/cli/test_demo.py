@@ -7,9 +7,9 @@ import pytest
 
 from positions_pipeline.config import load_settings
 from positions_pipeline.defs.instance import Ran
-from positions_pipeline.demo.feeds import made_up_file
 from positions_pipeline.demo.folder import is_untouched_demo, write_demo
 from positions_pipeline.demo.ledger import keep_books, security
+from positions_pipeline.demo.market import made_up_file
 from positions_pipeline.store.calendars import load_calendar
 
 

@@ -11,10 +11,10 @@ from positions_pipeline.config import built_in_settings, load_settings
 from positions_pipeline.defs.metadata import check_results
 from positions_pipeline.defs.names import Names
 from positions_pipeline.defs.project import definitions_for
-from positions_pipeline.defs.runs import live_runs
+from positions_pipeline.defs.runs import LiveRuns
+from positions_pipeline.model.calendar import utc_now
 from positions_pipeline.model.findings import CheckResult, Finding, Severity
 from positions_pipeline.store.calendars import load_calendar
-from positions_pipeline.store.database import utc_now
 from positions_pipeline_tests.support.firm import open_firm, published_accounts, send, send_all
 from positions_pipeline_tests.support.project import FIVE, FRI, MON, ROOT, THU, TUE, WED, book
 from positions_pipeline_tests.support.ui import check_states
@@ -209,8 +209,8 @@ def test_a_run_that_waits_for_a_pool_is_not_taken_for_dead(project):
         for run in runs[:2]:
             pool.claim_concurrency_slot("positions_source", run, "fetch_positions")
         instance.add_run_tags(runs[0], {"positions/pipeline": "another"})
-        live = live_runs(instance, pipeline, Names(), utc_now() + dt.timedelta(days=1))
-    assert {record.dagster_run.run_id for record in live} == set(runs[:2])
+        LiveRuns(instance, pipeline, Names(), utc_now() + dt.timedelta(days=1))
+        assert {run.run_id for run in instance.get_runs() if not run.is_finished} == set(runs[:2])
 
 
 @pytest.mark.slow

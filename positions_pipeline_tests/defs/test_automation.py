@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from positions_pipeline.config import load_settings
 from positions_pipeline.defs.project import definitions_for
+from positions_pipeline.model.calendar import utc_now
 from positions_pipeline.store import schema
-from positions_pipeline.store.database import utc_now
 from positions_pipeline_tests.support.project import FIVE, MON, THU, TUE, WED, book
 from positions_pipeline_tests.support.ui import check_states
 

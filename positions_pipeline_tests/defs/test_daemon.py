@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from positions_pipeline.store.dagster_home import dagster_home
+from positions_pipeline.defs.instance import dagster_home
 from positions_pipeline_tests.support.firm import (
     ACCOUNTS,
     open_firm,

@@ -16,8 +16,8 @@ from positions_pipeline.config import load_settings
 from positions_pipeline.defs.instance import prune_runs
 from positions_pipeline.defs.names import Names
 from positions_pipeline.defs.project import definitions_for
-from positions_pipeline.defs.runs import live_runs
-from positions_pipeline.store.database import utc_now
+from positions_pipeline.defs.runs import LiveRuns
+from positions_pipeline.model.calendar import utc_now
 from positions_pipeline_tests.support.project import MON, ROOT, TOOLS, TUE, Project, book
 
 OURS = dg.AssetKey(["equity", "attribution_input"])
@@ -138,9 +138,8 @@ def test_prune_and_the_sensors_leave_the_hosts_runs_alone(equity):
     assert len(host.tick("equity_overdue_sensor").run_requests) == 1
     next_week = utc_now() + dt.timedelta(days=7)
     with equity.open() as pipeline:
-        assert len(live_runs(host.instance, pipeline, Names(["equity"], True), next_week)) == len(
-            slow
-        )
+        LiveRuns(host.instance, pipeline, Names(["equity"], True), next_week)
+        assert sum(not run.is_finished for run in host.instance.get_runs()) == len(slow)
         assert prune_runs(pipeline, next_week, keep=(), dry_run=False) == 1
     assert {run.run_id for run in host.instance.get_runs()} == {*theirs, *slow}
 

@@ -17,8 +17,7 @@ import pytest
 import requests
 import yaml
 
-from positions_pipeline.store import attempts
-from positions_pipeline.store.database import utc_now
+from positions_pipeline.model.calendar import utc_now
 from positions_pipeline_tests.support import servers
 from positions_pipeline_tests.support.books import a_day
 from positions_pipeline_tests.support.project import MON, ROOT, Project, book, eventually, lines
@@ -245,7 +244,7 @@ def test_a_long_stage_outlasts_an_idle_timeout_and_a_pooler_in_session_mode(
         time.sleep(2.5)
         with project.open() as pipeline:
             pipeline.recover()
-            seen.extend(row.task for row in attempts.running(pipeline.database))
+            seen.extend(row.task for row in pipeline.attempts.running())
         return 200, lines(book())
 
     server.answer = answer

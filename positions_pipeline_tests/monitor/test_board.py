@@ -6,12 +6,11 @@ from importlib.resources import files
 import pytest
 
 from positions_pipeline.monitor.board import plots, write_board
-from positions_pipeline.monitor.board.drawing import Mark, Plot, Point
-from positions_pipeline.monitor.board.gaps import gap_plots
+from positions_pipeline.monitor.board.plots import Mark, Plot, Point, gap_plots
 from positions_pipeline.monitor.states import State, statuses
+from positions_pipeline.pages import templates_of
 from positions_pipeline.reports.standing import why_not_reconciled
 from positions_pipeline.store import schema
-from positions_pipeline.templates import templates_of
 from positions_pipeline_tests.support import board as days
 from positions_pipeline_tests.support import firm, servers
 from positions_pipeline_tests.support.board import HOSTILE, Board

@@ -11,7 +11,7 @@ from positions_pipeline.model.findings import Withheld
 from positions_pipeline.monitor.states.observed import Observed
 from positions_pipeline.monitor.states.status import status_of
 from positions_pipeline.store.manifests import Input, Manifest
-from positions_pipeline.store.versions import Version
+from positions_pipeline.store.versions import Change, Version
 from positions_pipeline_tests.support.books import a_day
 from positions_pipeline_tests.support.project import FIVE, MON, WED
 
@@ -37,7 +37,7 @@ def refused(portfolio):
     return {7: [SimpleNamespace(**names, check_name="volume_band", key="k", message="Half.")]}
 
 
-def observe(built=(), tried=None, changed=(), skips=(), noted=None, withheld=(), day=DAY, **more):
+def observe(built=(), tried=None, changed=(), skips=(), changes=(), withheld=(), day=DAY, **more):
     """Each stage in `built` was made from content "a". What has `changed` is "b" now."""
     versions = {}
     for stage in built:
@@ -51,7 +51,9 @@ def observe(built=(), tried=None, changed=(), skips=(), noted=None, withheld=(),
             opening=TUESDAY if stage == PERIOD else None,
             withheld=withheld,
         )
-        versions[stage] = Version(manifest, 1, EARLY, noted=noted if stage == PERIOD else None)
+        versions[stage] = Version(
+            manifest, 1, EARLY, changes=dict(changes) if stage == PERIOD else {}
+        )
     hashes = {(day.date, stage): "a" for stage in built} | dict.fromkeys(changed, "b")
     attempts = {stage: attempt(stage, outcome) for stage, outcome in (tried or {}).items()}
     decisions = Decisions(
@@ -61,8 +63,8 @@ def observe(built=(), tried=None, changed=(), skips=(), noted=None, withheld=(),
 
 
 RESTATED = [(TUESDAY, JOINED)]
-SPLIT_LISTED = {"corporate_actions": {"compared_with": "", "message": "Listed.", "outdates": True}}
-FIGURE_CAME = {"official": {"compared_with": "", "check": "reconciles"}}
+SPLIT_LISTED = {"corporate_actions": Change("Listed.", outdates=True)}
+FIGURE_CAME = {"official": Change(check="reconciles")}
 CASES = {
     "nothing has run": (observe(), "overdue", POSITIONS),
     "some stages have run": (observe(CLOSE), "overdue", PERIOD),
@@ -108,8 +110,8 @@ CASES = {
         for outcome in ("missing", "blocked", "failed")
     },
     "restated and partial": (observe(ALL, changed=RESTATED, withheld=WITHHELD), "outdated", PERIOD),
-    "a split was listed": (observe(ALL, noted=SPLIT_LISTED), "outdated", PERIOD),
-    "a figure came that agrees": (observe(ALL, noted=FIGURE_CAME), "published", None),
+    "a split was listed": (observe(ALL, changes=SPLIT_LISTED), "outdated", PERIOD),
+    "a figure came that agrees": (observe(ALL, changes=FIGURE_CAME), "published", None),
     "its opening was skipped": (observe(ALL, skips=[(TUESDAY, None)]), "outdated", PERIOD),
     "an account was skipped": (observe(ALL, skips=[(DAY.date, "P")]), "outdated", POSITIONS),
     "its period was withdrawn": (observe(CLOSE, was_withdrawn=True), "outdated", PERIOD),

@@ -6,11 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from positions_pipeline_tests.reports.accounts import (
-    as_json,
-    attribution,
-    open_accounts,
-)
+from positions_pipeline_tests.reports.accounts import as_json, attribution, open_accounts
 from positions_pipeline_tests.support.project import MON, THU, TUE, WED, Project
 
 pytestmark = pytest.mark.slow

@@ -4,7 +4,7 @@ from urllib.parse import quote
 import pytest
 
 from positions_pipeline.errors import NotDeliveredError, SourceDownError, SourceRefusedError
-from positions_pipeline.sources.transport.stamps import stamps
+from positions_pipeline.sources.transport.fetcher import stamps
 from positions_pipeline_tests.support.fetching import fetched, fetcher
 from positions_pipeline_tests.support.project import MON, TUE, Project, eventually
 
@@ -149,7 +149,7 @@ def test_the_sensor_launches_a_corrected_file_while_another_source_stalls(
 ):
     from positions_pipeline_tests.defs.test_automation import Daemon
 
-    monkeypatch.setattr("positions_pipeline.sources.transport.stamps.DEADLINE_SECONDS", 1)
+    monkeypatch.setattr("positions_pipeline.sources.transport.fetcher.DEADLINE_SECONDS", 1)
     project.configure(timing="open", end=MON).deliver(MON, constituents="ticker,weight / A,1")
     project("run", MON)
     project.deliver(MON, constituents="ticker,weight / A,0.5 / B,0.5")

@@ -11,7 +11,7 @@ import pytest
 import positions_pipeline
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.monitor.states import statuses
-from positions_pipeline.monitor.states.portfolios import of_portfolio
+from positions_pipeline.monitor.states.observing import of_portfolio
 from positions_pipeline_tests.support.firm import (
     ACCOUNTS,
     OWED,

@@ -18,6 +18,7 @@ from positions_pipeline_tests.support.firm import (
 from positions_pipeline_tests.support.project import (
     FIVE,
     MON,
+    TUE,
     Project,
     book,
     eventually,
@@ -42,7 +43,7 @@ def assert_whole(project):
     with project.open() as pipeline:
         store, day = pipeline.store, pipeline.settings.start
         stored = {stage: store.load(pipeline.published(stage, day)) for stage in FIVE}
-        assert all(side.width for s in stored.values() for side in s.read().side_tables.values())
+        assert all(side.width for s in stored.values() for side in s.side_tables.values())
         in_files = {s: store.lineage(pipeline.folder.published(s, day)).version for s in FIVE}
     assert recorded == in_files
 
@@ -153,6 +154,29 @@ def test_an_older_run_cannot_overwrite_a_newer_one(either, server):
     assert "published first" in older.communicate()[0]
     assert names_published(either) == 21
     assert_whole(either)
+
+
+@pytest.mark.slow
+def test_a_file_is_compared_with_a_day_that_was_published_while_it_was_fetched(project, server):
+    def answer(request):
+        if MON in request.path:
+            return 200, lines(book(40))
+        assert project.start("positions", "run", MON, "--only", "fetch_positions").wait() == 0
+        return 200, lines(book(10, day=1))
+
+    server.answer = answer
+    project.configure(positions={"source": server.url + "/{date}"})
+    assert "volume_band" in project.run(TUE, stages=FIVE[:1])
+
+
+def test_a_store_that_goes_away_before_publishing_fails_the_attempt_with_its_checks(project):
+    project.configure(timing="open").deliver_books(MON)
+    with project.before_publishing(lambda: project.write("store/format.json", '{"format": 99}')):
+        project("run", MON, "--only", "fetch_positions", expect=1)
+    (project.store / "format.json").unlink()
+    (attempt,) = project.sql("select message from pipeline_run_facts")
+    assert "newer release" in attempt["message"]
+    assert project.check("not_empty", MON, "fetch_positions")["passed"]
 
 
 @pytest.mark.slow

@@ -1,6 +1,8 @@
 """What earlier releases stored opens whole, and what later ones store is refused clearly."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
@@ -10,11 +12,18 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from positions_pipeline.store import schema
-from positions_pipeline.store.database import VERSION_TABLE
 from positions_pipeline.store.folder import FORMAT_VERSION
+from positions_pipeline.store.schema import VERSION_TABLE
 from positions_pipeline_tests.support.project import FIVE, MON, THU, TUE, WED, Project
 
 FIXTURES = Path(__file__).with_name("fixtures")
+
+
+def differences_from_the_schema(project):
+    with project.open() as pipeline, pipeline.database.engine.connect() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+        assert context.get_current_revision() == schema.REVISION
+        return compare_metadata(context, schema.metadata)
 
 
 @pytest.mark.slow
@@ -30,6 +39,7 @@ def test_a_store_of_every_format_opens_whole(tmp_path, version):
     assert project.sql("select count(*) as n from pipeline_run_facts") == [{"n": 17}]
     for file in project.store.rglob("*.parquet"):
         pd.read_parquet(file)
+    assert differences_from_the_schema(project) == []
 
     # The same deliveries must give the same content hash, or an upgrade would outdate every day.
     project("run", TUE, "--stored")
@@ -37,11 +47,8 @@ def test_a_store_of_every_format_opens_whole(tmp_path, version):
     project("run", THU, "--only", "attribution_input")
 
 
-def test_the_migrations_build_the_schema_that_the_code_uses(either):
-    with either.open() as pipeline, pipeline.database.engine.connect() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
-        assert compare_metadata(context, schema.metadata) == []
-        assert context.get_current_revision() == schema.REVISION
+def test_a_new_history_has_the_schema_that_the_code_uses(either):
+    assert differences_from_the_schema(either) == []
 
 
 @pytest.mark.slow
@@ -103,3 +110,10 @@ def test_prune_spares_what_is_published_and_the_delivery_behind_it(either, event
     )
     either("run", TUE, "--stored")
     assert len(either.show("filtered", TUE)) == 21
+
+
+def test_another_programs_table_of_the_same_name_is_not_taken_over(project):
+    with closing(sqlite3.connect(project.folder / "shared.db")) as database:
+        database.execute("create table alerts (theirs text)")
+    project.configure(facts="sqlite:///shared.db")
+    assert "alerts already exists" in project("status", expect=1).output

@@ -35,7 +35,7 @@ def test_a_footer_replaced_while_it_is_read_is_the_new_files(folder, old, new):
 def test_a_file_of_many_blocks_is_read_in_one_request(folder):
     content = parquet(1_000)
     folder.write("data.parquet", content)
-    files, _ = folder.filesystem()
+    files = folder.files
     files.default_block_size = len(content) // 4
     requests = []
     files.s3.meta.events.register("before-call.s3.GetObject", lambda **_: requests.append(1))

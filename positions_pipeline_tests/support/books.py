@@ -2,13 +2,14 @@
 
 import datetime as dt
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 from positions_pipeline.books.day import build_day
 from positions_pipeline.books.period import Closes
-from positions_pipeline.checks.audit import Provenance, audit
-from positions_pipeline.checks.candidate import Candidate
+from positions_pipeline.checks.audit import audit
+from positions_pipeline.checks.candidate import Candidate, Provenance
 from positions_pipeline.config import build_feed
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.day import Day
@@ -114,7 +115,7 @@ def period(before, after, portfolios=None, **keys):
 
 
 def audit_of(day, stage, tables, past=(), sample=None):
-    results, profile = audit(Candidate(stage, day, tables, None, past, sample), Provenance())
+    results, profile = audit(Candidate(stage, day, tables, None, past, sample))
     return {result.check: result for result in results}, profile
 
 
@@ -140,7 +141,7 @@ def judged(*closes, portfolios=None, **keys):
         for stage, tables in built.items():
             inherited = [*left_open, *of_the_opening] if stage == Stage.ATTRIBUTION_INPUT else []
             candidate = Candidate(stage, day, tables, None, past[stage], samples.get(stage))
-            results, profile = audit(candidate, Provenance(doubts=inherited))
+            results, profile = audit(replace(candidate, provenance=Provenance(doubts=inherited)))
             past[stage].insert(0, profile)
             samples[stage], left_open = (
                 tables.side_tables.get("sample"),

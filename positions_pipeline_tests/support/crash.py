@@ -17,7 +17,14 @@ from positions_pipeline.store.folder import Folder
 # Each process is forked from one that has done the slow imports. Polars must not have started its
 # threads by then, because a fork does not copy them.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload([__name__, "positions_pipeline.defs.project"])
+PROCESSES.set_forkserver_preload(
+    [
+        __name__,
+        "positions_pipeline.cli.running",
+        "positions_pipeline.defs.instance",
+        "positions_pipeline.defs.project",
+    ]
+)
 
 
 def is_killed(project, point, *arguments):

@@ -128,7 +128,7 @@ class Project:
             asked = feeds if stored or feeds else None
             launches = [Launch(day, stages, asked) for day in pipeline.trading_days(*ends)]
             ran = materialize(pipeline, launches, as_backfill=len(launches) > 1)
-            tried = [row for run in ran.run_ids for row in attempts.of_run(pipeline.database, run)]
+            tried = [row for run in ran.run_ids for row in pipeline.attempts.of_run(run)]
         said = "\n".join(row.message for row in tried if attempts.exit_of(row) != Exit.OK)
         assert not ran.faults, ran.faults
         assert "code or infrastructure failed" not in said, said
@@ -194,6 +194,6 @@ class Project:
         return Pipeline(load_settings(self.file))
 
     def instance(self):
-        from positions_pipeline.store.dagster_home import dagster_home
+        from positions_pipeline.defs.instance import dagster_home
 
         return dg.DagsterInstance.from_config(str(dagster_home(load_settings(self.file))))

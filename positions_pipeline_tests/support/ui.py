@@ -3,7 +3,7 @@
 import dagster as dg
 
 from positions_pipeline.config import load_settings
-from positions_pipeline.defs.partitions import trading_day_partitions
+from positions_pipeline.defs.project import trading_day_partitions
 from positions_pipeline.store.calendars import load_calendar
 from positions_pipeline_tests.support.project import eventually
 

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache, partial
+from itertools import chain, product
 from typing import Any
 
 from positions_pipeline.background import within
@@ -63,10 +64,7 @@ class Address:
         return service
 
     def send(self, title: str, body: str, key: str, *, is_all_clear: bool = False) -> bool:
-        """Sends one message, and returns True if the service accepted it.
-
-        An all-clear resolves the incident that was opened with the same `key`.
-        """
+        """True if the service took it. An all-clear resolves the incident of the same `key`."""
         import apprise
 
         service = self.service()
@@ -97,15 +95,11 @@ class Address:
 
 def configured(settings: Settings) -> dict[str, list[Address]]:
     """Returns the addresses by route, the urgent routes first. A route is such as "data/page"."""
-    return {
-        f"{audience}/{level}": [
-            address
-            for url in getattr(getattr(settings.alerts, audience), level)
-            for address in _one_for_each_recipient(url)
-        ]
-        for level in (Level.PAGE, Level.TICKET)
-        for audience in Audience
-    }
+    found = {}
+    for level, audience in product((Level.PAGE, Level.TICKET), Audience):
+        urls = getattr(getattr(settings.alerts, audience), level)
+        found[f"{audience}/{level}"] = [*chain(*map(_one_for_each_recipient, urls))]
+    return found
 
 
 def everyone(settings: Settings) -> list[Address]:
@@ -131,27 +125,20 @@ def _one_for_each_recipient(url: str) -> list[Address]:
 
 
 def _fit(body: str, room: int) -> str:
-    """Shortens an alert's text to `room` bytes.
-
-    Keeps the first line, the first line that has a command, and then as many other lines as fit.
-    """
+    """Shortens a text to `room` bytes. Its first line and its first command are kept first."""
     if len(body.encode()) <= room:
         return body
     room -= len(_SHORTENED)
     lines, longest = body.splitlines(), room * 2 // 3
-    first_command = next((n for n, line in enumerate(lines) if _has_command(line)), 0)
+    commands = (n for n, line in enumerate(lines) if re.search(r":\s+positions ", line))
     kept: dict[int, str] = {}
-    for number in dict.fromkeys([0, first_command, *range(len(lines))]):
+    for number in dict.fromkeys([0, next(commands, 0), *range(len(lines))]):
         line = _cut(lines[number], longest)
         room -= len(line.encode()) + 1
         if room < 0:
             break
         kept[number] = line
     return "\n".join([*(kept[number] for number in sorted(kept)), _SHORTENED])
-
-
-def _has_command(line: str) -> bool:
-    return ": positions " in " ".join(line.split())
 
 
 def _cut(text: str, size: int) -> str:

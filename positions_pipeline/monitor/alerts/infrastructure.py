@@ -3,18 +3,18 @@
 import datetime as dt
 import statistics
 from collections.abc import Iterator
-from shlex import quote
 
 import sqlalchemy as sa
 
 from positions_pipeline.background import within
 from positions_pipeline.model.calendar import UPGRADE_COMMAND, Calendar
 from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.wording import command
 from positions_pipeline.monitor.alerts.addresses import Level
 from positions_pipeline.monitor.alerts.incidents import Incident
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
-from positions_pipeline.store import attempts
+from positions_pipeline.store.attempts import SUCCESS
 from positions_pipeline.store.folder import Folder
 from positions_pipeline.store.schema import facts
 
@@ -28,13 +28,8 @@ _PROBE, _PROBE_SECONDS = "probe.txt", 15
 
 
 def of_infrastructure(pipeline: Pipeline, now: dt.datetime) -> list[Incident]:
-    return [
-        *_of_daemon(pipeline, now),
-        *_hung(pipeline, now),
-        *_too_fast(pipeline),
-        *_gone(pipeline, now),
-        *of_calendar(pipeline.calendar, now),
-    ]
+    of_runs = [*_hung(pipeline, now), *_too_fast(pipeline), *_gone(pipeline, now)]
+    return [*_of_daemon(pipeline, now), *of_runs, *of_calendar(pipeline.calendar, now)]
 
 
 def store_fault(folder: Folder) -> str | None:
@@ -59,38 +54,29 @@ def _of_daemon(pipeline: Pipeline, now: dt.datetime) -> Iterator[Incident]:
     if beat is None:  # no daemon has ever run, as when the pipeline is run from cron
         return
     if now - beat.marked_at > dt.timedelta(minutes=monitor.heartbeat_minutes):
-        yield Incident(
-            "daemon",
-            "The Dagster daemon has stopped",
-            f"Its last heartbeat was at {_in_utc(beat.marked_at)}. "
-            "No day starts by itself until it is back.\n"
-            "Restart it, and see that its sensors are on. On one machine, run: positions ui",
-            Level.PAGE,
-        )
+        said = f"Its last heartbeat was at {_in_utc(beat.marked_at)}."
+        advice = "Restart it, and see that its sensors are on. On one machine, run: positions ui"
+        body = f"{said} No day starts by itself until it is back.\n{advice}"
+        yield Incident("daemon", "The Dagster daemon has stopped", body, Level.PAGE)
     limit = dt.timedelta(minutes=monitor.queued_minutes)
     queued = {run: dt.datetime.fromisoformat(since) for run, since in beat.value["queued"].items()}
     if late := [run for run, since in queued.items() if now - since > limit]:
-        yield Incident(
-            "queue",
-            "Runs are queued too long",
-            f"{len(late)} have waited since {_in_utc(min(queued.values()))}, such as {late[0]}. "
-            "Their days will be late.\n"
-            "To see which runs hold the slots, run: dagster run list",
-        )
+        said = f"{len(late)} have waited since {_in_utc(min(queued.values()))}, such as {late[0]}."
+        advice = "To see which runs hold the slots, run: dagster run list"
+        body = f"{said} Their days will be late.\n{advice}"
+        yield Incident("queue", "Runs are queued too long", body)
 
 
 def _hung(pipeline: Pipeline, now: dt.datetime) -> Iterator[Incident]:
     limit = dt.timedelta(minutes=pipeline.settings.monitor.hung_minutes)
-    running = attempts.running(pipeline.database)
+    running = pipeline.attempts.running()
     hung = {row.run_id: row for row in running if now - row.started_at > limit}
     for row in hung.values():
-        yield Incident(
-            f"hung:{row.logical_period}",
-            f"{row.task} {row.logical_period} is hung",
-            f"It has been running since {_in_utc(row.started_at)}, in run {row.run_id}. "
-            "The day is not finished until it ends.\n"
-            f"Stop that run, then run: positions rerun {row.logical_period}",
-        )
+        said = f"It has been running since {_in_utc(row.started_at)}, in run {row.run_id}."
+        advice = f"Stop that run, then run: positions rerun {row.logical_period}"
+        body = f"{said} The day is not finished until it ends.\n{advice}"
+        title = f"{row.task} {row.logical_period} is hung"
+        yield Incident(f"hung:{row.logical_period}", title, body)
 
 
 def _too_fast(pipeline: Pipeline) -> Iterator[Incident]:
@@ -99,31 +85,24 @@ def _too_fast(pipeline: Pipeline) -> Iterator[Incident]:
         latest = sa.select(*timings).where(facts.c.task == stage).order_by(facts.c.id.desc())
         rows = pipeline.database.rows(latest.limit(3 * _RUNS_COMPARED))
         # A rerun from the stored delivery is fast for a good reason.
-        rows = [r for r in rows if r.status == attempts.SUCCESS and r.attempt_kind != "rerun"]
+        rows = [r for r in rows if r.status == SUCCESS and r.attempt_kind != "rerun"]
         seconds = [(r.ended_at - r.started_at).total_seconds() for r in rows[: _RUNS_COMPARED + 1]]
         if len(seconds) <= _FEWEST_RUNS:
             continue
         usual, date = statistics.median(seconds[1:]), rows[0].logical_period
         if usual >= _SHORTEST_USUAL_SECONDS and seconds[0] < _FAST_SHARE * usual:
-            yield Incident(
-                f"fast:{stage}",
-                f"{stage} {date} was suspiciously fast",
-                f"It took {seconds[0]:.1f} s, where {usual:.1f} s is usual. "
-                "It may have done less than it should.\n"
-                f"Run: positions show {stage} {date}",
-            )
+            said = f"It took {seconds[0]:.1f} s, where {usual:.1f} s is usual."
+            look = command("show", stage, date)
+            body = f"{said} It may have done less than it should.\nRun: {look}"
+            yield Incident(f"fast:{stage}", f"{stage} {date} was suspiciously fast", body)
 
 
 def _gone(pipeline: Pipeline, now: dt.datetime) -> Iterator[Incident]:
     next_year = now.date() + dt.timedelta(days=365)
     for task in set(pipeline.database.column(sa.select(facts.c.task).distinct())) - set(Stage):
-        yield Incident(
-            f"gone:{task}",
-            f"{task} has history and is no longer defined",
-            "Nothing builds or watches it now.\n"
-            f"Run, if that is meant: positions suppress {quote(f'gone:{task}')} "
-            f"--until {next_year}",
-        )
+        silence = command("suppress", f"gone:{task}", "--until", next_year)
+        body = f"Nothing builds or watches it now.\nRun, if that is meant: {silence}"
+        yield Incident(f"gone:{task}", f"{task} has history and is no longer defined", body)
 
 
 def of_calendar(calendar: Calendar, now: dt.datetime) -> Iterator[Incident]:
@@ -135,7 +114,7 @@ def of_calendar(calendar: Calendar, now: dt.datetime) -> Iterator[Incident]:
             "Each holiday that it lacks will be reported as a missing day. Upgrade the library and "
             f"restart, or list the exchange's holidays under `holidays`.\nRun: {UPGRADE_COMMAND}",
         )
-    if not calendar.runs_out or end - today > _CALENDAR_NOTICE:
+    if end >= calendar.settings.end or end - today > _CALENDAR_NOTICE:
         return
     has_ended = today > end
     yield Incident(

@@ -1,8 +1,7 @@
-"""Alerts the engineering team when monitoring itself fails, and again when it recovers.
+"""Pages engineering when the watchdog or the overdue sensor fails, and again when it recovers.
 
-Monitoring here means the watchdog and the overdue sensor. These alerts are sent directly and are
-not queued in the run history, which may be what has failed. A local file records which addresses
-have been alerted. If that file cannot be written, the alert repeats on every round.
+These alerts are not queued in the run history, which may be what has failed. A local file records
+who has been paged. If it cannot be written, the page repeats on every round.
 """
 
 import datetime as dt
@@ -16,11 +15,11 @@ from platformdirs import user_state_path
 from pydantic import BaseModel
 
 from positions_pipeline.errors import PipelineError
+from positions_pipeline.model.calendar import utc_now
 from positions_pipeline.monitor.alerts.addresses import ALL_CLEAR, addresses, everyone
 from positions_pipeline.monitor.alerts.infrastructure import store_fault
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings import Settings
-from positions_pipeline.store.database import utc_now
 from positions_pipeline.store.folder import Folder
 
 _REMINDER = dt.timedelta(hours=1)
@@ -76,14 +75,10 @@ def page(settings: Settings, monitor: str, title: str, said: str) -> None:
 
 def _clear(settings: Settings, monitor: str) -> None:
     if outage := _recall(file := _file(settings, monitor)):
-        outage.told = {
-            address.fingerprint: outage.told[address.fingerprint]
-            for address in everyone(settings)
-            if address.fingerprint in outage.told
-            and not address.send(
-                f"Cleared: {outage.title}", ALL_CLEAR, outage.key, is_all_clear=True
-            )
-        }
+        title, told = f"Cleared: {outage.title}", outage.told
+        paged = [each for each in everyone(settings) if each.fingerprint in told]
+        left = [a for a in paged if not a.send(title, ALL_CLEAR, outage.key, is_all_clear=True)]
+        outage.told = {each.fingerprint: told[each.fingerprint] for each in left}
         _note(file, outage)
 
 

@@ -100,12 +100,9 @@ def send_pending(pipeline: Pipeline, now: dt.datetime) -> list[Letter]:
             _forward(stranded, settings)
         for alert_id, letter in letters.items():
             is_worn_out = letter.row.tries >= _MOST_TRIES and not letter.is_unheard
-            progress = {
-                "tries": letter.row.tries + 1,
-                "reached": sorted(letter.reached),
-                "sent_at": None if letter.unreached and not is_worn_out else now,
-            }
-            database.write(alerts.update().where(alerts.c.id == alert_id).values(progress))
+            own = alerts.update().where(alerts.c.id == alert_id).values(tries=letter.row.tries + 1)
+            sent_at = None if letter.unreached and not is_worn_out else now
+            database.write(own.values(reached=sorted(letter.reached), sent_at=sent_at))
     return [letter for letter in letters.values() if letter.unreached]
 
 
@@ -147,10 +144,8 @@ def _closed_by(database: Database, all_clears: Sequence[int]) -> dict[int, Seque
     """Returns, for each all-clear, the alerts that share an incident with it and have none open."""
     if not all_clears:
         return {}
-    about = {
-        int(mark.name.removeprefix(_ABOUT)): set(mark.value)
-        for mark in database.rows(marks.select().where(marks.c.name.startswith(_ABOUT)))
-    }
+    noted = database.rows(marks.select().where(marks.c.name.startswith(_ABOUT)))
+    about = {int(mark.name.removeprefix(_ABOUT)): set(mark.value) for mark in noted}
     still_open = database.column(sa.select(incidents.c.id).where(incidents.c.cleared_at.is_(None)))
     over = {alert_id: ids for alert_id, ids in about.items() if ids.isdisjoint(still_open)}
     closes = {}

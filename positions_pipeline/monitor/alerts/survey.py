@@ -13,8 +13,9 @@ from positions_pipeline.monitor.states import Cause, State, Status, Trouble, obs
 from positions_pipeline.monitor.states.steps import Step, by_cause, next_steps
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.stages.changes import days_with_other_deliveries
-from positions_pipeline.store import schema, versions
+from positions_pipeline.store import schema
 from positions_pipeline.store.attempts import Trigger
+from positions_pipeline.store.versions import IS_CURRENT
 
 # A backfill's days get one summary and no alerts, except the latest few, which someone awaits.
 _DAYS_STILL_AWAITED = 5
@@ -71,7 +72,7 @@ def _days_with_other_files(pipeline: Pipeline) -> set[dt.date]:
     stage, columns, folder = Stage.ATTRIBUTION_INPUT, schema.versions.c, pipeline.folder
     sizes = {path: file.get("size") for path, file in folder.find(f"published/{stage}").items()}
     query = sa.select(columns.logical_period, columns.byte_count)
-    recorded = pipeline.database.rows(query.where(versions.IS_CURRENT, columns.task == stage))
+    recorded = pipeline.database.rows(query.where(IS_CURRENT, columns.task == stage))
     return {day for day, size in recorded if sizes.get(folder.published(stage, day)) != size}
 
 
@@ -82,7 +83,7 @@ def _incident(
     day, unbuilt, kind = status.observed.day, status.observed.unbuilt, status.causes[0].kind
     lines = [status.message, consequence_of(status)]
     if day.settings.needs_opening and Stage.JOINED in unbuilt:
-        lines[-1] += f" It also holds up {day.calendar.shift(day.date, 1)}."
+        lines[-1] += f" It also holds up {day.following}."
     body = "\n".join([*lines, *map(str, steps)])
     if kind == Trouble.LOST:
         return Incident(f"{LOST}{day}", f"The published file of {day} is lost", body, Level.PAGE)

@@ -13,7 +13,8 @@ from positions_pipeline.model.wording import counted
 from positions_pipeline.monitor.states import State, Status
 from positions_pipeline.monitor.states.status import STATE_OF
 from positions_pipeline.pipeline import Pipeline
-from positions_pipeline.store import schema, versions
+from positions_pipeline.store import schema
+from positions_pipeline.store.versions import IS_CURRENT
 
 
 class Tone(StrEnum):
@@ -39,7 +40,6 @@ def tone_of(status: Status) -> Tone:
 
 
 def cell_of(status: Status, stage: Stage) -> Shown:
-    """Returns the state of one stage on one trading day."""
     observed, version = status.observed, status.observed.versions.get(stage)
     own = (each for each in status.causes if not (version and each.lies_on))
     fault = next((cause for cause in own if cause.stage == stage), None)
@@ -78,7 +78,7 @@ def _need_attention(count: int, noun: str) -> str:
 def maybe_unreconciled(pipeline: Pipeline) -> set[dt.date]:
     """Returns the published days that may await an official return, which is not an incident."""
     checks, stored = schema.check_results.c, schema.versions.c
-    is_period = versions.IS_CURRENT & (stored.task == Stage.ATTRIBUTION_INPUT)
+    is_period = IS_CURRENT & (stored.task == Stage.ATTRIBUTION_INPUT)
     warned = sa.select(checks.attempt_id).where(checks.check_name == RECONCILES, ~checks.passed)
     periods = sa.select(stored.logical_period, stored.attempt_id.in_(warned), stored.changes)
     days = set()

@@ -16,10 +16,8 @@ from positions_pipeline.monitor.states import Status, Trouble
 from positions_pipeline.monitor.states.observed import OPENING, Observed
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings.feeds import Feed
-from positions_pipeline.sources.transport.fetcher import Fetcher
-from positions_pipeline.sources.transport.stamps import stamps
+from positions_pipeline.sources.transport.fetcher import Fetcher, stamps
 from positions_pipeline.stages.changes import DELIVERIES, selection
-from positions_pipeline.store.attempts import latest_feed_results
 from positions_pipeline.store.database import Row
 
 # With only these causes, nothing suggests that a vendor's data is wrong.
@@ -54,7 +52,7 @@ def look_at_feeds(
     pipeline: Pipeline, dates: Collection[dt.date], probed: Collection[dt.date], now: dt.datetime
 ) -> Occasion:
     """Loads the feeds' last results on `dates`, and lists their files on the `probed` days."""
-    results, decisions = latest_feed_results(pipeline.database, dates), pipeline.decisions()
+    results, decisions = pipeline.attempts.latest_feed_results(dates), pipeline.decisions()
     fetchers = {
         (date, feed.name): Fetcher(feed, Day(date, pipeline.calendar, decisions))
         for date in sorted(probed)
@@ -85,18 +83,11 @@ def plan(status: Status, occasion: Occasion) -> Launch | None:
 
 
 def with_fetches_to_repeat(observed: Observed, stages: Collection[Stage]) -> list[Stage]:
-    """Returns `stages`, plus any earlier fetch stage that must run again.
-
-    A fetch stage must run again if the settings that select its rows have changed, because the new
-    settings may select rows that were never checked.
-    """
+    """Adds each fetch whose settings have changed, and may now select unchecked rows."""
     day = observed.day
     read = {each for stage in stages for each in upstream_of(stage, day.settings)} & FETCHES.keys()
-    again = [
-        fetch
-        for fetch in read & observed.versions.keys()
-        if observed.versions[fetch].manifest.selection != selection(fetch, day)
-    ]
+    fetched = {each: observed.versions[each].manifest for each in read & observed.versions.keys()}
+    again = [each for each in fetched if fetched[each].selection != selection(each, day)]
     return [stage for stage in stages_of(day.settings) if stage in stages or stage in again]
 
 
@@ -152,7 +143,5 @@ def _may_be_at_fault(status: Status) -> bool:
         each.kind in (Ruling.ACCEPT, Ruling.SKIP, Ruling.UNLOCK) and each.decided_at > started
         for each in observed.day.decisions.on(status.date)
     )
-    is_cleared = status.fault and all(
-        cause.lies_on or cause.kind in _NOT_THE_VENDORS for cause in status.causes
-    )
-    return not (is_decided or is_cleared)
+    is_elsewhere = (cause.lies_on or cause.kind in _NOT_THE_VENDORS for cause in status.causes)
+    return not (is_decided or (status.fault and all(is_elsewhere)))

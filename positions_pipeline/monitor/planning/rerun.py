@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from positions_pipeline.errors import Outcome
+from positions_pipeline.model.calendar import utc_now
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.monitor.planning.planner import Launch, look_at_feeds, plan
 from positions_pipeline.monitor.states import Status, Trouble, statuses, unsettled_days
 from positions_pipeline.monitor.states.steps import by_cause
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store.attempts import TROUBLE
-from positions_pipeline.store.database import utc_now
 
 
 def plan_reruns(pipeline: Pipeline, named: Sequence[dt.date]) -> Iterator[Launch]:

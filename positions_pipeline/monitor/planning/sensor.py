@@ -20,8 +20,8 @@ from positions_pipeline.monitor.states import statuses, unsettled_days
 from positions_pipeline.monitor.states.observed import Observed
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.stages import changes
-from positions_pipeline.store import versions
 from positions_pipeline.store.database import Row
+from positions_pipeline.store.versions import Key, Version
 
 _PER_TICK = 5
 # A tick has 60 seconds. Each day probed costs a file listing at the source, and all may take 20.
@@ -29,6 +29,8 @@ _TROUBLED_DAYS_PROBED, _SECONDS_FOR_REFERENCES = 60, 10
 # The schedule gets this long to start a day before the sensor does it instead.
 _SCHEDULES_TURN = dt.timedelta(minutes=5)
 _LONGEST_PAUSE_MINUTES = 60
+
+_HARMLESS = (Ruling.LOCK, Ruling.DISMISS)
 
 
 class Launched(NamedTuple):
@@ -58,7 +60,7 @@ def plan_tick(
     seen = look_at_feeds(pipeline, watched, probed, now)
     references = _stamps_of_references(troubled)
     awaited = {date for s in days if _fell_short(s.observed) for date in _days_behind(s.observed)}
-    current = versions.current(pipeline.database, awaited)
+    current = pipeline.versions.current(awaited)
 
     launches: list[Launch] = []
     for status in days:
@@ -86,16 +88,11 @@ def plan_tick(
     return launches[:_PER_TICK], watched
 
 
-def read_remote_references(
-    pipeline: Pipeline, dates: Collection[dt.date], now: dt.datetime
-) -> None:
-    """Compares published days with remote reference feeds, and records any changes.
-
-    Local reference files need no such step: they are compared whenever a day's status is read.
-    """
+def read_remote_references(pipeline: Pipeline, dates: Sequence[dt.date], now: dt.datetime) -> None:
+    """Compares published days with remote reference feeds. `statuses` does so with local ones."""
     if all(feed.is_local for feed in pipeline.settings.feeds if not feed.has_entities):
         return
-    found = versions.current(pipeline.database, dates).values()
+    found = pipeline.versions.current(dates).values()
     reading = in_background(partial(changes.compared, pipeline, found, remote_at=now))
     if wait([reading], _SECONDS_FOR_REFERENCES).done:
         reading.result()
@@ -118,24 +115,17 @@ def _fell_short(observed: Observed) -> dict[Stage, Row]:
 
 
 def _has_news(
-    observed: Observed,
-    tried: Row,
-    current: Mapping[versions.Key, versions.Version],
-    references_stamp: str | None,
+    observed: Observed, tried: Row, current: Mapping[Key, Version], references_stamp: str | None
 ) -> bool:
     """True if, since the attempt, an input was built, a person decided, or a reference changed."""
     stage, day = Stage(tried.task), observed.day
     behind = _days_behind(observed) if stage == Stage.ATTRIBUTION_INPUT else [day.date]
     inputs = [current.get((date, each)) for date in behind for each in with_upstream(stage)[:-1]]
-    decided = [decision for date in behind for decision in day.decisions.on(date)]
-    return (
-        any(version and version.attempt_id > tried.id for version in inputs)
-        or any(
-            each.decided_at > tried.started_at and each.kind not in (Ruling.LOCK, Ruling.DISMISS)
-            for each in decided
-        )
-        or bool(references_stamp and tried.source_stamp not in (None, references_stamp))
-    )
+    decided = [d for date in behind for d in day.decisions.on(date) if d.kind not in _HARMLESS]
+    is_rebuilt = any(version and version.attempt_id > tried.id for version in inputs)
+    is_decided = any(decision.decided_at > tried.started_at for decision in decided)
+    is_changed = bool(references_stamp and tried.source_stamp not in (None, references_stamp))
+    return is_rebuilt or is_decided or is_changed
 
 
 def _gives_no_sign(day: Day, tried: Row) -> bool:

@@ -1,15 +1,16 @@
-"""Everything on record for one trading day, and what has changed since its tables were built."""
+"""Everything on record for one trading day, and `Cause`: anything that is wrong with it."""
 
 import datetime as dt
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cached_property, partial
 
 from positions_pipeline.errors import Outcome
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Withheld
 from positions_pipeline.model.stages import FETCHES, Stage, with_upstream
-from positions_pipeline.monitor.states.causes import Cause, Trouble
+from positions_pipeline.model.wording import listed
 from positions_pipeline.stages.changes import SETTINGS
 from positions_pipeline.store.attempts import TROUBLE
 from positions_pipeline.store.database import Row
@@ -18,6 +19,52 @@ from positions_pipeline.store.versions import Version
 OPENING = "opening"
 """The `origin` of a change that outdates the previous close too, which must be rebuilt first."""
 OF_A_CLOSE = with_upstream(Stage.JOINED)
+
+
+class Trouble(Enum):
+    FAILED = auto()
+    REFUSED = auto()
+    MISSING = auto()
+    LOST = auto()
+    NOT_RUN = auto()
+    NEW_SETTINGS = auto()
+    CHANGED = auto()
+    WAITING = auto()
+    LOCKED = auto()
+    """A correction has come for a locked day."""
+    RUNNING = auto()
+    WARNING = auto()
+    """A check had something to say about a table, and let it be published."""
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: Trouble
+    message: str
+    stage: Stage
+    check: str | None = None
+    portfolios: tuple[str, ...] = ()
+    """The portfolios that are affected. Empty if any may be."""
+    origin: str | None = None
+    """The name of the feed at fault, or the kind of input that has changed, such as "settings"."""
+    lies_on: dt.date | None = None
+    """The earlier trading day that is at fault, if this day itself is not."""
+    attempt_id: int | None = None
+    """The attempt that was refused, or that gave the warning."""
+    next_step: str = ""
+    """For a warning, the check's advice."""
+    acceptable: Sequence[tuple[str, str | None]] = ()
+    """The checks whose findings a person could accept, each with its `positions accept --code`."""
+    is_accepted: bool = False
+    """True if a person has accepted the findings, and the day has not been rerun since."""
+    has_rows: bool = False
+    """True if the refused rows are in quarantine."""
+
+    def __str__(self) -> str:
+        return f"{listed(self.portfolios)}: {self.message}" if self.portfolios else self.message
+
+    def concerns(self, portfolio: str | None) -> bool:
+        return not (portfolio and self.portfolios) or portfolio in self.portfolios
 
 
 @dataclass(frozen=True)
@@ -40,10 +87,7 @@ class Observed:
 
     @property
     def unbuilt(self) -> list[Stage]:
-        """The stages that are expected for this day but not published.
-
-        A fetch stage that is added to the configuration does not make a published day unfinished.
-        """
+        """The expected stages that are not published. A new fetch does not undo a published day."""
         if Stage.ATTRIBUTION_INPUT in self.versions:
             return []
         return [stage for stage in self.day.expected_stages if stage not in self.versions]
@@ -62,10 +106,7 @@ class Observed:
 
     @property
     def resends(self) -> dict[str, str]:
-        """The deliveries that have been fetched since `attribution_input` was published.
-
-        Each key is a resend's "<feed> <hash>". Its value is the hash of the delivery it replaces.
-        """
+        """Maps "<feed> <hash>" of each delivery that is not built on to the hash it replaces."""
         period = self.versions.get(Stage.ATTRIBUTION_INPUT)
         used = period.manifest.own_digests if period else {}
         return {
@@ -103,8 +144,7 @@ class Observed:
         manifest, day, stage = version.manifest, self.day, version.manifest.stage
         changed = partial(Cause, Trouble.CHANGED, stage=stage)
         for source in manifest.inputs:
-            published = self.hashes.get((source.day, source.stage), source.content_hash)
-            if published != source.content_hash:
+            if source.differs_from(self.hashes):
                 said = f"{source.stage} {source.day} has changed since {stage} was built from it."
                 yield changed(said, lies_on=source.day if source.day < day.date else None)
         if stage in FETCHES:

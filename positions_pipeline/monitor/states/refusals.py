@@ -7,9 +7,8 @@ from positions_pipeline.errors import Outcome
 from positions_pipeline.model.decisions import Ruling
 from positions_pipeline.model.findings import LOCKED, Withheld
 from positions_pipeline.model.stages import FETCHES, Stage
-from positions_pipeline.model.wording import FINDINGS_SHOWN, code_of
-from positions_pipeline.monitor.states.causes import Cause, Trouble
-from positions_pipeline.monitor.states.observed import Observed
+from positions_pipeline.model.wording import FINDINGS_SHOWN, code_of, grouped
+from positions_pipeline.monitor.states.observed import Cause, Observed, Trouble
 from positions_pipeline.store.database import Row
 
 _TROUBLE_OF = {
@@ -30,6 +29,7 @@ def of_attempt(observed: Observed, tried: Row) -> Cause:
         lies_on = day.opening
         if observed.is_published(day.opening):
             said = f"The close of {day.opening}, which the day was waiting for, is published now."
+    has_rows = any(row.key or row.portfolio_id or row.benchmark_id for row in blocking)
     return Cause(
         Trouble.LOCKED if tried.failed_check == LOCKED else kind,
         said,
@@ -39,32 +39,20 @@ def of_attempt(observed: Observed, tried: Row) -> Cause:
         attempt_id=tried.id,
         acceptable=acceptable,
         is_accepted=is_accepted,
-        has_rows=kind == Trouble.REFUSED
-        and any(row.key or row.portfolio_id or row.benchmark_id for row in blocking),
+        has_rows=has_rows and kind == Trouble.REFUSED,
     )
 
 
 def of_held_back(observed: Observed, withheld: Sequence[Withheld]) -> list[Cause]:
-    """Returns one cause for each reason why portfolios are held back."""
-    sharing: dict[str, list[Withheld]] = {}
-    for entry in withheld:
-        sharing.setdefault(entry.message, []).append(entry)
     causes = []
-    for first, *others in sharing.values():
+    for entries in grouped(withheld, lambda entry: entry.message).values():
+        first, names = entries[0], tuple(entry.entity for entry in entries)
+        kind = _TROUBLE_OF.get(first.outcome, Trouble.FAILED)
+        cause = Cause(kind, first.message, first.stage, first.check, names, first.feed, first.day)
         acceptable, is_accepted = _accepts_needed_by(observed, first)
-        cause = Cause(
-            _TROUBLE_OF.get(first.outcome, Trouble.FAILED),
-            first.message,
-            first.stage,
-            first.check,
-            portfolios=tuple(entry.entity for entry in (first, *others)),
-            origin=first.feed,
-            lies_on=first.day,
-            acceptable=acceptable,
-            is_accepted=is_accepted,
-            has_rows=first.outcome == Outcome.BLOCKED and first.check is not None,
-        )
-        causes.append(cause)
+        has_rows = first.outcome == Outcome.BLOCKED and first.check is not None
+        cause = replace(cause, acceptable=acceptable, is_accepted=is_accepted)
+        causes.append(replace(cause, has_rows=has_rows))
     return causes
 
 
@@ -96,11 +84,9 @@ def _accepts_needed(observed: Observed, findings: Sequence[Row]) -> tuple[Accept
     if not findings or not all(row.key for row in findings):
         return [], False
     day, needed = observed.day, Accepts()
-    for check in dict.fromkeys(row.check_name for row in findings):
-        keys = [row.key for row in findings if row.check_name == check]
-        given = {
-            key for each in day.decisions.accepts(day.date, check) for key in each.covers or ()
-        }
+    for check, rows in grouped(findings, lambda row: row.check_name).items():
+        keys, accepts = [row.key for row in rows], day.decisions.accepts(day.date, check)
+        given = {key for each in accepts for key in each.covers or ()}
         if not given.issuperset(keys):
             needed.append((check, code_of(keys[:FINDINGS_SHOWN])))
     return needed, not needed

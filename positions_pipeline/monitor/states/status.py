@@ -4,13 +4,13 @@ import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
 
 from positions_pipeline.errors import Exit, Outcome
 from positions_pipeline.model.findings import LOCKED, RECONCILES, Severity, Withheld
-from positions_pipeline.model.stages import Stage, entity_column
+from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.wording import listed, skip_in_words
-from positions_pipeline.monitor.states.causes import Cause, Trouble
-from positions_pipeline.monitor.states.observed import Observed
+from positions_pipeline.monitor.states.observed import Cause, Observed, Trouble
 from positions_pipeline.monitor.states.refusals import of_attempt, of_held_back, of_resends
 from positions_pipeline.settings.kinds import Kind
 
@@ -148,24 +148,18 @@ def status_of(observed: Observed, now: dt.datetime) -> Status:
     return replace(status, note=_note(status))
 
 
-def _of_unbuilt(
-    observed: Observed, stopped: list[Cause], is_due: bool
-) -> tuple[State, list[Cause]]:
+def _of_unbuilt(observed: Observed, stopped: list[Cause], due: bool) -> tuple[State, list[Cause]]:
     day, stage = observed.day, observed.unbuilt[0]
     if stopped:
         # An earlier stage may have held back some portfolios, for a cause of their own.
-        earlier = {
-            entry.entity: entry
-            for each, version in reversed(list(observed.versions.items()))
-            if entity_column(each) == "portfolio_id"
-            for entry in version.manifest.withheld
-        }
+        built = [v for each, v in observed.versions.items() if each != Stage.FETCH_CONSTITUENTS]
+        earlier = {e.entity: e for version in reversed(built) for e in version.manifest.withheld}
         state = STATE_OF.get(stopped[0].kind, State.BLOCKED)
         return state, stopped + of_held_back(observed, [*earlier.values()])
     if observed.was_withdrawn and stage == Stage.ATTRIBUTION_INPUT:
         said = "Its period was withdrawn, because a skipped day within it has been published."
         return State.OUTDATED, [Cause(Trouble.CHANGED, said, stage, lies_on=day.opening)]
-    if is_due:
+    if due:
         said = f"Due {day.calendar.due_in_words(day.date)}; {stage} never ran."
         return State.OVERDUE, [Cause(Trouble.NOT_RUN, said, stage)]
     return State.PENDING, []
@@ -200,22 +194,13 @@ def _note(status: Status) -> str:
 
 def _warnings(observed: Observed) -> list[Cause]:
     """Returns the day's warnings, using the latest result of any check that was evaluated again."""
-    later, replaced = [], set()
-    for stage, version in observed.versions.items():
-        for change in version.changes.values():
-            replaced.add(change.check)
-            if change.message and not change.outdates:
-                later.append(Cause(Trouble.WARNING, change.message, stage, change.check))
-    as_built = [
-        Cause(
-            Trouble.WARNING,
-            row.message,
-            Stage(row.task),
-            row.check_name,
-            attempt_id=row.attempt_id,
-            next_step=row.next_step,
-        )
-        for row in observed.checks
-        if row.severity == Severity.WARN and not row.accepted and row.check_name not in replaced
-    ]
-    return as_built + later
+    warning = partial(Cause, Trouble.WARNING)
+    since = [(stage, c) for stage, each in observed.versions.items() for c in each.changes.values()]
+    replaced = {change.check for _, change in since}
+    found = []
+    for row in observed.checks:
+        if row.severity == Severity.WARN and not row.accepted and row.check_name not in replaced:
+            cause = warning(row.message, Stage(row.task), row.check_name)
+            found.append(replace(cause, attempt_id=row.attempt_id, next_step=row.next_step))
+    late = ((stage, each) for stage, each in since if each.message and not each.outdates)
+    return found + [warning(str(each.message), stage, each.check) for stage, each in late]

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.wording import accept_command, command, span_of
-from positions_pipeline.monitor.states.causes import Cause, Trouble
+from positions_pipeline.monitor.states.observed import Cause, Trouble
 from positions_pipeline.monitor.states.status import CAUSES_SHOWN, State, Status
 from positions_pipeline.settings.kinds import Kind
-from positions_pipeline.settings.section import EVERY_OTHER
+from positions_pipeline.settings.sections import EVERY_OTHER
 
 _WHEN_TO_RERUN = {
     Trouble.FAILED: "When the fault is fixed",

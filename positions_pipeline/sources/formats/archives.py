@@ -1,14 +1,22 @@
-"""Unpacks a delivered gzip or zip file."""
+"""Unpacks a gzip or zip file, and decrypts a PGP message. The content is never written to disk."""
 
 import gzip
 import io
 import lzma
+import re
+import subprocess
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
-from positions_pipeline.errors import DeliveryError
+from positions_pipeline.errors import DeliveryError, SourceRefusedError
 from positions_pipeline.redaction import redact
+from positions_pipeline.settings.feeds import PGP_KEY_NAME
 from positions_pipeline.sources.formats.file import DAMAGED, MIB, File
 
 # The first bytes of each format that is not text.
@@ -22,6 +30,15 @@ _UNSUPPORTED = {
 }
 # A real table shrinks about tenfold. Only a small file may have shrunk more than this.
 _MOST_SHRINKING, _SHARE_OF_A_SMALL_FILE = 100, 16
+# Armour, or the packet that holds a session key: its tag, its length and its version.
+_START = re.compile(
+    rb"(\xef\xbb\xbf)?\s*-----BEGIN PGP MESSAGE|(\xa8\x03PGP)?(\x84.|\x85..|\xc1..?)[\x03\x06]",
+    re.S,
+)
+_ADVICE = {
+    "NEED_PASSPHRASE|pkdecrypt_failed": "Set `pgp_passphrase` to the key's passphrase.",
+    "NO_SECKEY": "It is encrypted to another key than `pgp_key`. Ask which key was used.",
+}
 
 
 def unpack(file: File) -> File:
@@ -41,11 +58,8 @@ def most_unpacked(file: File) -> int:
 
 def require_unpackable(file: File, size: int) -> None:
     if size > most_unpacked(file):
-        raise file.refuse(
-            f"this is past `max_unpacked_bytes` = {file.feed.max_unpacked_bytes:,}, of which a "
-            f"file that has shrunk over {_MOST_SHRINKING} times may take "
-            f"1/{_SHARE_OF_A_SMALL_FILE}. If it is real, raise that under [{file.feed.kind}]."
-        )
+        kind = f"a file that has shrunk over {_MOST_SHRINKING} times"
+        raise file.past_its_share(kind, _SHARE_OF_A_SMALL_FILE, "If it is real,")
 
 
 def gunzipped(file: File) -> bytes:
@@ -87,3 +101,44 @@ def _only_file(file: File) -> bytes:
     if inside.startswith(ZIP):
         open_zip(replace(file, content=inside))
     return inside
+
+
+def decrypted(file: File) -> File:
+    """Returns what a PGP message holds. Any other file is left as it is."""
+    if not _START.match(file.content[:1000]):
+        return file
+    if not file.feed.pgp_key:
+        raise file.refuse("this is a PGP message. Set `pgp_key` (--pgp-key) to your secret key.")
+    # GnuPG unpacks the message too, so it is told where to stop.
+    feed, too_much = file.feed, most_unpacked(file) + 1
+    options = ["--pinentry-mode", "loopback", "--max-output", str(too_much)]
+    try:
+        with _keyring(file.feed.pgp_key) as gpg:
+            result = gpg.decrypt(file.content, passphrase=feed.pgp_passphrase, extra_args=options)
+    except (OSError, ValueError) as error:
+        problem = f"it cannot be decrypted ({error}). Check `pgp_key`, and that GnuPG is installed."
+        raise SourceRefusedError(f"{file.feed.name}: {file.name}: {problem}") from None
+    require_unpackable(file, too_much if "--max-output" in result.stderr else len(result.data))
+    if not result.ok or "BADSIG" in result.stderr:
+        advice = (said for sign, said in _ADVICE.items() if re.search(sign, result.stderr))
+        raise file.refuse(f"it cannot be decrypted. {next(advice, DAMAGED)}")
+    return replace(file, content=result.data)
+
+
+@contextmanager
+def _keyring(key: str) -> Iterator[Any]:
+    """Yields GnuPG with the user's own keyring, or with a temporary one that has only `key`."""
+    import gnupg
+
+    if PGP_KEY_NAME.fullmatch(key):
+        yield gnupg.GPG()
+        return
+    with TemporaryDirectory(ignore_cleanup_errors=True) as home:
+        gpg = gnupg.GPG(gnupghome=home)
+        try:
+            secret = key.encode() if "-----BEGIN" in key else Path(key).read_bytes()
+            if not gpg.import_keys(secret).sec_read:
+                raise ValueError("it holds no secret key")
+            yield gpg
+        finally:
+            subprocess.run(["gpgconf", "--homedir", home, "--kill", "gpg-agent"], check=False)

@@ -1,7 +1,4 @@
-"""Reads delimited text, such as CSV.
-
-Polars parses the well-formed blocks of a large file, and Python's `csv` parses everything else.
-"""
+"""Reads CSV. Polars parses the well-formed blocks of a large file, and `csv` everything else."""
 
 import csv
 import io
@@ -9,7 +6,7 @@ import re
 from collections import deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
 
@@ -49,8 +46,7 @@ _BATCH_CELLS = 500_000
 _MOST_PADDING = 50_000_000
 # A marker line added after each block. If it is not parsed as a row, a quote was left open.
 _END = "\x03end"
-# The name of the extra, empty column that appears when rows end in a separator but the header does
-# not.
+# The extra, empty column that appears when rows end in a separator but the header does not.
 _PAST_THE_END = "past the end"
 
 Schema = dict[Any, type[pl.DataType]]
@@ -79,15 +75,9 @@ def read(file: File, finder: HeaderFinder) -> Grid:
         texts_only = {name: kind for name, kind in types.items() if kind != pl.Float64}
         body = _Body(file, separator, header_line, {**as_text, **texts_only})
         cells = body.read(start)
-    return Grid(
-        header,
-        cells,
-        numbered(header_line + 1, len(cells)),
-        titles=top[:index],
-        ragged=body.ragged,
-        ends_in_mid_line=not content.endswith((b"\n", b"\r", b"\x1a")),
-        has_page_breaks=b"\f" in head,
-    )
+    grid = Grid(header, cells, numbered(header_line + 1, len(cells)), top[:index], body.ragged)
+    is_ended = content.endswith((b"\n", b"\r", b"\x1a"))
+    return replace(grid, ends_in_mid_line=not is_ended, has_page_breaks=b"\f" in head)
 
 
 def _top(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
@@ -98,11 +88,7 @@ def _top(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
 
 
 def _compact_types(wanted: Mapping[str, int], first_rows: list[list[str]], file: File) -> Schema:
-    """Returns column types that save memory in a large file, or nothing for a small file.
-
-    Text columns become categorical. Amount columns become floats if `first_rows` holds only plain
-    numbers in them.
-    """
+    """Saves memory in a large file: text is categorical, and amounts that look plain are floats."""
     if len(file.content) <= _LARGE_BYTES:
         return {}
     types: Schema = {str(n): pl.Categorical for c, n in wanted.items() if c not in NUMBER_COLUMNS}
@@ -130,7 +116,7 @@ class _Body:
 
     def read(self, start: int) -> pl.DataFrame:
         frames: list[pl.DataFrame] = []
-        for block, regular in self._tried_by_polars(self._blocks(start)):
+        for block, regular in self._tried_by_polars(start):
             if regular is None:
                 frames += self._irregular(block)
             else:
@@ -138,16 +124,14 @@ class _Body:
                 self.count += len(regular)
         return pl.concat(frames) if frames else pl.DataFrame(schema=self.schema)
 
-    def _tried_by_polars(
-        self, blocks: Iterator[bytes]
-    ) -> Iterator[tuple[bytes, pl.DataFrame | None]]:
+    def _tried_by_polars(self, start: int) -> Iterator[tuple[bytes, pl.DataFrame | None]]:
         if len(self.file.content) <= _LARGE_BYTES:
-            yield from ((block, None) for block in blocks)
+            yield from ((block, None) for block in self._blocks(start))
             return
         # The next block is sliced from the file while Polars parses the earlier blocks.
         with ThreadPoolExecutor(_BLOCKS_AT_ONCE) as pool:
             pending: deque[tuple[bytes, Future[pl.DataFrame | None]]] = deque()
-            for block in blocks:
+            for block in self._blocks(start):
                 pending.append((block, pool.submit(self._regular, block)))
                 if len(pending) > _BLOCKS_AT_ONCE:
                     oldest, parsed = pending.popleft()
@@ -169,11 +153,7 @@ class _Body:
             start = end
 
     def _regular(self, block: bytes) -> pl.DataFrame | None:
-        """Parses a block of lines with Polars.
-
-        Returns None if the block needs the slower parser: for example, if a row is not as wide as
-        the header or has unusual quoting.
-        """
+        """Parses a block with Polars. None if it has a ragged row or unusual quoting, say."""
         has_quotes, width = b'"' in block, len(self.schema)
         # Polars would take a block that starts with "x^" for a zlib stream.
         if block.startswith(b"x^") or (has_quotes and f'{self.separator} "'.encode() in block):
@@ -232,20 +212,14 @@ class _Body:
         elif len(row) < width:
             self.blank_count += 1
         self.padding += max(width - len(row), 0)
-        if (
-            len(self.ragged) > MOST_ODD_LINES
-            or self.blank_count > MOST_BLANK_LINES
-            or self.padding > _MOST_PADDING
-        ):
+        has_too_many = len(self.ragged) > MOST_ODD_LINES or self.blank_count > MOST_BLANK_LINES
+        if has_too_many or self.padding > _MOST_PADDING:
             raise self.file.too_many_odd_lines()
         return (row + [""] * width)[:width]
 
 
 def _past_open_quote(content: bytes, start: int, end: int, line_end: bytes) -> int:
-    """Returns the block's end, moved forward if it would otherwise fall inside a quoted cell.
-
-    A quote that is never closed, such as the inch mark in `5" pipe`, leaves `end` unchanged.
-    """
+    """Moves a block's end out of a quoted cell, unless the quote never closes, as in `5" pipe`."""
     quotes, further = content.count(b'"', start, end), end
     while quotes % 2 and (closing := content.find(b'"', further, end + _HEAD_BYTES)) >= 0:
         after = content.find(line_end, closing, closing + _HEAD_BYTES) + 1 or len(content)

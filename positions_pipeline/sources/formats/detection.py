@@ -4,10 +4,9 @@ import re
 from dataclasses import replace
 
 from positions_pipeline.sources.formats import delimited, fixed_width, records, statements, xml
-from positions_pipeline.sources.formats.archives import OLD_EXCEL, PARQUET, ZIP, unpack
+from positions_pipeline.sources.formats.archives import OLD_EXCEL, PARQUET, ZIP, decrypted, unpack
 from positions_pipeline.sources.formats.file import File
 from positions_pipeline.sources.formats.grid import Grid, HeaderFinder
-from positions_pipeline.sources.formats.pgp import decrypted
 
 _HEAD_BYTES = 1000
 _UNSUPPORTED = {
@@ -86,11 +85,8 @@ def _require_supported(file: File) -> None:
     as_ascii = head.lstrip(b"\xef\xbb\xbf\xff\xfe").replace(b"\0", b"")  # from UTF-16 too
     for name, start in _UNSUPPORTED.items():
         if re.match(start, head) or re.match(start, as_ascii):
-            problem = (
-                f"this is {name}, a format that is not supported. If it is not an error page, "
-                "ask for CSV, xlsx, JSON, XML or Parquet."
-            )
-            raise file.refuse(problem)
+            advice = "If it is not an error page, ask for CSV, xlsx, JSON, XML or Parquet."
+            raise file.refuse(f"this is {name}, a format that is not supported. {advice}")
 
 
 def _as_utf8(file: File) -> File:

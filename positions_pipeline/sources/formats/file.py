@@ -4,8 +4,8 @@ import csv
 from dataclasses import dataclass, field
 
 from positions_pipeline.errors import DeliveryError
+from positions_pipeline.model.delivery import refusal
 from positions_pipeline.settings.feeds import Feed
-from positions_pipeline.sources.request import refusal
 
 MIB = 1 << 20
 # Lines that are not plain records are examined one by one, at about 10,000 a second.
@@ -49,17 +49,16 @@ class File:
 
     def require_share(self, size: int, kind: str) -> None:
         if size > self.share:
-            raise self.refuse(
-                f"this is past `max_unpacked_bytes` = {self.feed.max_unpacked_bytes:,}, of which "
-                f"{kind} may take 1/{_SHARE}. Ask for plain CSV or Parquet, or raise that under "
-                f"[{self.feed.kind}]."
-            )
+            raise self.past_its_share(kind, _SHARE, "Ask for plain CSV or Parquet, or")
+
+    def past_its_share(self, kind: str, share: int, advice: str) -> DeliveryError:
+        limit = f"`max_unpacked_bytes` = {self.feed.max_unpacked_bytes:,}"
+        said = f"this is past {limit}, of which {kind} may take 1/{share}."
+        return self.refuse(f"{said} {advice} raise that under [{self.feed.kind}].")
 
     def out_of_memory(self) -> DeliveryError:
-        return self.refuse(
-            "it is too large for the memory that this process may use. "
-            "Ask for smaller files, or allow more memory (see `ulimit -v`)."
-        )
+        advice = "Ask for smaller files, or allow more memory (see `ulimit -v`)."
+        return self.refuse(f"it is too large for the memory that this process may use. {advice}")
 
     def too_deep(self) -> DeliveryError:
         return self.refuse(f"it is nested more than {MOST_DEPTH} deep. Ask for a flatter file.")
@@ -72,8 +71,6 @@ class File:
 
     def oversized_cell(self, lines: bytes, row: int | None = None) -> DeliveryError:
         """Explains a `csv.Error` in `lines`: one line is too long, or a quote has joined many."""
-        is_long = max(map(len, lines.splitlines())) > csv.field_size_limit()
-        too_long = (
-            f"a cell is longer than {csv.field_size_limit() >> 10} KiB. Ask for a shorter one."
-        )
+        is_long = max(map(len, lines.splitlines())) > (limit := csv.field_size_limit())
+        too_long = f"a cell is longer than {limit >> 10} KiB. Ask for a shorter one."
         return self.refuse(too_long if is_long else OPEN_QUOTE, row)

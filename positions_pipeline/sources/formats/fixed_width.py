@@ -38,27 +38,23 @@ def read(file: File, finder: HeaderFinder) -> Grid:
             records[top + index + 1] = line
         elif amounts and line != own_header and not columns.fit(line):
             trailer = _ENVELOPE.fullmatch(line)
-            ragged[index] = (
-                ["TRAILER", trailer[1].lstrip("0") or "0"] if trailer else _PHRASE.findall(line)
-            )
+            count = trailer and ["TRAILER", trailer[1].lstrip("0") or "0"]
+            ragged[index] = count or _PHRASE.findall(line)
             row = [*ragged[index], *[""] * len(header)][: len(header)]
         rows.append(row)
     if len(ragged) > MOST_ODD_LINES:
         raise file.too_many_odd_lines()
     columns.require_whole_numbers(records)
     cells, titles = text_frame(rows, len(header)), [*map(_PHRASE.findall, lines[:top])]
-    has_pages = b"\f" in file.content
-    return Grid(
-        header, cells, numbered(top + 1, len(rows)), titles, ragged, has_page_breaks=has_pages
-    )
+    row_numbers, has_pages = numbered(top + 1, len(rows)), b"\f" in file.content
+    return Grid(header, cells, row_numbers, titles, ragged, has_page_breaks=has_pages)
 
 
 class _Columns:
     def __init__(self, file: File, amounts: list[str]) -> None:
-        self._file = file
-        self._spans = {
-            name: slice(first - 1, last) for name, (first, last) in file.feed.widths.items()
-        }
+        self._file, widths = file, file.feed.widths
+        self._spans = {name: slice(first - 1, last) for name, (first, last) in widths.items()}
+        self._width = max(span.stop for span in self._spans.values())
         self._amounts = [self._spans[name] for name in amounts]
 
     def cells(self, line: str) -> list[str]:
@@ -69,9 +65,7 @@ class _Columns:
         return " ".join(self.cells(line)).split() == line.split() and not _ENVELOPE.fullmatch(line)
 
     def has_amount(self, line: str) -> bool:
-        is_envelope = _ENVELOPE.fullmatch(line) and len(line) != max(
-            s.stop for s in self._spans.values()
-        )
+        is_envelope = _ENVELOPE.fullmatch(line) and len(line) != self._width
         return not is_envelope and any(looks_like_number(line[span]) for span in self._amounts)
 
     def may_be_record(self, line: str) -> bool:
@@ -92,11 +86,9 @@ class _Columns:
             for outside, edge in ((n, edge) for n, edge in edges if edge and n not in covered):
                 for row, line in records.items():
                     if _TWO_OF_A_NUMBER.fullmatch(line[edge - 1 : edge + 1]):
-                        problem = (
-                            f"a number goes on at character {outside + 1}, outside its column."
-                        )
+                        said = f"a number goes on at character {outside + 1}, outside its column."
                         advice = "Correct `widths`, or name there the column next to it."
-                        raise self._file.refuse(f"{problem} {advice}", row)
+                        raise self._file.refuse(f"{said} {advice}", row)
             # The last place may be kept for a sign. Numbers on the left end anywhere in the column.
             short = [row for row, line in records.items() if span.start < len(line) < span.stop - 1]
             is_on_the_right = any(line[span].startswith((" ", "0")) for line in records.values())

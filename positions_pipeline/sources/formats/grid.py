@@ -41,7 +41,6 @@ class Grid:
     """True if the format can have title and footer lines. JSON, Parquet and SQL cannot."""
     ends_in_mid_line: bool = False
     has_page_breaks: bool = False
-    """True if form-feed characters divide the file into pages."""
     records: str | None = None
     day_zero: dt.date = EXCEL_DAY_ZERO
     """The day that a spreadsheet's dates count from. Some workbooks count from 1904."""
@@ -62,7 +61,6 @@ def numbered(first: int, count: int) -> pl.Series:
 
 
 def text_frame(rows: Sequence[Sequence[str]], width: int) -> pl.DataFrame:
-    """Builds a frame of text columns from rows, each of which must have `width` cells."""
     columns = zip(*rows, strict=True) if rows else [()] * width
     return pl.DataFrame([pl.Series(str(n), cells, pl.String) for n, cells in enumerate(columns)])
 
@@ -85,11 +83,7 @@ def from_records(
 
 
 def cell_text(value: Any) -> str:
-    """Converts a cell's value to text.
-
-    A non-integer gets an exponent (1.5 becomes "1.5e0"). The exponent tells the number parser that
-    "." is the decimal point, even if the feed uses a decimal comma.
-    """
+    """A fraction gets an exponent ("1.5e0"), so it is read right in a feed of decimal commas."""
     if value is None or isinstance(value, str):
         return value or ""
     if isinstance(value, float | Decimal):
@@ -105,18 +99,12 @@ def cell_text(value: Any) -> str:
 
 
 def quoted(cell: str) -> str:
-    """Returns a cell's text for an error message: secrets masked, shortened and in quotes.
-
-    Masking comes first, because a secret that was cut in half would not be recognised.
-    """
+    """Quotes a cell for a message. It is masked before it is cut, or half a secret would show."""
     return repr(redact(cell.strip())[:60])
 
 
 def best_header(rows: Sequence[Sequence[str]], finder: HeaderFinder) -> tuple[int, int]:
-    """Finds the header: the first row that matches the most wanted columns.
-
-    Returns the number of columns matched, and the row's index.
-    """
+    """Returns the most wanted columns that any row matches, and the first such row's index."""
     best = (0, 0)
     for index, row in enumerate(rows):
         if (score := len(finder.match(row))) > best[0]:

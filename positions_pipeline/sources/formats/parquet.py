@@ -1,17 +1,20 @@
-"""Reads Parquet files, including stored SQL results.
-
-Numeric identifiers keep every digit, and timestamps keep their time zone.
-"""
+"""Reads Parquet files and stored SQL results. A numeric identifier keeps every digit."""
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from positions_pipeline.model.delivery import require_within
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.kinds import NUMBER_COLUMNS
 from positions_pipeline.sources.formats.file import DAMAGED, File
-from positions_pipeline.sources.formats.grid import Grid, HeaderFinder, cell_text, numbered
-from positions_pipeline.sources.request import require_within
+from positions_pipeline.sources.formats.grid import (
+    Grid,
+    HeaderFinder,
+    cell_text,
+    numbered,
+    text_frame,
+)
 
 _BATCH_ROWS = 500_000
 
@@ -38,13 +41,10 @@ def _facts(file: File) -> pq.FileMetaData:
     """Returns the Parquet file's metadata. Refuses a file that exceeds the size limits."""
     facts = pq.read_metadata(pa.BufferReader(file.content))
     file.require_columns(facts.num_columns)
-    encoded = sum(facts.row_group(n).total_byte_size for n in range(facts.num_row_groups))
+    groups = [facts.row_group(n) for n in range(facts.num_row_groups)]
+    encoded = sum(group.total_byte_size for group in groups)
     # A column of one repeated value takes no room until it is read.
-    count = sum(
-        facts.row_group(group).column(column).num_values
-        for group in range(facts.num_row_groups)
-        for column in range(facts.num_columns)
-    )
+    count = sum(group.column(n).num_values for group in groups for n in range(facts.num_columns))
     require_within(file.feed, "max_unpacked_bytes", max(encoded, 4 * count), file.name)
     return facts
 
@@ -55,17 +55,11 @@ def _read(file: File, finder: HeaderFinder) -> Grid:
     wanted = {position: name for name, position in finder.match(header).items()}
     texts = [n for n, column in enumerate(facts.schema) if column.physical_type == "BYTE_ARRAY"]
     table = pq.ParquetFile(pa.BufferReader(file.content), read_dictionary=texts, pre_buffer=False)
-    frames = [
-        pl.DataFrame(
-            {
-                str(n): _cells(column, wanted.get(n), file.feed)
-                for n, column in enumerate(batch.columns)
-            }
-        )
-        for batch in table.iter_batches(_BATCH_ROWS, use_threads=False)
-    ]
-    empty = pl.DataFrame(schema={str(n): pl.String for n in range(len(header))})
-    cells = pl.concat(frames) if frames else empty
+    frames = []
+    for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
+        columns = (_cells(own, wanted.get(n), file.feed) for n, own in enumerate(batch.columns))
+        frames.append(pl.DataFrame({str(n): column for n, column in enumerate(columns)}))
+    cells = pl.concat(frames) if frames else text_frame([], len(header))
     return Grid(header, cells, numbered(1, len(cells)), has_margins=False)
 
 
@@ -76,8 +70,7 @@ def _cells(column: pa.Array, ours: str | None, feed: Feed) -> pl.Series:
     if types.is_float64(kind) or (types.is_integer(kind) and ours in NUMBER_COLUMNS):
         return pl.Series(column).cast(pl.Float64).fill_nan(None)
     if types.is_floating(kind) or types.is_decimal(kind):
-        # Converted through text, so that a 32-bit 0.1 stays 0.1 and an identifier keeps every
-        # digit.
+        # Through text, a 32-bit 0.1 stays 0.1 and an identifier keeps every digit.
         digits = pl.Series(column.cast(pa.string()))
         if ours in NUMBER_COLUMNS or types.is_floating(kind):
             return digits.cast(pl.Float64).fill_nan(None)

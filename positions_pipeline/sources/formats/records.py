@@ -77,7 +77,7 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def lists(
-    value: Any, finder: HeaderFinder | None = None, path: Path = ()
+    value: Any, finder: HeaderFinder | None, path: Path = ()
 ) -> Iterator[tuple[str, Records]]:
     """Yields each list of objects in the document, with its dotted path, such as "data.rows"."""
     for place, found in leaves(value, path):
@@ -99,10 +99,8 @@ def _parse(file: File) -> Any:
     except (ValueError, RecursionError) as error:
         problem = f"it is not whole JSON ({error}). Ask for it again."
         if str(error).startswith("Extra data"):
-            problem = (
-                "it holds several JSON documents, as JSON Lines does, a format that is not "
-                "supported. Ask for one document with a list of records."
-            )
+            problem = "it holds several JSON documents, as JSON Lines does, a format that is not "
+            problem += "supported. Ask for one document with a list of records."
         raise file.refuse(problem) from None
     require_shallow(document, file)
     return document

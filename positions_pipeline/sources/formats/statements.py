@@ -125,11 +125,7 @@ def read(file: File, finder: HeaderFinder) -> Grid:
 
 
 def _absent(file: File, names: list[str]) -> Grid:
-    """Decides what to do when a broker's statement lacks the wanted section.
-
-    Usually the file is refused. An empty table is returned instead if the feed sets `may_be_empty`,
-    or is a transactions feed: brokers omit that section on a day without trades.
-    """
+    """Refuses a statement that lacks the section. On a day without trades, brokers omit theirs."""
     feed = file.feed
     if feed.section and names and (feed.kind == Kind.TRANSACTIONS or feed.may_be_empty):
         return without_rows([])
@@ -183,11 +179,7 @@ def at_one_level(rows: dict[int, Row]) -> dict[int, Row]:
 
 
 def _checkable_totals(rows: dict[int, Row], totals: dict[int, Row]) -> dict[int, Row]:
-    """Returns the total rows that can be checked against the data rows above them.
-
-    A total can be checked if it directly follows rows that are all in one currency. Any other total
-    has been converted to another currency, so it is not the plain sum of the rows.
-    """
+    """Returns the totals of rows in one currency. Any other is converted, and no plain sum."""
     checkable = {}
     for is_total, run in groupby(sorted(rows | totals), key=totals.__contains__):
         numbers = list(run)
@@ -199,11 +191,7 @@ def _checkable_totals(rows: dict[int, Row], totals: dict[int, Row]) -> dict[int,
 
 
 def _transactions(row: Row, section: _Section, feed: Feed) -> Iterator[Row]:
-    """Yields the transactions in one row of a broker's statement.
-
-    An activity statement has no `Type` column and no `Amount` net of costs, so both are derived
-    here. A currency trade yields one transaction for each currency, and one for its fee.
-    """
+    """Derives the `Type` and net `Amount` that an activity statement's row lacks."""
     if not feed.signed or "Header" not in section.headings or "Type" in section.headings:
         yield row
     elif section.name != "Trades":
@@ -215,11 +203,9 @@ def _transactions(row: Row, section: _Section, feed: Feed) -> Iterator[Row]:
         legs = [("exchange", row["Symbol"][:3], row["Quantity"])]
         legs += [("exchange", row["Currency"], row["Proceeds"])]
         legs += [("fee", name[-3:], row[name]) for name in row if name.startswith("Comm in ")]
+        row = row | dict.fromkeys(("Symbol", "Quantity", "T. Price", "Asset Category"), "")
         for kind, currency, amount in legs:
-            cash = {"Type": kind, "Currency": currency, "Amount": amount}
-            yield (
-                row | dict.fromkeys(("Symbol", "Quantity", "T. Price", "Asset Category"), "") | cash
-            )
+            yield row | {"Type": kind, "Currency": currency, "Amount": amount}
     else:
         kind = "sell" if row.get("Quantity", "").startswith("-") else "buy"
         # A future has a notional value instead of proceeds, so only its costs move cash.
@@ -228,10 +214,7 @@ def _transactions(row: Row, section: _Section, feed: Feed) -> Iterator[Row]:
 
 
 def _after_costs(row: Row) -> str:
-    """Returns a trade's proceeds net of commission, as text.
-
-    If either cell is not a number, returns their text unparsed, so that the row is refused later.
-    """
+    """A trade's proceeds net of commission. A cell that is no number stays, to be refused later."""
     cells = [row.get(name) or "0" for name in ("Proceeds", "Comm/Fee")]
     if not all(re.fullmatch(r"-?(\d+|\d{1,3}(,\d{3})+)(\.\d+)?", cell) for cell in cells):
         return " + ".join(cells)
@@ -240,10 +223,8 @@ def _after_costs(row: Row) -> str:
 
 def _titles(file: File) -> list[_Title]:
     """Returns the titles of the file's tables: single cells between a blank line and a header."""
-    lines = [
-        [cell for cell in re.split(r'\s*[,;\t|"]\s*', line.decode().strip()) if cell]
-        for line in file.content.splitlines()
-    ]
+    written = (line.decode().strip() for line in file.content.splitlines())
+    lines = [[cell for cell in re.split(r'\s*[,;\t|"]\s*', line) if cell] for line in written]
     filled = [index for index, cells in enumerate(lines) if cells]
     return [
         _Title(lines[index][0], index, tuple(lines[below]))

@@ -86,9 +86,7 @@ def _parse(file: File) -> Element:
     parser.parser.StartDoctypeDeclHandler = refuse_own_definitions
     try:
         # XML states its own encoding, unless the feed knows better.
-        parser.feed(
-            file.content.lstrip() if file.feed.encoding == "utf-8" else file.text().lstrip()
-        )
+        parser.feed((file.content if file.feed.encoding == "utf-8" else file.text()).lstrip())
         root: Element = parser.close()
     except (ParseError, ValueError, LookupError) as error:
         problem = f"it is a web page or not whole XML ({error}). {DAMAGED} Or set `encoding`."

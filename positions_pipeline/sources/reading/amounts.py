@@ -9,12 +9,11 @@ from positions_pipeline.sources.reading.cells import NOT_CALCULATED, Cells
 from positions_pipeline.sources.reading.headers import is_incidental
 
 NOT_A_NUMBER = "is not a number. Ask for a corrected file, or set `decimal`."
+_SIZES = ("rate", "unit", "level")
 _NOT_POSITIVE = {
     "split": "is not a split. Write 2 or 2:1.",
     "ratio": "is not a ratio. Write 0.5 or 1:2.",
-    "rate": "is not a rate: it must be above 0. Ask for a corrected file.",
-    "unit": "is not a unit: it must be above 0. Ask for a corrected file.",
-    "level": "is not a level: it must be above 0. Ask for a corrected file.",
+    **{n: f"is not a {n}: it must be above 0. Ask for a corrected file." for n in _SIZES},
 }
 # Each column of fractions, and the key that says whether the file writes them as percents.
 _FRACTIONS = {"weight": "weight_unit", "return": "return_unit", "gross": "return_unit"}
@@ -22,12 +21,7 @@ _PERCENT_OF_PAR = 0.01
 
 
 def parse_amounts(cells: Cells) -> dict[str, pl.Series]:
-    """Parses every numeric column, and stores the results in `cells.parsed`.
-
-    Also returns the parsed columns, which the caller uses to tell records from titles and notes. A
-    unit, multiplier, accrued or exposure column is returned only if the feed's settings name it,
-    because a column with such a header may hold labels instead of numbers.
-    """
+    """Fills `cells.parsed`, and returns the columns that can tell records from titles and notes."""
     written = {name: _written(cells, name) for name in cells.columns if name in NUMBER_COLUMNS}
     for name, mark in _decimal_marks(cells, written).items():
         cells.parsed[name] = _in_fractions(cells, name, numbers.parse(written[name], mark))
@@ -36,11 +30,7 @@ def parse_amounts(cells: Cells) -> dict[str, pl.Series]:
 
 def checked_amounts(cells: Cells, is_record: pl.Series) -> dict[str, pl.Series]:
     """Returns the numeric columns, with each bad cell recorded as a fault and set to null."""
-    amounts = {
-        name: _checked(cells, name)
-        for name in cells.parsed
-        if not (is_incidental(cells.feed, name) and _is_label(cells, name, is_record))
-    }
+    amounts = {n: _checked(cells, n) for n in cells.parsed if not _is_label(cells, n, is_record)}
     # A broker may fill a column with zeros when it has no such figure.
     is_spare = "weight" not in cells.feed.columns and "market_value" in amounts
     if is_spare and "weight" in amounts and (amounts["weight"] == 0).all():
@@ -63,11 +53,7 @@ def _written(cells: Cells, name: str) -> pl.Series:
 
 
 def _decimal_marks(cells: Cells, written: dict[str, pl.Series]) -> dict[str, str]:
-    """Returns the decimal mark ("." or ",") of each numeric column.
-
-    Unless the feed sets `decimal`, the mark is inferred from the column's own cells, or else from
-    the other columns.
-    """
+    """Unless `decimal` is set, a column's own cells show its mark, or else the other columns do."""
     if cells.feed.decimal:
         return dict.fromkeys(written, cells.feed.decimal)
     found = {name: numbers.decimal_marks(column) for name, column in written.items()}
@@ -94,6 +80,8 @@ def _in_fractions(cells: Cells, name: str, parsed: numbers.Parsed) -> numbers.Pa
 
 def _is_label(cells: Cells, name: str, is_record: pl.Series) -> bool:
     """True if the column `name` holds only words, percents, zeros or blanks, and no amounts."""
+    if not is_incidental(cells.feed, name):
+        return False
     values, is_unreadable, is_percent = (each.filter(is_record) for each in cells.parsed[name][:3])
     has_amounts = (values.filter(~is_percent) != 0).any()
     # A spreadsheet error, an uncalculated formula or "per 100" is a bad amount, not a label.
@@ -105,21 +93,17 @@ def _is_label(cells: Cells, name: str, is_record: pl.Series) -> bool:
 
 def _checked(cells: Cells, name: str) -> pl.Series:
     values, is_unreadable, is_percent, _ = cells.parsed[name]
+
+    def without(is_bad: pl.Series, problem: str) -> pl.Series:
+        cells.flag(is_bad, name, problem)
+        return values.set(is_bad.fill_null(False), None) if is_bad.any() else values
+
     if is_unreadable.any():
         cells.flag(cells.column(name).cast(pl.String) == NO_SAVED_RESULT, name, NOT_CALCULATED)
     cells.flag(is_unreadable, name, NOT_A_NUMBER)
     if name not in (*_FRACTIONS, "price"):
-        values = _without(cells, name, values, is_percent, NOT_A_NUMBER)
+        values = without(is_percent, NOT_A_NUMBER)
     if name in ("return", "gross"):
         advice = 'If these are percents, set `return_unit = "percent"`.'
-        return _without(cells, name, values, values < -1, f"is a loss of more than 100%. {advice}")
-    if name in _NOT_POSITIVE:
-        return _without(cells, name, values, values <= 0, _NOT_POSITIVE[name])
-    return values
-
-
-def _without(
-    cells: Cells, name: str, values: pl.Series, is_bad: pl.Series, problem: str
-) -> pl.Series:
-    cells.flag(is_bad, name, problem)
-    return values.set(is_bad.fill_null(False), None) if is_bad.any() else values
+        return without(values < -1, f"is a loss of more than 100%. {advice}")
+    return without(values <= 0, _NOT_POSITIVE[name]) if name in _NOT_POSITIVE else values

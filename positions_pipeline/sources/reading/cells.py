@@ -1,26 +1,36 @@
-"""A delivered file's cells, looked up by pipeline column name, and the faults found in them."""
+"""A delivered file's cells by our column names, their text tidied, and the faults found in them."""
 
+import datetime as dt
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import polars as pl
 
 from positions_pipeline.errors import DeliveryError
-from positions_pipeline.model.spelling import fold
+from positions_pipeline.model.spelling import fold, tidy
+from positions_pipeline.model.tables import distinct_values
 from positions_pipeline.settings.feeds import Feed
+from positions_pipeline.settings.kinds import NUMBER_COLUMNS
 from positions_pipeline.sources.formats.file import File
-from positions_pipeline.sources.formats.grid import Grid, cell_text, quoted
+from positions_pipeline.sources.formats.grid import NO_SAVED_RESULT, Grid, cell_text, quoted
 from positions_pipeline.sources.reading.headers import are_levels, has_holdings
 from positions_pipeline.sources.reading.numbers import Parsed
+from positions_pipeline.sources.reading.vocabulary import NO, YES
 
 # A wrong `decimal` setting can spoil millions of cells. After this many, all share one message.
 _MOST_CELLS_QUOTED = 10_000
+Columns = Mapping[str, pl.Series]
 NOT_CALCULATED = "is a formula with no saved result. Open the workbook, and save it again."
+# Up to this many rows, plain Python is faster than Polars.
+_SHORT_COLUMN = 2_000
 
 
 @dataclass(frozen=True)
 class Cells:
     file: File
     requested_for: str | None
+    zone: dt.tzinfo
+    """The time zone of the feed's calendar, in which a timestamp becomes a date."""
     grid: Grid
     columns: dict[str, int]
     """Maps each pipeline column name to its position in the grid."""
@@ -45,16 +55,10 @@ class Cells:
         return self.grid.column(self.columns[name])
 
     def position(self, key: str) -> int:
-        """Returns the position of the column that a key in the `keep` or `drop` setting names.
-
-        The key is a pipeline column name, or else one of the file's own headers.
-        """
+        """The column that a key of `keep` or `drop` names, by our name or the file's header."""
         if key in self.columns:
             return self.columns[key]
         return [fold(cell) for cell in self.grid.header].index(fold(key))
-
-    def is_unreadable(self, column: str, index: int) -> bool:
-        return bool(self.parsed[column].is_unreadable[index])
 
     def flag_row(self, index: int, problem: str) -> None:
         self.faults.append((pl.Series([index]), f"{self.place(index)}: {problem}"))
@@ -64,10 +68,9 @@ class Cells:
         if is_bad.any():
             indices = is_bad.arg_true()
             first = indices.head(_MOST_CELLS_QUOTED)
+            of_the_rest = f"{self.file.name}, {self._heading(column)}: a cell {problem}"
             self.faults.append((first, self._about_cells(first, column, problem)))
-            self.faults.append(
-                (indices, f"{self.file.name}, {self._heading(column)}: a cell {problem}")
-            )
+            self.faults.append((indices, of_the_rest))
 
     def first_faults(self) -> pl.Series | pl.Expr:
         """Returns the message for each row's first fault, or null for a row that has no fault."""
@@ -85,11 +88,9 @@ class Cells:
         return f"{self.file.name}, row {self.grid.row_numbers[index]}"
 
     def about_ragged(self, index: int) -> str:
-        return (
-            f"it has {len(self.grid.ragged[index])} cells and the header has "
-            f"{len(self.grid.header)}: the file is cut off, broken or holds a second table. "
-            "Ask for it again."
-        )
+        own, usual = len(self.grid.ragged[index]), len(self.grid.header)
+        said = f"it has {own} cells and the header has {usual}"
+        return f"{said}: the file is cut off, broken or holds a second table. Ask for it again."
 
     def refuse_cell(self, index: int, column: str, problem: str) -> DeliveryError:
         (sentence,) = self._about_cells(pl.Series([index]), column, problem)
@@ -105,3 +106,65 @@ class Cells:
 
     def _heading(self, column: str) -> str:
         return f"column {quoted(self.grid.header[self.columns[column]])} ({column})"
+
+
+def read_texts(cells: Cells) -> dict[str, pl.Series]:
+    return {name: _read(cells, name) for name in cells.columns if name not in NUMBER_COLUMNS}
+
+
+def tidied(column: pl.Series) -> pl.Series:
+    values = distinct(column)
+    return respelled(column, values, [tidy(cell_text(value)) for value in values])
+
+
+def distinct(column: pl.Series) -> list[str]:
+    if len(column) <= _SHORT_COLUMN:
+        return [value for value in dict.fromkeys(column.to_list()) if value is not None]
+    return distinct_values(column)
+
+
+def is_among(column: pl.Series, values: Iterable[str]) -> pl.Series:
+    """Compares without case and spacing. An empty cell matches "" or "-"."""
+    wanted = {fold(value) for value in values}
+    found = column.is_in([value for value in distinct(column) if fold(value) in wanted])
+    return found.fill_null(bool(wanted & {"", "-"}))
+
+
+def read_yes_or_no(cells: Cells, name: str, column: pl.Series) -> pl.Series:
+    is_yes = is_among(column, YES)
+    is_unknown = ~is_yes & ~is_among(column, NO)
+    cells.flag(is_unknown, name, "is neither yes nor no. Write yes, or leave it blank.")
+    return is_yes.set(is_unknown, None)
+
+
+def _read(cells: Cells, name: str) -> pl.Series:
+    column = cells.column(name)
+    values = distinct(column)
+    if cells.grid.has_margins and column.dtype != pl.Float64:
+        # A stray quote swallows the rows after it into one cell.
+        width = max(len(cells.grid.header) - 1, 1)
+        swallowed = [v for v in values if "\n" in v and max(map(v.count, ",;\t|")) >= width > 1]
+        if swallowed:
+            cells.swallowed[name] = column.is_in(swallowed)
+    if NO_SAVED_RESULT in values:
+        cells.flag(column == NO_SAVED_RESULT, name, NOT_CALCULATED)
+    spelled = [tidy(cell_text(value)) for value in values]
+    cells.distinct[name] = [value for value in spelled if value]
+    return respelled(column, values, spelled)
+
+
+def require_no_stray_quote(cells: Cells, is_record: pl.Series) -> None:
+    """Refuses the whole file, since the rows that a quote has swallowed could be any account's."""
+    for name, is_swallowed in cells.swallowed.items():
+        for index in (is_swallowed & is_record).arg_true():
+            problem = "holds whole rows: a quote is astray. Ask for a corrected file."
+            raise cells.refuse_cell(index, name, problem)
+
+
+def respelled(column: pl.Series, values: list[str], spelled: list[str | None]) -> pl.Series:
+    if spelled != values and len(column) <= _SHORT_COLUMN:
+        spelling = dict(zip(values, spelled, strict=True))
+        return pl.Series([spelling.get(cell) for cell in column.to_list()], dtype=pl.Categorical)
+    if spelled != values:
+        return column.replace_strict(values, spelled, default=None, return_dtype=pl.Categorical)
+    return (column if values else column.cast(pl.String)).cast(pl.Categorical)

@@ -1,11 +1,7 @@
-"""Finds each row's currency, from a column of codes or names, or from signs such as "€".
-
-A code keeps its case, since "GBp" means pence.
-"""
+"""Finds each row's currency, from codes, names or signs. A code keeps its case: "GBp" is pence."""
 
 import re
 import tomllib
-from collections.abc import Mapping
 from functools import lru_cache
 from importlib.resources import files
 
@@ -14,13 +10,10 @@ import polars as pl
 from positions_pipeline.model.spelling import fold
 from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.sources.formats.grid import quoted
-from positions_pipeline.sources.reading.cells import Cells
-from positions_pipeline.sources.reading.texts import distinct, respelled, tidied
+from positions_pipeline.sources.reading.cells import Cells, Columns, distinct, respelled, tidied
 from positions_pipeline.sources.reading.vocabulary import CURRENCY_HEADER, NO, YES
 
-_NAMES: dict[str, str] = tomllib.loads(
-    files(__package__).joinpath("currency_names.toml").read_text(encoding="utf-8")
-)
+_NAMES = tomllib.loads((files(__package__) / "currency_names.toml").read_text(encoding="utf-8"))
 _SHARED_SIGNS = {
     "$": "USD AUD CAD HKD NZD SGD TWD MXN BRL CLP COP ARS".split(),  # noqa: SIM905
     "¥": ["JPY", "CNY", "CNH"],
@@ -40,9 +33,7 @@ def code_of(cell: str) -> str | None:
     return next(named, cell if re.fullmatch("[A-Za-z]{3}", cell) else None)
 
 
-def read_currencies(
-    cells: Cells, typed: Mapping[str, pl.Series], is_record: pl.Series
-) -> pl.Series | None:
+def read_currencies(cells: Cells, typed: Columns, is_record: pl.Series) -> pl.Series | None:
     feed, column = cells.feed, typed.get("currency")
     if "currency" not in feed.declared.columns:
         return None
@@ -69,14 +60,10 @@ def _candidates(cells: Cells, is_record: pl.Series) -> dict[int, pl.Series]:
     return found
 
 
-def _unmapped_column(
-    cells: Cells, typed: Mapping[str, pl.Series], is_record: pl.Series
-) -> pl.Series | None:
-    found = {
-        position: column
-        for position, column in _candidates(cells, is_record).items()
-        if cells.feed.values_in == "local" or not is_only_a_label(column, typed, is_record)
-    }
+def _unmapped_column(cells: Cells, typed: Columns, is_record: pl.Series) -> pl.Series | None:
+    found = _candidates(cells, is_record)
+    if cells.feed.values_in != "local":
+        found = {n: own for n, own in found.items() if not is_only_a_label(own, typed, is_record)}
     if (named := typed.get("currency")) is not None:
         # A column already matched as `currency` is used, unless it has one code for all rows and
         # another currency column varies.
@@ -96,14 +83,10 @@ def _unmapped_column(
     return column
 
 
-def is_only_a_label(
-    column: pl.Series, typed: Mapping[str, pl.Series], is_record: pl.Series
-) -> bool:
-    """True if the currency `column` should be ignored, because all amounts are in one currency.
+def is_only_a_label(column: pl.Series, typed: Columns, is_record: pl.Series) -> bool:
+    """Some vendors list each security's own currency, but give its price and value in the fund's.
 
-    Some vendors list each security's own currency, but give its price and value in the fund's
-    currency. The sign is that the values agree, without any conversion, with the weights and with
-    quantity times price.
+    The sign is that the unconverted values agree with the weights and with quantity times price.
     """
     if not {"market_value", "weight"} <= typed.keys():
         return False
@@ -146,11 +129,7 @@ def _as_codes(cells: Cells, column: pl.Series, is_record: pl.Series) -> pl.Serie
 
 
 def _with_signs(cells: Cells, column: pl.Series | None, is_record: pl.Series) -> pl.Series | None:
-    """Returns the currency column, checked against the amounts' currency signs, such as "€".
-
-    If there is no currency column, derives one from the signs where possible. Rows with a
-    conflicting or ambiguous sign are flagged, so that different currencies are never summed.
-    """
+    """Checks the currencies against the amounts' signs, such as "€", or derives them from those."""
     feed = cells.feed
     for name in ("price", "market_value", "amount"):
         signs = cells.parsed[name].signs if name in cells.parsed else None
@@ -173,10 +152,8 @@ def _with_signs(cells: Cells, column: pl.Series | None, is_record: pl.Series) ->
                 problem = "has the sign of another currency than its row. Ask for a corrected file."
                 cells.flag((signs == sign) & column.is_in(others), name, problem)
         elif column is None and not is_of_all and not all(codes.values()):
-            problem = (
-                "has a sign that several currencies share, and other rows have another or none. "
-                "Ask for a column of currency codes."
-            )
+            problem = "has a sign that several currencies share, and other rows have another or "
+            problem += "none. Ask for a column of currency codes."
             cells.flag(signs.is_in([sign for sign in written if not codes[sign]]), name, problem)
         elif column is None and written and all(codes.values()) and not is_dollars:
             column = respelled(signs, written, list(codes.values()))
@@ -184,7 +161,4 @@ def _with_signs(cells: Cells, column: pl.Series | None, is_record: pl.Series) ->
 
 
 def _as_feeds_own(sign: str, currency: str | None) -> str | None:
-    """Returns the feed's configured currency if the symbol `sign` can stand for that currency, as
-    "$" can stand for USD. Otherwise returns None.
-    """
     return currency if currency in _SHARED_SIGNS.get(sign.lower(), []) else None

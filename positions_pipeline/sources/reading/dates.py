@@ -72,11 +72,7 @@ class AmbiguousDateError(ValueError):
 def parse_all(
     cells: Sequence[str | None], day_first: bool | None, clock: Clock = _USUAL_CLOCK
 ) -> list[dt.date | None]:
-    """Returns each cell's date, or None for a cell that is not a date.
-
-    If `day_first` is None, a cell such as 13/04/2024 decides the order for all cells. Raises
-    AmbiguousDateError if the order matters and the cells do not decide it.
-    """
+    """Returns each cell's date, or None. Without `day_first`, a cell like 13/04/24 must decide."""
     both = [_readings(cell, clock) if cell else (None, None) for cell in cells]
     if day_first is None:
         proven = {bool(b) for a, b in both if bool(a) != bool(b)}
@@ -99,11 +95,9 @@ def has_date(text: str) -> bool:
 def after_label(titles: Iterable[Sequence[str]], labels: Sequence[str]) -> str | None:
     """Returns the text of the date that follows a label, such as "As of", in a title line."""
     for label in labels:
-        pattern = re.compile(
-            r"\s*".join(map(re.escape, label.split())) + r"[\s:,]*(.*)", re.I | re.S
-        )
+        pattern = r"\s*".join(map(re.escape, label.split())) + r"[\s:,]*(.*)"
         for cells in titles:
-            found = pattern.search(" ".join(cells))
+            found = re.search(pattern, " ".join(cells), re.I | re.S)
             if found and (date := _first_date(found[1])):
                 return date
     return None
@@ -115,9 +109,7 @@ def _first_date(text: str) -> str | None:
     spans = sorted(combinations(range(len(words) + 1), 2), key=lambda span: (span[1], -span[0]))
     phrases = (" ".join(words[start:end]).strip(",;()") for start, end in spans)
     # Among other words, five digits are likelier an account number than a spreadsheet's date.
-    dates = (
-        p for p in phrases if any(_readings(p)) and (len(words) == 1 or not _SERIAL.fullmatch(p))
-    )
+    dates = (p for p in phrases if is_date(p) and (len(words) == 1 or not _SERIAL.fullmatch(p)))
     if (date := next(dates, None)) is None:
         return None
     time = re.match(rf"{_TIME_AND_ZONE}(?!\w)", " ".join(words).partition(date)[2])
@@ -131,27 +123,23 @@ def _readings(cell: str, clock: Clock = _USUAL_CLOCK) -> tuple[dt.date | None, d
     if len(cell) > _LONGEST_DATE:
         return None, None
     if found := _TIME_STAMP.fullmatch(cell):
-        month_first, day_first = (
-            day and _stamped(day, found, clock) for day in _readings(found["date"])
-        )
-        return month_first, day_first
+        one, other = (day and _stamped(day, found, clock) for day in _readings(found["date"]))
+        return one, other
     if found := _YEAR_FIRST.fullmatch(cell):
         date = _date(*(int(part) for part in found.groups() if part))
-        return date, date
-    if found := _DOT_NET.fullmatch(cell):
+    elif found := _DOT_NET.fullmatch(cell):
         moment = dt.datetime.fromtimestamp(0, dt.UTC) + dt.timedelta(milliseconds=int(found[1]))
         date = _day_of(moment.astimezone(_offset(found[2], found[3])), clock.zone)
-        return date, date
-    if found := _SERIAL.fullmatch(cell):
+    elif found := _SERIAL.fullmatch(cell):
         days = min(int(found[1]), (dt.date.max - clock.day_zero).days)
         date = clock.day_zero + dt.timedelta(days)
-        return date, date
-    if found := re.fullmatch(r"(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4}|\d\d)(?:[T ,].*)?", cell):
+    elif found := re.fullmatch(r"(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4}|\d\d)(?:[T ,].*)?", cell):
         a, b, year = map(int, found.groups())
         year += 2000 if year < 100 else 0
         return _date(year, a, b), _date(year, b, a)
-    named = _with_month_name(cell)
-    return named, named
+    else:
+        date = _with_month_name(cell)
+    return date, date
 
 
 def _stamped(day: dt.date, stamp: re.Match[str], clock: Clock) -> dt.date | None:
@@ -171,10 +159,7 @@ def _offset(hours: str | None, minutes: str | None) -> dt.timezone:
 
 
 def _day_of(moment: dt.datetime, zone: dt.tzinfo) -> dt.date:
-    """Returns the date of a timestamp in the time zone `zone`.
-
-    A timestamp at midnight keeps its own date, because programs write plain dates that way.
-    """
+    """A timestamp at midnight keeps its own date, because programs write plain dates that way."""
     return (moment if moment.time() == dt.time() else moment.astimezone(zone)).date()
 
 

@@ -13,19 +13,17 @@ import polars as pl
 from positions_pipeline.model.spelling import fold, instrument
 from positions_pipeline.settings.kinds import DATE_COLUMNS, SECURITY_KINDS
 from positions_pipeline.sources.reading import dates
-from positions_pipeline.sources.reading.cells import Cells
+from positions_pipeline.sources.reading.cells import Cells, distinct, tidied
 from positions_pipeline.sources.reading.date_columns import NOT_A_DATE, parse_dates
+from positions_pipeline.sources.reading.headers import Headers
 from positions_pipeline.sources.reading.numbers import is_absent
-from positions_pipeline.sources.reading.texts import distinct, tidied
 from positions_pipeline.sources.reading.vocabulary import FREQUENCIES
 
 
-def read_details(
-    cells: Cells, positions: dict[str, int], is_record: pl.Series, clock: dates.Clock
-) -> dict[str, pl.Series]:
+def read_details(cells: Cells, is_record: pl.Series) -> dict[str, pl.Series]:
     # The file's other dates may show whether the day or the month comes first.
     other_dates = [day for name in DATE_COLUMNS for day in cells.distinct.get(name, [])]
-    cells.columns.update(positions)
+    cells.columns.update(positions := Headers(cells.feed).details(cells.grid.header))
     found = {}
     for name in positions:
         found[name] = column = tidied(cells.column(name))
@@ -36,7 +34,7 @@ def read_details(
             written = [cell for cell in written if cell != "0"]
         values: list[Any]
         if name in DATE_COLUMNS:
-            values = parse_dates(cells, name, [*written, *other_dates], clock)[: len(written)]
+            values = parse_dates(cells, name, [*written, *other_dates])[: len(written)]
             dtype, problem = pl.Date(), NOT_A_DATE
         else:
             read, dtype, problem = _READERS[name]

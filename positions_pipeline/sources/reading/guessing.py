@@ -1,7 +1,4 @@
-"""Guesses for `positions inspect`: what a file's headers and types of transaction mean.
-
-A run never uses them. It reads only what the feed's block says.
-"""
+"""Guesses what headers and transaction types mean, for `positions inspect`. A run never guesses."""
 
 import re
 import tomllib
@@ -20,9 +17,7 @@ from positions_pipeline.sources.reading import details, numbers
 from positions_pipeline.sources.reading.currencies import code_of
 from positions_pipeline.sources.reading.headers import Headers, has_holdings
 
-WORDS: dict[str, dict[str, list[str]]] = tomllib.loads(
-    files(__package__).joinpath("headings.toml").read_text(encoding="utf-8")
-)
+WORDS = tomllib.loads((files(__package__) / "headings.toml").read_text(encoding="utf-8"))
 GAP = "?"
 """The placeholder for a setting that the user must fill in before the feed can be used."""
 
@@ -41,12 +36,9 @@ class Guesser:
         told = self._headers.match(cells) | self._headers.details(cells)
         found = {ours: position for ours, position in told.items() if ours in self._told}
         for ours, patterns in self.patterns.items():
-            free = (n for n in fitting(cells, patterns) if n not in found.values())
-            if (
-                ours not in found
-                and (n := next((n for n in free if suits(ours, n)), None)) is not None
-            ):
-                found[ours] = n
+            for n in fitting(cells, patterns):
+                if ours not in found and n not in found.values() and suits(ours, n):
+                    found[ours] = n
         return found
 
 

@@ -10,6 +10,7 @@ from positions_pipeline.settings.kinds import (
     DETAILS,
     IDENTIFIERS,
     INSTRUMENT_AMOUNTS,
+    NAMING,
     Kind,
 )
 from positions_pipeline.sources.formats.file import File
@@ -41,11 +42,7 @@ def are_levels(feed: Feed, columns: Collection[str]) -> bool:
 
 
 def is_incidental(feed: Feed, column: str) -> bool:
-    """True if the file's header for `column` cannot be trusted to mean that column.
-
-    For example, a header "Exposure" may stand above labels rather than amounts. The header is
-    trusted if the feed's settings name it.
-    """
+    """A header such as "Exposure" may stand above labels, unless the feed's settings name it."""
     return column in ("unit", *INSTRUMENT_AMOUNTS) and column not in feed.columns
 
 
@@ -62,10 +59,7 @@ class Headers:
         self._any = {name for names in self._wanted.values() for name in names}
 
     def match(self, cells: Sequence[str]) -> dict[str, int]:
-        """Maps each pipeline column that this header row contains to its position in the row.
-
-        If the feed lists several headers for a column, the first that the row contains is used.
-        """
+        """Returns the position of each of our columns in this row, by its first listed header."""
         folded = [fold(cell) if len(cell) < _LONGEST_HEADER else "" for cell in cells]
         found = {} if self._any.isdisjoint(folded) else self._positions(folded)
         if are_levels(self._feed, found):
@@ -109,15 +103,11 @@ class Headers:
         present = {ours: [n for n in names if n in folded] for ours, names in self._wanted.items()}
         found = {ours: folded.index(names[0]) for ours, names in present.items() if names}
         mapped = {found[ours] for ours in self._feed.columns if ours in found}
-        return {
-            ours: position
-            for ours, position in found.items()
-            if ours in self._feed.columns
-            or not (
-                (position in mapped and ours not in (*IDENTIFIERS, "name", "sector", "asset_class"))
-                or (ours == "currency" and folded.count(folded[position]) > 1)
-            )
-        }
+        for ours in found.keys() - self._feed.columns.keys():
+            is_taken = found[ours] in mapped and ours not in (*NAMING, "sector", "asset_class")
+            if is_taken or (ours == "currency" and folded.count(folded[found[ours]]) > 1):
+                del found[ours]
+        return found
 
     def _problem(self, cells: Sequence[str], found: dict[str, int]) -> str | None:
         feed, folded = self._feed, [fold(cell) for cell in cells]
@@ -139,28 +129,21 @@ class Headers:
                 return f"the column {' or '.join(choices)} is missing"
         return None
 
-    def needs(self, found: dict[str, int]) -> list[Sequence[str]]:
+    def needs(self, found: dict[str, int]) -> Sequence[Sequence[str]]:
         """Returns groups of column names. The file must have at least one column of each group."""
-        feed, security = self._feed, (*IDENTIFIERS, "name")
+        feed = self._feed
         date = [] if feed.is_dated or feed.as_of_label else [("as_of",)]
-        match feed.kind:
-            case Kind.TRANSACTIONS:
-                return [("type",), ("quantity", "amount")]
-            case Kind.SECURITIES:
-                return [security]
-            case Kind.CORPORATE_ACTIONS:
-                return [security, ("ex_date",), ("split", "dividend", "cash", "receives", "ends")]
-            case Kind.FX:
-                return [*date, ("currency",), ("rate",)]
-            case Kind.OVERRIDES:
-                return [security, *date, ("price",), ("reason",)]
-            case Kind.HISTORY:
-                return [("id",), ("as_of",), ("return",)]
-            case Kind.PRICES:
-                return [security, *date, ("price",)]
-            case Kind.OFFICIAL:
-                return [*date, ("return", "level")]
-        if are_levels(feed, found):
-            return [("as_of",)]
-        is_priced = {"quantity", "price"} <= found.keys()
-        return [security] if is_priced else [security, ("market_value", "weight")]
+        values = [] if {"quantity", "price"} <= found.keys() else [("market_value", "weight")]
+        actions = ("split", "dividend", "cash", "receives", "ends")
+        by_kind: dict[Kind, list[Sequence[str]]] = {
+            Kind.TRANSACTIONS: [("type",), ("quantity", "amount")],
+            Kind.SECURITIES: [NAMING],
+            Kind.CORPORATE_ACTIONS: [NAMING, ("ex_date",), actions],
+            Kind.FX: [*date, ("currency",), ("rate",)],
+            Kind.OVERRIDES: [NAMING, *date, ("price",), ("reason",)],
+            Kind.HISTORY: [("id",), ("as_of",), ("return",)],
+            Kind.PRICES: [NAMING, *date, ("price",)],
+            Kind.OFFICIAL: [*date, ("return", "level")],
+        }
+        of_holdings = [("as_of",)] if are_levels(feed, found) else [NAMING, *values]
+        return by_kind.get(feed.kind, of_holdings)

@@ -1,7 +1,7 @@
 """Picks out a table's unusual lines, such as titles and totals, to be examined one by one."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property, lru_cache, reduce
@@ -10,13 +10,12 @@ from operator import and_, or_
 import polars as pl
 
 from positions_pipeline.model.spelling import is_cash, tidy
-from positions_pipeline.settings.kinds import IDENTIFIERS, NUMBER_COLUMNS
-from positions_pipeline.sources.formats.grid import cell_text, quoted
-from positions_pipeline.sources.reading.cells import Cells
+from positions_pipeline.settings.kinds import IDENTIFIERS, NAMING, NUMBER_COLUMNS
+from positions_pipeline.sources.formats.grid import cell_text
+from positions_pipeline.sources.reading.cells import Cells, Columns
 from positions_pipeline.sources.reading.numbers import is_absent, looks_like_number
 from positions_pipeline.sources.reading.vocabulary import BALANCE, MEMO, MENTIONS_TOTAL, TOTAL
 
-NAMING = (*IDENTIFIERS, "name")
 _CODE = re.compile(
     r"(?=.*\w)[A-Z0-9./^*&=_@#'+-]+(?: [A-Z0-9./]+){0,3}"
     r"(?: (?:Equity|Index|Comdty|Curncy|Corp|Govt))?"
@@ -66,43 +65,25 @@ class Line:
     def words(self) -> list[str]:
         """The line's text cells, other than its date, portfolio, benchmark and currency."""
         others = [self.named.get(n) for n in ("as_of", "portfolio_id", "benchmark_id", "currency")]
-        return [
-            cell
-            for cell in self.filled
-            if not looks_like_number(cell)
-            and (cell not in others or MENTIONS_TOTAL.fullmatch(cell))
-        ]
-
-    @property
-    def shown(self) -> str:
-        return quoted(self.text)
+        texts = (cell for cell in self.filled if not looks_like_number(cell))
+        return [cell for cell in texts if cell not in others or MENTIONS_TOTAL.fullmatch(cell)]
 
     @property
     def is_security(self) -> bool:
-        """True if the line is clearly a security, and so not a total.
-
-        It must be named, and have either a price, or an identifier and a quantity.
-        """
+        """True if the line is named and has a price, or a code and a quantity, so is no total."""
         is_counted = self.has_code and "quantity" in self.amounts and not self.gaps
         return bool(self.named.keys() & NAMING) and ("price" in self.amounts or is_counted)
 
     @property
     def is_bare(self) -> bool:
-        """True if the line has so few fields filled in that it may not be a holding.
-
-        An identifier alone may not be enough, because a label in capitals can look like an
-        identifier.
-        """
+        """True if the line may be no holding. A label in capitals can look like an identifier."""
         is_named = bool(self.named.keys() & NAMING)
         has_one_trait = self.has_code or (is_named and "quantity" in self.amounts)
         return self.is_ragged or not is_named or self.gaps > has_one_trait
 
     @property
     def is_described(self) -> bool:
-        """True if the line has a name or identifier, and an asset class, sector or exposure.
-
-        Such a line describes a holding, and cannot be a footnote or other free text.
-        """
+        """True if the line has a name and a class, sector or exposure, so it is no footnote."""
         details = {self.named.get(name) for name in ("asset_class", "sector", "exposure")}
         names = {self.named.get(name) for name in NAMING}
         return bool(names - {None}) and bool(details - names - {None})
@@ -129,49 +110,28 @@ class Line:
             return self.total_label is not None
         names = [self.named[name] for name in NAMING if self.named.get(name) in self.words]
         is_company = "quantity" in self.amounts and len(names) + ("price" in self.amounts) > 1
-        is_plain_label = any(map(TOTAL.fullmatch, names)) or all(
-            map(MENTIONS_TOTAL.fullmatch, names)
-        )
-        return is_plain_label and not self.has_code and not is_company
-
-    @property
-    def is_memo(self) -> bool:
-        """True if the line states a fact about the holdings, such as their unrealised gain."""
-        return not self.has_code and any(map(MEMO.fullmatch, self.words))
+        is_label = any(map(TOTAL.fullmatch, names)) or all(map(MENTIONS_TOTAL.fullmatch, names))
+        return is_label and not self.has_code and not is_company
 
 
 class Shapes:
     """Works out which fields a table's rows usually have, and finds the rows that differ."""
 
-    def __init__(
-        self, cells: Cells, texts: Mapping[str, pl.Series], amounts: Mapping[str, pl.Series]
-    ) -> None:
+    def __init__(self, cells: Cells, texts: Columns, amounts: Columns) -> None:
         self._cells, self._texts, self._amounts = cells, texts, amounts
-        self._labels = {
-            name: _labels(name, cells.distinct[name]) for name in NAMING if name in texts
-        }
+        self._labels = {n: _labels(n, cells.distinct[n]) for n in NAMING if n in texts}
         self._has_amount = self._any([column.is_not_null() for column in amounts.values()])
         self._has_code = self._any([self._holds_code(n) for n in IDENTIFIERS if n in texts])
-        traits = {"code": self._has_code} | {
-            name: columns[name].is_not_null()
-            for name, columns in (("name", texts), ("quantity", amounts))
-            if name in columns
-        }
+        traits, columns = {"code": self._has_code}, {**texts, **amounts}
+        traits |= {n: columns[n].is_not_null() for n in ("name", "quantity") if n in columns}
         # A tenth is enough: in a short report, totals and subtotals can outnumber the holdings.
         least = self._has_amount.sum() / 10
         self._usual = {name: has for name, has in traits.items() if has.sum() >= max(least, 1)}
+        self.has_codes = "code" in self._usual
 
     def without_amounts(self) -> pl.Series:
-        """Returns a mask of the rows that have no amount.
-
-        If the table has no amount columns, marks the rows that lack an identifier or repeat the
-        header instead.
-        """
+        """If the table has no amounts, these are rows with no code, and repeated headers."""
         return ~self._has_amount if self._amounts else ~self._has_code | self._repeats_header()
-
-    @property
-    def has_codes(self) -> bool:
-        return "code" in self._usual
 
     def labelled(self) -> pl.Series:
         """Returns a mask of the rows with no identifier and a label like "Total" or "Net gain"."""
@@ -201,10 +161,7 @@ class Shapes:
         return (is_thin | ~is_named) & self._has_amount
 
     def last_rows(self) -> pl.Series:
-        """Returns a mask of the last row in each group of consecutive rows that have amounts.
-
-        A total ends its group, so these rows may be totals even if they look just like holdings.
-        """
+        """The rows that end a run of amounts. A total does, even if it looks like a holding."""
         return self._has_amount & ~self._has_amount.shift(-1, fill_value=False)
 
     def lines(self, indices: list[int]) -> list[Line]:
@@ -216,19 +173,12 @@ class Shapes:
         for index, row in zip(indices, table[indices].iter_rows(), strict=True):
             cells = [c.strip() for c in grid.ragged.get(index) or map(cell_text, row[:width])]
             named = {name: cells[n] for name, n in columns.items() if n < len(cells)}
-            amounts = zip(self._amounts, row[width:], strict=False)
+            named = {name: cell for name, cell in named.items() if tidy(cell)}
+            figures = zip(self._amounts, row[width:], strict=False)
+            amounts = {name: amount for name, amount in figures if amount is not None}
             has_code, *has_usual = row[-len(traits) :]
-            lines.append(
-                Line(
-                    index,
-                    cells,
-                    is_ragged=index in grid.ragged,
-                    named={name: cell for name, cell in named.items() if tidy(cell)},
-                    amounts={name: amount for name, amount in amounts if amount is not None},
-                    has_code=has_code,
-                    gaps=has_usual.count(False),
-                )
-            )
+            gaps = has_usual.count(False)
+            lines.append(Line(index, cells, index in grid.ragged, named, amounts, has_code, gaps))
         return lines
 
     def _holds_code(self, name: str) -> pl.Series:
@@ -280,12 +230,6 @@ def _is_total_or_memo(value: str) -> bool:
 
 @lru_cache(maxsize=1 << 16)
 def _is_code(value: str) -> bool:
-    """True if the value looks like a security identifier, rather than a date or a label.
-
-    Short words for "total", such as SUM and SOMA, count as identifiers: they are tickers too.
-    """
-    return (
-        bool(_CODE.fullmatch(value))
-        and not _is_date(value)
-        and (len(value) <= 4 or not _is_total_or_memo(value))
-    )
+    """Short words for "total", such as SUM and SOMA, count as identifiers: they are tickers too."""
+    is_label = len(value) > 4 and _is_total_or_memo(value)
+    return bool(_CODE.fullmatch(value)) and not (_is_date(value) or is_label)

@@ -1,13 +1,10 @@
 """Finds the tax lots that a file lists beside their holdings, so that nothing counts twice."""
 
-from collections.abc import Mapping
-
 import polars as pl
 
 from positions_pipeline.model.spelling import fold
-from positions_pipeline.sources.reading.cells import Cells
-from positions_pipeline.sources.reading.lines import NAMING
-from positions_pipeline.sources.reading.texts import is_among
+from positions_pipeline.settings.kinds import NAMING
+from positions_pipeline.sources.reading.cells import Cells, Columns, is_among
 from positions_pipeline.sources.reading.vocabulary import LOT, POSITION
 
 _SAMPLE = 1_000
@@ -15,13 +12,8 @@ _SAMPLE = 1_000
 _TOLERANCE = 1e-4
 
 
-def find_lots(
-    cells: Cells, texts: Mapping[str, pl.Series], amounts: Mapping[str, pl.Series], dated: pl.Series
-) -> pl.Series:
-    """Returns a mask of the lots: the `dated` rows, and those that a column calls lots.
-
-    Refuses the file if they do not add up to their holding.
-    """
+def find_lots(cells: Cells, texts: Columns, amounts: Columns, dated: pl.Series) -> pl.Series:
+    """Marks the rows that are `dated` or called lots. They must add up to their holding."""
     is_lot = dated | _labelled_lots(cells)
     if not is_lot.any():
         return is_lot
@@ -30,14 +22,13 @@ def find_lots(
     owner = texts.get(cells.feed.entity_column, pl.lit(0))
     # A lot is of the last holding of its name, or else of the holding above it.
     holding = pl.when(~pl.col("is_lot")).then("index")
-    of_its_name = pl.when(pl.col("name").is_not_null()).then(
-        holding.forward_fill().over("name", "owner")
-    )
+    above = holding.forward_fill()
+    of_its_name = pl.when(pl.col("name").is_not_null()).then(above.over("name", "owner"))
     mismatched = (
         pl.DataFrame({"is_lot": is_lot, "size": size.fill_null(0)})
         .with_row_index()
         .with_columns(name=pl.coalesce(names), owner=owner)
-        .group_by(holding=pl.coalesce(of_its_name, holding.forward_fill()))
+        .group_by(holding=pl.coalesce(of_its_name, above))
         .agg(
             first=pl.col("index").filter("is_lot").min(),
             lots=pl.col("size").filter("is_lot").sum(),
@@ -54,9 +45,7 @@ def find_lots(
 
 def _labelled_lots(cells: Cells) -> pl.Series | bool:
     # The user has already chosen between the levels in a column that `keep` or `drop` names.
-    chosen = {
-        cells.position(key) for key in (*cells.feed.keep, *cells.feed.drop) if len(cells.grid)
-    }
+    chosen = {cells.position(k) for k in (*cells.feed.keep, *cells.feed.drop) if len(cells.grid)}
     naming = {cells.columns.get(name) for name in NAMING}
     for position, column in enumerate(cells.grid.cells):
         if position in chosen | naming or column.dtype == pl.Float64:

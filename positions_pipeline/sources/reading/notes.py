@@ -3,10 +3,17 @@
 import re
 
 from positions_pipeline.model.spelling import fold, is_cash
-from positions_pipeline.settings.kinds import DATE_COLUMNS, IDENTIFIERS, Kind, TransactionType
-from positions_pipeline.sources.reading import counts, dates
+from positions_pipeline.settings.kinds import (
+    DATE_COLUMNS,
+    IDENTIFIERS,
+    NAMING,
+    Kind,
+    TransactionType,
+)
+from positions_pipeline.sources.reading import dates
+from positions_pipeline.sources.reading.completeness import is_count, states_sum
 from positions_pipeline.sources.reading.headers import Headers
-from positions_pipeline.sources.reading.lines import NAMING, Line, Role
+from positions_pipeline.sources.reading.lines import Line, Role
 from positions_pipeline.sources.reading.numbers import looks_like_number
 from positions_pipeline.sources.reading.report import Report, without_digits
 from positions_pipeline.sources.reading.sections import page_numbers
@@ -15,6 +22,7 @@ from positions_pipeline.sources.reading.vocabulary import (
     ASSET_CLASS,
     BALANCE,
     ENTITY_TITLE,
+    MEMO,
     MENTIONS_TOTAL,
     REMARK,
 )
@@ -31,20 +39,20 @@ _SPLIT_DATE = re.compile(r"\w+ \w+ [^\W\d]{3,}\.? \d\d?,(19|20)\d\d\b")
 
 
 def give_roles(report: Report) -> None:
-    grid = report.cells.grid
+    grid = report.grid
     if grid.has_margins:
         _find_headers(report)
     pages = 1 + len(report.with_role(Role.HEADER))
     titles = {without_digits(" ".join(title)) for title in grid.titles} - {""}
     for line in report.with_role(Role.RECORD):
-        if grid.has_margins and counts.is_count(report, line):
+        if grid.has_margins and is_count(report, line):
             line.states_count = True
-            line.role = Role.TOTAL if counts.states_sum(line) else Role.COUNT
+            line.role = Role.TOTAL if states_sum(line) else Role.COUNT
         elif pages > 1 and _is_top_or_foot_of_page(line, pages, titles):
             line.role = Role.NOTE
         elif _is_labelled_total(report, line):
             line.role = Role.TOTAL
-        elif line.is_memo and report.cells.has_holdings:
+        elif report.cells.has_holdings and _is_memo(line):
             line.role = Role.NOTE
         elif line.is_ragged:
             line.role = Role.BROKEN if _is_broken_record(report, line) else Role.NOTE
@@ -55,11 +63,8 @@ def give_roles(report: Report) -> None:
 
 
 def _find_headers(report: Report) -> None:
-    """Marks the lines that repeat the header, and refuses a file with a second, different header.
-
-    The rows below a different header would be read into the wrong columns.
-    """
-    cells, headers = report.cells, Headers(report.cells.feed)
+    """Marks a repeated header. Refuses a different one, whose rows would be misread."""
+    cells, headers = report.cells, Headers(report.feed)
     for line in report.lines:
         if not line.amounts and len(line.filled) >= min(2, len(cells.columns)):
             found = headers.match([cell.lstrip("\ufeff") for cell in line.cells])
@@ -68,10 +73,8 @@ def _find_headers(report: Report) -> None:
             if found == cells.columns:
                 line.role = Role.HEADER
             elif is_header and line.index < report.last_with_amounts:
-                problem = (
-                    "another header starts a second table. Set `section`, or ask for one table."
-                )
-                raise cells.refuse_row(line.index, problem)
+                said = "another header starts a second table. Set `section`, or ask for one table."
+                raise cells.refuse_row(line.index, said)
 
 
 def _is_top_or_foot_of_page(line: Line, pages: int, titles: set[str]) -> bool:
@@ -85,30 +88,25 @@ def _is_top_or_foot_of_page(line: Line, pages: int, titles: set[str]) -> bool:
 
 
 def _is_labelled_total(report: Report, line: Line) -> bool:
-    feed = report.cells.feed
+    feed = report.feed
     if feed.kind == Kind.TRANSACTIONS:
         # A row that has a type is a transaction, whatever its description says.
         kind = line.named.get("type")
         is_untyped = kind is None or (kind == line.total_label and kind not in feed.types)
         return line.total_label is not None and is_untyped
     has_figure = bool(line.amounts) or line.is_ragged or line.gaps > 0
-    return (
-        report.cells.has_holdings
-        and line.says_total
-        and has_figure
-        and not report.is_named_in("keep", line)
-        and not _is_a_balance(report, line)
-    )
+    is_total = report.cells.has_holdings and line.says_total and has_figure
+    return is_total and not (report.is_named_in("keep", line) or _is_a_balance(report, line))
 
 
 def _is_a_balance(report: Report, line: Line) -> bool:
     """True for a line of cash such as "Total receivables" that has no such lines above to sum."""
-    feed, asset_class = report.cells.feed, fold(line.named.get("asset_class", ""))
+    feed, asset_class = report.feed, fold(line.named.get("asset_class", ""))
     is_of_cash = asset_class in map(fold, ["cash", *feed.cash_classes, *feed.accrual_classes])
     if not (is_of_cash and line.amounts and BALANCE.search(line.total_label or "")):
         return False
     above = report.record_near(line.index, -1)
-    cells = [] if above is None else report.cells.grid.row(above)
+    cells = [] if above is None else report.grid.row(above)
     names = [cell for cell in cells if fold(cell) != asset_class]
     is_alike = any(map(BALANCE.search, names)) or (names != cells and not is_cash(*names))
     may_sum_it = is_alike and not any(map(MENTIONS_TOTAL.fullmatch, names))
@@ -121,16 +119,13 @@ def _may_be_record(report: Report, line: Line) -> bool:
         return False
     if not report.cells.has_holdings:
         kind = line.named.get("type", "")
-        return len(line.filled) > 1 or kind in (*report.cells.feed.types, *TransactionType)
-    has_bad_cell = any(report.cells.is_unreadable(name, line.index) for name in report.amounts)
+        return len(line.filled) > 1 or kind in (*report.feed.types, *TransactionType)
+    has_bad_cell = any(report.cells.parsed[n].is_unreadable[line.index] for n in report.amounts)
     return (has_bad_cell and len(line.filled) > 1) or not line.named.keys().isdisjoint(NAMING)
 
 
 def _is_broken_record(report: Report, line: Line) -> bool:
-    """True if a line with the wrong number of cells is a damaged record rather than a remark.
-
-    A remark may be split at its commas too, but it seldom has a number in a cell of its own.
-    """
+    """A remark may be split at its commas too, but it seldom has a number in a cell of its own."""
     if _is_title(report, line) or _SPLIT_DATE.search(",".join(line.cells[:2])):
         return False
     is_dated = any(dates.is_date(line.named.get(name, "")) for name in DATE_COLUMNS)
@@ -155,18 +150,17 @@ def _is_remark(line: Line) -> bool:
     codes = [line.named[name] for name in _CODE_COLUMNS if name in line.named]
     words = [code for code in codes if not looks_like_number(code)]
     has_sentence = any(len(code.split()) >= _SENTENCE_WORDS for code in words)
-    is_lone_remark = line.is_lone_name and any(
-        REMARK.match(cell) or _SENTENCE.match(cell[:_LONGEST_NAME]) for cell in line.words
-    )
+    remarks = (REMARK.match(cell) or _SENTENCE.match(cell[:_LONGEST_NAME]) for cell in line.words)
+    is_lone_remark = line.is_lone_name and any(remarks)
     return is_lone_remark or (not line.has_code and (has_sentence or "。" in line.text))
 
 
-def _find_headings(report: Report) -> None:
-    """Finds the headings and footers among the lines that have no amounts, and marks them as notes.
+def _is_memo(line: Line) -> bool:
+    return not line.has_code and any(map(MEMO.fullmatch, line.words))
 
-    A line with only a name could be a heading, or a holding whose amounts are missing. It is
-    treated as a holding unless its place in the table shows otherwise, so that no holding is lost.
-    """
+
+def _find_headings(report: Report) -> None:
+    """A lone name is a holding with no amounts, unless its place shows a heading or a footer."""
     has_totals, has_headings = bool(report.with_role(Role.TOTAL)), False
     lone_names = sum(not n.amounts and n.is_lone_name for n in report.with_role(Role.RECORD))
     for line in report.with_role(Role.RECORD):
@@ -178,14 +172,12 @@ def _find_headings(report: Report) -> None:
             continue
         is_group = bool(ASSET_CLASS.fullmatch(line.words[0]))
         is_no_security = is_group or (report.has_codes and not line.has_code)
-        # A total would reveal a missing amount, and a word in an identifier column is not a
-        # security.
+        # A total would reveal a missing amount, and a word in a column of codes is no security.
         is_stray = is_no_security and not line.is_cash and (has_totals or "name" not in line.named)
         if is_below:
             is_note = is_set_apart or is_stray
         elif is_set_apart:
-            # A single heading is believed only if it names an asset class or is outside the name
-            # column.
+            # A single heading must name an asset class, or be outside the name column.
             is_heading = is_no_security and (lone_names > 1 or is_group or "name" not in line.named)
             is_heading &= has_headings or not _is_cash_row(report, line)
             is_note = has_totals or is_heading
@@ -204,10 +196,6 @@ def _is_set_apart(report: Report, line: Line) -> bool:
 
 
 def _is_cash_row(report: Report, line: Line) -> bool:
-    """True if a line that says only something like "Cash" is a holding, and not a heading.
-
-    A heading would be followed by cash rows. The line is therefore a holding if the next record is
-    not cash.
-    """
+    """A lone "Cash" is a holding and no heading, if the next record is not cash."""
     below = report.record_near(line.index, 1)
-    return line.is_cash and below is not None and not is_cash(*report.cells.grid.row(below))
+    return line.is_cash and below is not None and not is_cash(*report.grid.row(below))

@@ -1,7 +1,6 @@
 """Parses columns of formatted numbers, such as "1,234.50", "(12)", "5%" and "€ 1.234,50"."""
 
 import re
-from functools import cache
 from typing import NamedTuple
 
 import polars as pl
@@ -69,27 +68,19 @@ def readings(cell: str) -> list[float]:
     found = re.match(_FORMATTED, " ".join(cell.split()))
     if not found:
         return []
-    sign, digits = (
-        -1 if re.search(r"[(\-−]", found["before"] + found["after"]) else 1,
-        found["digits"],
-    )
-    if re.match(_SCIENTIFIC, digits):
+    sign = -1 if re.search(r"[(\-−]", found["before"] + found["after"]) else 1
+    if re.match(_SCIENTIFIC, digits := found["digits"]):
         return [sign * float(digits)]
     marks = [mark for mark, pattern in _WELL_FORMED.items() if re.match(pattern, digits)]
-    return [
-        sign * float(re.sub(rf"[^0-9{mark}eE+-]", "", digits).replace(",", ".")) for mark in marks
-    ]
+    return [sign * float(re.sub(rf"[^0-9{m}eE+-]", "", digits).replace(",", ".")) for m in marks]
 
 
 def decimal_marks(column: pl.Series) -> list[str]:
     """Returns the decimal marks ("." or ",") that the column clearly uses, most frequent first."""
     if column.dtype != pl.String:
         return []
-    cell = pl.col("cell")
-    proofs = [
-        (cell.str.contains(proof) & ~cell.str.contains(_SCIENTIFIC)).sum().alias(mark)
-        for mark, proof in _PROVES.items()
-    ]
+    has = pl.col("cell").str.contains
+    proofs = [(has(proof) & ~has(_SCIENTIFIC)).sum().alias(mark) for mark, proof in _PROVES.items()]
     for cells in (column.head(_SAMPLE), column):
         counts = cells.to_frame("cell").select(proofs).row(0, named=True)
         if any(counts.values()) or len(column) <= _SAMPLE or not _has_marks(column):
@@ -116,7 +107,7 @@ def parse(column: pl.Series, decimal: str) -> Parsed:
     if rest.is_empty():
         return Parsed(values, is_unreadable, is_percent)
     slices = column.gather(rest).cast(pl.String).to_frame("cell").iter_slices(_SLICE)
-    formatted = pl.concat([_formatted_values(cells.lazy(), decimal) for cells in slices])
+    formatted = pl.concat([_formatted_values(cells.lazy(), decimal).collect() for cells in slices])
     signs = None
     if formatted["sign"].count():
         places = pl.repeat(None, len(column), dtype=pl.UInt32, eager=True)
@@ -139,45 +130,30 @@ def _plain_values(column: pl.Series, decimal: str) -> pl.Series:
             digits = cell.str.replace_all(grouping, "", literal=True).str.replace(",", ".")
             values = column.to_frame().select(pl.when(is_plain).then(digits)).to_series()
         values = values.cast(pl.Float64, strict=False)
-    return (
-        values
-        if values.is_finite().all()
-        else values.set(~values.is_finite().fill_null(True), None)
-    )
+    is_finite = values.is_finite()
+    return values if is_finite.all() else values.set(~is_finite.fill_null(True), None)
 
 
-def _formatted_values(cells: pl.LazyFrame, decimal: str) -> pl.DataFrame:
-    for step in _parsing_steps(decimal):
-        cells = cells.with_columns(**step)
-    return cells.select("value", "is_unreadable", "is_percent", "sign").collect()
-
-
-@cache
-def _parsing_steps(decimal: str) -> list[dict[str, pl.Expr]]:
+def _formatted_values(cells: pl.LazyFrame, decimal: str) -> pl.LazyFrame:
     cell, pieces, value = pl.col("cell"), pl.col("pieces").struct, pl.col("value")
     before, digits, after = (pieces.field(name) for name in ("before", "digits", "after"))
     is_scientific = digits.str.contains(_SCIENTIFIC)
-    signs = (before + after).str.count_matches(r"[(\-−]")
-    is_readable = (
-        (is_scientific | digits.str.contains(_WELL_FORMED[decimal]))
-        & (before.str.contains("(", literal=True) == after.str.contains(")", literal=True))
-        & (signs < 2)
-    )
+    minuses = (before + after).str.count_matches(r"[(\-−]")
+    is_readable = (is_scientific | digits.str.contains(_WELL_FORMED[decimal])) & (minuses < 2)
+    is_readable &= before.str.contains("(", literal=True) == after.str.contains(")", literal=True)
     ungrouped = digits.str.replace_all(r"[,'’ ]" if decimal == "." else r"[.'’ ]", "")
     plain = pl.when(is_scientific).then(digits).otherwise(ungrouped.str.replace(",", "."))
-    sign = (before + after).str.strip_chars("()+-− %")
-    size = plain.cast(pl.Float64, strict=False)
-    return [
-        {"cell": cell.str.normalize("NFKC").str.strip_chars(' \t\r\n"\x00')},
-        {"pieces": cell.str.extract_groups(_FORMATTED)},
-        {"value": pl.when(is_readable).then(pl.when(signs > 0).then(-size).otherwise(size))},
-        {"value": pl.when(value.is_finite()).then(value)},
-        {
-            "is_unreadable": value.is_null() & ~cell.str.contains(_ABSENT).fill_null(True),
-            "is_percent": after.str.contains("%", literal=True).fill_null(False),
-            "sign": pl.when(value != 0, sign != "").then(sign).cast(pl.Categorical),
-        },
-    ]
+    sign, size = (before + after).str.strip_chars("()+-− %"), plain.cast(pl.Float64, strict=False)
+    signed = pl.when(is_readable).then(pl.when(minuses > 0).then(-size).otherwise(size))
+    cells = cells.with_columns(cell.str.normalize("NFKC").str.strip_chars(' \t\r\n"\x00'))
+    cells = cells.with_columns(pieces=cell.str.extract_groups(_FORMATTED))
+    cells = cells.with_columns(value=signed)
+    return cells.with_columns(pl.when(value.is_finite()).then(value)).select(
+        value,
+        is_unreadable=value.is_null() & ~cell.str.contains(_ABSENT).fill_null(True),
+        is_percent=after.str.contains("%", literal=True).fill_null(False),
+        sign=pl.when(value != 0, sign != "").then(sign).cast(pl.Categorical),
+    )
 
 
 def split_ratio(cell: str) -> float | None:

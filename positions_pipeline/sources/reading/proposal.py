@@ -18,7 +18,14 @@ from positions_pipeline.sources.formats.fixed_width import proposed_widths
 from positions_pipeline.sources.formats.grid import Grid, cell_text, quoted
 from positions_pipeline.sources.reading import dates, guessing, numbers
 from positions_pipeline.sources.reading.currencies import is_only_a_label
-from positions_pipeline.sources.reading.guessing import GAP, WORDS, Guesser, fitting, plain
+from positions_pipeline.sources.reading.guessing import (
+    GAP,
+    WORDS,
+    Guesser,
+    could_be,
+    fitting,
+    plain,
+)
 from positions_pipeline.sources.reading.headers import Headers, has_holdings
 from positions_pipeline.sources.reading.rows import Reading, read_part
 from positions_pipeline.sources.reading.sides import side_columns
@@ -66,10 +73,9 @@ class Proposal:
 
 
 def propose_all(part: Part, kinds: list[str], build: Callable[..., Feed]) -> list[Proposal]:
-    """Returns a proposal for each table in the file that has a usual name, such as "Trades".
+    """Proposes each table with a usual name, such as "Trades", or else the file as it best fits.
 
-    If there is none, returns one for whichever of `kinds` the columns suit. `build(kind, **keys)`
-    gives a feed with these keys and those that the user has given.
+    `build(kind, **keys)` gives a feed with these keys and those that the user has given.
     """
     feed = build(kinds[0])
     file = detection.opened(File(part.name, part.content, feed))
@@ -136,9 +142,7 @@ def _grid(part: Part, feed: Feed) -> Grid:
 
 class _Draft(Proposal):
     def read(self, part: Part) -> Reading:
-        columns: dict[str, Any] = {
-            ours: [] if name == GAP else name for ours, name in self.columns.items()
-        }
+        columns: dict[str, Any] = {n: [] if to == GAP else to for n, to in self.columns.items()}
         keys = {**dict(self.feed), **self.keys, "types": {}, "columns": columns}
         return read_part(part, Feed.model_validate(keys))
 
@@ -158,9 +162,7 @@ class _Draft(Proposal):
 
     def settle_columns(self) -> None:
         feed, header, guesser = self.feed, self.grid.header, Guesser(self.feed)
-        self.found = found = guesser.match(
-            header, lambda c, n: guessing.could_be(c, self.values(n))
-        )
+        self.found = found = guesser.match(header, lambda c, n: could_be(c, self.values(n)))
         position = found.pop("identifier", None)
         # Beside a ticker, a broker's "Code" marks a trade as opening or closing.
         if position is not None and not (plain(header[position]) == "code" and "ticker" in found):
@@ -199,10 +201,8 @@ class _Draft(Proposal):
             self.found[feed.entity_column] = position
         elif len(entities) == 1:
             mapping = f'{feed.entity_column} = "{grid.header[position].strip()}"'
-            self.doubts.append(
-                f"The file calls its {feed.entity} {entities[0]!r}. "
-                f"If you do too, add {mapping}: a wrong file is then refused."
-            )
+            advice = f"If you do too, add {mapping}: a wrong file is then refused."
+            self.doubts.append(f"The file calls its {feed.entity} {entities[0]!r}. {advice}")
 
     def settle_decimal_mark(self) -> None:
         amounts = [self.grid.column(n) for name, n in self.found.items() if name in NUMBER_COLUMNS]
@@ -251,11 +251,9 @@ class _Draft(Proposal):
         excess = ratio / 10 ** ratio.log10().round() - 1  # a price may be per 100
         bonds = rows.filter((pl.col("coupon") > 0) | (pl.col("accrued") != 0))
         usual = bonds.select(excess.fill_nan(None).median()).item()
-        if usual is None:
-            self.doubts.append("Set `accrued_in_value`: true if the values include interest.")
-        else:
-            self.keys["accrued_in_value"] = usual > _PRICE_ROUNDING
-            self.doubts.append("Check `accrued_in_value`: true if the values include interest.")
+        verb = "Set" if usual is None else "Check"
+        self.doubts.append(f"{verb} `accrued_in_value`: true if the values include interest.")
+        self.keys |= {} if usual is None else {"accrued_in_value": usual > _PRICE_ROUNDING}
 
     def settle_types(self, rows: pl.DataFrame) -> None:
         words = set(rows["type"])

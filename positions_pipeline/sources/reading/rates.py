@@ -6,20 +6,16 @@ from dataclasses import replace
 import polars as pl
 
 from positions_pipeline.sources.formats.grid import Grid, cell_text, quoted
-from positions_pipeline.sources.reading.cells import Cells
+from positions_pipeline.sources.reading.cells import Cells, distinct, tidied
 from positions_pipeline.sources.reading.headers import currency_headers
 from positions_pipeline.sources.reading.numbers import looks_like_number
-from positions_pipeline.sources.reading.texts import distinct, tidied
 from positions_pipeline.sources.reading.vocabulary import UNIT_HEADER
 
 _ONE = re.compile(r"[01]([.,]00?)?")
 
 
 def has_column_per_currency(cells: Cells) -> bool:
-    """True if a file of exchange rates has one column per currency, such as Date, USD, JPY.
-
-    For such a file, `Headers` maps both `currency` and `rate` to the first currency's column.
-    """
+    """For a header such as Date, USD, JPY, `currency` and `rate` are both the first currency."""
     return "rate" in cells.columns and cells.columns["rate"] == cells.columns["currency"]
 
 
@@ -36,12 +32,9 @@ def one_rate_to_a_row(cells: Cells) -> Cells:
     fixed = {"row": grid.row_numbers}
     if "as_of" in cells.columns:
         fixed["as_of"] = cells.column("as_of")
-    rows = (
-        pl.DataFrame(fixed | wide)
-        .unpivot(index=list(fixed), variable_name="currency", value_name="rate")
-        .drop_nulls("rate")
-        .sort("row", maintain_order=True)
-    )
+    rows = pl.DataFrame(fixed | wide)
+    rows = rows.unpivot(index=list(fixed), variable_name="currency", value_name="rate")
+    rows = rows.drop_nulls("rate").sort("row", maintain_order=True)
     names = rows.columns[1:]
     header = [grid.header[cells.columns[name]] if name == "as_of" else name for name in names]
     long = Grid(header, rows.drop("row"), rows["row"], grid.titles, has_margins=False)
@@ -49,10 +42,7 @@ def one_rate_to_a_row(cells: Cells) -> Cells:
 
 
 def require_no_unmapped_unit(cells: Cells) -> None:
-    """Refuses an exchange rate file that seems to have a unit column which is not mapped.
-
-    Otherwise, a rate for 100 yen would be read as the rate for one yen.
-    """
+    """With a column of units that is not mapped, a rate for 100 yen would be read as for one."""
     if "unit" in cells.columns or "unit" in cells.feed.columns:
         return
     for position, heading in enumerate(cells.grid.header):

@@ -6,7 +6,6 @@ bad cell does not raise an error: its row gets a `fault`, and the caller decides
 
 import datetime as dt
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -21,37 +20,39 @@ from positions_pipeline.settings.kinds import (
     NUMBER_COLUMNS,
     Kind,
 )
-from positions_pipeline.settings.section import EVERY_OTHER
+from positions_pipeline.settings.sections import EVERY_OTHER
 from positions_pipeline.sources.formats.detection import read_grid
 from positions_pipeline.sources.formats.file import File
 from positions_pipeline.sources.formats.grid import without_rows
-from positions_pipeline.sources.reading import rates, sides, texts
+from positions_pipeline.sources.reading import rates, sides
 from positions_pipeline.sources.reading.amounts import checked_amounts, parse_amounts
-from positions_pipeline.sources.reading.cells import Cells
+from positions_pipeline.sources.reading.cells import (
+    Cells,
+    Columns,
+    is_among,
+    read_texts,
+    read_yes_or_no,
+    require_no_stray_quote,
+    tidied,
+)
 from positions_pipeline.sources.reading.currencies import read_currencies
 from positions_pipeline.sources.reading.date_columns import read_dates
-from positions_pipeline.sources.reading.dates import Clock
 from positions_pipeline.sources.reading.details import read_details
 from positions_pipeline.sources.reading.headers import Headers
-from positions_pipeline.sources.reading.layout import Layout, account_for_lines
+from positions_pipeline.sources.reading.layout import account_for_lines
+from positions_pipeline.sources.reading.report import Report
+from positions_pipeline.sources.reading.sections import Section
 
 
 @dataclass(frozen=True)
 class Reading:
     rows: pl.DataFrame
-    """One row per record. The columns are `file`, `row`, `requested_for`, the standard columns for
-    this kind of feed (except `long_short`), `class:NAME` for each of its classifications,
-    `excluded`, `fault` and `fingerprint`.
-    """
+    """Each record's place, its kind of feed's columns, `excluded`, `fault` and `fingerprint`."""
     set_aside: Counter[str] = field(default_factory=Counter)
     """The number of lines that were not records, by type, such as "total_rows"."""
 
 
 def read_part(part: Part, feed: Feed, zone: dt.tzinfo = dt.UTC) -> Reading:
-    """Reads one delivered file or page into typed rows.
-
-    `zone` is the time zone of the feed's calendar, used to convert timestamps to dates.
-    """
     file = File(part.name, part.content, feed)
     try:
         return _read(file, part.entity, zone)
@@ -64,34 +65,35 @@ def _read(file: File, entity: str | None, zone: dt.tzinfo) -> Reading:
     grid = read_grid(file, headers)
     if not "".join(grid.header).strip() and not len(grid):
         grid = without_rows([])
-    cells = Cells(file, entity, grid, headers.require(grid.header, file) if grid.header else {})
+    columns = headers.require(grid.header, file) if grid.header else {}
+    cells = Cells(file, entity, zone, grid, columns)
     if is_wide := rates.has_column_per_currency(cells):
         cells = rates.one_rate_to_a_row(cells)
     elif feed.kind == Kind.FX:
         rates.require_no_unmapped_unit(cells)
 
-    typed = texts.read_texts(cells)
-    layout = account_for_lines(cells, typed, parse_amounts(cells))
-    is_record = layout.report.record_mask()
-    texts.require_no_stray_quote(cells, is_record)
+    typed = read_texts(cells)
+    report, sections = account_for_lines(cells, typed, parse_amounts(cells))
+    is_record = report.record_mask()
+    require_no_stray_quote(cells, is_record)
     typed = typed | checked_amounts(cells, is_record)
     currencies = read_currencies(cells, typed, is_record)
     typed.pop("currency", None)
     if currencies is not None:
         typed["currency"] = currencies
-    rows = _in_our_columns(cells, typed, layout, is_record, zone)
+    rows = _in_our_columns(report, sections, typed, is_record)
     if is_wide:
         is_record &= rows["rate"].is_not_null() | rows["fault"].is_not_null()
     count = int(is_record.sum())
     # A slice, unlike a filter, copies nothing.
     rows = rows.head(count) if is_record.head(count).all() else rows.filter(is_record)
-    return Reading(rows, layout.set_aside)
+    return Reading(rows, report.set_aside())
 
 
 def _in_our_columns(
-    cells: Cells, typed: dict[str, pl.Series], layout: Layout, is_record: pl.Series, zone: dt.tzinfo
+    report: Report, sections: list[Section], typed: dict[str, pl.Series], is_record: pl.Series
 ) -> pl.DataFrame:
-    feed, report = cells.feed, layout.report
+    cells, feed = report.cells, report.feed
     if report.title_entities is not None:
         typed[feed.entity_column] = report.title_entities
     excluded, fingerprint = _excluded(cells), _fingerprints(cells, typed)
@@ -100,19 +102,14 @@ def _in_our_columns(
     elif "long_short" in feed.declared.columns:
         sides.require_no_unmapped_side(cells, typed, is_record)
     if "ends" in typed:
-        typed["ends"] = texts.read_yes_or_no(cells, "ends", typed["ends"])
+        typed["ends"] = read_yes_or_no(cells, "ends", typed["ends"])
     if "type" in typed:
         cells.flag(typed["type"].is_null(), "type", "is no type. Ask for one, or `drop` the row.")
-    clock = Clock(zone, cells.grid.day_zero)
-    found = {**typed, **read_dates(cells, typed, is_record, layout.sections, clock)}
-    found |= read_details(cells, Headers(feed).details(cells.grid.header), is_record, clock)
+    found = typed | read_dates(cells, typed, is_record, sections) | read_details(cells, is_record)
     fault = cells.first_faults()
-    if report.entity_faults:
-        entities = typed[feed.entity_column]
-        of_entity = entities.replace_strict(
-            report.entity_faults, default=None, return_dtype=pl.String
-        )
-        fault = pl.coalesce(fault, of_entity)
+    if faults := report.entity_faults:
+        own = typed[feed.entity_column].replace_strict(faults, default=None, return_dtype=pl.String)
+        fault = pl.coalesce(fault, own)
     names = [name for name in cells.feed.declared.columns if name != "long_short"]
     names += [CLASSIFICATION_PREFIX + name for name in feed.own_classifications]
     return cells.grid.row_numbers.to_frame("row").select(
@@ -135,27 +132,25 @@ def _dtype(name: str) -> type[pl.DataType]:
 
 
 def _excluded(cells: Cells) -> pl.Expr:
-    """Returns a mask of the rows that the feed's `keep` or `drop` setting excludes."""
     if not len(cells.grid):
         return pl.lit(False)
 
     def column(key: str) -> pl.Series:
-        return texts.tidied(cells.grid.column(cells.position(key)))
+        return tidied(cells.grid.column(cells.position(key)))
 
     kept = {key: values for key, values in cells.feed.keep.items() if EVERY_OTHER not in values}
-    tests = [~texts.is_among(column(key), values) for key, values in kept.items()]
-    tests += [texts.is_among(column(key), values) for key, values in cells.feed.drop.items()]
+    tests = [~is_among(column(key), values) for key, values in kept.items()]
+    tests += [is_among(column(key), values) for key, values in cells.feed.drop.items()]
     return pl.any_horizontal(pl.lit(False), *tests)
 
 
-def _fingerprints(cells: Cells, typed: Mapping[str, pl.Series]) -> pl.Series:
+def _fingerprints(cells: Cells, typed: Columns) -> pl.Series:
     """Returns a hash of each row's cells that does not depend on the order of the columns."""
     grid, used = cells.grid, {cells.columns.get(name) for name in typed}
     columns = list(typed.items())
     for position, heading in enumerate(grid.header):
         if position not in used:
-            column = grid.column(position)
-            columns.append((fold(heading), column.cast(pl.String).fill_null("")))
+            columns.append((fold(heading), grid.column(position).cast(pl.String).fill_null("")))
     columns.sort(key=lambda named: named[0])
     if not len(grid):
         return pl.Series(dtype=pl.UInt64)
@@ -163,6 +158,4 @@ def _fingerprints(cells: Cells, typed: Mapping[str, pl.Series]) -> pl.Series:
     # Chunk by chunk, since hashing a table of many chunks first copies it into one.
     lengths = grid.column(0).chunk_lengths()
     starts = accumulate(lengths, initial=0)
-    return pl.concat(
-        [table.slice(*chunk).hash_rows() for chunk in zip(starts, lengths, strict=False)]
-    )
+    return pl.concat(chunk.hash_rows() for chunk in map(table.slice, starts, lengths))

@@ -1,18 +1,18 @@
-"""Splits a table into sections, and works out why a header row is repeated.
-
-The cause may be a new page, another portfolio or benchmark, or a file appended to itself.
-"""
+"""Splits a table at each repeated header: a new page, another account, or an appended file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import polars as pl
 
 from positions_pipeline.errors import DeliveryError
+from positions_pipeline.model.delivery import refusal
 from positions_pipeline.model.spelling import fold, tidy
+from positions_pipeline.settings.kinds import NAMING
 from positions_pipeline.sources.reading import dates
-from positions_pipeline.sources.reading.lines import NAMING, Line, Role
+from positions_pipeline.sources.reading.lines import Line, Role
 from positions_pipeline.sources.reading.report import Report, without_digits
 from positions_pipeline.sources.reading.vocabulary import ASSET_CLASS, ENTITY_TITLE, PAGE_OF
 
@@ -33,12 +33,8 @@ class Section:
 
 
 def find(report: Report) -> list[Section]:
-    """Returns the table's sections.
-
-    If their titles name portfolios or benchmarks, also records on `report` which rows belong to
-    each.
-    """
-    sections = [Section(0, report.cells.grid.titles)]
+    """Returns the table's sections, and tells `report` whose they are if their titles say."""
+    sections = [Section(0, report.grid.titles)]
     notes: list[Line] = []
     for line in report.lines:
         if notes and (report.record_near(line.index, -1) or 0) > notes[-1].index:
@@ -50,7 +46,7 @@ def find(report: Report) -> list[Section]:
             notes.append(line)
             if _labelled_entity([line.cells]) and not _precedes_header(report, line):
                 sections.append(Section(line.index, [line.cells]))
-    feed = report.cells.feed
+    feed = report.feed
     if feed.has_entities and feed.entity_column not in report.texts:
         _name_entities(report, sections)
     return sections
@@ -72,35 +68,34 @@ def page_numbers(cells: Sequence[str]) -> list[int]:
 
 
 def require_no_repeat(report: Report, sections: Sequence[Section]) -> None:
-    """Refuses a file that seems to have had a second copy or another table appended to it.
-
-    The sign is a repeated header. Such a header is allowed on two conditions: a title or a page
-    number comes before it, and the rows below it do not repeat an earlier section.
-    """
+    """A repeated header needs a title or page number before it, and new rows below it."""
     if len(sections) == 1:
         return
     names = [report.texts[name] for name in (*NAMING, "as_of", "ex_date") if name in report.texts]
     names += [] if report.entities is None else [report.entities]
-    labels = report.cells.feed.as_of_label
-    first_rows = set()
-    ends = [*(section.start for section in sections[1:]), len(report.cells.grid)]
-    for section, end in zip(sections, ends, strict=True):
+    labels, first_rows = report.feed.as_of_label, set()
+    for section, first in zip(sections, _first_records(report, sections), strict=True):
         if section.header and not _is_introduced(report, section):
             raise _appended(report, section.start)
-        first = report.record_near(section.start - 1, 1)
-        if first is None or first >= end:
+        if first is None:
             continue
         before = report.record_near(first, -1)
         key = (*(name[first] for name in names), dates.after_label(section.titles, labels))
         is_next_lot = (
             before is not None
             and all(name[before] == name[first] for name in names)
-            and report.cells.grid.row(before) != report.cells.grid.row(first)
+            and report.grid.row(before) != report.grid.row(first)
             and any(map(page_numbers, map(_filled, section.titles)))
         )
         if key in first_rows and not is_next_lot:
             raise _appended(report, section.start)
         first_rows.add(key)
+
+
+def _first_records(report: Report, sections: Sequence[Section]) -> Iterator[int | None]:
+    for start, end in pairwise([*(section.start for section in sections), len(report.grid)]):
+        first = report.record_near(start - 1, 1)
+        yield None if first is None or first >= end else first
 
 
 def _is_introduced(report: Report, section: Section) -> bool:
@@ -109,13 +104,11 @@ def _is_introduced(report: Report, section: Section) -> bool:
     if entities[0] != entities[1] and section.titles:
         return True
     titles = [title for title in map(_filled, section.titles) if title]
-    if report.cells.grid.has_page_breaks or any(map(page_numbers, titles)):
+    if report.grid.has_page_breaks or any(map(page_numbers, titles)):
         return True
     own = set(map(_text, titles))
-    top = {_text(title) for title in report.cells.grid.titles} - {""}
-    ending = {
-        line.text for line in report.lines[-_ENDING_LINES:] if line.index > report.last_record
-    }
+    top = {_text(title) for title in report.grid.titles} - {""}
+    ending = {n.text for n in report.lines[-_ENDING_LINES:] if n.index > report.last_record}
     new = own - top - ending
     # A new title replaces the first table's title, or a footer recurs with a different number.
     is_numbered = not set(map(without_digits, new)).isdisjoint(map(without_digits, ending))
@@ -123,17 +116,13 @@ def _is_introduced(report: Report, section: Section) -> bool:
 
 
 def _appended(report: Report, index: int) -> DeliveryError:
-    error = report.cells.refuse_row(
-        index,
-        "the header is repeated: the file was appended to, or holds a second table. "
-        "Ask for one table.",
-    )
-    error.check = "no_duplicates"
-    return error
+    said = "the header is repeated: the file was appended to, or holds a second table."
+    place = report.cells.place(index)
+    return refusal(report.feed, place, f"{said} Ask for one table.", "no_duplicates")
 
 
 def _precedes_header(report: Report, line: Line) -> bool:
-    following = report.record_near(line.index, 1) or len(report.cells.grid)
+    following = report.record_near(line.index, 1) or len(report.grid)
     between = (report.by_index.get(index) for index in range(line.index, following))
     return any(other and other.role == Role.HEADER for other in between)
 
@@ -142,36 +131,25 @@ def _name_entities(report: Report, sections: list[Section]) -> None:
     names = [_labelled_entity(section.titles) for section in sections]
     if len(set(filter(None, names))) < 2 and not (any(names[1:]) and not names[0]):
         names = _unlabelled_entities(sections) or names
-    expected = [
-        *(report.cells.feed.listed_entities or []),
-        *filter(None, [report.cells.requested_for]),
-    ]
+    expected = [*(report.feed.listed_entities or []), *filter(None, [report.cells.requested_for])]
     current, entities = None, []
     for name in names:
         # "GROWTH (continued)" still means GROWTH.
         if name and not (current and re.fullmatch(rf"{re.escape(current)} ?\(\D*\)", name)):
-            current = next(
-                (h for h in expected if fold(h) in map(fold, [name, *name.split()])), name
-            )
+            words = [fold(word) for word in (name, *name.split())]
+            current = next((entity for entity in expected if fold(entity) in words), name)
         entities.append(current)
-    ends = [*(section.start for section in sections[1:]), len(report.cells.grid)]
-    filled = [
-        entity
-        for entity, section, end in zip(entities, sections, ends, strict=True)
-        if (first := report.record_near(section.start - 1, 1)) is not None and first < end
-    ]
+    firsts = zip(entities, _first_records(report, sections), strict=True)
+    filled = [entity for entity, first in firsts if first is not None]
     if None in filled and any(filled):
         start = next(s.start for s, entity in zip(sections, entities, strict=True) if entity)
-        problem = (
-            "it starts another account's table, and no title names the account above it. "
-            "Ask for a title on each table, or for an account column."
-        )
-        raise report.cells.refuse_row(start, problem)
-    # A lone title may use any name for its portfolio or benchmark, so it counts only if the feed
-    # expects that name.
+        problem = "it starts another account's table, and no title names the account above it."
+        advice = "Ask for a title on each table, or for an account column."
+        raise report.cells.refuse_row(start, f"{problem} {advice}")
+    # A lone title may use any name for its account, so it counts only if the feed expects it.
     if len(set(filter(None, entities))) > 1 or set(filled) & set(expected):
         values = pl.Series(entities, dtype=pl.Categorical)
-        report.set_title_entities(spread(values, sections, len(report.cells.grid)))
+        report.set_title_entities(spread(values, sections, len(report.grid)))
 
 
 def _labelled_entity(titles: list[list[str]]) -> str | None:
@@ -185,11 +163,7 @@ def _labelled_entity(titles: list[list[str]]) -> str | None:
 
 
 def _unlabelled_entities(sections: list[Section]) -> list[str | None]:
-    """Returns the portfolio or benchmark that each section of the file belongs to.
-
-    The name is taken from the title line that differs from section to section. No label such as
-    "Account:" is needed, so this works in any language. Returns [] if no title differs.
-    """
+    """Names each section's account by the title that differs between them, in any language."""
     top, *later = (
         [tuple(title) for title in map(_filled, section.titles) if _may_name_entity(title)]
         for section in sections
@@ -200,9 +174,7 @@ def _unlabelled_entities(sections: list[Section]) -> list[str | None]:
     first = [title for title in top if title not in common][-1:]
     if not first or not any(new):
         return []
-    blocks = [
-        own or [t for t in block if t in first] for block, own in zip(later, new, strict=True)
-    ]
+    blocks = [own or [t for t in each if t in first] for each, own in zip(later, new, strict=True)]
     names = [block[-1][-1].rpartition(": ")[2] if block else "" for block in [first, *blocks]]
     if any(map(ASSET_CLASS.fullmatch, names)):
         return []

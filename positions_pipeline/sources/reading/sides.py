@@ -1,35 +1,30 @@
 """Handles files that mark shorts in a long/short column instead of with negative amounts."""
 
-from collections.abc import Mapping
-
 import polars as pl
 
 from positions_pipeline.model.spelling import fold
 from positions_pipeline.sources.formats.grid import Grid, quoted
-from positions_pipeline.sources.reading.cells import Cells
-from positions_pipeline.sources.reading.texts import distinct, is_among
+from positions_pipeline.sources.reading.cells import Cells, Columns, distinct, is_among
 from positions_pipeline.sources.reading.vocabulary import LONG, SHORT, SIDE_HEADER, TERM_HEADER
 
 _SIGNED = ("quantity", "market_value", "weight", "exposure", "accrued")
 _SAMPLE = 50
 
 
-def is_short(side: pl.Series) -> pl.Series:
-    return is_among(side, SHORT)
-
-
-def signed(cells: Cells, typed: Mapping[str, pl.Series]) -> dict[str, pl.Series]:
+def signed(cells: Cells, typed: Columns) -> dict[str, pl.Series]:
     """Returns the amount columns, made negative in the rows that are marked short."""
     side = typed["long_short"]
     is_unknown = side.is_not_null() & ~is_among(side, [*LONG, *SHORT])
     cells.flag(is_unknown, "long_short", "is neither long nor short. Ask for a corrected file.")
-    short = is_short(side)
-    return {n: (-typed[n].abs()).zip_with(short, typed[n]) for n in _SIGNED if n in typed}
+    return net_of_shorts({name: typed[name] for name in _SIGNED if name in typed}, side)
 
 
-def require_no_unmapped_side(
-    cells: Cells, typed: Mapping[str, pl.Series], is_record: pl.Series
-) -> None:
+def net_of_shorts(amounts: dict[str, pl.Series], side: pl.Series) -> dict[str, pl.Series]:
+    is_short = is_among(side, SHORT)
+    return {name: (-own.abs()).zip_with(is_short, own) for name, own in amounts.items()}
+
+
+def require_no_unmapped_side(cells: Cells, typed: Columns, is_record: pl.Series) -> None:
     """Refuses the file if an unmapped column marks a row as short but its amount is positive."""
     size = next((typed[n] for n in ("market_value", "weight", "quantity") if n in typed), None)
     if size is None or "long_short" in cells.feed.columns:

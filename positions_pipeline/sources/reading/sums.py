@@ -1,7 +1,4 @@
-"""Cumulative sums of a table's holdings, used to check the total lines in a file.
-
-The sum of any range of rows then takes one subtraction.
-"""
+"""Cumulative sums of a table's holdings, so that checking any total takes one subtraction."""
 
 from functools import cached_property
 from operator import add, sub
@@ -11,7 +8,7 @@ import polars as pl
 
 from positions_pipeline.sources.reading.lines import Line
 from positions_pipeline.sources.reading.report import Report
-from positions_pipeline.sources.reading.sides import is_short
+from positions_pipeline.sources.reading.sides import net_of_shorts
 
 # The columns that a total line may sum, the most informative first. Each has the coarsest rounding
 # that is accepted: whole units, or whole percents.
@@ -39,16 +36,9 @@ class Run(NamedTuple):
         sums, sure = map(sub, self.sums, other.sums), map(sub, self.sure_sums, other.sure_sums)
         return Run(other.end, self.end, self.rows - other.rows, tuple(sums), tuple(sure))
 
-    def without_doubtful(self) -> "Run":
-        return self._replace(sums=self.sure_sums)
-
 
 class Sums:
-    """The cumulative sums of a table's holdings.
-
-    Ordinary rows are summed up front. An unusual line is added, by `hold`, once it is known to be a
-    holding.
-    """
+    """Ordinary rows are summed up front. `hold` adds an unusual line that proves a holding."""
 
     def __init__(self, report: Report) -> None:
         self._report, self._ways = report, _ways_to_add(report)
@@ -56,7 +46,7 @@ class Sums:
         zeros = (0.0,) * len(self.columns)
         self.nothing = self._held = Run(-1, -1, 0, zeros, zeros)
         self._held_by_entity: dict[str | None, Run] = {}
-        places, plain = [*report.by_index, len(report.cells.grid) - 1], report.is_plain
+        places, plain = [*report.by_index, len(report.grid) - 1], report.is_plain
         counts = plain.cum_sum().gather(places)
         running = [(v.fill_null(0) * plain).cum_sum().gather(places) for _, v in self._ways]
         self._plain = {
@@ -70,7 +60,7 @@ class Sums:
     def hold(self, line: Line, is_doubtful: bool) -> None:
         own = self._own[line.index]
         run = Run(-1, -1, 1, own, self.nothing.sums if is_doubtful else own)
-        entity = None if self._report.entities is None else self._report.entities[line.index]
+        entity = self._report.entity_at(line.index)
         self._held = self._held.plus(run)
         self._held_by_entity[entity] = run.plus(self._held_by_entity.get(entity, self.nothing))
 
@@ -86,12 +76,7 @@ class Sums:
         return plain.plus(self._held_by_entity.get(entity, self.nothing))
 
     def of(self, run: Run, column: str) -> list[float]:
-        """Returns each figure that a file could give as the total of `column` over the rows in
-        `run`.
-
-        The plain sum comes first. It may be followed by the sum net of shorts, and the sum
-        including accrued income.
-        """
+        """Returns the plain sum of `column` in `run`, then its sums in the other ways."""
         return [total for name, total in zip(self.columns, run.sums, strict=True) if name == column]
 
     def adds_up(self, run: Run, column: str, stated: float) -> bool:
@@ -104,10 +89,7 @@ class Sums:
         return abs(float(weights.sum()) - 1) <= self.tolerance("weight", 1, len(weights))
 
     def tolerance(self, column: str, stated: float, rows: int) -> float:
-        """Returns how far a stated total may differ from the sum of its rows through rounding.
-
-        Each row, and the total itself, may be off by half of its last decimal place.
-        """
+        """Each row, and the total itself, may be off by half of its last decimal place."""
         own = min(_last_place(stated), 1e-4 if column == "weight" else 1)
         rounding = (rows * self._last_places[column] + own) / 2
         # A total near zero, of longs and shorts, is still allowed a few cents.
@@ -135,14 +117,10 @@ class Sums:
 
 
 def _ways_to_add(report: Report) -> list[tuple[str, pl.Series]]:
-    """Returns a (column name, values) pair for each way in which a file may compute a total.
-
-    A total may be a plain sum, be net of the rows marked short, or include accrued income.
-    """
+    """A total may be a plain sum, be net of the rows marked short, or include accrued income."""
     ways = [(name, report.amounts[name]) for name in SUMMED if name in report.amounts]
     if "long_short" in report.texts:
-        short = is_short(report.texts["long_short"])
-        ways += [(name, (-values.abs()).zip_with(short, values)) for name, values in ways]
+        ways += net_of_shorts(dict(ways), report.texts["long_short"]).items()
     if "market_value" in report.amounts and "accrued" in report.cells.parsed:
         accrued = report.cells.parsed["accrued"].values.fill_null(0)
         ways.append(("market_value", report.amounts["market_value"] + accrued))
@@ -150,9 +128,6 @@ def _ways_to_add(report: Report) -> list[tuple[str, pl.Series]]:
 
 
 def _last_place(value: float) -> float:
-    """Returns the place value of the last non-zero digit, such as 0.01 for 12.34.
-
-    Digits after the twelfth are ignored as floating-point noise.
-    """
+    """The place of the last digit, such as 0.01 for 12.34. Past the twelfth, digits are noise."""
     digits, _, exponent = f"{value:.11e}".partition("e")
     return 10.0 ** (int(exponent) - len(digits.partition(".")[2].rstrip("0"))) if value else 1

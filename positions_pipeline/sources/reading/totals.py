@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from itertools import chain
 
 from positions_pipeline.model.spelling import is_cash
+from positions_pipeline.sources.formats.grid import quoted
 from positions_pipeline.sources.reading.lines import Line, Role
 from positions_pipeline.sources.reading.numbers import readings
 from positions_pipeline.sources.reading.report import Report
@@ -33,10 +34,6 @@ def check(report: Report) -> None:
 
 
 def _figures(report: Report, line: Line) -> list[Figure]:
-    """Returns the line's amounts that could be totals, as (column, amount) pairs.
-
-    Returns [] if the line cannot be a total.
-    """
     summed = [name for name in SUMMED if name in report.amounts]
     is_loose = line.is_ragged or line.states_count
     if is_loose and (line.role == Role.TOTAL or (line.role == Role.BROKEN and not line.has_code)):
@@ -52,11 +49,9 @@ def _figures(report: Report, line: Line) -> list[Figure]:
 class _Totals:
     def __init__(self, report: Report, figures: dict[int, list[Figure]]) -> None:
         self._report, self._figures, self._sums = report, figures, Sums(report)
-        # The unidentified lines since the last total. They are holdings if the next total includes
-        # them.
+        # The unidentified lines since the last total. They are holdings if the next one has them.
         self._bare: list[Line] = []
-        # The amount missing from the refused accounts' rows. The grand total will be off by the
-        # same amount.
+        # What the refused accounts' rows lack. The grand total will be off by as much.
         self._shortfall = 0.0
         self._are_weights_whole = "weight" in report.amounts and self._sums.has_whole_weights()
 
@@ -89,10 +84,7 @@ class _Totals:
         self._flag_below_the_end()
 
     def _flag_below_the_end(self) -> None:
-        """Records a fault for each line that comes after the table's grand total.
-
-        Cash lines are allowed there. Nothing is flagged if ordinary holdings follow the total too.
-        """
+        """Flags a line other than cash after the grand total, unless more holdings follow it."""
         report = self._report
         totals = [line for line in report.with_role(Role.TOTAL) if line.index in self._figures]
         if not totals or not TOTAL.fullmatch(totals[-1].total_label or ""):
@@ -107,14 +99,10 @@ class _Totals:
                 self._flag(line, "is below the total of the rows")
 
     def _matching(self, line: Line, runs: Iterable[Run]) -> Run | None:
-        """Returns the first range of rows in `runs` whose sum equals the amount on `line`.
-
-        A range may include doubtful lines, which could be holdings or not. If `line` is labelled as
-        a total and needs those lines to add up, they are accepted as holdings.
-        """
+        """Returns the first run that adds up to the line. A total proves the lines it needs."""
         for run in runs:
             for figure in self._figures[line.index]:
-                if self._sums.adds_up(run.without_doubtful(), *figure):
+                if self._sums.adds_up(run._replace(sums=run.sure_sums), *figure):
                     return run
                 if self._sums.adds_up(run, *figure):
                     if line.role == Role.TOTAL:
@@ -129,15 +117,10 @@ class _Totals:
             return
         quantity = None if line.is_ragged else line.amounts.get("quantity")
         has_cents = column == "market_value" and bool(stated % 1)
-        run = self._matching(
-            line,
-            (
-                run
-                for run in runs
-                if self._is_no_coincidence(line, run, has_cents)
-                and (quantity is None or self._sums.adds_up(run, "quantity", quantity))
-            ),
-        )
+        runs = (each for each in runs if self._is_no_coincidence(line, each, has_cents))
+        if quantity is not None:
+            runs = (each for each in runs if self._sums.adds_up(each, "quantity", quantity))
+        run = self._matching(line, runs)
         is_whole = run and column == "weight" and self._sums.adds_up(run, column, 1)
         if run and (line.is_bare or is_whole or (line.gaps and not line.has_code)):
             line.role = Role.TOTAL
@@ -145,35 +128,23 @@ class _Totals:
             is_last = run.rows > 2 and report.is_beside_gap(line.index, 1)
             if line.gaps or has_cents or (is_last and column != "weight"):
                 self._flag(line, "is the sum of the rows above it, like a subtotal")
-        elif report.cells.grid.has_margins and not line.is_ragged:
+        elif report.grid.has_margins and not line.is_ragged:
             # JSON, Parquet and SQL have no stray lines, and a broken row is refused as such.
             is_stray = line.is_bare or self._outweighs(line, section, has_cents)
             if is_stray and stated and not (line.is_cash or line.is_described):
                 self._bare.append(line)
 
     def _outweighs(self, line: Line, section: Run, has_cents: bool) -> bool:
-        """True if a line that looks partly like a holding may be a total whose section has lost
-        rows.
-
-        Such a line has no identifier, comes last in its section, and is larger than the sum of the
-        rows above it.
-        """
+        """A last line with no code, larger than the rows above, may total rows that were lost."""
         below = self._report.by_index.get(line.index + 1)
         is_last = self._report.is_beside_gap(line.index, 1) or (below and not below.has_code)
-        is_large = all(
-            abs(line.amounts[name]) > abs(self._sums.of(section, name)[0])
-            for name in line.amounts.keys() & SUMMED
-        )
+        summed = line.amounts.keys() & SUMMED
+        is_large = all(abs(line.amounts[n]) > abs(self._sums.of(section, n)[0]) for n in summed)
         has_section = section.start >= 0 or section.rows > (0 if has_cents else 1)
         return bool(line.gaps and not line.has_code and is_last and is_large and has_section)
 
     def _is_no_coincidence(self, line: Line, run: Run, has_cents: bool) -> bool:
-        """For a line whose amount equals the sum of the rows in `run`, says whether it must be a
-        total.
-
-        A holding can equal that sum by chance. For example, cash of 100 may follow holdings of 60
-        and 40, and a tax lot may equal the lots above it.
-        """
+        """A holding may equal a sum by chance: cash of 100 may follow holdings of 60 and 40."""
         above = self._report.by_index.get(line.index - 1)
         is_alike = above and above.role == Role.RECORD and above.gaps >= line.gaps
         if above and is_alike and (run.rows == 1 or above.words == line.words):
@@ -185,19 +156,16 @@ class _Totals:
 
     def _flag(self, line: Line, problem: str) -> None:
         report = self._report
-        problem = f"{line.shown} {problem}. If it is a total, check that no rows are missing."
+        problem = (
+            f"{quoted(line.text)} {problem}. If it is a total, check that no rows are missing."
+        )
         if line.words:
-            problem += (
-                f" If it is no holding, set `{report.rule('drop', line)}`; and if it is one, "
-                f"`{report.rule('keep', line)}`."
-            )
+            drop, keep = report.rule("drop", line), report.rule("keep", line)
+            problem += f" If it is no holding, set `{drop}`; and if it is one, `{keep}`."
         report.cells.flag_row(line.index, problem)
 
     def _refuse_total(self, line: Line, section: Run) -> None:
-        """Reports a total that does not match its rows, by refusing its account or the file.
-
-        Does nothing if another fault explains the difference, or if `drop` names the line.
-        """
+        """Refuses the account or the file, unless `drop` or another fault explains the total."""
         report, sums, entity = self._report, self._sums, self._owner(line)
         column, stated = self._figures[line.index][0]
         everything, found = sums.of(sums.whole, column)[0], sums.of(section, column)[0]
@@ -207,12 +175,13 @@ class _Totals:
             entity, found = None, everything
         is_explained = abs(stated - whole) <= sums.tolerance(column, stated, sums.whole.rows)
         is_count = line.is_ragged and stated in (section.rows, sums.whole.rows)
-        if is_explained or is_count or entity in report.entity_faults:
-            return
-        if report.is_named_in("drop", line):
+        is_refused = entity in report.entity_faults
+        if is_explained or is_count or is_refused or report.is_named_in("drop", line):
             return
         self._shortfall += stated - found
-        spoiled = report.entities_with_bad_cells(column)
+        is_bad = report.cells.parsed[column].is_unreadable & report.record_mask()
+        broken = (each.index for each in report.with_role(Role.BROKEN))
+        spoiled = set(map(report.entity_at, [*is_bad.arg_true(), *broken]))
         if spoiled and (entity is None or not spoiled.isdisjoint([entity, None])):
             return  # one of its rows is refused already, and has no amount to add
         style = ".2%" if column == "weight" else ",.2f"
@@ -226,6 +195,4 @@ class _Totals:
         report.refuse(line, problem, entity)
 
     def _owner(self, line: Line) -> str | None:
-        report = self._report
-        named = report.entity_in(line) or report.title_entity(line.index)
-        return named or report.entity_near(line.index, -1)
+        return self._report.named_entity(line) or self._report.entity_near(line.index, -1)

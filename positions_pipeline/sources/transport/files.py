@@ -17,22 +17,13 @@ from positions_pipeline.errors import (
     SourceDownError,
     SourceRefusedError,
 )
-from positions_pipeline.model.delivery import Part
+from positions_pipeline.model.delivery import Part, Request, refusal, require_within
 from positions_pipeline.redaction import redact
-from positions_pipeline.settings.section import EVERY_OTHER
-from positions_pipeline.sources.request import Request, refusal, require_within
+from positions_pipeline.settings.sections import EVERY_OTHER
 
 _ANY_ENTITY = "ANYENTITYPLACEHOLDER"
-_CHANGE_MARKS = (
-    "size",
-    "mtime",
-    "LastModified",
-    "ETag",
-    "etag",
-    "updated",
-    "last_modified",
-    "modify",
-)
+_TIMES = ("mtime", "LastModified", "ETag", "etag", "updated", "last_modified", "modify")
+"""Where the file systems say when, or whether, a file has changed."""
 
 
 @dataclass(frozen=True)
@@ -60,47 +51,32 @@ def read(request: Request, named_entities: set[str]) -> list[Part]:
 
 
 def locate(request: Request, named_entities: set[str]) -> list[Match]:
-    """Finds the file that matches the request, without reading it.
-
-    A request for "*" finds one file for each portfolio or benchmark not in `named_entities`.
-    """
+    """Finds the request's file. For "*", finds one for each account not in `named_entities`."""
     with _opened(request) as (filesystem, pattern):
         return _match(request, named_entities, filesystem, pattern)
 
 
-def _match(
-    request: Request, named_entities: set[str], filesystem: Any, pattern: str
-) -> list[Match]:
-    wanted = pattern.replace(_ANY_ENTITY, "*")
-    found = _list(filesystem, wanted)
-    by_entity: dict[str | None, Match] = {}
-    for path, info in sorted(found.items()):
+def _match(request: Request, named: set[str], filesystem: Any, pattern: str) -> list[Match]:
+    wanted, by_entity = pattern.replace(_ANY_ENTITY, "*"), dict[str | None, Match]()
+    for path, info in sorted(_list(filesystem, wanted).items()):
         entity = _entity_in(path, pattern) if request.entity == EVERY_OTHER else request.entity
-        if info["type"] == "directory":
+        is_unwanted = request.entity == EVERY_OTHER and (entity is None or entity in named)
+        if is_unwanted or info["type"] == "directory":
             continue
-        if request.entity == EVERY_OTHER and (entity is None or entity in named_entities):
-            continue
-        if entity in by_entity:
-            problem = (
-                f"matches both {by_entity[entity].path} and {path}. Remove one, or narrow `source`."
-            )
+        if other := by_entity.get(entity):
+            problem = f"matches both {other.path} and {path}. Remove one, or narrow `source`."
             raise refusal(request.feed, wanted, problem)
-        stamp = (path, *(str(info.get(mark)) for mark in _CHANGE_MARKS))
+        stamp = (path, *(str(info.get(mark)) for mark in ("size", *_TIMES)))
         size = info["size"] if info["type"] == "file" else None  # a symlink lists its own size
         by_entity[entity] = Match(path, entity, size, stamp)
     if not by_entity:
-        raise NotDeliveredError(
-            f"{request.feed.name}: there is no file at {wanted}. Ask for it, or check `source`."
-        )
+        said = f"there is no file at {wanted}. Ask for it, or check `source`."
+        raise NotDeliveredError(f"{request.feed.name}: {said}")
     return list(by_entity.values())
 
 
 def _list(filesystem: Any, wanted: str) -> dict[str, dict[str, Any]]:
-    """Returns the details of each file that matches the path or glob `wanted`, keyed by path.
-
-    fsspec's glob reports any error as "no match", so an empty result is confirmed by listing the
-    folder, which raises the real error.
-    """
+    """fsspec's glob reports any error as no match, so listing the folder must confirm that."""
     with suppress(FileNotFoundError, NotADirectoryError):
         if not glob.has_magic(wanted):
             return {wanted: filesystem.info(wanted)}
@@ -120,9 +96,7 @@ def _entity_in(path: str, pattern: str) -> str | None:
 @contextmanager
 def _opened(request: Request) -> Iterator[tuple[Any, str]]:
     feed = request.feed
-    url = request.fill(
-        feed.source, lambda entity: _ANY_ENTITY if entity == EVERY_OTHER else glob.escape(entity)
-    )
+    url = request.fill(feed.source, lambda n: _ANY_ENTITY if n == EVERY_OTHER else glob.escape(n))
     shown = redact(url.replace(_ANY_ENTITY, "*"))
     try:
         if url.startswith(("sftp://", "ssh://")):
@@ -137,20 +111,15 @@ def _opened(request: Request) -> Iterator[tuple[Any, str]]:
     except FileNotFoundError:
         raise NotDeliveredError(f"{feed.name}: there is no file at {shown}. Ask for it.") from None
     except (PermissionError, ImportError, ValueError, ftplib.error_perm) as error:
-        raise SourceRefusedError(
-            f"{feed.name}: {shown} cannot be opened: {error}. Check `source` and its credentials."
-        ) from None
+        said = f"{shown} cannot be opened: {error}. Check `source` and its credentials."
+        raise SourceRefusedError(f"{feed.name}: {said}") from None
     except Exception as error:  # each fsspec back end has exceptions of its own
-        raise SourceDownError(
-            f"{feed.name}: {shown} cannot be reached: {str(error) or type(error).__name__}."
-        ) from None
+        said = f"{shown} cannot be reached: {str(error) or type(error).__name__}."
+        raise SourceDownError(f"{feed.name}: {said}") from None
 
 
 def _options(url: str, timeout: float) -> dict[str, Any]:
-    """Returns the fsspec options for this URL.
-
-    Directory listings are never cached, because the vendor may deliver a file at any time.
-    """
+    """Listings are never cached, because the vendor may deliver a file at any time."""
     if url.startswith("s3://"):
         limits = {"connect_timeout": timeout, "read_timeout": timeout}
         return {

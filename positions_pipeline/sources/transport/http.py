@@ -1,7 +1,4 @@
-"""Makes a single HTTP request, and raises an error if the reply is late or cut short.
-
-The `paging` module requests any further pages.
-"""
+"""Makes a single HTTP request, and raises an error if the reply is late or cut short."""
 
 import re
 import time
@@ -15,19 +12,15 @@ import urllib3
 
 from positions_pipeline.background import within
 from positions_pipeline.errors import NotDeliveredError, SourceDownError, SourceRefusedError
+from positions_pipeline.model.delivery import require_within, timed_out
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.sources.formats.file import File
-from positions_pipeline.sources.request import require_within
 from positions_pipeline.sources.transport import bodies
 
 _NOTHING_THERE = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
-_TRY_AGAIN = (
-    HTTPStatus.ACCEPTED,
-    HTTPStatus.REQUEST_TIMEOUT,
-    HTTPStatus.TOO_EARLY,
-    HTTPStatus.TOO_MANY_REQUESTS,
-)
+_NOT_YET = (HTTPStatus.ACCEPTED, HTTPStatus.TOO_EARLY)
+_TRY_AGAIN = (*_NOT_YET, HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 _BAD_CERTIFICATE = re.compile("CERTIFICATE_VERIFY_FAILED|CertificateError|CertVerificationError")
 
 
@@ -38,9 +31,7 @@ class Reply:
     headers: Mapping[str, str] = field(repr=False)
     content: bytes = field(repr=False)
     marks_its_end: bool
-    """True if the reply has a Content-Length, chunking or compression to show that it is complete.
-    Otherwise, its normal end looks the same as a dropped connection.
-    """
+    """Without a length, chunks or compression, a reply's end looks like a dropped connection."""
 
 
 class Client(requests.Session):
@@ -63,10 +54,7 @@ class Client(requests.Session):
         return reply
 
     def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
-        """Removes all of the feed's headers when a request is redirected to another server.
-
-        By default, requests removes only Authorization, but other headers may hold tokens too.
-        """
+        """On a redirect to another server, drops the feed's headers, as any may hold a token."""
         if not is_same_server(self._source, prepared_request.url):
             for header in {*self._feed.headers, "Authorization"}:
                 prepared_request.headers.pop(header, None)
@@ -80,23 +68,19 @@ class Client(requests.Session):
             # The socket's timeout restarts with each byte, so it cannot stop a very slow reply.
             return within(feed.timeout_seconds, lambda: self._read(url, name, size_so_far))
         except (TimeoutError, requests.Timeout, urllib3.exceptions.TimeoutError):
-            raise SourceDownError(
-                f"{place} timed out after {feed.timeout_seconds:g} s (`timeout_seconds`)."
-            ) from None
+            raise timed_out(feed, name) from None
         # Only the error's type is reported, since its text may quote the URL or a header.
         except (ValueError, requests.TooManyRedirects) as error:
-            raise SourceRefusedError(
-                f"{place}: {type(error).__name__}. Check `source` and `headers`."
-            ) from None
+            said = f"{place}: {type(error).__name__}. Check `source` and `headers`."
+            raise SourceRefusedError(said) from None
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             if _BAD_CERTIFICATE.search(repr(error)):
                 raise SourceRefusedError(
                     f"{place}: the server's certificate is not trusted. Check `source`, or name "
                     "your firm's certificate authority in REQUESTS_CA_BUNDLE."
                 ) from None
-            raise SourceDownError(
-                f"{place}: no connection, or a reply cut short ({type(error).__name__})."
-            ) from None
+            said = f"{place}: no connection, or a reply cut short ({type(error).__name__})."
+            raise SourceDownError(said) from None
 
     def _read(self, url: str, name: str, size_so_far: int) -> Reply:
         feed, chunks, size = self._feed, [], size_so_far
@@ -119,10 +103,7 @@ class Client(requests.Session):
         return Reply(response.url, response.headers, content, marks_its_end)
 
     def _credentials(self) -> dict[str, Any]:
-        """Returns the `headers` and `auth` arguments that send the feed's credentials.
-
-        Without an explicit `auth`, requests would replace the credentials with a .netrc entry.
-        """
+        """Without an explicit `auth`, requests would send a .netrc entry's credentials."""
         headers = self._feed.headers
         if "authorization" in map(str.lower, headers):
             return {"headers": headers, "auth": lambda request: request}

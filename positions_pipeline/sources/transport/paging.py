@@ -1,19 +1,18 @@
 """Downloads the pages that an HTTP feed declares, without retries. Refuses an incomplete reply."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote_plus, urlencode, urljoin, urlsplit
 
 from positions_pipeline.errors import NotDeliveredError, SourceDownError, SourceRefusedError
-from positions_pipeline.model.delivery import Part
+from positions_pipeline.model.delivery import Part, Request, require_within
 from positions_pipeline.redaction import redact
 from positions_pipeline.sources.formats import records, xml
 from positions_pipeline.sources.formats.file import File
-from positions_pipeline.sources.request import Request, require_within
 from positions_pipeline.sources.transport import bodies
-from positions_pipeline.sources.transport.echoes import without_credentials
+from positions_pipeline.sources.transport.bodies import without_credentials
 from positions_pipeline.sources.transport.http import Client, Reply, is_same_server
 from positions_pipeline.sources.transport.signs import Sign, Signs
 
@@ -25,9 +24,7 @@ _XML_POINTER = re.compile(rb'(?i)[< :]((?:next|has|more|istruncated)\w*)(?:>|=")
 _URL_STARTS = ("http://", "https://", "/", "?", "./", "../")
 
 
-def download(
-    request: Request, throttle: Callable[[], None], entities: Collection[str]
-) -> list[Part]:
+def download(request: Request, throttle: Callable[[], None], entities: set[str]) -> list[Part]:
     """Downloads every page of the reply, and masks any credential that the pages contain."""
     walk = _Walk(request)
     with Client(request.feed, walk.source, throttle) as client:
@@ -42,15 +39,13 @@ class _Page:
         self.path = file.feed.records or ""
         self.records = records.follow(self.document, self.path)
         if not (self.path and records.is_records(self.records)):
-            found = records.lists(self.document)
+            found = records.lists(self.document, None)
             self.path, self.records = max(found, key=lambda each: len(each[1]), default=(".", None))
         is_xml = xml.is_xml(file.content)
         self.is_text = self.document is None and not (is_xml or bodies.is_packed(file.content))
         in_xml = _XML_POINTER.findall(file.content) if is_xml else []
         facts = {name.decode(): value.decode(errors="replace") for name, value in in_xml}
-        self.signs = Signs(
-            {**reply.headers, **facts}, self.document, self.path, file.feed.next_page
-        )
+        self.signs = Signs({**reply.headers} | facts, self.document, self.path, file.feed.next_page)
 
     @cached_property
     def rows(self) -> list[Any] | None:
@@ -70,8 +65,7 @@ class _Page:
 
     def pointer(self, path: str) -> Any:
         """Returns the value at `path` in the JSON, or else that of the header of this name."""
-        found = records.follow(self.document, path)
-        if found is not None:
+        if (found := records.follow(self.document, path)) is not None:
             return found
         return self.link if path.lower() == "link" else self.reply.headers.get(path)
 
@@ -202,10 +196,8 @@ class _Walk:
         first = "0" if self._feed.offset_parameter else "1"
         written = parse_qs(urlsplit(url).query).get(self._parameter, [first])[0]
         if not written.isdecimal():
-            raise SourceRefusedError(
-                f"{self._feed.name}: `{self._parameter}` in `source` must be a number. "
-                "For a cursor, set `next_page` too."
-            )
+            said = f"{self._feed.name}: `{self._parameter}` in `source` must be a number."
+            raise SourceRefusedError(f"{said} For a cursor, set `next_page` too.")
         return int(written)
 
     def _at(self, url: str, position: object) -> str:

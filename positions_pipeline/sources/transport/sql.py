@@ -17,11 +17,10 @@ import sqlalchemy as sa
 
 from positions_pipeline.background import within
 from positions_pipeline.errors import NotDeliveredError, SourceDownError, SourceRefusedError
-from positions_pipeline.model.delivery import Part
+from positions_pipeline.model.delivery import Part, Request, require_within, timed_out
 from positions_pipeline.redaction import redact
 from positions_pipeline.settings.feeds import PLACEHOLDER, Feed
 from positions_pipeline.sources.formats.grid import cell_text
-from positions_pipeline.sources.request import Request, require_within
 
 _BATCH_ROWS = 50_000
 _TOKEN = re.compile(
@@ -46,8 +45,7 @@ def run_query(request: Request, zone: dt.tzinfo) -> Part:
         # The second of grace lets a server's own timeout, which says more, come first.
         table = within(feed.timeout_seconds + 1, lambda: _table(request, zone, name))
     except TimeoutError:
-        late = f"timed out after {feed.timeout_seconds:g} s (`timeout_seconds`)."
-        raise SourceDownError(f"{feed.name}: {name} {late}") from None
+        raise timed_out(feed, name) from None
     except (sa.exc.SQLAlchemyError, ImportError, ValueError) as error:
         cause = redact(str(getattr(error, "orig", error))).strip().partition("\n")[0]
         said = f"{feed.name}: {name}: {cause}"
@@ -67,9 +65,7 @@ def _table(request: Request, zone: dt.tzinfo, name: str) -> pa.Table:
         result = connection.execution_options(stream_results=True).execute(*_bind(request))
         schema = pa.schema((heading, pa.string()) for heading in result.keys())  # noqa: SIM118
         for rows in result.partitions(_BATCH_ROWS):
-            columns = [
-                [_exact_text(v, feed, zone) for v in cells] for cells in zip(*rows, strict=True)
-            ]
+            columns = [[_exact_text(v, feed, zone) for v in own] for own in zip(*rows, strict=True)]
             batches.append(pa.record_batch(columns, schema))
             size += batches[-1].nbytes
             require_within(feed, "max_bytes", size, name)
@@ -84,10 +80,8 @@ def _read_only(feed: Feed) -> Iterator[sa.Connection]:
     backend = url.get_backend_name()
     is_file = backend == "sqlite" and url.database not in (None, "", ":memory:")
     if is_file and "uri" not in url.query and not Path(str(url.database)).exists():
-        # Connecting would create it.
-        raise NotDeliveredError(
-            f"{feed.name}: there is no database at {url.database}. Check `source`."
-        )
+        said = f"there is no database at {url.database}. Check `source`."
+        raise NotDeliveredError(f"{feed.name}: {said}")  # connecting would create it
     # TCP keepalives detect a server that has disappeared, and so cannot time the query out itself.
     limits = dict.fromkeys(("connect_timeout", "keepalives_idle"), max(2, round(seconds)))
     arguments = limits if backend == "postgresql" else {}
@@ -97,19 +91,15 @@ def _read_only(feed: Feed) -> Iterator[sa.Connection]:
             # These settings apply to this transaction only. PgBouncer refuses start-up options, and
             # would pass connection-wide settings on to its other clients.
             connection.exec_driver_sql("set transaction read only")
-            connection.exec_driver_sql(
-                f"set local statement_timeout = {max(1, int(seconds * 1e3))}"
-            )
+            milliseconds = max(1, int(seconds * 1e3))
+            connection.exec_driver_sql(f"set local statement_timeout = {milliseconds}")
         elif backend == "sqlite":
             connection.exec_driver_sql("pragma query_only = on")
         yield connection
 
 
 def _bind(request: Request) -> tuple[sa.TextClause, dict[str, Any]]:
-    """Returns the feed's query and its parameter values.
-
-    Placeholders such as :date and {date} become bound parameters, so no value is pasted into SQL.
-    """
+    """Makes each placeholder, such as :date or {date}, a bound parameter. No value is pasted in."""
     values: dict[str, Any] = {}
 
     def parameter(token: re.Match[str]) -> str:

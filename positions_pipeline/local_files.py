@@ -1,10 +1,10 @@
-"""A disk cache for the results of slow libraries. Upgrading a library invalidates them."""
+"""Atomic writes of local files, and a disk cache for the results of slow libraries."""
 
 import hashlib
 import json
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,22 @@ from typing import Any
 from platformdirs import user_cache_path
 
 
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yields a path to write to, which then replaces `target` whole or not at all."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f"{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield partial
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
 def remembered(library: str, question: object, ask: Callable[[], Any]) -> Any:
-    """Returns the result of `ask()`, cached on disk until `library` is upgraded.
+    """Returns the result of `ask()`, cached as JSON until `library` is upgraded.
 
     `question` is the cache key. It can safely contain a secret, because only its hash is stored.
-    The result must be JSON-serialisable.
     """
     # An upgrade rewrites the library's files, and so makes a new key.
     found = find_spec(library)
@@ -26,9 +37,6 @@ def remembered(library: str, question: object, ask: Callable[[], Any]) -> Any:
     with suppress(OSError, ValueError):
         return json.loads(file.read_bytes())
     if answer := ask():  # a false result is not cached: installing a package may change it
-        with suppress(OSError):  # a read-only home costs time and nothing else
-            file.parent.mkdir(parents=True, exist_ok=True)
-            partial = file.with_suffix(f".{uuid.uuid4().hex}")
+        with suppress(OSError), replacing(file) as partial:  # a read-only home only costs time
             partial.write_text(json.dumps(answer))
-            partial.replace(file)
     return answer

@@ -2,31 +2,17 @@
 
 import datetime as dt
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Any
 
+from positions_pipeline.model.calendar import utc_now
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.store import attempts, versions
-from positions_pipeline.store.database import Database
+from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store.manifests import DELIVERIES, QUARANTINE, VERSIONS
-from positions_pipeline.store.parquet import ParquetStore
+from positions_pipeline.store.versions import IS_CURRENT
 
 
-@dataclass(frozen=True)
-class Expired:
-    folder: str
-    size: int
-
-
-def expired(
-    store: ParquetStore,
-    database: Database,
-    before: dt.datetime,
-    *,
-    keep_reported: bool,
-    locked_through: dt.date,
-) -> list[Expired]:
-    """Returns the store's folders that were last written before `before` and are no longer needed.
+def expired(pipeline: Pipeline, before: dt.datetime, *, keep_reported: bool) -> dict[str, int]:
+    """Returns the size of each folder that was last written before `before` and is not needed.
 
     With `keep_reported`, every `attribution_input` that was ever published is kept. Everything for
     a locked day is kept, including corrections that were refused because of the lock.
@@ -35,25 +21,24 @@ def expired(
     # concurrent run writes is either not listed, on a running day, or published, and so is kept.
     folders: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for area in (VERSIONS, QUARANTINE, DELIVERIES):
-        for path, info in store.folder.find(area).items():
+        for path, info in pipeline.folder.find(area).items():
             if path.count("/") == 4:
                 folders[path.rpartition("/")[0]].append(info)
-    spared_days = {str(row.logical_period) for row in attempts.running(database)}
-    kept = versions.select(database, versions.IS_CURRENT)
+    running = {f"date={row.logical_period}" for row in pipeline.attempts.running()}
+    locked = f"date={pipeline.decisions().locked_through}"
+    kept = pipeline.versions.select(IS_CURRENT)
     if keep_reported:
-        kept += versions.ever_published(database, Stage.ATTRIBUTION_INPUT)
+        kept += pipeline.versions.ever_published(Stage.ATTRIBUTION_INPUT, None)
     needed = set()
     for manifest in (version.manifest for version in kept):
         needed |= {manifest.folder, manifest.archived.rpartition("/")[0]}
-        needed |= {delivery.folder for delivery in store.deliveries_behind(manifest)}
-    return [
-        Expired(folder, sum(info["size"] for info in files))
+        needed |= {delivery.folder for delivery in pipeline.store.deliveries_behind(manifest)}
+    return {
+        folder: sum(info["size"] for info in files)
         for folder, files in sorted(folders.items())
-        if folder not in needed
-        and folder.split("/")[2].removeprefix("date=") not in spared_days
-        and folder.split("/")[2] > f"date={locked_through}"
-        and max(map(_written_at, files)) < before
-    ]
+        if folder not in needed and max(map(_written_at, files)) < before
+        if (day := folder.split("/")[2]) > locked and day not in running
+    }
 
 
 def _written_at(info: dict[str, Any]) -> dt.datetime:
@@ -61,4 +46,4 @@ def _written_at(info: dict[str, Any]) -> dt.datetime:
     moment = info.get("LastModified") or info.get("last_modified") or info.get("mtime")
     if isinstance(moment, float | int):
         return dt.datetime.fromtimestamp(moment, dt.UTC)
-    return moment if isinstance(moment, dt.datetime) else dt.datetime.now(dt.UTC)
+    return moment if isinstance(moment, dt.datetime) else utc_now()
