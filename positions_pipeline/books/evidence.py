@@ -7,7 +7,7 @@ from positions_pipeline.books.inference import common_growth
 from positions_pipeline.books.ledger import Ledger
 from positions_pipeline.books.positions import KEY, Q0, Q1, V0, V1
 from positions_pipeline.books.transactions import TRADES, TRANSFERS
-from positions_pipeline.books.witnesses import cash_shows, is_like_a_split
+from positions_pipeline.books.witnesses import HAS_CASH, cash_shows, is_like_a_split
 from positions_pipeline.model.tables import attach
 
 
@@ -21,9 +21,13 @@ def with_evidence(ledger: Ledger, min_split: float) -> pl.DataFrame:
     # A fund that takes in money grows all its holdings, and that is no sign of a missing payment.
     pro_rata = V1.sum().over("account") * (1 - 1 / pl.col("common"))
     arrived = V1 * unpaid / Q1
-    is_unpaid = pl.col("is_booked") | cash_shows(arrived, guesses.PLAINLY * arrived)
-    is_unpaid = pl.when("is_index").then(Q0 == 0).otherwise(is_unpaid)
-    is_newcomer = (unpaid > 0) & (Q1 > 0) & pl.col("is_counted") & is_unpaid
+    is_unpaid = pl.col("is_booked") | pl.col("is_index")
+    is_unpaid |= cash_shows(arrived, guesses.PLAINLY * arrived)
+    # A holding that grows was bought, unless the cash shows otherwise. Beside other trades the cash
+    # may match by chance, and a money fund, whose units are worth 1, grows when money comes in.
+    is_alone = ((unpaid != 0).sum().over("account") == 1) & (pl.col("closing_price") != 1)
+    is_unbought = (Q0 == 0) | pl.col("is_booked") | (HAS_CASH & is_alone)
+    is_newcomer = (unpaid > 0) & (Q1 > 0) & pl.col("is_counted") & is_unpaid & is_unbought
     largest_newcomer = pl.when(is_newcomer).then(arrived).max().over("account")
     own, growth = pl.col("own_return"), pl.col("raw_growth")
     rows = rows.with_columns(

@@ -22,6 +22,7 @@ _IS_USED = (pl.col("return_source") == "price") & ~IS_MONEY
 _IS_MARKED_REAL = pl.col("split").eq_missing(1) | pl.col("closing_override").is_not_null()
 
 _IS_UNCONFIRMED = _IS_USED & ~_IS_MARKED_REAL & ~pl.col("is_confirmed")
+HAS_CASH = ~_IS_INDEX & (IS_CASH & (V1 != 0)).any().over("account")
 _PAID = pl.col("received") + pl.col("charged")
 FOR_MESSAGES = {
     "paid": _PAID,
@@ -173,7 +174,6 @@ def holdings_and_cash(min_split: float) -> list[Rule]:
         (each.abs() > guesses.VISIBLE_ACTION * V0.abs()) & cash_shows(-each, guesses.PLAINLY * each)
         for each in (proceeds, _GAIN)
     )
-    has_cash = ~_IS_INDEX & (IS_CASH & (V1 != 0)).any().over("account")
     unnamed_income = pl.when(IS_CASH).then("received").sum().over("account")
     is_unpaid = (pl.col("received") == 0) & (unnamed_income < guesses.LEFT_AFTER_TAX * coupon)
     is_payout = cash_shows(-_GAIN, guesses.EXACTLY * _GAIN)
@@ -217,7 +217,7 @@ def holdings_and_cash(min_split: float) -> list[Rule]:
             "`dividend` with its `pay_date`.",
         ),
         Rule(
-            is_listed & has_cash & (pl.col("shares") == 0) & is_unsettled,
+            is_listed & HAS_CASH & (pl.col("shares") == 0) & is_unsettled,
             pl.max_horizontal(proceeds.abs(), _GAIN.abs()),
             "ends by the action in {file}, row {row}, and the cash does not show those proceeds.",
             "Check the action's terms. An amount is per unit of quantity.",
@@ -240,7 +240,7 @@ def holdings_and_cash(min_split: float) -> list[Rule]:
             LIST_IT,
         ),
         Rule(
-            _IS_UNCONFIRMED & ~_IS_BOOKED & has_cash & is_alone & ~IS_FUTURE & is_payout,
+            _IS_UNCONFIRMED & ~_IS_BOOKED & HAS_CASH & is_alone & ~IS_FUTURE & is_payout,
             _GAIN,
             "moved {own_return:+.1%}, and the cash moved back by just that amount.",
             "If it paid out, list that in the corporate-actions file. If it is a balance, name "

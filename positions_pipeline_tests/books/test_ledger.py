@@ -233,6 +233,21 @@ def test_an_unlisted_spin_off_of_a_share_that_is_already_held_is_refused():
     assert "A in FUND moved -20.0%, and new units that nothing paid for" in day.refused
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("B,,100,10000", "B,,200,20000"),
+        ("MMF,,500,500", "MMF,,10500,10500"),
+        ("MMF,,500,500 / USD,,400,400", "MMF,,10500,10500 / USD,,400,400"),
+        ("B,,100,9000 / C,,9,900 / USD,,400,400", "B,,200,18000 / C,,8,800 / USD,,400,400"),
+    ],
+    ids=["with no cash listed", "into a money fund", "and beside cash", "beside other trades"],
+)
+def test_money_that_comes_in_on_the_day_of_a_fall_is_no_spin_off(before, after):
+    day = day_of(f"A,,100,50000 / {before}", f"A,,100,40000 / {after}")
+    assert not day.refused
+
+
 @pytest.mark.parametrize(("value", "is_refused"), [(50, False), (4000, False), (5, True)])
 def test_an_option_may_move_tenfold_but_not_by_its_multiplier(value, is_refused):
     day = day_of("C,Option,10,500 / USD,,9500,9500", f"C,Option,10,{value} / USD,,9500,9500")
