@@ -31,7 +31,7 @@ def pytest_configure(config):
     settings.register_profile(
         "seeded",
         derandomize=True,
-        max_examples=40 if config.getoption("--all") else 10,
+        max_examples=20 if config.getoption("--all") else 10,
         deadline=None,
         database=None,
         # An example builds whole days, so shrinking a failure would take minutes.

@@ -270,6 +270,6 @@ def test_stages_in_separate_processes_or_commands_give_the_same_day(project):
     for stage in FIVE:
         project("run", TUE, "--only", stage)
     expected = project.period(TUE)
-    project.configure(executor="multiprocess")("run", MON, "--to", THU, expect=3)
+    project.configure(executor="multiprocess")("run", TUE, "--to", THU, expect=3)
     assert project.states(TUE, THU) == ["published", "missing", "waiting"]
     assert project.period(TUE).equals(expected)
