@@ -1,18 +1,14 @@
-import functools
 import gc
 import os
 import shutil
-from contextlib import nullcontext
 from pathlib import Path
-from threading import current_thread, main_thread
 
-import dagster as dg
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from positions_pipeline import redaction
 from positions_pipeline.defs import instance
-from positions_pipeline_tests.support import servers
+from positions_pipeline_tests.support import no_event_log, servers
 from positions_pipeline_tests.support.project import SHARED, Project
 
 gc.set_threshold(100_000, 50, 100)  # Dagster's many objects make each collection slow
@@ -81,22 +77,8 @@ def project(tmp_path):
 
 @pytest.fixture(scope="session", autouse=True)
 def _without_an_event_log():
-    """Most of a small day's run is Dagster storing its events, which few tests read."""
-
-    def forgetful_instance():
-        forgetful = dg.DagsterInstance.ephemeral()
-        forgetful.event_log_storage.store_event = lambda event: None
-        forgetful.fetch_materializations = lambda *_, **__: dg.EventRecordsResult([], "", False)
-        return forgetful
-
-    shared = functools.cache(forgetful_instance)
-
-    def open_instance(pipeline):
-        # An instance in memory must be closed by the thread that opened it.
-        return nullcontext(shared()) if current_thread() is main_thread() else forgetful_instance()
-
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(instance, "open_instance", open_instance)
+        patch.setattr(instance, "open_instance", no_event_log.open_instance)
         yield
 
 

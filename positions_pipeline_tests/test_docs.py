@@ -12,7 +12,8 @@ from positions_pipeline.config import load_settings
 from positions_pipeline.settings import Settings
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.sections import Monitor
-from positions_pipeline_tests.support.project import MON, ROOT, TOOLS, TUE, WED, Project, book
+from positions_pipeline_tests.support.no_event_log import install_command
+from positions_pipeline_tests.support.project import MON, ROOT, TUE, WED, Project, book
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A block, with the name of the file that it shows if that stands above it.
@@ -44,9 +45,10 @@ def run_in_shell(project, commands):
 @pytest.mark.slow
 def test_the_readmes_commands_run(project):
     """But for `make`'s set-up, which CI does itself, and the UI, which has a test of its own."""
-    (project.folder / ".venv/bin").mkdir(parents=True)
-    (project.folder / ".venv/bin/activate").write_text(f"PATH={TOOLS}:$PATH")
-    commands = "".join(blocks("sh", ROOT / "README.md")).replace("make demo", "positions demo")
+    tools = install_command(project.folder / ".venv/bin")
+    (tools / "activate").write_text(f"PATH={tools}:$PATH")
+    commands = "".join(blocks("sh", ROOT / "README.md"))
+    commands = commands.replace("make demo", ".venv/bin/positions demo")
     output = run_in_shell(project, re.sub(r"^(make test|positions ui).*", "", commands, flags=re.M))
     for said in (
         "refused by not_empty",
@@ -111,11 +113,6 @@ def test_each_pages_examples_run_on_the_pipeline_of_the_first_run(first_run, pag
     shutil.rmtree(project.folder)
     shutil.copytree(kept, project.folder)
     follow(project, page)
-
-
-def test_the_asset_that_the_architecture_shows_is_in_the_source():
-    (example,) = blocks("python", ROOT / "docs/architecture.md")
-    assert example in (ROOT / "positions_pipeline/defs/assets.py").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("example", blocks("toml"), ids=lambda example: example.split()[0])

@@ -39,8 +39,9 @@ def changed_on_a_day(
         _as_built(pipeline, before), _as_built(pipeline, after), ["portfolio_id"]
     )
     has_new_rows = pl.col("portfolio_id").is_in(rows["portfolio_id"].implode())
-    returns = returns.filter(has_new_rows | ~_are_same(numbers("official")))
-    return rows, returns.with_columns(map(_change_bp, [*_FIGURES.values(), "official"]))
+    names = [*_FIGURES.values(), "official"]
+    returns = returns.filter(has_new_rows | ~_are_same(numbers(*names)))
+    return rows, returns.with_columns(map(_change_bp, names))
 
 
 def changed_in_a_range(
@@ -132,14 +133,14 @@ def _changed_inputs(pipeline: Pipeline, before: Manifest, after: Manifest) -> li
 
 
 def _as_built(pipeline: Pipeline, served: Served) -> pl.DataFrame:
-    """Each portfolio's returns, without any official figure that came after the version."""
+    """The version's returns, without any official figure that came after it."""
     built_at = served.version.published_at if served.version else None
-    accounts = totals_from(pipeline, [served], built_at).accounts
-    return accounts.filter(~IS_MEMBER)["portfolio_id", *_FIGURES, "official"].rename(_FIGURES)
+    return _daily(totals_from(pipeline, [served], built_at), "official").drop("date", "day")
 
 
-def _daily(totals: Totals) -> pl.DataFrame:
-    return totals.daily["id", "date", "day", *_FIGURES].rename({"id": "portfolio_id", **_FIGURES})
+def _daily(totals: Totals, *others: str) -> pl.DataFrame:
+    names = {"id": "portfolio_id", **_FIGURES}
+    return totals.daily.select("id", "date", "day", *_FIGURES, *others).rename(names)
 
 
 def _side_by_side(old: pl.DataFrame, new: pl.DataFrame, keys: list[str]) -> pl.DataFrame:

@@ -7,7 +7,8 @@ import sys
 import perfattr
 import pytest
 
-from positions_pipeline_tests.support.project import MON, TOOLS, TUE
+from positions_pipeline_tests.support.no_event_log import install_command
+from positions_pipeline_tests.support.project import MON, TUE
 
 EFFECTS = ["allocation_effect", "selection_effect", "interaction_effect"]
 
@@ -77,8 +78,8 @@ def test_a_portfolio_that_equals_its_benchmark_has_no_effects_whatever_it_calls_
 
 
 @pytest.mark.slow
-def test_a_firms_numbers_agree_with_an_independent_ledger(shared, monkeypatch):
-    monkeypatch.setenv("PATH", str(TOOLS), prepend=":")
+def test_a_firms_numbers_agree_with_an_independent_ledger(shared, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(install_command(tmp_path / "bin")), prepend=":")
     command = [sys.executable, "-B", shared / "yardsticks/firm.py", "numbers"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
