@@ -164,11 +164,13 @@ def as_the_cash_shows(
         return None
     by_account, left = leftovers.group_by("account").agg(left=_LEFTOVER.sum()), pl.col("left")
 
-    def fitting(changes: pl.DataFrame) -> pl.DataFrame:
-        leaves_less = (left - _CASH.sum().over("account")).abs() < left.abs()
+    def fitting(changes: pl.DataFrame, by: float = 0) -> pl.DataFrame:
+        leaves_less = (left - _CASH.sum().over("account")).abs() < (1 - by) * left.abs()
         return changes.join(by_account, "account").filter(leaves_less)
 
-    refunds = fitting(moved.filter("is_sign_unsure").select("account", cash=-2 * _CASH))
+    # A payment that is booked twice leaves as much unexplained if one is read as a refund.
+    unsure = moved.filter("is_sign_unsure")
+    refunds = fitting(unsure.select("account", cash=-2 * _CASH), by=guesses.PLAINLY)
     notional = pl.col("notional")
     is_paid = (_CASH != notional.fill_null(0)).any()
     amounts = moved.group_by(KEY).agg(notional.sum(), is_paid=is_paid)

@@ -22,7 +22,7 @@ from positions_pipeline.model.schemas import DATE, numbers, texts
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.tables import conform, derive, stack
 from positions_pipeline.model.wording import place_of
-from positions_pipeline.settings.kinds import DESCRIPTIONS, IDENTIFIERS, Kind
+from positions_pipeline.settings.kinds import DESCRIPTIONS, IDENTIFIERS
 
 LONGEST_SETTLEMENT = dt.timedelta(days=45)
 PAID_EARLY, PAID_LATE = dt.timedelta(days=7), dt.timedelta(days=10)
@@ -70,16 +70,14 @@ def owed_at(held: pl.DataFrame, rates: Rates, whose: pl.DataFrame, period: Perio
 
 
 def _unsettled(today: pl.DataFrame, closes: Closes, day: Day) -> tuple[pl.DataFrame, list[Finding]]:
-    settled = [feed for feed in day.settings.positions if feed.cash_basis == "settled"]
-    if not settled:
+    if all(feed.cash_basis == "traded" for feed in day.settings.positions):
         return today.clear(), []
     is_open = (pl.col("settle_date") > day.last_close) & ~pl.col("type").is_in(TRANSFERS)
     recent = [each.date for each in days_back(day)][:_USUAL_SETTLEMENT_DAYS] or [day.date]
     earlier, lacking = booked_since(day.date - LONGEST_SETTLEMENT, closes, day, is_open, recent[-1])
 
     def is_settled(account: str) -> bool:
-        own = day.settings.feeds_for(Kind.POSITIONS, account)
-        return day.has_transactions(account) and any(feed in settled for feed in own)
+        return day.has_transactions(account) and day.settings.has_settled_cash(account)
 
     trades = pl.concat([earlier, today.filter(is_open)])
     trades = trades.filter(derive(trades, is_settled, "portfolio_id", kind=pl.Boolean()))

@@ -145,6 +145,9 @@ class Settings(Section):
     def feeds_for(self, kind: Kind, entity: str) -> list[Feed]:
         return self.feeds_listing(kind, entity) or self.open_feeds(kind)
 
+    def has_settled_cash(self, portfolio: str) -> bool:
+        return any(f.cash_basis == "settled" for f in self.feeds_for(Kind.POSITIONS, portfolio))
+
     @cached_property
     def _listing_feeds(self) -> dict[tuple[Kind, str], list[Feed]]:
         listing: dict[tuple[Kind, str], list[Feed]] = {}

@@ -68,6 +68,32 @@ def test_a_missing_trade_holds_back_its_account_alone_until_the_file_is_resent(b
     assert returns(books)[TUE][1] == pytest.approx(0.0155)
 
 
+def test_a_rerun_takes_in_transactions_that_were_added_later_once_their_keys_are_right(books):
+    feed = books.keys["transactions"]
+    books.configure(on_bad_portfolio="block", transactions=[]).run(MON, WED)
+    books.write(f"trades-{WED}.csv", f"{TRADES} / FUND,Wire,,,1000")
+    books.write(f"trades-{TUE}.csv", f"{TRADES} / FUND,buy,B,50,2010 / FUND,Custody,,,5")
+    said = books.configure(transactions=feed)("rerun", TUE, "--to", WED, expect=3).output
+    assert "The published version is unchanged" in said
+    assert returns(books)[TUE][1] == pytest.approx(0.012)
+    books.configure(transactions={**feed, "types": {"Custody": "fee", "Wire": "deposit"}})
+    books("rerun", TUE)  # the one command that is offered for both days
+    assert [each for _, each in returns(books).values()] == pytest.approx([0.0155, 50 / 11_155])
+
+
+@pytest.mark.parametrize("policy", ["block", "withhold"])
+def test_an_entry_of_the_firms_own_is_taken_back_by_deleting_its_file(books, policy):
+    own = {"name": "own", "source": "own-{date}.csv"}
+    books.configure(on_bad_portfolio=policy, transactions=[books.keys["transactions"], own])
+    books.write(f"trades-{WED}.csv", f"{TRADES} / FUND,deposit,,,1299.99 / FUND,withdrawal,,,-300")
+    books.write(f"own-{WED}.csv", f"{TRADES} / FUND,withdrawal,,,300")
+    said = books("run", MON, "--to", WED, expect=3).output
+    assert f"own-{WED}.csv, row 2 and {books.folder}/trades-{WED}.csv, row 3 is a doubled" in said
+    (books.folder / f"own-{WED}.csv").unlink()
+    books("rerun", WED)
+    assert returns(books)[WED] == pytest.approx((1000, 50 / 11_155), rel=1e-5)
+
+
 def test_a_late_file_of_transactions_leaves_the_next_day_to_be_published(books):
     (books.folder / f"trades-{TUE}.csv").unlink()
     books.run(MON, WED)

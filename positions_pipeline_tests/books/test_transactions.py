@@ -219,7 +219,7 @@ def test_an_action_that_is_listed_booked_or_both_counts_once(
             "row 3 is a doubled row",
         ),
         ("A,,150,15000 / USD,Cash,5000,5000", "sell,A,50,5000", "row 2 has the wrong sign"),
-        ("A,,200,10000 / USD,Cash,10000,10000", "", "a split of 2 for 1"),
+        ("A,,200,10000 / USD,Cash,10000,10000", "", "a split of 2 for 1.* would be 5,000.00"),
         ("A,,100,10000 / USD,Cash,10300,10300", "", "USD cash in FUND .* 300.00 USD more"),
     ],
 )

@@ -30,6 +30,7 @@ def test_the_demo_replaces_an_earlier_one_and_its_next_steps_publish_every_day(
     assert said.count("so the day is partial") == 5
     for cause in ("Suspects: PEHA", "times its last price. At stake", "a missing purchase"):
         assert cause in said
+    assert "cash_basis" not in said  # the demo's custodian has that key already
     for page in ("attribution.html", "returns.html"):
         assert "<h1>BALANCED" in (folder / page).read_text(encoding="utf-8")
 

@@ -128,6 +128,8 @@ def _must_ask(status: Status, stage: Stage, feed: Feed, is_due: bool, occasion: 
     if by_hand:
         if not (last.delivery or is_in_use):
             return True
+        if day.may_lack(feed) and any(cause.kind == Trouble.REFUSED for cause in status.causes):
+            return True  # the firm takes an entry of its own back by deleting its file
         # A corrected file may keep its size and time, so a file that is there is read again.
         return bool(stamp) and is_due if feed.is_files else _may_be_at_fault(status)
     was_down = last.outcome == Outcome.MISSING and last.stamp is not None

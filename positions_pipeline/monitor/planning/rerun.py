@@ -62,7 +62,10 @@ def _needed_first(pipeline: Pipeline, status: Status) -> Iterator[dt.date]:
 def _stages_to_try(pipeline: Pipeline, status: Status, *, is_named: bool) -> set[Stage]:
     """Returns every stage, or only the unfinished ones of a day that is run for another's sake."""
     observed = status.observed
-    stages = {*observed.unbuilt, *(cause.stage for cause in observed.changes)}
+    # A published day lacks a stage if its feed was added later, as transactions may be.
+    lacking = set(observed.day.expected_stages if is_named else observed.attempts)
+    lacking -= observed.versions.keys()
+    stages = {*observed.unbuilt, *lacking, *(cause.stage for cause in observed.changes)}
     for stage, version in observed.versions.items():
         tried = observed.attempts.get(stage)
         outcome = tried.outcome if tried else Outcome.PUBLISHED
