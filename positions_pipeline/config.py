@@ -38,7 +38,9 @@ def load_settings(file: str | Path | None = None) -> Settings:
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}. Check {CONFIG_VARIABLE}.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, UsageError) as error:
-        raise UsageError(f"{path}: {error}") from None
+        is_repeated = re.search("overwrite a value|declare .* twice", str(error))
+        advice = ". A key is there twice. Two feeds of one kind both need [[double brackets]]."
+        raise UsageError(f"{path}: {error}{advice if is_repeated else ''}") from None
 
 
 def alerts_alone() -> Settings:

@@ -7,6 +7,11 @@ NORTH = {"name": "north", "source": "north.csv", "portfolios": ["FUND"]}
 DAILY = {"rebalance": "daily"}
 
 
+def test_a_second_feed_beside_one_in_single_brackets_is_told_how_to_be_written(project):
+    project.file.write_text('[transactions]\nsource = "a"\n[[transactions]]\nsource = "b"\n')
+    assert "both need [[double brackets]]" in project("status", expect=2).output
+
+
 @pytest.mark.parametrize(
     ("keys", "said"),
     [

@@ -16,6 +16,7 @@ from positions_pipeline.config import build_feed
 from positions_pipeline.errors import DeliveryError
 from positions_pipeline.model.delivery import Part, require_within
 from positions_pipeline.model.tables import filled
+from positions_pipeline.model.wording import counted
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.sources.reading.guessing import GAP
 from positions_pipeline.sources.reading.proposal import Proposal, propose_all
@@ -88,9 +89,11 @@ def _about_rows(reading: Reading, columns: Iterable[str]) -> list[str]:
     rows = reading.rows
     dates = rows["as_of"].drop_nulls().unique(maintain_order=True) if "as_of" in rows else None
     days = [] if dates is None else dates.head(3).to_list()
-    aside = [f"{n} {kind.replace('_', ' ')}" for kind, n in reading.set_aside.items() if n]
+    aside = [
+        counted(n, kind.replace("_rows", " row")) for kind, n in reading.set_aside.items() if n
+    ]
     return [
-        f"{len(rows)} rows" + (f", besides {', '.join(aside)}" if aside else ""),
+        counted(len(rows), "row") + (f", besides {', '.join(aside)}" if aside else ""),
         *(f"{name} comes to {rows[name].sum():{_TOTALS[name]}}" for name in filled(rows, _TOTALS)),
         *(f"dated {date:%Y-%m-%d}" for date in days),
         "",

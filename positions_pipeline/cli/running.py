@@ -172,7 +172,8 @@ def _run(
                 click.echo(f"{row.message}\n", err=True)
         elif len(days) == 1:
             rows = f"{row.rows_written:>10,} rows"
-            click.echo(f"{row.task:19}{rows if row.status == SUCCESS else row.message}")
+            said = str(row.message).removeprefix(f"{row.task} {row.logical_period}: ")
+            click.echo(f"{row.task:19}{rows if row.status == SUCCESS else said}")
     for fault in ran.faults:
         said = f"Code or infrastructure failed in run {ran.run_ids[-1]}, not the data. {fault}"
         click.echo(redact(said), err=True)

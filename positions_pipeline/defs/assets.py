@@ -4,9 +4,14 @@
     fetch_constituents ────────────────┘               ▲
     fetch_transactions ─ ─ ─ ─ if it is configured ─ ─ ┘
 
-Each asset hands its `build` function to the gate, which calls it, checks the table, and then yields
-the table or raises `Failure`. The IO manager publishes what is yielded. Whatever `build` takes from
-its `inputs` is recorded with the table, so that a later change to it makes the day outdated.
+Each asset hands its `build` function to the gate of the resource `positions_audit`. The gate calls
+it, and yields the results of the checks in `checks/`. If none blocks, it also yields the table,
+which the IO manager publishes as Parquet. Otherwise it raises `Failure`, and a table that was
+published earlier stays in place.
+
+`Published` is an upstream table, read on demand. `Tables` is a table with its side tables, such as
+the rejected rows. Whatever `build` takes from its `inputs` is recorded with the table, so that a
+later change to it makes the day outdated.
 """
 
 from collections.abc import Callable
@@ -24,15 +29,15 @@ from positions_pipeline.stages.inputs import Inputs, Published
 
 
 class Daily(TypedDict):
-    """The arguments of `dg.asset` that depend on the configuration."""
+    """The arguments of `dg.asset` that depend on the configuration. `project.py` fills them in."""
 
     key: dg.AssetKey
     ins: dict[str, dg.AssetIn]
-    deps: list[dg.AssetKey]
-    partitions_def: dg.PartitionsDefinition[str]
+    deps: list[dg.AssetKey]  # the reference feeds in `inputs.references`, such as exchange rates
+    partitions_def: dg.PartitionsDefinition[str]  # one for each of the exchange's trading days
     check_specs: list[dg.AssetCheckSpec]
     io_manager_key: str
-    output_required: bool
+    output_required: bool  # False, since a day that a person has skipped gives no table
     pool: str | None
     group_name: str
     kinds: set[str]
@@ -106,8 +111,9 @@ def build_assets(daily: Callable[[Stage], Daily]) -> list[dg.AssetsDefinition]:
         """One row per portfolio, security and period: opening weights, and the period's returns."""
 
         def build(inputs: Inputs) -> Tables:
-            # The previous close comes from the store. A partition mapping would make a backfill
-            # take two runs for each day, and also run the day after the chosen ones.
+            # The previous trading day's `joined` comes from the store, and the day fails without
+            # that table. A partition mapping would make a backfill take two runs for each day, and
+            # also run the day after the chosen ones.
             closes = inputs.closes(inputs.read(joined).tables(), opening=inputs.previous_close())
             transactions = if_configured.get("fetch_transactions")
             booked = inputs.read(transactions) if transactions else None

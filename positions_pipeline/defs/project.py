@@ -79,7 +79,7 @@ def _assets(settings: Settings, names: Names) -> dg.Definitions:
             "partitions_def": days,
             "check_specs": metadata.check_specs(stage, settings, days, names),
             "io_manager_key": names.of("store"),
-            "output_required": False,  # a skipped day has no `attribution_input`
+            "output_required": False,
             "pool": names.pool(fetches) if fetches else None,
             "group_name": names.group,
             "kinds": {"parquet"},

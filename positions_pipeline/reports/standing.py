@@ -213,7 +213,7 @@ def standings(totals: Totals) -> dict[str, Standing]:
         whom, days = listed(sorted(who), _NAMED), counted(lacking, "trading day")
         uncompared = f"No official return was compared for {whom} on {days}."
         if row.pop("has_part_months"):
-            uncompared += " A monthly one can be compared only with a whole month."
+            uncompared += " If its figures are monthly, they need a whole month."
         skipped = [
             Event(day, Happened.SKIP, f"The next return spans it. {skip_in_words(skip)}")
             for day, skip in sorted(skips.items())

@@ -12,7 +12,13 @@ from positions_pipeline.checks.candidate import Candidate, Provenance
 from positions_pipeline.errors import FailureKind, Outcome
 from positions_pipeline.model.findings import CheckResult, Finding, Profile
 from positions_pipeline.model.schemas import DATE, NUMBER, TEXT, as_stored
-from positions_pipeline.model.stages import FETCHES, NEVER_QUIET, Stage, entity_column
+from positions_pipeline.model.stages import (
+    FETCHES,
+    NEVER_QUIET,
+    Stage,
+    entity_column,
+    with_downstream,
+)
 from positions_pipeline.model.tables import Tables
 from positions_pipeline.model.wording import advice_for, grouped, listed, message_of, sentences
 from positions_pipeline.pipeline import Pipeline
@@ -130,7 +136,7 @@ class Auditor:
         if not first or (self.stage in FETCHES and not self.day.settings.withholds):
             return found
         rows = tables.rows if self.stage in FETCHES else self._rows_of(Stage.FETCH_POSITIONS)
-        account, file = pl.col(entity_column(self.stage)), pl.format("{}'s {}", "feed", "file")
+        account, file = pl.col(entity_column(self.stage)), pl.format("{} (feed {})", "file", "feed")
         theirs = rows.lazy().filter(account.is_in(list(first))).select(account, "feed", "file")
         files = theirs.unique().drop_nulls().group_by(account).agg(file.sort()).collect().rows()
         said = {id(first[name]): f" Its holdings are in {listed(own, 3)}." for name, own in files}
@@ -181,7 +187,8 @@ class Auditor:
         by = f"refused by {check}. " if check else ""
         lines = [f"{self.stage} {self.day}: {by}{sentences(likeliest)}"]
         lines += [f"Also{f' by {name}' if name else ''}. {sentences(own)}" for name, own in others]
-        current = self.pipeline.current(self.stage, self.day.date)
+        stages = with_downstream(self.stage)
+        current = any(self.pipeline.current(stage, self.day.date) for stage in stages)
         lines += ["The published version is unchanged." if current else "Nothing was published."]
         if feeds := dict.fromkeys(finding.feed for finding in blocking if finding.feed):
             files = listed(self.inputs.sources.files_of(feeds), 3)

@@ -161,11 +161,16 @@ def test_a_hosts_asset_that_is_run_alone_is_refused_an_outdated_or_partial_day(e
     assert "LATE is held back" in report()
 
 
-def test_the_manuals_first_example_loads_as_it_is_written(project, monkeypatch):
-    monkeypatch.chdir(project.folder)
+@pytest.mark.slow
+def test_dagsters_command_runs_the_manuals_first_example_as_it_is_written(project):
     example = re.search(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.S)[1]
-    exec(example, names := {})
-    dg.Definitions.validate_loadable(names["defs"])
+    (project.folder / "firm.py").write_text(example)
+    project.configure(timing="open").deliver_books(MON)
+    options = ("-f", "firm.py", "--select", "*", "--partition", MON)
+    process = project.start("dagster", "asset", "materialize", *options)
+    output, _ = process.communicate()
+    assert process.returncode == 0, output
+    assert "Materialized value active_weights" in output
 
 
 @pytest.mark.slow

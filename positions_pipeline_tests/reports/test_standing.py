@@ -104,7 +104,7 @@ def test_monthly_figures_reconcile_a_composite_and_a_part_month_gets_the_true_re
     )
     for name, first in (("C", "2024-02"), ("A", days[2])):
         said = attribution(project, name, first).remarks["Not reconciled"]
-        assert "A monthly one can be compared only with a whole month." in said
+        assert "If its figures are monthly, they need a whole month." in said
 
 
 def test_a_range_that_is_not_the_one_asked_for_is_clipped_and_names_its_skip(project):

@@ -23,6 +23,8 @@ PROCESSES.set_forkserver_preload(
         "positions_pipeline.cli.running",
         "positions_pipeline.defs.instance",
         "positions_pipeline.defs.project",
+        # Dagster imports these only when it opens an instance.
+        *("alembic.command", "structlog", "tqdm", "upath", "watchdog.observers"),
     ]
 )
 

@@ -17,7 +17,7 @@ from positions_pipeline.settings.sections import EVERY_OTHER
 
 _WHEN_TO_RERUN = {
     Trouble.FAILED: "When the fault is fixed",
-    Trouble.REFUSED: "When a corrected file has come",
+    Trouble.REFUSED: "When the file or the setting is corrected",
     Trouble.MISSING: "When the file has come",
     Trouble.NEW_SETTINGS: "If the new settings should apply",
     Trouble.LOCKED: "To see what the correction would change, without publishing it",
@@ -143,7 +143,7 @@ def _decisions(days: Sequence[Status], causes: Dated, rerun: str) -> Iterator[St
         if date <= first.date or check not in _SET_A_NEW_LEVEL
     }
     if accepts:
-        label = "To publish the new data instead" if dismissals else "If the data is right"
+        label = "To publish the new data instead" if dismissals else "If those findings are real"
         yield Step(label, [*unlock, *accepts, rerun], is_a_decision=True)
     elif any(cause.kind == Trouble.LOCKED for _, cause in causes):
         yield Step("To restate the day", [*unlock, rerun], is_a_decision=True)

@@ -36,7 +36,7 @@ class File:
         try:
             return self.content.decode(encoding).removeprefix("\ufeff")
         except UnicodeError as error:
-            advice = 'Set `encoding`, such as "cp1252" or "utf-16".'
+            advice = 'Set `encoding` (--encoding), such as "cp1252" or "utf-16".'
             raise self.refuse(f"it is not {encoding} ({error}). {advice}") from None
 
     def refuse(self, problem: str, row: int | None = None) -> DeliveryError:
