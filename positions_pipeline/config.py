@@ -36,7 +36,8 @@ def load_settings(file: str | Path | None = None) -> Settings:
     try:
         return _validate(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
     except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}. Check {CONFIG_VARIABLE}.") from None
+        advice = f" Check {CONFIG_VARIABLE}." if file == os.environ.get(CONFIG_VARIABLE) else ""
+        raise UsageError(f"{path}: {error.strerror}.{advice}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, UsageError) as error:
         is_repeated = re.search("overwrite a value|declare .* twice", str(error))
         advice = ". A key is there twice. Two feeds of one kind both need [[double brackets]]."
@@ -81,7 +82,8 @@ def presets(file: str = "presets.toml") -> dict[str, dict[str, Any]]:
 def _validate(raw: dict[str, Any], file: Path | None) -> Settings:
     folder = file.parent if file else Path.cwd()
     keys = expand_variables(raw)
-    _refuse_reserved(keys, ["file"], "")
+    _refuse_reserved(keys, ["file", "is_store_named"], "")
+    keys["is_store_named"] = "store" in keys
     keys["store"] = store = _locate(str(keys.get("store", "store")), folder)
     if "facts" not in keys and "://" in store:
         raise UsageError("a remote `store` needs `facts`, the URL of a run history database")

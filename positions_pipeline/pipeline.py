@@ -27,6 +27,7 @@ from positions_pipeline.store.versions import Version, Versions
 if TYPE_CHECKING:
     from positions_pipeline.store.parquet import ParquetStore
 
+_OWNER = "configuration_file"
 _KILLED = "The process ended before the attempt did. Nothing was published by it."
 
 
@@ -38,7 +39,21 @@ class Pipeline:
         self.database = Database(settings.facts)
         self.attempts, self.versions = Attempts(self.database), Versions(self.database)
         if not self.database.is_read_only:
+            self._claim_the_store()
             record_earlier_terms(self.database, settings)
+
+    def _claim_the_store(self) -> None:
+        """Two configurations in one folder would by default replace each other's days."""
+        file, mark = self.settings.file, self.database.mark(_OWNER)
+        if not file or (mark and mark.value == file.name):
+            return
+        if mark and not self.settings.is_store_named and file.with_name(mark.value).exists():
+            self.database.close()
+            said = f"{self.settings.store} holds the days of {mark.value}"
+            raise UsageError(f"{file}: {said}. Give this configuration a `store` of its own.")
+        if not mark or not self.settings.is_store_named:
+            with self.database.mutexes.hold("migration"):
+                self.database.set_mark(_OWNER, file.name, utc_now())
 
     def __enter__(self) -> Self:
         return self

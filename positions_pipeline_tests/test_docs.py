@@ -150,6 +150,7 @@ def test_the_other_pages_queries_run(project):
 def test_every_key_and_check_is_documented():
     keys = {*Settings.model_fields, *Feed.model_fields, *Monitor.model_fields} - {
         "file",
+        "is_store_named",
         "preset_columns",
         "needed_by_holdings",
         "kind",

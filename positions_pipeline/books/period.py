@@ -25,6 +25,7 @@ from positions_pipeline.settings.sections import EVERY_OTHER
 
 NO_OPENING, NO_CLOSE = "it has no opening", "it has no holdings on this day"
 NO_BASE = "it has nothing invested on this day"
+NO_BENCHMARK_OPENING = "its benchmark is not in the previous close"
 FEES, INFLOW = "Fees", "Cash inflow"
 """The rows that take costs which name no security, and the flows of an account that has no cash."""
 UNEXPLAINED = "Unexplained"
@@ -181,7 +182,9 @@ def with_returns(period: Period) -> tuple[list[str], set[str], dict[str, str], l
     closed, opened = closed | booked, opened | booked
     whole = period.whole_benchmarks()
     parts = {p: set(day.settings.parts_of(day.benchmark_of(p) or "")) for p in closed}
-    reasons = {p: "its benchmark has no opening or close" for p in closed if parts[p] - whole}
+    reasons = {p: "its benchmark has no close" for p in closed if parts[p] - whole}
+    new = set(distinct_values(period.today.members["benchmark_id"])) - whole
+    reasons |= {p: NO_BENCHMARK_OPENING for p in reasons if parts[p] - whole <= new}
     if day.opening not in (None, day.previous):
         ours = _with_one_day_returns(period.today.holdings, "portfolio_id", day, Kind.POSITIONS)
         theirs = _with_one_day_returns(period.today.members, "benchmark_id", day, Kind.CONSTITUENTS)

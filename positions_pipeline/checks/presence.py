@@ -5,7 +5,7 @@ from itertools import filterfalse
 
 import polars as pl
 
-from positions_pipeline.books.period import NO_CLOSE, NO_OPENING
+from positions_pipeline.books.period import NO_BENCHMARK_OPENING, NO_CLOSE, NO_OPENING
 from positions_pipeline.checks.candidate import Candidate, Judgement, remembered_as
 from positions_pipeline.checks.registry import check
 from positions_pipeline.checks.volume import ROWS_OF_A_CLOSING_ACCOUNT, departed
@@ -23,12 +23,7 @@ _STAGES = (*SNAPSHOTS, Stage.FILTERED, Stage.ATTRIBUTION_INPUT)
 def all_present(candidate: Candidate) -> Judgement:
     """Every configured portfolio or benchmark is present, and no file holds the wrong one."""
     if candidate.stage == Stage.ATTRIBUTION_INPUT:
-        rerun = f"If it has just been configured: {command('run', *candidate.day.span)}"
-        findings = []
-        for name, why in candidate.tables.side_tables["left_out"].rows():
-            advice = rerun if why in (NO_OPENING, NO_CLOSE) else ""
-            findings.append(_warning(candidate, name, f"is left out: {why}.", advice))
-        return Judgement("No portfolio is left out.", findings)
+        return Judgement("No portfolio is left out.", list(_left_out(candidate)))
 
     feed, day, totals = candidate.feed, candidate.day, candidate.totals
     feeds = [feed] if feed else day.settings.positions
@@ -48,6 +43,22 @@ def all_present(candidate: Candidate) -> Judgement:
     closed = [_warning(candidate, name, "is empty.") for name in sorted(emptied)]
     limits = (len(required), None)
     return Judgement(f"{len(present):,} present.", findings, len(present), limits, explained=closed)
+
+
+def _left_out(candidate: Candidate) -> Iterator[Finding]:
+    day, run = candidate.day, command("run", *candidate.day.span)
+    opening = day.on(day.last_close)
+    for name, why in candidate.tables.side_tables["left_out"].rows():
+        said = f"is left out: {why}."
+        if why == NO_BENCHMARK_OPENING:
+            # The portfolio has a return, so only a person may let the day go without it.
+            first = f"{command('unlock', opening)}, and then " if opening.is_locked else ""
+            advice = f"To add the benchmark to that close: {first}{run}"
+            yield candidate.finding(name, f"{name} {said}", advice=advice)
+        else:
+            may_be_new = why in (NO_OPENING, NO_CLOSE) and name not in opening.skipped_portfolios
+            advice = f"If it has just been configured: {run}" if may_be_new else ""
+            yield _warning(candidate, name, said, advice)
 
 
 def _warning(candidate: Candidate, entity: str, said: str, advice: str = "") -> Finding:

@@ -131,13 +131,17 @@ def dismiss(date: dt.date, **given: str) -> None:
         raise UsageError(f"{status.message} First see what the correction would change: {rerun}")
     if not status.can_be_dismissed:
         raise UsageError(f"{date} is {status.state}, with no refused rerun to dismiss.")
-    resends = status.observed.resends if status.state == State.OUTDATED else {}
-    manifests = [version.manifest for version in status.observed.versions.values()]
-    covers = sorted({digest for each in manifests for digest in each.own_digests.values()})
-    details: dict[str, Any] = {"check_name": status.check, "deliveries": resends, "covers": covers}
-    pipeline.decide(Ruling.DISMISS, date, *_why_and_who(**given), **details)
+    # A correction that only the lock has stopped may be right, and is published after an unlock.
+    resends = {} if status.check == LOCKED else status.observed.resends
+    versions = status.observed.versions.values()
+    covers = {digest for each in versions for digest in each.manifest.own_digests.values()}
+    covers |= {c.digest for each in versions for c in each.changes.values() if c.digest}
+    details: dict[str, Any] = {"deliveries": resends, "covers": sorted(covers)}
+    pipeline.decide(
+        Ruling.DISMISS, date, *_why_and_who(**given), check_name=status.check, **details
+    )
     click.echo(f"{date} stays as it was published.")
-    if resends:
+    if status.state == State.OUTDATED:
         click.echo(f"To go back to the earlier delivery, run: {rerun}")
 
 

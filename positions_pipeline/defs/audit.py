@@ -18,7 +18,7 @@ from positions_pipeline.errors import Exit, Outcome
 from positions_pipeline.model.calendar import utc_now
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.stages import FETCHES, Stage
-from positions_pipeline.monitor.states import statuses
+from positions_pipeline.monitor.states import State, statuses
 from positions_pipeline.monitor.states.steps import next_steps
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.stages.attempt import Build, attempt
@@ -129,6 +129,8 @@ def _passed(context: dg.AssetExecutionContext, pipeline: Pipeline, audited: Audi
         for tried in pipeline.attempts.of_run(context.run.run_id):
             if exit_of(tried) != Exit.OK:
                 raise failure(pipeline, day, tried.message)
+        if statuses(pipeline, [day.date], utc_now())[0].state == State.OUTDATED:
+            raise failure(pipeline, day)  # it was built on a table that needs a rerun
 
 
 def _nothing_to_build(

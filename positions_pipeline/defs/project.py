@@ -54,6 +54,9 @@ def embedded_definitions(
     file: str | Path, key_prefix: str | Sequence[str] | None
 ) -> dg.Definitions:
     prefix = [key_prefix] if isinstance(key_prefix, str) else list(key_prefix or ())
+    if not all(part.isascii() and part.isidentifier() for part in prefix):
+        said = "use letters, digits and underscores, and start with a letter"
+        raise UsageError(f"key_prefix {key_prefix!r}: {said}. For several levels, give a list.")
     return definitions_for(load_settings(file), Names(prefix, is_library=True))
 
 

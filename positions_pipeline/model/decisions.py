@@ -25,7 +25,7 @@ class Decision:
     portfolio_id: str | None = None
     check_name: str | None = None
     covers: Sequence[str] = ()
-    """For a `positions accept` decision, the `key` of each finding that the user accepted."""
+    """For an accept, each finding's `key`. For a dismissal, the hashes of what it covers."""
     deliveries: Mapping[str, str] = field(default_factory=dict)
     """For a dismissal, maps "<feed> <hash>" of each resend to the hash of the delivery to read
     instead. For an accept of store format 1, the hashes of the accepted deliveries.
@@ -71,10 +71,19 @@ class Decisions:
         """True if a user has dismissed the refused rerun that began at `started_at`."""
         return any(d.kind == Ruling.DISMISS and d.decided_at > started_at for d in self.on(day))
 
+    def dismissed(self, day: dt.date) -> set[str]:
+        return {key for d in self.on(day) if d.kind == Ruling.DISMISS for key in d.covers}
+
     def in_place_of(self, day: dt.date, feed: str, digest: str | None) -> str | None:
-        """Returns the hash of the delivery to read instead, if this resend was dismissed."""
-        dismissals = (d for d in reversed(self.on(day)) if d.kind == Ruling.DISMISS)
-        return next(filter(None, (d.deliveries.get(f"{feed} {digest}") for d in dismissals)), None)
+        """Returns the hash of the delivery to read instead, if this resend was dismissed.
+
+        A later accept of the check that refused the resend takes the dismissal back.
+        """
+        for each in reversed(self.on(day)):
+            if each.kind == Ruling.DISMISS and (earlier := each.deliveries.get(f"{feed} {digest}")):
+                accepts = self.accepts(day, each.check_name or "")
+                return None if any(a.decided_at > each.decided_at for a in accepts) else earlier
+        return None
 
     def skip_of(self, day: dt.date) -> Decision | None:
         return self.skips(day).get(None)

@@ -46,6 +46,7 @@ class Settings(Section):
     start: dt.date
     end: dt.date = dt.date.max
     store: str
+    is_store_named: bool = True
     facts: str = Field(repr=False)
     run_at: Annotated[Deadline, BeforeValidator(_as_deadline)] = Deadline(1, dt.time(6))
     due: Annotated[Deadline, BeforeValidator(_as_deadline)] = Deadline(1, dt.time(8))

@@ -141,11 +141,17 @@ class Stamps:
         """
         if day.date not in self._resent:
             self._resent[day.date] = resent = {}
-            for feed in (f for f in day.settings.feeds if f.has_entities and f.is_local):
-                last = self._last_read.get((day.date, feed.name))
-                stamp = Fetcher(feed, day).stamp() if last or day.may_lack(feed) else None
-                if stamp and not (last and last.stamp == stamp):
-                    resent[feed.name] = digest(stamp, last and last.id)
+            stamps = {
+                feed.name: Fetcher(feed, day).stamp()
+                for feed in day.settings.feeds
+                if feed.has_entities and feed.is_local
+                if (day.date, feed.name) in self._last_read or day.may_lack(feed)
+            }
+            deleted = taken_back(day, self._last_read, {n for n in stamps if not stamps[n]})
+            for name, stamp in stamps.items():
+                last = self._last_read.get((day.date, name))
+                if name in deleted or (stamp and not (last and last.stamp == stamp)):
+                    resent[name] = digest(stamp, last and last.id)
         return self._resent[day.date]
 
     def of_remote_references(self, now: dt.datetime) -> str:
@@ -174,6 +180,19 @@ class Stamps:
     @cached_property
     def _last_read(self) -> Mapping[tuple[dt.date, str], Row]:
         return self._pipeline.attempts.latest_feed_results(list(self.days))
+
+
+def taken_back(
+    day: Day, last_read: Mapping[tuple[dt.date, str], Row], absent: Collection[str]
+) -> list[str]:
+    """Returns the feeds of the firm's own entries whose file for the day it has deleted.
+
+    If a vendor's file has gone too, the day's files have been archived, which changes nothing.
+    """
+    local = (f for f in day.settings.feeds if f.has_entities and f.is_local and f.is_dated)
+    read = (f for f in local if (last := last_read.get((day.date, f.name))) and last.stamp)
+    gone = [feed for feed in read if feed.name in absent]
+    return [feed.name for feed in gone] if all(map(day.may_lack, gone)) else []
 
 
 def references_stamp(stage: Stage, day: Day) -> str:

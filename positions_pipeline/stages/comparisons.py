@@ -25,7 +25,14 @@ from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.settings.kinds import Kind
 from positions_pipeline.settings.sections import EVERY_OTHER
 from positions_pipeline.sources.transport.fetcher import Fetcher
-from positions_pipeline.stages.changes import DELIVERIES, LAYOUT, SETTINGS, keys_of, selection
+from positions_pipeline.stages.changes import (
+    DELIVERIES,
+    LAYOUT,
+    SETTINGS,
+    digest,
+    keys_of,
+    selection,
+)
 from positions_pipeline.stages.fetching import Receiver, await_turn, read_delivery
 from positions_pipeline.stages.references import References, parse
 from positions_pipeline.store import late_figures
@@ -117,7 +124,7 @@ class _Comparison:
             is_as_fetched = manifest.selection in (None, selection(manifest.stage, day))
             then = {k: v if is_as_fetched or not k.endswith(LAYOUT) else "" for k, v in now.items()}
         same = Change(baseline=None if manifest.settings else then or None)
-        outdated = partial(replace, same, outdates=True)
+        outdated = partial(replace, same, outdates=True, digest=digest(now))
         changed = [key for key in now if self._has_changed(key, then.get(key), now[key])]
         if keys := [f"`{key}`" for key in changed if not key.endswith(LAYOUT)]:
             return outdated(message=f"{listed(keys)} has changed since.")
@@ -127,12 +134,14 @@ class _Comparison:
                 return outdated(message=said)
         if manifest.stage != Stage.ATTRIBUTION_INPUT:
             return same
-        terms = changed_for(self.pipeline.terms.of(manifest, day), terms_in_force(day))
+        in_force, mandates = terms_in_force(day), dict(self._with_other_mandates())
+        terms = changed_for(self.pipeline.terms.of(manifest, day), in_force)
+        outdated = partial(outdated, digest=digest(in_force.rows(), mandates))
         if EVERY_OTHER in terms:
             said = 'The fee of "*" has changed since, or [history] was added or removed.'
             return outdated(message=said)
-        if names := sorted({*terms, *self._with_other_mandates()}):
-            what = "benchmark, members or fee" if terms else "benchmark, blend or currency"
+        if names := sorted({*terms, *mandates}):
+            what = "benchmark, members or fee" if terms else "benchmark, blend, currency or dates"
             said = f"The {what} of {listed(names)} has changed since."
             return outdated(message=said, portfolios=names)
         return same
@@ -142,12 +151,17 @@ class _Comparison:
             if feed.name not in resent or FETCH_OF[feed.kind] != self.manifest.stage:
                 continue
             said = f"The file of {feed.name} has been replaced since."
+            if self.manifest.selection not in (None, selection(self.manifest.stage, self.day)):
+                said = f"{feed.name} now delivers other rows than the day was built from."
             try:
                 if changed := sorted(self._delivered_anew(feed)):
                     whose = changed if feed.entity == "portfolio" else None
                     return Change(said, outdates=True, portfolios=whose)
-            except PipelineError as error:
-                if feed.is_dated and not isinstance(error, NotDeliveredError):
+            except NotDeliveredError:
+                if feed.is_dated and self.day.may_lack(feed):
+                    return Change(f"The file of {feed.name} has been deleted since.", outdates=True)
+            except PipelineError:
+                if feed.is_dated:
                     return Change(said, outdates=True)
         return Change()
 
@@ -174,7 +188,9 @@ class _Comparison:
             return Change()
         span = f"{changed.first} to {changed.last}" if changed.first < changed.last else day
         rows = f"[{kind}]" if kind == Kind.HISTORY else f"[{kind}] for {span}"
-        return Change(f"The rows of {rows} have changed since it was built.", outdates=True)
+        said = f"The rows of {rows} have changed since it was built."
+        now = digest([self.now.digest(each, side_tables) for each in slices])
+        return Change(said, outdates=True, digest=now)
 
     def _has_changed(self, key: str, then: str | None, now: str) -> bool:
         feed, _, name = key.rpartition(".")
@@ -194,17 +210,18 @@ class _Comparison:
             return any(now[entity] not in (then[entity], None) for entity in then.keys() & now)
         return False
 
-    def _with_other_mandates(self) -> Iterator[str]:
+    def _with_other_mandates(self) -> Iterator[tuple[str, object]]:
         day, verdicts = self.day, self.store.read_side(self.manifest, "verdicts")
         built = verdicts.filter(verdict="published")
         mandates = built["portfolio_id", "benchmark_id", "blend", "currency"]
         for name, benchmark, blend, currency in mandates.rows():
             # A portfolio that had no currency set was in the firm's currency.
             then = benchmark, blend, currency or day.settings.firm_currency
+            benchmark = day.benchmark_of(name)
+            now = benchmark, blend_of(day.settings, benchmark), day.currency_of(name)
             # Removing a portfolio from the configuration does not outdate its published days.
-            now = day.benchmark_of(name)
-            if now and then != (now, blend_of(day.settings, now), day.currency_of(name)):
-                yield name
+            if then != now and (benchmark or name in day.settings.portfolios):
+                yield name, now
 
     def _delivered_anew(self, feed: Feed) -> set[str]:
         day, fetch = self.day, Fetcher(feed, self.day).fetch
@@ -252,7 +269,7 @@ class _Comparison:
         is_new = not are_equal(table.clear() if last is None else last, table)
         if day.is_locked:
             said = "Its official figures have changed since it was locked." if is_new else None
-            return Change(said, outdates=is_new, check=check.name)
+            return Change(said, is_new, check.name, digest=digest(sorted(map(str, table.rows()))))
         is_whole = self.comparer.times_down == times_down
         if is_new and is_whole and not self.pipeline.database.is_read_only:
             late_figures.keep(store, manifest, table)
@@ -276,5 +293,5 @@ class _Comparison:
 
     def _rows_then(self, feed: Feed, day: Day) -> pl.DataFrame:
         behind = self.store.deliveries_behind(self.manifest)
-        digest = next((d.digest for d in behind if (d.feed, d.day) == (feed.name, day.date)), None)
-        return parse(Receiver(self.pipeline, feed, day).load(digest) if digest else [], feed, day)
+        stored = next((d.digest for d in behind if (d.feed, d.day) == (feed.name, day.date)), None)
+        return parse(Receiver(self.pipeline, feed, day).load(stored) if stored else [], feed, day)

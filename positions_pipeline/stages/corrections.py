@@ -12,6 +12,7 @@ from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import BASIS_POINT
 from positions_pipeline.model.schemas import RETURNS, returns_by_portfolio
 from positions_pipeline.model.stages import Stage
+from positions_pipeline.model.terms import changed_for, terms_in_force
 from positions_pipeline.model.wording import listed
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
@@ -52,6 +53,10 @@ def _effects(pipeline: Pipeline, corrected: Day) -> Iterator[str]:
         if moved:
             yield f"On {day} it would move {listed(moved, _ACCOUNTS_SHOWN)}."
         opening = built[Stage.JOINED]
+    if published := pipeline.current(Stage.ATTRIBUTION_INPUT, corrected.date):
+        terms = pipeline.terms.of(published, corrected), terms_in_force(corrected)
+        if names := changed_for(*terms):
+            yield f"It would change the fee, members or history in the reports of {listed(names)}."
 
 
 def _moves(old: pl.DataFrame, new: pl.DataFrame) -> list[str]:

@@ -191,16 +191,21 @@ class Sources:
     def _receive(self, receiver: Receiver) -> TryAgainError | None:
         feed, name, stamp = receiver.feed, receiver.feed.name, None
         read = partial(read_delivery, feed=feed, day=self._day)
+        in_place_of = partial(self._day.decisions.in_place_of, self._day.date, name)
         try:
-            if self._day.date < feed.start:
-                delivery = read([])
-            elif self._comes_from_the_store(feed):
-                stamp = self._before[name].stamp if name in self._before else None
-                delivery = read(receiver.load(self._digest_of_a_lost_table(feed)))
-            else:
-                stamp = receiver.fetcher.stamp()
-                delivery = receiver.fetch(read)
-            if earlier := self._day.decisions.in_place_of(self._day.date, name, receiver.digest):
+            try:
+                if self._day.date < feed.start:
+                    delivery = read([])
+                elif self._comes_from_the_store(feed):
+                    stamp = self._before[name].stamp if name in self._before else None
+                    delivery = read(receiver.load(self._digest_of_a_lost_table(feed)))
+                else:
+                    stamp = receiver.fetcher.stamp()
+                    delivery = receiver.fetch(read)
+            except PipelineError:
+                if not in_place_of(receiver.digest):  # a dismissed resend need not be readable
+                    raise
+            if earlier := in_place_of(receiver.digest):
                 delivery = read(receiver.load(earlier))
         except TryAgainError as again:
             self.results[name] = FeedResult(name, Outcome.MISSING, stamp=stamp, message=str(again))

@@ -36,6 +36,8 @@ class Change:
     """The portfolios whose numbers the change affects. None if it may affect any portfolio."""
     baseline: Mapping[str, str] | None = None
     """If the manifest records no settings, the settings when the version was first compared."""
+    digest: str | None = None
+    """Identifies the new settings or rows, so that a dismissal covers them and no later ones."""
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,22 @@ def test_an_entry_of_the_firms_own_is_taken_back_by_deleting_its_file(books, pol
     assert returns(books)[WED] == pytest.approx((1000, 50 / 11_155), rel=1e-5)
 
 
+def test_a_deleted_entry_outdates_its_day_unless_the_days_files_were_all_archived(books):
+    own = {"name": "own", "source": "own-{date}.csv"}
+    books.configure(transactions=[books.keys["transactions"], own])
+    for day in (TUE, WED):
+        books.write(f"own-{day}.csv", f"{TRADES} / FUND,fee,,,20 / FUND,deposit,,,20")
+    assert not books.run(MON, WED)
+    for file in [*books.folder.glob(f"*-{TUE}.csv"), books.folder / f"own-{WED}.csv"]:
+        file.unlink()
+    assert books.states(TUE, WED) == ["published", "outdated"]
+    books("rerun", TUE, "--to", WED)
+    assert returns(books) == {
+        TUE: (20, pytest.approx(135 / 10_000, rel=0.01)),
+        WED: (1000, pytest.approx(50 / 11_155)),
+    }
+
+
 def test_a_late_file_of_transactions_leaves_the_next_day_to_be_published(books):
     (books.folder / f"trades-{TUE}.csv").unlink()
     books.run(MON, WED)

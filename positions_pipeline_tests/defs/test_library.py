@@ -11,7 +11,7 @@ import dagster as dg
 import pandas as pd
 import pytest
 
-from positions_pipeline import build_definitions
+from positions_pipeline import PipelineError, build_definitions
 from positions_pipeline.config import load_settings
 from positions_pipeline.defs.instance import prune_runs
 from positions_pipeline.defs.names import Names
@@ -89,6 +89,20 @@ def test_two_configurations_merge_with_a_host_and_take_none_of_its_names(equity,
     executors = [definitions.resolve_job_def(name).executor_def.name for name in jobs]
     assert executors == ["multiprocess", "multiprocess", "in_process", "in_process"]
     assert definitions.resources["store"] == "the host's store"
+
+
+@pytest.mark.parametrize("prefix", ["us-equity", "firm/equity", "2024", ""])
+def test_a_prefix_that_dagster_cannot_use_is_refused_by_name(project, prefix):
+    with pytest.raises(PipelineError, match="key_prefix"):
+        build_definitions(project.file, prefix)
+
+
+def test_two_configurations_in_one_folder_do_not_share_a_store_unasked(project):
+    project("status", MON, expect=3)
+    first, project.file = project.file, project.folder / "bonds.toml"
+    assert "holds the days of positions.toml" in project.configure()("run", MON, expect=2).output
+    first.unlink()  # so the file was only renamed
+    project("status", MON, expect=3)
 
 
 def test_the_standalone_definitions_keep_their_released_names(project):

@@ -442,3 +442,103 @@ def test_a_correction_to_an_earlier_day_that_a_day_has_read_outdates_it(week, mo
     week.deliver(MON, book(21, day=3))
     week.run(MON)
     assert week.states(TUE, THU) == ["outdated", "published", "outdated"]
+
+
+def classify(project, sector):
+    project.write("securities.csv", f"ticker,sector / S1,{sector}")
+    project.configure(securities={"source": "securities.csv"})
+
+
+def test_one_rerun_finishes_a_day_whose_previous_close_has_changed_with_it(week):
+    classify(week, "Health")
+    week("rerun", THU, expect=3)  # Wednesday's own return still rests on an outdated close
+    assert week.states(WED, THU) == ["outdated", "published"]
+
+
+@pytest.mark.parametrize(
+    ("resend", "is_dismissed_first"),
+    [(f"{book(20, 7)} / S20,Tech,1,oops", True), ("<html>Busy</html>", False)],
+    ids=["a bad cell", "an error page"],
+)
+def test_a_dismissed_resend_is_not_read_when_its_day_is_built_again(
+    week, resend, is_dismissed_first
+):
+    before = week.period(THU).portfolio_return.drop("S1")
+    week.deliver(THU, resend)
+    week("rerun", THU, expect=3)
+    if is_dismissed_first:
+        week("dismiss", THU, "--reason", "the first file is right")
+    week.write("overrides.csv", f"as_of,ticker,price,reason / {THU},S1,107,A broker's quote")
+    week.configure(overrides={"source": "overrides.csv"})
+    if not is_dismissed_first:
+        assert f"positions dismiss {THU}" in week("rerun", THU, expect=3).output
+        week("dismiss", THU, "--reason", "the first file is right")
+    assert "fetch_positions" in week("rerun", THU).output
+    assert week.show("filtered", THU).set_index("ticker").market_value["S1"] == 1070
+    pd.testing.assert_series_equal(week.period(THU).portfolio_return.drop("S1"), before)
+
+
+def test_an_accept_takes_back_the_dismissal_of_a_resend(week):
+    week.deliver(THU, book(10, 7))
+    week("rerun", THU, expect=3)
+    week("dismiss", THU, "--reason", "half the file is missing")
+    week("accept", THU, "volume_band", "--reason", "the fund did sell half")
+    week.run(THU, stages=FIVE[:2])
+    assert len(week.show("fetch_positions", THU)) == 10
+
+
+@pytest.mark.parametrize(
+    ("change", "effect"),
+    [
+        (classify, "no return"),
+        (
+            lambda project, fee: project.configure(
+                portfolios={"FUND": {"benchmark": "INDEX", "fee_bp": len(fee)}}
+            ),
+            "the fee, members or history in the reports of FUND",
+        ),
+    ],
+)
+def test_a_dismissal_on_a_locked_day_covers_that_change_and_no_later_one(week, change, effect):
+    week("lock", THU, "--reason", "signed off")
+    change(week, "Health")
+    assert f"It would change {effect}" in week("rerun", THU, expect=3).output
+    week("dismiss", THU, "--reason", "too small to restate")
+    assert "locked" not in week("status", THU).output
+    change(week, "Utilities")
+    assert "The day is locked" in week("status", THU).output
+    week("rerun", THU, expect=3)
+    week("unlock", THU, "--reason", "restating")
+    assert "is locked" not in week("status", THU, expect=3).output
+
+
+def test_giving_an_account_a_last_day_outdates_its_later_days(week):
+    week.configure(portfolios={"FUND": {"benchmark": "INDEX", "to": WED}})
+    assert week.states(TUE, THU) == ["published", "published", "outdated"]
+
+
+def test_a_benchmark_that_a_locked_close_lacks_refuses_the_day_until_that_close_has_it(project):
+    project.configure(end=TUE, constituents={"source": "{benchmark}-{date}.csv"})
+    for number, day in enumerate((MON, TUE)):
+        project.deliver(day, book(20, number))
+        for name in ("INDEX", "NEW"):
+            project.write(f"{name}-{day}.csv", book(30, number))
+    project.run(MON)
+    project("lock", MON, "--reason", "signed off")
+    mandates = [{"benchmark": "INDEX", "to": MON}, {"benchmark": "NEW", "from": TUE}]
+    said = project.configure(portfolios={"FUND": mandates})("run", TUE, expect=3).output
+    assert f"positions unlock {MON}, and then positions run {MON} --to {TUE}" in said
+    project("unlock", MON, "--reason", "to add the new benchmark")
+    project("run", MON, "--to", TUE)
+    assert set(project.period(TUE).benchmark_id) == {"NEW"}
+
+
+def test_a_day_that_is_built_on_an_outdated_close_fails_its_run(week):
+    week.deliver(WED, book(20, 3))
+    assert f"{THU}  outdated" in week("run", THU, expect=3).output
+    day = ["--partition", THU, "--select", "attribution_input"]
+    run = week.start(
+        "dagster", "asset", "materialize", "-m", "positions_pipeline.definitions", *day
+    )
+    assert f"{THU} is outdated" in run.communicate()[0]
+    assert run.returncode == 1

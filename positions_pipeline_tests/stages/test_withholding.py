@@ -166,7 +166,8 @@ def test_half_an_account_is_withheld_until_it_is_accepted_and_the_accept_outlast
     send(firm, "north", TUE, N1=holdings("N1", TUE, 10), N2=broken("N2", TUE))
     firm.run(TUE)
     assert withheld(firm, TUE) == {"N1": "volume_band", "N2": None}
-    assert f"north's {firm.folder}/north-{TUE}.csv" in firm.status(TUE)["withheld"][0]["message"]
+    said = firm.status(TUE)["withheld"][0]["message"]
+    assert f"{firm.folder}/north-{TUE}.csv (feed north)" in said
     firm("accept", TUE, "volume_band", "--portfolio", "N1", "--reason", "half was paid out")
     send(firm, "north", TUE, N1=holdings("N1", TUE, 10))
     assert not firm.run(TUE)

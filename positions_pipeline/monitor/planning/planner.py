@@ -17,7 +17,7 @@ from positions_pipeline.monitor.states.observed import OPENING, Observed
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.sources.transport.fetcher import Fetcher, stamps
-from positions_pipeline.stages.changes import DELIVERIES, selection
+from positions_pipeline.stages.changes import DELIVERIES, selection, taken_back
 from positions_pipeline.store.database import Row
 
 # With only these causes, nothing suggests that a vendor's data is wrong.
@@ -125,11 +125,14 @@ def _must_ask(status: Status, stage: Stage, feed: Feed, is_due: bool, occasion: 
     # An attempt that broke before it looked at the files says nothing about them.
     if stamp and stamp != last.stamp and (last.stamp or last.outcome != Outcome.FAILED):
         return True
+    gone = {name for (date, name), now in occasion.stamps.items() if date == day.date and not now}
+    if feed.name in taken_back(day, occasion.results, gone):
+        return True
     if by_hand:
         if not (last.delivery or is_in_use):
             return True
         if day.may_lack(feed) and any(cause.kind == Trouble.REFUSED for cause in status.causes):
-            return True  # the firm takes an entry of its own back by deleting its file
+            return True  # the entry may have been taken back, from a source that shows no sign
         # A corrected file may keep its size and time, so a file that is there is read again.
         return bool(stamp) and is_due if feed.is_files else _may_be_at_fault(status)
     was_down = last.outcome == Outcome.MISSING and last.stamp is not None

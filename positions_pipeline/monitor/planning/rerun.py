@@ -9,6 +9,7 @@ from positions_pipeline.model.calendar import utc_now
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.monitor.planning.planner import Launch, look_at_feeds, plan
 from positions_pipeline.monitor.states import Status, Trouble, statuses, unsettled_days
+from positions_pipeline.monitor.states.observed import OPENING
 from positions_pipeline.monitor.states.steps import by_cause
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.store.attempts import TROUBLE
@@ -52,8 +53,9 @@ def _needed_first(pipeline: Pipeline, status: Status) -> Iterator[dt.date]:
         elif is_watched and day.opening and not observed.is_published(day.opening):
             status = _status(pipeline, day.opening)
         else:
-            # A new benchmark or way of valuing is needed for the previous close too.
-            if day.opening and any(cause.kind == Trouble.NEW_SETTINGS for cause in status.causes):
+            # A new benchmark, way of valuing or reference row is needed for the previous close too.
+            is_needed = any(cause.kind == Trouble.NEW_SETTINGS for cause in status.causes)
+            if day.opening and (is_needed or any(c.origin == OPENING for c in observed.stale)):
                 yield day.opening
             return
         yield status.date

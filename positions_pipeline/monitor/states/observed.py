@@ -79,6 +79,8 @@ class Observed:
     """The rows of `findings` that stopped an attempt, by the attempt's id."""
     checks: Sequence[Row] = ()
     """The published tables' rows of `check_results` that warned, or passed only by an accept."""
+    last_read: Mapping[str, str | None] = field(default_factory=dict)
+    """The hash of the delivery that a run last read from each feed, whether or not it passed."""
     was_withdrawn: bool = False
     """True if this day's period covered a skipped day that has since been published."""
     lost_file: str | None = None
@@ -107,12 +109,14 @@ class Observed:
     @property
     def resends(self) -> dict[str, str]:
         """Maps "<feed> <hash>" of each delivery that is not built on to the hash it replaces."""
+        fetches = (each.manifest for stage, each in self.versions.items() if stage in FETCHES)
+        fetched = {feed: digest for each in fetches for feed, digest in each.own_digests.items()}
         period = self.versions.get(Stage.ATTRIBUTION_INPUT)
-        used = period.manifest.own_digests if period else {}
+        used = period.manifest.own_digests if period and self.stale else fetched
         return {
             f"{feed} {digest}": used[feed]
-            for stage in FETCHES.keys() & self.versions.keys()
-            for feed, digest in self.versions[stage].manifest.own_digests.items()
+            for feed, last in self.last_read.items()
+            for digest in filter(None, (fetched.get(feed), last))
             if used.get(feed, digest) != digest
         }
 
@@ -156,8 +160,9 @@ class Observed:
                     yield changed(f"The resend of {feed} has been dismissed.", origin=feed)
         if stage.declared.covers_a_period and manifest.opening != day.opening:
             yield changed(f"Its period now opens on {day.last_close}.", lies_on=day.opening)
+        dismissed = day.decisions.dismissed(day.date)
         for aspect, change in version.changes.items():
-            if change.outdates:
+            if change.outdates and not (day.is_locked and change.digest in dismissed):
                 kind = Trouble.NEW_SETTINGS if aspect == SETTINGS else Trouble.CHANGED
                 portfolios = tuple(change.portfolios or ())
                 yield Cause(kind, str(change.message), stage, change.check, portfolios, aspect)

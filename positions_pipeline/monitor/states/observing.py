@@ -83,6 +83,7 @@ def _observe(pipeline: Pipeline, dates: Collection[dt.date]) -> list[Observed]:
     stopped = [row.id for row in latest.values() if row.outcome != Outcome.PUBLISHED]
     standing = (r for r in attempts.standing_findings(stopped) if r.severity == Severity.BLOCK)
     blocking = grouped(standing, lambda row: row.attempt_id)
+    read = grouped(attempts.latest_feed_results(dates).values(), lambda row: row.logical_period)
 
     def close(day: Day) -> Observed:
         return Observed(day, _by_stage(current, day.date), hashes=hashes)
@@ -93,6 +94,7 @@ def _observe(pipeline: Pipeline, dates: Collection[dt.date]) -> list[Observed]:
             attempts=_by_stage(latest, day.date),
             blocking=blocking,
             checks=checks.get(day.date, ()),
+            last_read={row.feed: row.delivery for row in read.get(day.date, ())},
             was_withdrawn=day.date in withdrawn,
             opening=close(day.on(day.opening)) if day.opening else None,
         )

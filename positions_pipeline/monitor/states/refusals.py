@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from positions_pipeline.errors import Outcome
-from positions_pipeline.model.decisions import Ruling
 from positions_pipeline.model.findings import LOCKED, Withheld
 from positions_pipeline.model.stages import FETCHES, Stage
 from positions_pipeline.model.wording import FINDINGS_SHOWN, code_of, grouped
@@ -22,6 +21,9 @@ Accepts = list[tuple[str, str | None]]
 
 def of_attempt(observed: Observed, tried: Row) -> Cause:
     day, blocking = observed.day, observed.blocking.get(tried.id, ())
+    if tried.failed_check == LOCKED and not day.is_locked:
+        said = "A correction was held while the day was locked, and can be published now."
+        return Cause(Trouble.CHANGED, said, Stage(tried.task), attempt_id=tried.id)
     kind = _TROUBLE_OF.get(tried.outcome, Trouble.FAILED)
     acceptable, is_accepted = _accepts_needed(observed, blocking)
     lies_on, said = tried.waits_for, str(tried.message)
@@ -61,9 +63,7 @@ def of_resends(observed: Observed) -> list[Cause]:
 
     A dismissed resend stays dismissed when its file is read again for a held-back portfolio.
     """
-    decided = observed.day.decisions.on(observed.day.date)
-    dismissed = {key for each in decided if each.kind == Ruling.DISMISS for key in each.covers}
-    causes = []
+    dismissed, causes = observed.day.decisions.dismissed(observed.day.date), []
     for tried in observed.ended(Outcome.PARTIAL):
         if tried.task in FETCHES and not observed.is_dismissed(tried):
             manifest = observed.versions[tried.task].manifest
