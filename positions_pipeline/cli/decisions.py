@@ -141,6 +141,8 @@ def dismiss(date: dt.date, **given: str) -> None:
         Ruling.DISMISS, date, *_why_and_who(**given), check_name=status.check, **details
     )
     click.echo(f"{date} stays as it was published.")
+    if feeds := listed(sorted(key.rpartition(" ")[0] for key in resends)):
+        click.echo(f"Later runs will not use what {feeds} resent.")
     if status.state == State.OUTDATED:
         click.echo(f"To go back to the earlier delivery, run: {rerun}")
 

@@ -117,12 +117,15 @@ def _changed_inputs(pipeline: Pipeline, before: Manifest, after: Manifest) -> li
     anew = [each for each in new if (each.day, each.digest) not in seen]
     sliced = {feed.name for each in after.slices for feed in pipeline.settings.feeds_of(each.kind)}
     found = [f"{e.feed} was delivered anew for {e.day}" for e in anew if e.feed not in sliced]
-    if None in (digests := {each.digest for each in before.slices}):
+    if any(each.digest is None for each in before.slices):
         return found + [f"{each.feed} changed" for each in anew if each.feed in sliced]
     # If the set of currencies differs, the holdings changed and not the FX file, so it is no cause.
     comparable = [None, *(each.currencies for each in before.slices)]
-    changed = (s for s in after.slices if s.digest not in digests and s.currencies in comparable)
-    found += [f"the rows of [{each.kind}] changed" for each in changed]
+    used = {(each.kind, each.is_by_pay_date, each.digest) for each in before.slices}
+    changed = (s for s in after.slices if (s.kind, s.is_by_pay_date, s.digest) not in used)
+    found += [
+        f"the rows of [{each.kind}] changed" for each in changed if each.currencies in comparable
+    ]
     differ = before.compared_with.get(SETTINGS) != after.compared_with.get(SETTINGS)
     if differ and (then := before.settings):
         keys = [f"`{k}`" for k, now in (after.settings or {}).items() if then.get(k, now) != now]

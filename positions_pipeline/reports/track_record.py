@@ -142,6 +142,9 @@ class TrackRecord:
         if None in opening or None in closing or None in flows:
             return None
         start, dates = self._opened[first], self._dates[first:]
+        if not opening[0]:
+            # A new account starts with its first money, which earned the whole of its first day.
+            start, opening[0], flows[0] = dates[0] - ONE_DAY, flows[0], 0
         paid_in = [(start, opening[0]), (dates[-1], -closing[-1])]
         paid_in += [(date, flow) for date, flow in zip(dates, flows, strict=True) if flow]
         # A member that joins or leaves a composite brings or takes its value between two days.

@@ -12,7 +12,8 @@ from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import BASIS_POINT
 from positions_pipeline.model.schemas import RETURNS, returns_by_portfolio
 from positions_pipeline.model.stages import Stage
-from positions_pipeline.model.terms import changed_for, terms_in_force
+from positions_pipeline.model.tables import Tables
+from positions_pipeline.model.terms import HISTORY, changed_for, terms_in_force
 from positions_pipeline.model.wording import listed
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
@@ -52,11 +53,19 @@ def _effects(pipeline: Pipeline, corrected: Day) -> Iterator[str]:
         moved = published and _moves(pipeline.store.read(published), built[published.stage].rows)
         if moved:
             yield f"On {day} it would move {listed(moved, _ACCOUNTS_SHOWN)}."
+        if published and _history(pipeline.store.load(published)) != _history(
+            built[published.stage]
+        ):
+            yield "It would change the months of [history]."
         opening = built[Stage.JOINED]
     if published := pipeline.current(Stage.ATTRIBUTION_INPUT, corrected.date):
         terms = pipeline.terms.of(published, corrected), terms_in_force(corrected)
         if names := changed_for(*terms):
-            yield f"It would change the fee, members or history in the reports of {listed(names)}."
+            yield f"It would change the fee or the members in the reports of {listed(names)}."
+
+
+def _history(tables: Tables) -> set[object]:
+    return set(tables.side_tables[HISTORY].rows()) if HISTORY in tables.side_tables else set()
 
 
 def _moves(old: pl.DataFrame, new: pl.DataFrame) -> list[str]:

@@ -78,6 +78,10 @@ class Versions:
     def current_of(self, stage: Stage, day: dt.date) -> Version | None:
         return next(iter(self.select(IS_CURRENT, _TASK == stage, _DAY == day)), None)
 
+    def newest(self, stage: Stage) -> list[Version]:
+        """Returns the stage's version for its latest published day, if it has one."""
+        return self.select(IS_CURRENT, _TASK == stage, limit=1)
+
     def current_hashes(self, days: Collection[dt.date]) -> dict[Key, str]:
         query = sa.select(_DAY, _TASK, versions.c.content_hash).where(IS_CURRENT, _of_days(days))
         return {(day, Stage(task)): digest for day, task, digest in self._database.rows(query)}

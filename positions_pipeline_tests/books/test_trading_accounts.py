@@ -5,7 +5,7 @@ import json
 import pandas as pd
 import pytest
 
-from positions_pipeline_tests.support.project import MON, THU, TUE, WED
+from positions_pipeline_tests.support.project import FRI, MON, THU, TUE, WED
 
 pytestmark = pytest.mark.slow
 
@@ -108,6 +108,34 @@ def test_a_deleted_entry_outdates_its_day_unless_the_days_files_were_all_archive
         TUE: (20, pytest.approx(135 / 10_000, rel=0.01)),
         WED: (1000, pytest.approx(50 / 11_155)),
     }
+
+
+def test_a_trade_that_breaks_when_it_settles_is_corrected_by_a_rerun_of_that_day(project):
+    project.configure(
+        currency="USD",
+        positions={"cash_basis": "settled"},
+        transactions={"source": "trades-{date}.csv"},
+    )
+    for price, day in enumerate((MON, TUE, WED, THU, FRI), 100):
+        held, cash = 100 if day == MON else 110, 990 if day == FRI else 2000
+        rows = f"{HOLDINGS} / FUND,A,,{held},{held * price} / FUND,USD,Cash,{cash},{cash}"
+        project.deliver(day, rows, f"ticker,sector,quantity,market_value / A,Tech,1,{price}")
+        project.write(f"trades-{day}.csv", TRADES)
+    project.write(f"trades-{TUE}.csv", f"{TRADES},settle_date / FUND,buy,A,10,1000,{FRI}")
+    assert "does not roll forward" in project.run(MON, FRI)
+    project.write(f"trades-{TUE}.csv", f"{TRADES},settle_date / FUND,buy,A,10,1010,{FRI}")
+    assert project.states(TUE, THU) == ["outdated"] * 3
+    project("rerun", FRI)
+    assert returns(project)[THU][1] == pytest.approx(110 / (110 * 102 + 990))
+
+
+def test_a_dismissed_resend_of_one_account_does_not_fail_a_rerun(books):
+    books.run(MON, WED)
+    file = books.folder / f"positions-{WED}.csv"
+    file.write_text(file.read_text().replace("QUIET,USD,Cash,50,50", "QUIET,USD,Cash,50,oops"))
+    books("rerun", WED, expect=3)
+    books("dismiss", WED, "--reason", "the first file is right")
+    assert "oops" not in books("rerun", WED).output
 
 
 def test_a_late_file_of_transactions_leaves_the_next_day_to_be_published(books):

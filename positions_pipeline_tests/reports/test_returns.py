@@ -54,6 +54,14 @@ def test_the_cfa_curriculums_dividend_paying_share(project):
     assert found["3Y"]["net"] is None
 
 
+@pytest.mark.slow
+def test_a_new_accounts_money_weighted_return_starts_with_its_first_money(project):
+    days = "2024-03-01", "2024-03-04", "2024-03-05"
+    keep_books(project, days, (0, 10_100, 10_200), ("deposit,10000 / income,100", "income,100"))
+    found = [periods(project, "FUND", day)["ITD"]["money_weighted"] for day in days[1:]]
+    assert found == pytest.approx([0.01, 0.02])
+
+
 def test_the_gips_handbooks_composite_and_its_yearly_table(project):
     """The example of the beginning assets weighting method: 12%, 14% and 11% come to 12.06%."""
     values = {"A": (450_000, 504_000), "B": (785_000, 894_900), "C": (1_400_000, 1_554_000)}

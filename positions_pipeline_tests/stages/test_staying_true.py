@@ -440,6 +440,7 @@ def test_a_correction_to_an_earlier_day_that_a_day_has_read_outdates_it(week, mo
     monkeypatch.setattr("positions_pipeline.defs.assets.attribute_day", looking_back)
     assert week.run(THU, stages=[Stage.ATTRIBUTION_INPUT]) == ""
     week.deliver(MON, book(21, day=3))
+    assert f"It rests on {MON}, which is outdated" in week.status(THU)["message"]
     week.run(MON)
     assert week.states(TUE, THU) == ["outdated", "published", "outdated"]
 
@@ -495,7 +496,7 @@ def test_an_accept_takes_back_the_dismissal_of_a_resend(week):
             lambda project, fee: project.configure(
                 portfolios={"FUND": {"benchmark": "INDEX", "fee_bp": len(fee)}}
             ),
-            "the fee, members or history in the reports of FUND",
+            "the fee or the members in the reports of FUND",
         ),
     ],
 )
@@ -510,6 +511,53 @@ def test_a_dismissal_on_a_locked_day_covers_that_change_and_no_later_one(week, c
     week("rerun", THU, expect=3)
     week("unlock", THU, "--reason", "restating")
     assert "is locked" not in week("status", THU, expect=3).output
+
+
+def test_a_correction_that_was_dismissed_under_a_lock_is_published_after_an_unlock(week):
+    week("lock", THU, "--reason", "signed off")
+    number = dt.date.fromisoformat(THU).toordinal() % 300 + 1
+    week.deliver(THU, book(20, number))
+    week("rerun", THU, expect=3)
+    week("dismiss", THU, "--reason", "too small to restate")
+    week("unlock", THU, "--reason", "the client asks for it")
+    week("rerun", THU)
+    assert week.show("filtered", THU).market_value.min() == 1000 + number
+
+
+def test_a_dismissal_drops_only_the_resend_that_was_refused(week):
+    number = dt.date.fromisoformat(THU).toordinal() % 300
+    week.deliver(THU, "ticker,sector,quantity,market_value", book(30, number + 1))
+    week("rerun", THU, expect=3)
+    assert "what positions resent" in week("dismiss", THU, "--reason", "it is empty").output
+    week("rerun", THU)
+    assert week.show("fetch_constituents", THU).market_value.min() == 1001 + number
+    assert len(week.show("filtered", THU)) == 20
+
+
+def test_a_rerun_builds_a_day_whose_files_are_archived_from_the_stored_ones(project):
+    project.configure(
+        end=TUE, on_bad_portfolio="withhold", constituents={"source": "{benchmark}-{date}.csv"}
+    )
+    for number, day in enumerate((MON, TUE)):
+        project.deliver(day, book(20, number))
+        project.write(f"INDEX-{day}.csv", book(30, number))
+    project.run(MON, TUE)
+    for file in project.folder.glob("*-2024-*.csv"):
+        file.unlink()
+    classify(project, "Health")
+    project("rerun", TUE)
+    assert project.period(TUE).sector["S1"] == "Health"
+
+
+def test_a_rerun_does_not_take_an_overwritten_file_with_no_date_for_a_missed_day(project):
+    project.configure(end=WED, positions={"source": "latest.csv"}).deliver_books(MON, TUE, WED)
+    (project.folder / f"positions-{MON}.csv").replace(project.folder / "latest.csv")
+    project.run(MON)
+    (project.folder / f"positions-{WED}.csv").replace(project.folder / "latest.csv")
+    for _ in range(2):
+        assert f"positions run {TUE}" in project("rerun", TUE, expect=3).output
+    (project.folder / f"positions-{TUE}.csv").replace(project.folder / "latest.csv")
+    project("run", TUE)
 
 
 def test_giving_an_account_a_last_day_outdates_its_later_days(week):

@@ -6,14 +6,14 @@ has changed, and never restates a day for new settings. A person who asks needs 
 
 import datetime as dt
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from positions_pipeline.errors import Outcome
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.decisions import Ruling
 from positions_pipeline.model.stages import FETCHES, Stage, stages_of, upstream_of, with_downstream
 from positions_pipeline.monitor.states import Status, Trouble
-from positions_pipeline.monitor.states.observed import OPENING, Observed
+from positions_pipeline.monitor.states.observed import EARLIER, Observed
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.settings.feeds import Feed
 from positions_pipeline.sources.transport.fetcher import Fetcher, stamps
@@ -46,6 +46,8 @@ class Occasion:
     may_poll: bool = False
     """True if it is time to ask again a source that has not delivered, and gives no sign."""
     by_hand: bool = False
+    dateless_until: Mapping[Stage, dt.date] = field(default_factory=dict)
+    """The newest published day of each fetch whose rows bear no date."""
 
 
 def look_at_feeds(
@@ -100,7 +102,7 @@ def _is_due(observed: Observed, stage: Stage, occasion: Occasion) -> bool:
     if not tried or tried.outcome not in (Outcome.PUBLISHED, Outcome.PARTIAL):
         return False
     # On a locked day, the run publishes nothing and only measures the correction's effect.
-    is_to_rebuild = change and change.kind != Trouble.NEW_SETTINGS and change.origin != OPENING
+    is_to_rebuild = change and change.kind != Trouble.NEW_SETTINGS and change.origin != EARLIER
     return bool(is_to_rebuild) or stage not in observed.versions
 
 
@@ -116,7 +118,10 @@ def _must_ask(status: Status, stage: Stage, feed: Feed, is_due: bool, occasion: 
         is_todays = day.date == day.calendar.starting_on(day.calendar.today(occasion.now))
         is_replaced = any(c.stage == stage and c.origin == DELIVERIES for c in observed.changes)
         is_settled = is_in_use and last and last.outcome == Outcome.PUBLISHED
-        if by_hand and is_in_use and not (is_todays or is_replaced):
+        # Rows with no date would not show that the source has been overwritten by a later day's.
+        newest = occasion.dateless_until.get(stage)
+        may_be_later = newest and (newest > day.date or not (last and last.delivery))
+        if by_hand and not is_todays and (may_be_later or (is_in_use and not is_replaced)):
             return False
         if not by_hand and (is_settled or not is_todays):
             return False

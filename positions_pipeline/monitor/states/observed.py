@@ -16,8 +16,8 @@ from positions_pipeline.store.attempts import TROUBLE
 from positions_pipeline.store.database import Row
 from positions_pipeline.store.versions import Version
 
-OPENING = "opening"
-"""The `origin` of a change that outdates the previous close too, which must be rebuilt first."""
+EARLIER = "earlier"
+"""The `origin` of a change to an earlier day that this one rests on, which is rebuilt first."""
 OF_A_CLOSE = with_upstream(Stage.JOINED)
 
 
@@ -84,8 +84,12 @@ class Observed:
     was_withdrawn: bool = False
     """True if this day's period covered a skipped day that has since been published."""
     lost_file: str | None = None
-    opening: "Observed | None" = None
-    """The record of the previous close, with only its published versions filled in."""
+    earlier: Mapping[dt.date, "Observed"] = field(default_factory=dict)
+    """The previous close and any other day that this one rests on, with their versions alone."""
+
+    @property
+    def opening(self) -> "Observed | None":
+        return self.earlier.get(self.day.opening) if self.day.opening else None
 
     @property
     def unbuilt(self) -> list[Stage]:
@@ -112,13 +116,14 @@ class Observed:
         fetches = (each.manifest for stage, each in self.versions.items() if stage in FETCHES)
         fetched = {feed: digest for each in fetches for feed, digest in each.own_digests.items()}
         period = self.versions.get(Stage.ATTRIBUTION_INPUT)
-        used = period.manifest.own_digests if period and self.stale else fetched
-        return {
-            f"{feed} {digest}": used[feed]
-            for feed, last in self.last_read.items()
-            for digest in filter(None, (fetched.get(feed), last))
-            if used.get(feed, digest) != digest
-        }
+        built_on = period.manifest.own_digests if period and self.stale else fetched
+
+        def replacing(newer: Mapping[str, str | None], older: Mapping[str, str]) -> dict[str, str]:
+            both = (feed for feed in self.last_read.keys() & older if newer.get(feed))
+            return {f"{f} {newer[f]}": older[f] for f in both if newer[f] != older[f]}
+
+        # A fetch that refuses a resend shows which is at fault. A later stage cannot tell.
+        return replacing(self.last_read, fetched) or replacing(fetched, built_on)
 
     @cached_property
     def changes(self) -> list[Cause]:
@@ -166,7 +171,11 @@ class Observed:
                 kind = Trouble.NEW_SETTINGS if aspect == SETTINGS else Trouble.CHANGED
                 portfolios = tuple(change.portfolios or ())
                 yield Cause(kind, str(change.message), stage, change.check, portfolios, aspect)
-        if self.opening and stage == Stage.ATTRIBUTION_INPUT:
-            for cause in (each for each in self.opening.stale if each.stage in OF_A_CLOSE):
-                said = f"Its period opens on {day.opening}, which is outdated. {cause.message}"
-                yield replace(cause, message=said, stage=stage, origin=OPENING, lies_on=day.opening)
+        for date, earlier in self.earlier.items() if stage == Stage.ATTRIBUTION_INPUT else ():
+            read = {s for i in manifest.inputs if i.day == date for s in with_upstream(i.stage)} | {
+                *(OF_A_CLOSE if date == day.opening else ())
+            }
+            needs = "Its period opens on" if date == day.opening else "It rests on"
+            for cause in (each for each in earlier.stale if each.stage in read):
+                said = f"{needs} {date}, which is outdated. {cause.message}"
+                yield replace(cause, message=said, stage=stage, origin=EARLIER, lies_on=date)

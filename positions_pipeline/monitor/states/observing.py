@@ -4,6 +4,7 @@ import datetime as dt
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -14,7 +15,7 @@ from positions_pipeline.model.day import Day
 from positions_pipeline.model.findings import Severity
 from positions_pipeline.model.stages import Stage
 from positions_pipeline.model.wording import command, grouped, skip_in_words
-from positions_pipeline.monitor.states.observed import OF_A_CLOSE, Cause, Observed
+from positions_pipeline.monitor.states.observed import Cause, Observed
 from positions_pipeline.monitor.states.refusals import of_held_back
 from positions_pipeline.monitor.states.status import FIRST_CLOSE, State, Status, status_of
 from positions_pipeline.pipeline import Pipeline
@@ -68,13 +69,21 @@ def _observe(pipeline: Pipeline, dates: Collection[dt.date]) -> list[Observed]:
     days = [Day(date, pipeline.calendar, decisions) for date in sorted(dates)]
     # Attempts first: a publish between the two queries then shows as running, not as absent.
     latest = attempts.latest(dates)
-    # A day is outdated if its previous close is, so load that close even if it was not asked for.
-    openings = {day.opening for day in days if day.opening} - {*dates}
-    current = versions.current({*dates, *openings})
-    used = [v for (day, stage), v in current.items() if day not in openings or stage in OF_A_CLOSE]
+    current = versions.current(dates)
+
+    def behind(day: Day) -> list[dt.date]:
+        period = current.get((day.date, Stage.ATTRIBUTION_INPUT))
+        read = {source.day for source in period.manifest.inputs} if period else set()
+        return sorted(filter(None, {day.opening, *read} - {day.date}), reverse=True)
+
+    # A day is outdated if a day that it rests on is, so load those even if they were not asked for.
+    others = {date for day in days for date in behind(day)} - {*dates}
+    current |= versions.current(others)
+    last = Stage.ATTRIBUTION_INPUT  # which no other day is built on
+    used = [v for (date, stage), v in current.items() if date not in others or stage != last]
     current |= {(v.manifest.day, v.manifest.stage): v for v in changes.compared(pipeline, used)}
     rested_on = {source.day for version in used for source in version.manifest.inputs}
-    hashes = versions.current_hashes({*dates, *rested_on, *openings})
+    hashes = versions.current_hashes({*dates, *rested_on, *others})
     withdrawn = versions.days(schema.versions.c.withdrawn_at.is_not(None))
     results, served = schema.check_results.c, {version.attempt_id for version in used}
     is_unclean = results.logical_period.in_(dates) & (~results.passed | results.accepted)
@@ -85,18 +94,20 @@ def _observe(pipeline: Pipeline, dates: Collection[dt.date]) -> list[Observed]:
     blocking = grouped(standing, lambda row: row.attempt_id)
     read = grouped(attempts.latest_feed_results(dates).values(), lambda row: row.logical_period)
 
-    def close(day: Day) -> Observed:
-        return Observed(day, _by_stage(current, day.date), hashes=hashes)
+    @cache
+    def close(date: dt.date) -> Observed:
+        day = Day(date, pipeline.calendar, decisions)
+        return Observed(day, _by_stage(current, date), hashes=hashes)
 
     return [
         replace(
-            close(day),
+            close(day.date),
             attempts=_by_stage(latest, day.date),
             blocking=blocking,
             checks=checks.get(day.date, ()),
             last_read={row.feed: row.delivery for row in read.get(day.date, ())},
             was_withdrawn=day.date in withdrawn,
-            opening=close(day.on(day.opening)) if day.opening else None,
+            earlier={date: close(date) for date in behind(day)},
         )
         for day in days
     ]

@@ -8,8 +8,8 @@ import datetime as dt
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from positions_pipeline.model.stages import Stage
-from positions_pipeline.model.wording import accept_command, command, span_of
+from positions_pipeline.model.stages import FETCHES, Stage
+from positions_pipeline.model.wording import accept_command, command, listed, span_of
 from positions_pipeline.monitor.states.observed import Cause, Trouble
 from positions_pipeline.monitor.states.status import CAUSES_SHOWN, State, Status
 from positions_pipeline.settings.kinds import Kind
@@ -81,6 +81,11 @@ def next_steps(group: Sequence[Status]) -> list[Step]:
 
     rerun = command("rerun", first.date)
     steps = [Step(_when_to_rerun([cause for _, cause in causes]), [rerun])]
+    unbuilt = (FETCHES[stage] for stage in first.observed.unbuilt if stage in FETCHES)
+    feeds = (feed for kind in unbuilt for feed in first.observed.day.settings.feeds_of(kind))
+    if undated := listed(feed.name for feed in feeds if not feed.is_dated):
+        label = f"If the source of {undated} still holds this day, and a rerun does not fetch it"
+        steps.append(Step(label, [command("run", first.date)], is_a_decision=True))
     if all(cause.is_accepted or cause.kind in _NEED_NOTHING_NEW for _, cause in causes):
         return steps
     if all(cause.kind == Trouble.LOCKED and cause.attempt_id for _, cause in causes):

@@ -54,7 +54,9 @@ class Fetcher:
         return whole
 
     def stamp(self) -> str | None:
-        """A hash of the files' paths, sizes and times. None if a required one is missing."""
+        """A hash of the files' paths, sizes and times. None if any that is required is missing,
+        or if there are none.
+        """
         if not self.feed.is_files:
             return None
         found = []
@@ -64,7 +66,7 @@ class Fetcher:
             except PipelineError:  # the fetch itself reports what is wrong
                 if not optional:
                     return None
-        return hashlib.sha256(repr(found).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr(found).encode()).hexdigest()[:16] if found else None
 
     def _named(self) -> set[str]:
         return self._day.named_entities(self.feed) | self._day.skipped_portfolios
