@@ -192,6 +192,9 @@ def with_returns(period: Period) -> tuple[list[str], set[str], dict[str, str], l
         reasons |= dict.fromkeys(affected, "a feed's own returns cannot span a skipped day")
     reasons |= dict.fromkeys(closed - opened, NO_OPENING)
     reasons |= dict.fromkeys((opened | day.portfolios) - {EVERY_OTHER} - closed, NO_CLOSE)
+    # Its transactions have shown where its holdings went, so it is empty and not missing.
+    empty = filter(day.has_transactions, day.portfolios - {EVERY_OTHER} - skipped - opened - closed)
+    reasons |= dict.fromkeys(empty, NO_BASE)
     reasons |= dict.fromkeys(day.skipped_portfolios, "it was skipped")
     return sorted(closed - reasons.keys()), booked, reasons, findings
 

@@ -5,9 +5,11 @@ They are stored with the day, so that a lock and `--as-of` cover them.
 
 import datetime as dt
 import json
+from calendar import SATURDAY
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Self
 
 from positions_pipeline.model.calendar import ONE_DAY, Calendar, month_end
@@ -46,6 +48,17 @@ class Terms:
     """The limits that are set under `[checks.reconciles]`."""
     holds_history: bool
     """True on the one day that `[history]` is stored with: the first day that has a return."""
+    former_benchmarks: Mapping[str, list[str]]
+    """With `[history]`, each portfolio's earlier mandates, as their last day and benchmark."""
+
+    def benchmark_in(self, month: dt.date, portfolio: str, current: str) -> str | None:
+        """Returns the benchmark of a month of history, or None if it changed within that month."""
+        for mandate in self.former_benchmarks.get(portfolio, ()):
+            last, _, benchmark = mandate.partition(" ")
+            if (ended := dt.date.fromisoformat(last)) >= month.replace(day=1):
+                rest = (month - n * ONE_DAY for n in range((month - ended).days))
+                return benchmark if all(date.weekday() >= SATURDAY for date in rest) else None
+        return current
 
     def fee_bp(self, portfolio: str) -> float:
         return self.fees_bp.get(portfolio, self.fees_bp.get(EVERY_OTHER, 0))
@@ -55,6 +68,7 @@ class Terms:
         rows += [(key, "limit", str(limit)) for key, limit in self.limits_bp.items()]
         if self.holds_history:
             rows.append((HISTORY, "stored", "true"))
+        rows += [(p, "former", each) for p, own in self.former_benchmarks.items() for each in own]
         for name, composite in self.composites.items():
             values = {
                 "benchmark": [composite.benchmark],
@@ -86,6 +100,7 @@ class Terms:
             {name: float(fee) for name, (fee,) in values["fee_bp"].items()},
             {key: float(limit) for key, (limit,) in values["limit"].items()},
             HISTORY in values["stored"],
+            dict(values["former"]),
         )
 
 
@@ -100,12 +115,15 @@ def terms_in_force(day: Day) -> Terms:
     limits = settings.checks.get(RECONCILES, CheckSettings()).limits
     earlier = map(day.on, day.calendar.between(last=day.date - ONE_DAY))
     has_returns = (Stage.ATTRIBUTION_INPUT in each.expected_stages for each in earlier)
+    holds_history = bool(settings.history) and not any(has_returns)
+    former = {name: _former_mandates(name, day) for name in settings.portfolios if holds_history}
     return Terms(
         {name: _membership(each, day) for name, each in settings.composites.items()},
         {name: fee for name, fee in fees.items() if fee != usual}
         | ({EVERY_OTHER: usual} if usual else {}),
         {key: float(str(limit)) for key, limit in limits.items() if key.endswith("_bp")},
-        bool(settings.history) and not any(has_returns),
+        holds_history,
+        {name: mandates for name, mandates in former.items() if mandates},
     )
 
 
@@ -120,6 +138,8 @@ def changed_for(then: Terms, now: Terms) -> list[str]:
     composites = then.composites.keys() & now.composites.keys()
     names = {name for name in composites if then.composites[name] != now.composites[name]}
     names |= {p for p in {*then.fees_bp, *now.fees_bp} if then.fee_bp(p) != now.fee_bp(p)}
+    former = then.former_benchmarks, now.former_benchmarks
+    names |= {p for p in {*former[0], *former[1]} if former[0].get(p) != former[1].get(p)}
     return sorted(names)
 
 
@@ -143,6 +163,16 @@ def misfit(name: str, history_ends: dt.date, first: dt.date, calendar: Calendar)
         f"[history] has {fault} for {name}: its last month ends on {history_ends}, and its daily "
         f"returns start from the close of {closed}. Make the two meet at a month's end."
     )
+
+
+def _former_mandates(portfolio: str, day: Day) -> list[str]:
+    """Returns the last day of each benchmark that the portfolio has had before, oldest first."""
+    mandates = sorted(day.settings.portfolios[portfolio], key=lambda each: each.last)
+    return [
+        f"{earlier.last} {earlier.benchmark}"
+        for earlier, later in pairwise(mandates)
+        if earlier.last < day.date and earlier.benchmark != later.benchmark
+    ]
 
 
 def _membership(composite: Composite, day: Day) -> Membership:

@@ -65,14 +65,17 @@ def _without_a_member(composite: Membership, lacking: Mapping[str, str | None]) 
         is_joining = reason == NO_OPENING and member in composite.joining
         is_leaving = reason == NO_CLOSE and member in composite.leaving
         if not (reason == NO_BASE or is_joining or is_leaving):
-            said = f"its member {member} has no return: {reason or 'no file holds that name'}."
+            said = f"its member {member} has no return: {reason or 'no file has its holdings'}."
             return f"{said} If it was not open then, give its membership a `from` or `to` date."
     is_empty = len(lacking) == len(composite.members) and NO_BASE in lacking.values()
     return NO_BASE if is_empty else None
 
 
 def gaps_between(
-    days: Sequence[Served], with_a_return: Container[dt.date], known: Mapping[dt.date, str]
+    days: Sequence[Served],
+    with_a_return: Container[dt.date],
+    known: Mapping[dt.date, str],
+    emptied_on: Container[dt.date] = (),
 ) -> dict[dt.date, str]:
     """Returns the gaps among the `known` absences, and those that only the order of days shows."""
     gaps = {date: why for date, why in known.items() if why != NO_BASE}
@@ -92,7 +95,7 @@ def gaps_between(
                 skipped, absent = [], []
             if last and not gaps and served.from_date != last + ONE_DAY:
                 gaps[date] = "its period does not follow the one before."
-            last = date
+            last = None if date in emptied_on else date
         elif date not in gaps:
             last, skipped = None if date in known else last, []
             absent += [date] if last else []

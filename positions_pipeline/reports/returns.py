@@ -153,10 +153,11 @@ def returns_until(
         pipeline.trading_days(date)  # raises, and says which days there are
     totals = totals_in(pipeline, Span(settings.start, date, as_of), only)
     totals, restarted = _after_the_last_break(totals)
-    stored = next((s.manifest for s in totals.published if HISTORY in s.manifest.side_tables), None)
-    history = pipeline.store.read_side(stored, HISTORY) if stored else _NO_HISTORY
-    histories = {name: months for (name,), months in history.group_by("id")}
-    own = {name: months for name, months in histories.items() if name not in restarted}
+    stored = next((s for s in totals.published if HISTORY in s.manifest.side_tables), None)
+    history = pipeline.store.read_side(stored.manifest, HISTORY) if stored else _NO_HISTORY
+    terms = stored and pipeline.terms.of(stored.manifest, stored.day)
+    theirs = history.select("as_of", benchmark_id="id", benchmark="return")
+    own = {name: months for (name,), months in history.group_by("id") if name not in restarted}
     found, refusals = standings(totals.without(totals.refusals)), dict(totals.refusals)
     for name in sorted(found.keys() & own):
         if fault := misfit(name, own[name]["as_of"][-1], found[name].first, calendar):
@@ -166,9 +167,13 @@ def returns_until(
 
     def report(name: str, standing: Standing) -> Returns:
         rows = daily[name,]
-        if name in own:
-            theirs = histories.get(rows["benchmark_id"][0], _NO_HISTORY)
-            months = attach(own[name], theirs.select("as_of", benchmark="return"), ["as_of"])
+        if terms and name in own:
+            current, currency = rows["benchmark_id", "currency"].row(0)
+            followed = [terms.benchmark_in(month, name, current) for month in own[name]["as_of"]]
+            months = own[name].with_columns(benchmark_id=pl.Series(followed, dtype=TEXT))
+            # A benchmark's history is in the firm's currency, and no rates go back that far.
+            is_usable = settings.firm_currency in (None, currency)
+            months = attach(months, theirs.filter(is_usable), ["as_of", "benchmark_id"])
             opened = pl.col("as_of").dt.month_start() - ONE_DAY
             months = months.select("gross", "benchmark", date="as_of", opened=opened, net="return")
             rows = pl.concat([months, rows], how="diagonal")

@@ -124,15 +124,17 @@ def totals_in(pipeline: Pipeline, span: Span, name: str | None = None) -> Totals
     gathered = _Gathered(pipeline, span, days, {name} if name else None)
     totals = gathered.totals()
     served = dict(totals.accounts.group_by("id").agg(pl.col("day").unique()).iter_rows())
-    found = {}
+    emptied = totals.accounts.filter(~IS_MEMBER, closing_value=0).group_by("id").agg("date")
+    found, emptied_on = {}, dict(emptied.iter_rows())
     for each in {*served, *totals.gaps}:
         with_a_return = {dates[number] for number in served.get(each, ())}
-        found[each] = gaps.gaps_between(days, with_a_return, totals.gaps.get(each, {}))
+        known = totals.gaps.get(each, {})
+        found[each] = gaps.gaps_between(days, with_a_return, known, emptied_on.get(each, ()))
     if name and not served and not found.get(name):
         if name in gathered.known:
             raise NotPublishedError(gaps.refusal_of(name, {}, span))
-        known = {each.upper(): each for each in gathered.known}
-        near = listed(map(known.get, get_close_matches(name.upper(), known, n=3, cutoff=0)))
+        names = {each.upper(): each for each in gathered.known}
+        near = listed(map(names.get, get_close_matches(name.upper(), names, n=3, cutoff=0)))
         said = f"{name!r} is not a portfolio or a composite. The nearest names are {near}."
         raise UsageError(said)
     return replace(totals, gaps={each: own for each, own in found.items() if own})

@@ -58,6 +58,7 @@ class TrackRecord:
         self._dates: list[dt.date] = rows["date"].to_list()
         self._growth = {name: (rows[name] + 1).to_list() for name in TIME_WEIGHTED}
         self._amounts = [rows[n].to_list() for n in ("opening_value", "closing_value", "flow")]
+        self._last_base = rows["base"][-1]
         self.inception = self._opened[0]
 
     def since(self, start: dt.date, months: float) -> dict[str, float | None]:
@@ -147,6 +148,9 @@ class TrackRecord:
             start, opening[0], flows[0] = dates[0] - ONE_DAY, flows[0], 0
         paid_in = [(start, opening[0]), (dates[-1], -closing[-1])]
         paid_in += [(date, flow) for date, flow in zip(dates, flows, strict=True) if flow]
+        # A flow on the last day has had no time to earn, unless it counts from that day's start.
+        if early := (self._last_base or opening[-1]) - opening[-1]:
+            paid_in += [(dates[-1] - ONE_DAY, early), (dates[-1], -early)]
         # A member that joins or leaves a composite brings or takes its value between two days.
         between = zip(dates, closing, opening[1:], strict=False)
         paid_in += [(date, after - before) for date, before, after in between if after != before]

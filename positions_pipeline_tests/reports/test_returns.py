@@ -62,6 +62,63 @@ def test_a_new_accounts_money_weighted_return_starts_with_its_first_money(projec
     assert found == pytest.approx([0.01, 0.02])
 
 
+@pytest.mark.slow
+def test_a_deposit_on_the_last_day_is_invested_for_the_day_on_which_it_earned(project):
+    days = "2024-03-04", "2024-03-05", "2024-03-06"
+    keep_books(project, days, (100, 101, 101_202), ("income,1", "deposit,100099 / income,1002"))
+    assert periods(project, "FUND")["ITD"]["money_weighted"] == pytest.approx(1.01**2 - 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("named", ["FUND", "*"])
+def test_an_account_that_is_empty_for_a_while_leaves_no_gap(project, named):
+    days = "2024-03-04", "2024-03-05", "2024-03-06", "2024-03-07"
+    project.configure(
+        **trading_only_on(*days),
+        currency="USD",
+        transactions={"source": "trades-{date}.csv"},
+        portfolios={"OTHER": "INDEX", named: "INDEX"},
+        composites={"ALL": {"portfolios": ["FUND", "OTHER"], "benchmark": "INDEX"}},
+    )
+    trades = "", "FUND,income,1 / FUND,withdrawal,101", "", "FUND,deposit,100 / FUND,income,2"
+    for day, value, rows in zip(days, (100, 0, 0, 102), trades, strict=True):
+        held = f"{HOLDINGS} / FUND,USD,Cash,{value},{value} / OTHER,USD,Cash,100,100"
+        project.deliver(day, held, INDEX)
+        project.write(f"trades-{day}.csv", f"portfolio_id,type,amount / {rows}")
+    assert project.run(days[0], days[-1]) == ""
+    assert periods(project, "FUND")["ITD"]["net"] == pytest.approx(1.01 * 1.02 - 1)
+    if named == "FUND":
+        assert periods(project, "ALL")["ITD"]["net"] == pytest.approx(1.005 * 1.01 - 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("changed_on", "currency", "right"),
+    [
+        ("2024-11-29", "USD", 1.1 * 1.02 - 1),
+        ("2024-11-15", "USD", None),
+        ("2024-11-29", "EUR", None),
+    ],
+)
+def test_a_month_of_history_has_the_benchmark_of_its_time_and_currency_or_none(
+    project, changed_on, currency, right
+):
+    months = "FUND,{0},0 / OLD,{0},{1} / INDEX,{0},{2}".format
+    rows = months("2024-11-30", 0.1, -0.1), months("2024-12-31", 0.05, 0.02)
+    project.write("history.csv", " / ".join(["id,as_of,return", *rows]))
+    project.write("fx.csv", "as_of,currency,rate / 2024-12-31,EUR,1 / 2025-01-15,EUR,1")
+    following = dt.date.fromisoformat(changed_on) + dt.timedelta(1)
+    mandates = [
+        {"benchmark": "OLD", "to": changed_on},
+        {"benchmark": "INDEX", "from": following, "currency": currency},
+    ]
+    keys = {"history": {"source": "history.csv"}, "fx": {"source": "fx.csv", "base": "USD"}}
+    keep_books(
+        project, JANUARY[:2], (100, 101), ["income,1"], portfolios={"FUND": mandates}, **keys
+    )
+    assert periods(project, "FUND")["ITD"]["benchmark"] == pytest.approx(right)
+
+
 def test_the_gips_handbooks_composite_and_its_yearly_table(project):
     """The example of the beginning assets weighting method: 12%, 14% and 11% come to 12.06%."""
     values = {"A": (450_000, 504_000), "B": (785_000, 894_900), "C": (1_400_000, 1_554_000)}
