@@ -74,10 +74,9 @@ def run(
     found = statuses(pipeline, days, utc_now())
     launches = [Launch(s.date, with_fetches_to_repeat(s.observed, stages), asked) for s in found]
     code, found = _run(pipeline, launches, days, as_backfill=len(days) > 1)
-    is_outdated = Stage.ATTRIBUTION_INPUT in stages and any(
-        s.state == State.OUTDATED for s in found
-    )
-    return Exit.gravest([code, Exit.UNFINISHED if is_outdated else Exit.OK])
+    if Stage.ATTRIBUTION_INPUT in stages and any(each.state == State.OUTDATED for each in found):
+        return Exit.gravest([code, Exit.UNFINISHED])
+    return code
 
 
 @click.command()

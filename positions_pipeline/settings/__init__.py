@@ -47,6 +47,7 @@ class Settings(Section):
     end: dt.date = dt.date.max
     store: str
     is_store_named: bool = True
+    """False if `store` is the default, which is beside the configuration file."""
     facts: str = Field(repr=False)
     run_at: Annotated[Deadline, BeforeValidator(_as_deadline)] = Deadline(1, dt.time(6))
     due: Annotated[Deadline, BeforeValidator(_as_deadline)] = Deadline(1, dt.time(8))

@@ -54,9 +54,7 @@ class Fetcher:
         return whole
 
     def stamp(self) -> str | None:
-        """A hash of the files' paths, sizes and times. None if any that is required is missing,
-        or if there are none.
-        """
+        """Hashes the files' paths, sizes and times. None if all or a required one is missing."""
         if not self.feed.is_files:
             return None
         found = []
