@@ -23,6 +23,8 @@ TERMS, HISTORY = "terms", "history"
 """The names of the side tables of `attribution_input` that hold the terms and the past returns."""
 Row = tuple[str, str, str]
 """Whose term it is, the term's name, and its value."""
+FormerMandate = tuple[dt.date, str]
+"""The last day of an earlier mandate, and its benchmark."""
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,13 @@ class Terms:
     """The limits that are set under `[checks.reconciles]`."""
     holds_history: bool
     """True on the one day that `[history]` is stored with: the first day that has a return."""
-    former_benchmarks: Mapping[str, list[str]]
-    """With `[history]`, each portfolio's earlier mandates, as their last day and benchmark."""
+    former_benchmarks: Mapping[str, list[FormerMandate]]
+    """With `[history]`, each portfolio's earlier mandates, oldest first."""
 
     def benchmark_in(self, month: dt.date, portfolio: str, current: str) -> str | None:
         """Returns the benchmark of a month of history, or None if it changed within that month."""
-        for mandate in self.former_benchmarks.get(portfolio, ()):
-            last, _, benchmark = mandate.partition(" ")
-            if (ended := dt.date.fromisoformat(last)) >= month.replace(day=1):
+        for ended, benchmark in self.former_benchmarks.get(portfolio, ()):
+            if ended >= month.replace(day=1):
                 rest = (month - n * ONE_DAY for n in range((month - ended).days))
                 return benchmark if all(date.weekday() >= SATURDAY for date in rest) else None
         return current
@@ -68,7 +69,8 @@ class Terms:
         rows += [(key, "limit", str(limit)) for key, limit in self.limits_bp.items()]
         if self.holds_history:
             rows.append((HISTORY, "stored", "true"))
-        rows += [(p, "former", each) for p, own in self.former_benchmarks.items() for each in own]
+        for name, mandates in self.former_benchmarks.items():
+            rows += [(name, "former", f"{ended} {benchmark}") for ended, benchmark in mandates]
         for name, composite in self.composites.items():
             values = {
                 "benchmark": [composite.benchmark],
@@ -100,7 +102,7 @@ class Terms:
             {name: float(fee) for name, (fee,) in values["fee_bp"].items()},
             {key: float(limit) for key, (limit,) in values["limit"].items()},
             HISTORY in values["stored"],
-            dict(values["former"]),
+            {name: list(map(_read_mandate, own)) for name, own in values["former"].items()},
         )
 
 
@@ -165,11 +167,16 @@ def misfit(name: str, history_ends: dt.date, first: dt.date, calendar: Calendar)
     )
 
 
-def _former_mandates(portfolio: str, day: Day) -> list[str]:
+def _read_mandate(stored: str) -> FormerMandate:
+    ended, _, benchmark = stored.partition(" ")
+    return dt.date.fromisoformat(ended), benchmark
+
+
+def _former_mandates(portfolio: str, day: Day) -> list[FormerMandate]:
     """Returns the last day of each benchmark that the portfolio has had before, oldest first."""
     mandates = sorted(day.settings.portfolios[portfolio], key=lambda each: each.last)
     return [
-        f"{earlier.last} {earlier.benchmark}"
+        (earlier.last, earlier.benchmark)
         for earlier, later in pairwise(mandates)
         if earlier.last < day.date and earlier.benchmark != later.benchmark
     ]

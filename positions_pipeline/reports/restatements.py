@@ -123,9 +123,7 @@ def _changed_inputs(pipeline: Pipeline, before: Manifest, after: Manifest) -> li
     comparable = [None, *(each.currencies for each in before.slices)]
     used = {(each.kind, each.is_by_pay_date, each.digest) for each in before.slices}
     changed = (s for s in after.slices if (s.kind, s.is_by_pay_date, s.digest) not in used)
-    found += [
-        f"the rows of [{each.kind}] changed" for each in changed if each.currencies in comparable
-    ]
+    found += [f"the rows of [{s.kind}] changed" for s in changed if s.currencies in comparable]
     differ = before.compared_with.get(SETTINGS) != after.compared_with.get(SETTINGS)
     if differ and (then := before.settings):
         keys = [f"`{k}`" for k, now in (after.settings or {}).items() if then.get(k, now) != now]

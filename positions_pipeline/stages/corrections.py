@@ -50,13 +50,12 @@ def _effects(pipeline: Pipeline, corrected: Day) -> Iterator[str]:
         inputs = Inputs(pipeline, day, Sources(pipeline, day, asked=()))
         closes = partial(inputs.closes, opening=opening)
         built = dict(build_day(day, inputs.fetch, inputs.references, closes))
-        moved = published and _moves(pipeline.store.read(published), built[published.stage].rows)
-        if moved:
-            yield f"On {day} it would move {listed(moved, _ACCOUNTS_SHOWN)}."
-        if published and _history(pipeline.store.load(published)) != _history(
-            built[published.stage]
-        ):
-            yield "It would change the months of [history]."
+        if published:
+            old, new = pipeline.store.load(published), built[published.stage]
+            if moved := _moves(old.rows, new.rows):
+                yield f"On {day} it would move {listed(moved, _ACCOUNTS_SHOWN)}."
+            if _history(old) != _history(new):
+                yield "It would change the months of [history]."
         opening = built[Stage.JOINED]
     if published := pipeline.current(Stage.ATTRIBUTION_INPUT, corrected.date):
         terms = pipeline.terms.of(published, corrected), terms_in_force(corrected)

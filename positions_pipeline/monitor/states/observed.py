@@ -171,11 +171,14 @@ class Observed:
                 kind = Trouble.NEW_SETTINGS if aspect == SETTINGS else Trouble.CHANGED
                 portfolios = tuple(change.portfolios or ())
                 yield Cause(kind, str(change.message), stage, change.check, portfolios, aspect)
-        for date, earlier in self.earlier.items() if stage == Stage.ATTRIBUTION_INPUT else ():
-            read = {s for i in manifest.inputs if i.day == date for s in with_upstream(i.stage)} | {
-                *(OF_A_CLOSE if date == day.opening else ())
-            }
-            needs = "Its period opens on" if date == day.opening else "It rests on"
+        if stage != Stage.ATTRIBUTION_INPUT:
+            return
+        for date, earlier in self.earlier.items():
+            read = {s for i in manifest.inputs if i.day == date for s in with_upstream(i.stage)}
+            needs = "It rests on"
+            if date == day.opening:
+                read.update(OF_A_CLOSE)
+                needs = "Its period opens on"
             for cause in (each for each in earlier.stale if each.stage in read):
                 said = f"{needs} {date}, which is outdated. {cause.message}"
                 yield replace(cause, message=said, stage=stage, origin=EARLIER, lies_on=date)
