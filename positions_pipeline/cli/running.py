@@ -27,7 +27,7 @@ from positions_pipeline.monitor.alerts.outbox import send_pending
 from positions_pipeline.monitor.planning.planner import Launch, with_fetches_to_repeat
 from positions_pipeline.monitor.planning.rerun import plan_reruns
 from positions_pipeline.monitor.states.observing import statuses
-from positions_pipeline.monitor.states.status import State, Status
+from positions_pipeline.monitor.states.status import Status
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.redaction import redact
 from positions_pipeline.stages.retention import expired
@@ -74,7 +74,7 @@ def run(
     found = statuses(pipeline, days, utc_now())
     launches = [Launch(s.date, with_fetches_to_repeat(s.observed, stages), asked) for s in found]
     code, found = _run(pipeline, launches, days, as_backfill=len(days) > 1)
-    if Stage.ATTRIBUTION_INPUT in stages and any(each.state == State.OUTDATED for each in found):
+    if Stage.ATTRIBUTION_INPUT in stages and any(each.is_left_outdated(stages) for each in found):
         return Exit.gravest([code, Exit.UNFINISHED])
     return code
 

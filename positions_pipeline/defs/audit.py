@@ -18,7 +18,7 @@ from positions_pipeline.errors import Exit, Outcome
 from positions_pipeline.model.calendar import utc_now
 from positions_pipeline.model.day import Day
 from positions_pipeline.model.stages import FETCHES, Stage
-from positions_pipeline.monitor.states import State, statuses
+from positions_pipeline.monitor.states import statuses
 from positions_pipeline.monitor.states.steps import next_steps
 from positions_pipeline.pipeline import Pipeline
 from positions_pipeline.stages.attempt import Build, attempt
@@ -126,10 +126,12 @@ def _passed(context: dg.AssetExecutionContext, pipeline: Pipeline, audited: Audi
     )
     if audited.manifest.stage == Stage.ATTRIBUTION_INPUT:
         # If a portfolio's resend was refused, its earlier rows stand and the day is still whole.
-        for tried in pipeline.attempts.of_run(context.run.run_id):
+        attempts = pipeline.attempts.of_run(context.run.run_id)
+        for tried in attempts:
             if exit_of(tried) != Exit.OK:
                 raise failure(pipeline, day, tried.message)
-        if statuses(pipeline, [day.date], utc_now())[0].state == State.OUTDATED:
+        (status,) = statuses(pipeline, [day.date], utc_now())
+        if status.is_left_outdated({tried.task for tried in attempts}):
             raise failure(pipeline, day)  # it was built on a table that needs a rerun
 
 

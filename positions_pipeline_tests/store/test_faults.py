@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from positions_pipeline.books.day import attribute_day
 from positions_pipeline_tests.support.crash import after_each_kill, is_killed
 from positions_pipeline_tests.support.firm import (
     ACCOUNTS,
@@ -132,6 +133,27 @@ def test_four_racing_first_runs_publish_one_whole_day(either, server):
     assert names_published(either) == len(either.show("fetch_positions", MON)) - 1
     attempts = either.sql("select attempt from pipeline_run_facts where task = 'joined' order by 1")
     assert [row["attempt"] for row in attempts] == [1, 2, 3, 4]
+
+
+@pytest.mark.slow
+def test_a_run_does_not_fail_because_a_newer_one_has_begun_to_replace_its_day(
+    project, server, monkeypatch
+):
+    sizes = iter((20, 21))
+    server.answer = lambda request: (200, lines(held(next(sizes))))
+    project.configure(timing="open", positions={"source": server.url}).deliver(
+        MON, constituents=book(30)
+    )
+
+    def overtaken(*arguments):
+        assert project.start("positions", "run", MON, "--only", "fetch_positions").wait() == 0
+        return attribute_day(*arguments)
+
+    with monkeypatch.context() as patched:
+        patched.setattr("positions_pipeline.defs.assets.attribute_day", overtaken)
+        assert f"{MON}  outdated" in project("run", MON).output
+    # A run that comes after the change, and does not rebuild what it has outdated, does fail.
+    project("run", MON, "--only", "attribution_input", expect=3)
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 """Works out a trading day's state, as a pure function of its record and the clock."""
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
@@ -115,6 +115,16 @@ class Status:
             return bool(self.observed.failures and self.observed.resends)
         is_current = self.state.is_finished or self.state == State.PARTIAL
         return is_current and any(c.attempt_id and c.kind != Trouble.WARNING for c in self.causes)
+
+    def is_left_outdated(self, built: Container[str]) -> bool:
+        """True if a run that has just built these stages is to fail because the day is outdated.
+
+        If this day's own table has changed under a stage that the run built, then another run has
+        begun to replace the day, and that run answers for it.
+        """
+        stale = self.observed.stale
+        overtaken = stale and all(c.stage in built and not (c.origin or c.lies_on) for c in stale)
+        return self.state == State.OUTDATED and not overtaken
 
 
 def status_of(observed: Observed, now: dt.datetime) -> Status:
